@@ -1,0 +1,36 @@
+"""A tool call on its way through a stream."""
+
+from streamsig.events import CallStart
+from streamsig.nesting import Nesting
+
+_MOST_UNSCANNED = 16 * 1024
+
+
+class Call:
+    """A decoder's handle on a call. It knows whether the arguments are whole, without keeping them."""
+
+    __slots__ = ("_nesting", "_unscanned", "ended", "size", "start", "waiting")
+
+    def __init__(self, start: CallStart) -> None:
+        self.start = start
+        self.size = 0
+        self.ended = False
+        self.waiting: list[str] | None = []
+        """The arguments that came while another call was open. None once this one has opened."""
+        self._unscanned = ""
+        self._nesting = Nesting()
+
+    def add(self, text: str) -> None:
+        self.size += len(text)
+        self._unscanned += text
+        if len(self._unscanned) > _MOST_UNSCANNED:  # scanning each delta would cost more than transcoding it
+            self._scan()
+
+    def is_whole(self) -> bool:
+        self._scan()
+        return self._nesting.closed
+
+    def _scan(self) -> None:
+        if self._unscanned:
+            self._nesting.follow(self._unscanned.encode("utf-8", "surrogatepass"))
+            self._unscanned = ""

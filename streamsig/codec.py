@@ -1,0 +1,174 @@
+"""What every protocol's decoder and encoder build on."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from streamsig import events as ev
+from streamsig.blocks import Blocks
+from streamsig.context import Context
+from streamsig.errors import FailedStopError, MalformedError, excerpt
+from streamsig.jsonio import DECODE_ERRORS, JSONObject, check_depth, convert, load_object
+
+Wire = TypeVar("Wire")
+
+_NOT_IN_AN_ID = re.compile(r"^(msg_|resp_|chatcmpl-)|[^A-Za-z0-9_-]")
+
+
+class WireDecoder(ABC, Generic[Wire]):
+    """Tells `Blocks` what each of the upstream's events says. Raises a StreamsigError at a fault."""
+
+    parser: ClassVar[msgspec.json.Decoder[Any]]
+    stop_reasons: ClassVar[dict[str, ev.StopReason | None]]
+    """None stands for a reason that means failure."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
+        self.context = blocks.context
+        self.was_whole = False
+        """The upstream sent a whole response instead of a stream."""
+        self._parse: Callable[[bytes], Wire] = self.parser.decode
+        self._surely_shallow = 2 * self.context.limits.max_json_depth  # each level takes two brackets
+
+    def decode(self, data: bytes) -> None:
+        if len(data) > self._surely_shallow:
+            check_depth(data, self.context.limits)
+        try:
+            event = self._parse(data)
+        except DECODE_ERRORS:
+            if data.strip() == b"[DONE]":
+                self.done()
+            else:
+                self.unusual(load_object(data, self.context.limits))
+        else:
+            self.handle(event)
+
+    @abstractmethod
+    def handle(self, event: Wire) -> None: ...
+
+    def unusual(self, payload: JSONObject) -> None:
+        """An event that the fast parser refused: it has a lone surrogate, an unknown type or a fault."""
+        self.handle(convert(payload, self.parser.type))
+
+    def done(self) -> None:
+        """`[DONE]`, which gateways add to streams of any protocol."""
+        self.end_of_input()
+
+    def end_of_input(self) -> None:
+        """Finish the turn, in a protocol where it may end without a last event."""
+
+    def require_start(self, what: str) -> None:
+        if not self.blocks.started:
+            raise MalformedError(f"{what} arrived before the stream's first event")
+
+    def stop_reason(self, raw: str, detail: str | None = None) -> ev.StopReason:
+        reason = self.stop_reasons.get(raw, "end")
+        if reason is None:
+            raise FailedStopError(f"the upstream stopped with {raw}" + (f": {detail}" if detail else ""))
+        return reason
+
+    def finish(self, raw: str) -> None:
+        reason = self.stop_reason(raw)
+        if raw and raw not in self.stop_reasons:
+            self.context.note("ending", "stop reason", f"{excerpt(raw)} has no counterpart, and ends the turn")
+        self.blocks.finish(reason, raw)
+
+    def leave_out(self, place: str, kind: str) -> None:
+        self.context.note("content_dropped", place, f"{excerpt(kind)} has no counterpart in other protocols")
+
+
+class WireEncoder(ABC):
+    """Writes events in the client's protocol. Each event goes to the method that its `kind` names."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def model(self, event: ev.Start) -> str:
+        return self.context.model or event.model or "unknown"
+
+    @staticmethod
+    def bare_id(event: ev.Start) -> str:
+        """The turn's id, short and plain enough to go inside the id of anything in it."""
+        return _NOT_IN_AN_ID.sub("", event.id[-48:])
+
+    def resume(self, start: ev.Start, events_sent: int) -> None:
+        """Take over a stream whose events have passed through unchanged so far, for a keep-alive or an error."""
+
+    def relay_error(self, data: bytes, frame: bytes) -> bytes:
+        """An error from an upstream of this same protocol."""
+        return frame
+
+    @staticmethod
+    @abstractmethod
+    def frame(data: bytes) -> bytes:
+        """One event's JSON as SSE."""
+
+    @abstractmethod
+    def start(self, event: ev.Start) -> bytes: ...
+
+    def text_start(self, event: ev.TextStart) -> bytes:
+        return b""
+
+    @abstractmethod
+    def text_delta(self, event: ev.TextDelta) -> bytes: ...
+
+    @abstractmethod
+    def citation(self, event: ev.Citation) -> bytes: ...
+
+    def text_end(self, event: ev.TextEnd) -> bytes:
+        return b""
+
+    def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
+        return b""
+
+    @abstractmethod
+    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes: ...
+
+    @abstractmethod
+    def reasoning_end(self, event: ev.ReasoningEnd) -> bytes: ...
+
+    def part_signature(self, event: ev.PartSignature) -> bytes:
+        return self.reasoning_start(ev.ReasoningStart()) + self.reasoning_end(ev.ReasoningEnd(event.carried))
+
+    @abstractmethod
+    def call_start(self, event: ev.CallStart) -> bytes: ...
+
+    @abstractmethod
+    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes: ...
+
+    def call_end(self, event: ev.CallEnd) -> bytes:
+        return b""
+
+    @abstractmethod
+    def image(self, event: ev.Image) -> bytes: ...
+
+    @abstractmethod
+    def keepalive(self, event: ev.KeepAlive) -> bytes: ...
+
+    @abstractmethod
+    def finish(self, event: ev.Finish) -> bytes: ...
+
+    @abstractmethod
+    def failure(self, event: ev.Failure) -> bytes: ...
+
+
+def data_frame(data: bytes) -> bytes:
+    return b"data: %b\n\n" % data
+
+
+def named_frame(data: bytes) -> bytes:
+    """With the `event:` line that repeats the type, which Anthropic's clients need."""
+    name = load_object(data).get("type")
+    is_plain = isinstance(name, str) and name.isascii() and name.isprintable()
+    return b"event: %b\ndata: %b\n\n" % (str(name).encode(), data) if is_plain else data_frame(data)
+
+
+def whole_arguments(text: str, context: Context | None = None) -> JSONObject | None:
+    """A call's arguments as an object. None if they were cut short, or are no object."""
+    try:
+        return load_object(text, context.limits) if context else load_object(text)
+    except MalformedError:
+        return None

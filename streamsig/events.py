@@ -1,0 +1,141 @@
+"""What a model's turn says, in no protocol's words.
+
+A stream is `Start`, then blocks one at a time, then `Finish`. `Failure` can end it anywhere. A block is
+
+    TextStart       (TextDelta | Citation)*  TextEnd
+    ReasoningStart  ReasoningDelta*          ReasoningEnd
+    CallStart       ArgumentsDelta*          CallEnd
+    Image
+
+`PartSignature` stands between blocks, and `KeepAlive` anywhere.
+"""
+
+from typing import ClassVar, Literal, TypeAlias
+
+from msgspec import Struct
+
+from streamsig.errors import StreamsigError
+from streamsig.signature.carried import Carried
+
+StopReason: TypeAlias = Literal["end", "tool_calls", "length", "filter"]
+Signs: TypeAlias = Literal["text", "call", "image", "empty", "first_call", "nothing"]
+
+
+class Usage(Struct, frozen=True, gc=False):
+    input_tokens: int = 0
+    """All of the prompt, cache reads and writes included."""
+    output_tokens: int = 0
+    """Reasoning included."""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Event(Struct, frozen=True, gc=False):
+    kind: ClassVar[str]
+    """Also the name of the encoder's method that writes it."""
+
+
+class Start(Event):
+    kind = "start"
+    id: str
+    model: str
+    usage: Usage | None = None
+
+
+class TextStart(Event):
+    kind = "text_start"
+
+
+class TextDelta(Event):
+    kind = "text_delta"
+    text: str
+
+
+class Citation(Event):
+    """A web source for characters `start` to `end`, counted over all the text of the turn."""
+
+    kind = "citation"
+    url: str
+    title: str = ""
+    start: int = 0
+    end: int = 0
+    quote: str = ""
+    """The words of the source, where the upstream gives them."""
+
+
+class TextEnd(Event):
+    kind = "text_end"
+
+
+class ReasoningStart(Event):
+    kind = "reasoning_start"
+    item_id: str = ""
+    """The id of a Responses reasoning item, if it is known already."""
+
+
+class ReasoningDelta(Event):
+    kind = "reasoning_delta"
+    text: str
+
+
+class ReasoningEnd(Event):
+    kind = "reasoning_end"
+    carried: Carried
+    """The block's signature and its issuer. The signature is empty if the upstream gave none."""
+
+
+class PartSignature(Event):
+    """A Gemini signature that belongs to visible output."""
+
+    kind = "part_signature"
+    carried: Carried
+    signs: Signs
+    """The block that follows, or an empty part. At the end of the turn: its unsigned first call, or nothing."""
+    call_id: str = ""
+
+
+class CallStart(Event):
+    kind = "call_start"
+    id: str
+    name: str
+    namespace: str = ""
+
+
+class ArgumentsDelta(Event):
+    kind = "arguments_delta"
+    text: str
+
+
+class CallEnd(Event):
+    kind = "call_end"
+    complete: bool = True
+    """False if the upstream itself cut the arguments short."""
+
+
+class Image(Event):
+    kind = "image"
+    media_type: str
+    data: str
+    """Base64."""
+
+
+class KeepAlive(Event):
+    kind = "keepalive"
+
+
+class Finish(Event):
+    kind = "finish"
+    reason: StopReason
+    usage: Usage | None = None
+    raw_reason: str = ""
+    """The upstream's own word for it."""
+
+
+class Failure(Event):
+    kind = "failure"
+    error: StreamsigError

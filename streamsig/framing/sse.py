@@ -1,0 +1,167 @@
+"""Server-sent events, after section 9.2.6 of the WHATWG HTML standard.
+
+Beyond the standard: a frame that starts with `{` is bare JSON, which is how Gemini reports an error and how HTTP
+error bodies and one-event-per-line files look; and a stream that starts with `[` is a JSON array.
+"""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from streamsig.errors import MalformedError
+from streamsig.framing.frame import Frame
+from streamsig.limits import DEFAULT_LIMITS, Limits
+from streamsig.nesting import Nesting
+
+if TYPE_CHECKING:
+    from streamsig.framing.json_array import ArrayFramer
+
+_CR, _LF = b"\r\n"
+# The frames that vendors write. Everything else takes the general path.
+_LF_FRAME = re.compile(rb"(?:event:.*+\n)?+data: (.++)\n\n")
+_CRLF_FRAME = re.compile(rb"(?:event:[^\r\n]*+\r\n)?+data: ([^\r]++)\r\n\r\n")
+_match_whole_frame = _LF_FRAME.fullmatch
+
+_LINE_END = re.compile(rb"[\r\n]")
+_FRAME_END = re.compile(rb"\n\r?\n|\n\r|\r\r\n?")
+_FILLER = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+[\r\n])++")
+_DATA_FIELD = re.compile(rb"^data(?:: ?(.*))?$", re.M)
+_LEADING_SPACE = re.compile(rb"[ \t]*")
+
+
+class Framer:
+    """Each byte is scanned once, however the input is cut. Consume what `feed` returns before the next call."""
+
+    __slots__ = ("_array", "_bare", "_buffer", "_filler", "_limits", "_opened", "_room", "_scanned")
+
+    def __init__(self, limits: Limits = DEFAULT_LIMITS) -> None:
+        self._limits = limits
+        self._buffer = bytearray()
+        self._scanned = 0
+        self._filler = 0  # bytes of comments and blank lines since the last event
+        self._opened = False  # past the place where a BOM, an array or a web page would show
+        self._bare: Nesting | None = None
+        self._array: ArrayFramer | None = None
+        self._room = 0  # the largest chunk that may take the short cut; 0 unless we stand between frames
+
+    def feed(self, chunk: bytes) -> Iterable[Frame]:
+        if len(chunk) <= self._room:
+            if _CR not in chunk:
+                if whole := _match_whole_frame(chunk):
+                    return ((whole[1], chunk),)
+            elif (whole := _CRLF_FRAME.fullmatch(chunk)) and _LF not in (data := whole[1]):
+                return ((data, chunk),)
+        return self._array.feed(chunk) if self._array else self._split(chunk)
+
+    def close(self) -> Frame | None:
+        """The last frame, if it lacked its blank line. Only parsing it can tell whether it is whole."""
+        raw = bytes(self._buffer)
+        if raw.startswith(b"{"):
+            return raw.strip(), None
+        data = _data_of(raw)
+        return (data, raw.rstrip(b"\r\n") + b"\n\n") if data else None
+
+    def _split(self, chunk: bytes) -> Iterator[Frame]:
+        self._room = 0
+        if self._opened and not self._buffer and _CR not in chunk:
+            at = 0
+            while (usual := _LF_FRAME.match(chunk, at)) and usual.end() - at <= self._limits.max_event_bytes:
+                at, self._filler = usual.end(), 0
+                yield usual[1], usual[0]
+            chunk = chunk[at:]
+        self._buffer += chunk
+        while self._buffer:
+            if not self._opened and not self._open():
+                break
+            if self._array:
+                chunk = self._take(len(self._buffer), checked=False)
+                yield from self._array.feed(chunk)
+                return
+            if (frame := self._next_frame()) is None:
+                break
+            yield frame
+        self._check_size(len(self._buffer))
+        if self._opened and not self._buffer and not self._filler:
+            self._room = self._limits.max_event_bytes
+
+    def _open(self) -> bool:
+        """Look at how the input begins. False while it is too early to say."""
+        buffer = self._buffer
+        if not self._filler:
+            if len(buffer) < len(BOM_UTF8) and BOM_UTF8.startswith(buffer):
+                return False
+            if buffer.startswith(BOM_UTF8):
+                self._skip(len(BOM_UTF8))
+        if buffer.startswith((b" ", b"\t")) and (space := _LEADING_SPACE.match(buffer)):
+            self._skip(space.end())
+        if buffer.startswith(b"<"):
+            raise MalformedError("the upstream sent an HTML page, not a stream of events")
+        if buffer.startswith(b"["):
+            from streamsig.framing.json_array import ArrayFramer  # spares most programs the import of ijson
+
+            self._array = ArrayFramer(self._limits)
+        self._opened = bool(buffer) and buffer[0] not in b"\r\n"
+        return bool(buffer)
+
+    def _next_frame(self) -> Frame | None:
+        buffer = self._buffer
+        if buffer[0] in b":\r\n":
+            return self._next_filler()
+        if buffer.startswith(b"{"):
+            return self._next_bare_json()
+        end = _FRAME_END.search(buffer, self._scanned)
+        if end is None:
+            self._scanned = len(buffer) - 1
+            return None
+        raw = self._take(end.end())
+        self._filler = 0
+        return _data_of(raw), raw
+
+    def _next_filler(self) -> Frame | None:
+        filler = _FILLER.match(self._buffer) if _LINE_END.search(self._buffer, self._scanned) else None
+        if filler is None:
+            self._scanned = len(self._buffer)
+            return None
+        return None, self._skip(filler.end())
+
+    def _next_bare_json(self) -> Frame | None:
+        """Bare JSON ends with the line that closes its first brace."""
+        buffer = self._buffer
+        nesting = self._bare = self._bare or Nesting()
+        while self._scanned < len(buffer):
+            brace = self._scanned if nesting.closed else buffer.find(b"}", self._scanned)
+            line_end = _LINE_END.search(buffer, brace) if brace >= 0 else None
+            end = line_end.start() if line_end else len(buffer)
+            nesting.follow(bytes(buffer[self._scanned : end]))
+            self._scanned = end
+            if line_end and nesting.closed:
+                self._bare, self._filler = None, 0
+                return b"".join(self._take(end).splitlines()), None
+        return None
+
+    def _skip(self, size: int) -> bytes:
+        self._filler += size
+        if self._filler > self._limits.max_event_bytes:
+            raise self._limits.exceeded("max_event_bytes", "a run of comments and blank lines")
+        return self._take(size)
+
+    def _take(self, size: int, checked: bool = True) -> bytes:
+        if checked:
+            self._check_size(size)
+        taken = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        self._scanned = 0
+        return taken
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limits.max_event_bytes:
+            raise self._limits.exceeded("max_event_bytes", "an event")
+
+
+def _data_of(frame: bytes) -> bytes | None:
+    data = bytearray()
+    for field in _DATA_FIELD.finditer(frame.replace(b"\r", b"\n")):
+        data += field[1] or b""
+        data += b"\n"
+    return None if data.isspace() or not data else bytes(data[:-1])

@@ -1,0 +1,95 @@
+"""JSON in and out through msgspec, with the one slow path that lone surrogates need.
+
+An emoji split over two deltas arrives as two lone surrogate escapes. msgspec refuses those; `json` keeps them.
+"""
+
+import json
+from typing import Any, NoReturn, TypeAlias, TypeVar
+
+import msgspec
+
+from streamsig.errors import InvalidJSONError, MalformedError
+from streamsig.limits import DEFAULT_LIMITS, Limits
+from streamsig.nesting import Nesting
+
+JSONObject: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError)
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+# Legal in JSON, but some clients end a line at them.
+_LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
+
+
+def check_depth(data: bytes, limits: Limits) -> None:
+    """Call before parsing: the parsers recurse."""
+    is_short = len(data) < 20_000
+    if is_short and data.count(b"{") + data.count(b"[") <= limits.max_json_depth:
+        return
+    nesting = Nesting()
+    nesting.follow(data)
+    if nesting.deepest > limits.max_json_depth:
+        raise limits.exceeded("max_json_depth", "the nesting of the JSON")
+
+
+def loads(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> Any:
+    if isinstance(data, str):
+        data = data.encode("utf-8", "surrogatepass")
+    if len(data) > limits.max_json_depth:
+        check_depth(data, limits)
+    try:
+        return _decode(data)
+    except DECODE_ERRORS:
+        pass
+    try:
+        return json.loads(data, parse_constant=_refuse_number, parse_float=_finite)
+    except ValueError as error:
+        raise InvalidJSONError(f"malformed JSON: {error}") from None
+
+
+def load_object(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> JSONObject:
+    value = loads(data, limits)
+    if not isinstance(value, dict):
+        raise MalformedError("the JSON is not an object")
+    return value
+
+
+def convert(value: Any, shape: type[T]) -> T:
+    """Check parsed JSON against a type."""
+    try:
+        return msgspec.convert(value, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise MalformedError(str(error)) from None
+
+
+def dumps(value: Any) -> bytes:
+    """One line of compact JSON, safe inside any frame."""
+    try:
+        data = _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+    if not data.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            if raw[-1] in data:  # one byte is found many times faster than three
+                data = data.replace(raw, escaped)
+    return data
+
+
+def dump_text(value: Any) -> str:
+    return dumps(value).decode()
+
+
+def present(**fields: Any) -> JSONObject:
+    """An object of the fields that are not None."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _refuse_number(text: str) -> NoReturn:
+    raise ValueError("a number is not finite")
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    return number if abs(number) != float("inf") else _refuse_number(text)

@@ -1,0 +1,50 @@
+"""Follow JSON's strings and brackets across chunks without parsing it, using only whole-buffer operations."""
+
+from itertools import accumulate
+
+_BACKSLASH = ord("\\")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1 as signed bytes
+_SLICE = 256 * 1024  # bounds the lists that splitting makes
+
+
+class Nesting:
+    __slots__ = ("_in_escape", "_in_string", "deepest", "depth")
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.deepest = 0
+        self._in_string = False
+        self._in_escape = False
+
+    @property
+    def closed(self) -> bool:
+        """An object or array was opened, and has ended."""
+        return self.deepest > 0 and self.depth <= 0
+
+    def follow(self, data: bytes) -> None:
+        for start in range(0, len(data), _SLICE):
+            structure = self._mask_escapes(data[start : start + _SLICE]).translate(_STEPS, _NOT_STRUCTURE)
+            pieces = structure.replace(b'""', b"").split(b'"')
+            steps = b"".join(pieces[self._in_string :: 2])
+            self._in_string ^= len(pieces) % 2 == 0
+            depths = list(accumulate(memoryview(steps).cast("b"), initial=self.depth))
+            self.depth = depths[-1]
+            self.deepest = max(self.deepest, max(depths))
+
+    def blank_strings(self, data: bytes) -> bytes:
+        """`data` at the same length, with spaces for what its strings hold."""
+        pieces = self._mask_escapes(data).split(b'"')
+        inside = slice(not self._in_string, None, 2)
+        pieces[inside] = [b" " * len(piece) for piece in pieces[inside]]
+        self._in_string ^= len(pieces) % 2 == 0
+        return b'"'.join(pieces)
+
+    def _mask_escapes(self, data: bytes) -> bytes:
+        """Afterwards, every quote opens or closes a string."""
+        if self._in_escape and data:
+            data, self._in_escape = b"_" + data[1:], False
+        if _BACKSLASH in data:
+            data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+            self._in_escape = data[-1] == _BACKSLASH
+        return data

@@ -1,0 +1,206 @@
+"""Chat Completions chunks in."""
+
+import msgspec
+
+from streamsig import events as ev
+from streamsig.blocks import Blocks
+from streamsig.calls import Call
+from streamsig.codec import WireDecoder
+from streamsig.errors import MalformedError
+from streamsig.failures import upstream_error
+from streamsig.jsonio import dump_text
+from streamsig.limits import RECORD_BYTES
+from streamsig.media import split_data_url
+from streamsig.protocols.chat import wire
+from streamsig.protocols.chat.reasoning import ReasoningReader
+
+
+class _Slot(msgspec.Struct):
+    """What is known of the call at one index. Its id may come before its name."""
+
+    id: str | None = None
+    call: Call | None = None
+    signature: str | None = None
+    is_custom: bool = False
+
+
+class ChatDecoder(WireDecoder[wire.Chunk]):
+    parser = msgspec.json.Decoder(wire.Chunk)
+    stop_reasons = {
+        "stop": "end",
+        "tool_calls": "end",
+        "function_call": "end",
+        "length": "length",
+        "model_length": "length",
+        "content_filter": "filter",
+        "error": None,
+        "network_error": None,
+        "insufficient_system_resource": None,
+    }
+
+    def __init__(self, blocks: Blocks) -> None:
+        super().__init__(blocks)
+        self._reasoning = ReasoningReader(blocks)
+        self._slots: dict[int | None, _Slot] = {}
+        self._late_signatures: list[str] = []
+        self._raw_reason = ""
+
+    def handle(self, event: wire.Chunk) -> None:
+        if usage := event.usage or (event.x_groq and event.x_groq.usage):
+            self._count(usage)
+        if event.error or (event.message and event.choices is None and isinstance(event.message, str)):
+            raise upstream_error(event.error or event.message)
+        if not event.choices:
+            return
+        if not self.blocks.started:
+            self.blocks.start(event.id, event.model)
+        for choice in event.choices:
+            if choice.index:
+                self.leave_out("choices", "a further choice")
+                continue
+            if choice.delta:
+                self._delta(choice.delta)
+            elif choice.message:
+                self.was_whole = True
+                self._message(choice.message)
+            if choice.error:
+                raise upstream_error(choice.error)
+            if choice.finish_reason:
+                self._raw_reason = choice.finish_reason
+                if self.stop_reason(self._raw_reason) == "end":
+                    self._end_calls()
+
+    def done(self) -> None:
+        if not self.blocks.started:
+            self.blocks.start(None, None)
+        if self.stop_reason(self._raw_reason) == "end":
+            self._end_calls()
+        self._reasoning.end()
+        for signature in self._late_signatures:
+            self.blocks.sign_next(signature)
+        self.finish(self._raw_reason)
+
+    def end_of_input(self) -> None:
+        if self._raw_reason or self.was_whole:
+            self.done()
+
+    def _message(self, message: wire.Delta) -> None:
+        for index, call in enumerate(message.tool_calls or ()):
+            call.index = index
+        self._delta(message)
+
+    def _delta(self, delta: wire.Delta) -> None:
+        plain = delta.reasoning_content or delta.reasoning
+        if delta.reasoning_details:
+            self._reasoning.read(plain, delta.reasoning_details, delta.tool_calls[0].id if delta.tool_calls else None)
+        elif plain:
+            self._reasoning.plain(plain)
+        if delta.extra_content and delta.extra_content.signature:
+            self._sign_message(delta, delta.extra_content.signature)
+        if type(delta.content) is str:
+            self.blocks.text(delta.content)
+        elif isinstance(delta.content, list):
+            self._content_parts(delta.content)
+        if delta.refusal or delta.annotations or delta.images or delta.audio or delta.function_call:
+            self._rare_fields(delta)
+        if delta.tool_calls:
+            for piece in delta.tool_calls:
+                self._call(piece)
+
+    def _sign_message(self, delta: wire.Delta, signature: str) -> None:
+        """Google's endpoint may sign the message where it means its first call."""
+        if not delta.tool_calls:
+            self.blocks.sign_next(signature)
+        elif not delta.tool_calls[0].extra_content:
+            delta.tool_calls[0].extra_content = delta.extra_content
+
+    def _content_parts(self, parts: list[wire.ContentPart]) -> None:
+        for part in parts:
+            if isinstance(part.thinking, list):
+                self.blocks.reasoning("".join(piece.text or "" for piece in part.thinking))
+            elif part.thinking is not None:
+                self.blocks.reasoning(part.thinking)
+            elif part.text is not None:
+                self.blocks.text(part.text)
+            else:
+                self.leave_out("content", part.type)
+
+    def _rare_fields(self, delta: wire.Delta) -> None:
+        self.blocks.text(delta.refusal or "")
+        for annotation in delta.annotations or ():
+            if source := annotation.url_citation:
+                span = source.start_index or 0, source.end_index or 0
+                self.blocks.cite(ev.Citation(source.url, source.title or "", *span, source.content or ""))
+            else:
+                self.leave_out("annotations", annotation.type)
+        for image in delta.images or ():
+            if inline := split_data_url(image.image_url.url):
+                if signature := self._reasoning.signature_for(image.id):
+                    self.blocks.sign_next(signature)
+                self.blocks.image(ev.Image(*inline))
+            else:
+                self.leave_out("images", "an image by URL")
+        if delta.audio and (delta.audio.data or delta.audio.transcript):
+            self.leave_out("audio", "audio")
+        if delta.function_call and (delta.function_call.name or delta.function_call.arguments):
+            self._call(wire.ToolCall(function=delta.function_call))
+
+    def _call(self, piece: wire.ToolCall) -> None:
+        function, custom = piece.function, piece.custom
+        name = (function and function.name) or (custom and custom.name)
+        arguments = (function and function.arguments) or (custom and custom.input) or ""
+        if not isinstance(arguments, str):
+            arguments = dump_text(arguments)
+
+        slot = self._slots.get(piece.index)
+        if slot is None or (name and self._is_another_call(slot, piece.id, arguments)):
+            if slot:
+                self._end_call(slot)
+            self.context.budget.hold(RECORD_BYTES)
+            # Without an index, a fragment continues the latest call.
+            slot = self._slots[piece.index] = self._slots[None] = _Slot()
+        slot.id = slot.id or piece.id
+        if piece.extra_content and not slot.signature:
+            slot.signature = piece.extra_content.signature
+            if slot.call and slot.signature:
+                self._late_signatures.append(slot.signature)
+
+        if slot.call is None and name:
+            if signature := self._reasoning.signature_for(slot.id) or slot.signature:
+                self.blocks.sign_next(signature)
+            slot.call, slot.is_custom = self.blocks.call(slot.id, name), not (function and function.name)
+            self.blocks.arguments(slot.call, '{"input":"' if slot.is_custom else "")
+        if slot.call:
+            self.blocks.arguments(slot.call, dump_text(arguments)[1:-1] if slot.is_custom else arguments)
+        elif arguments:
+            raise MalformedError("arguments arrived for a tool call that has no name")
+
+    @staticmethod
+    def _is_another_call(slot: _Slot, call_id: str | None, arguments: str) -> bool:
+        """Some hosts give every call one index, or none. Others repeat the name in each fragment of one call."""
+        if slot.call is None:
+            return False
+        if call_id and slot.id and call_id != slot.id:
+            return True
+        return bool(arguments.strip()) and slot.call.is_whole()
+
+    def _end_calls(self) -> None:
+        for slot in self._slots.values():
+            self._end_call(slot)
+
+    def _end_call(self, slot: _Slot) -> None:
+        if slot.call and not slot.call.ended:
+            self.blocks.arguments(slot.call, '"}' if slot.is_custom else "")
+            self.blocks.end_call(slot.call)
+
+    def _count(self, usage: wire.Usage) -> None:
+        given = usage.prompt_tokens_details or wire.TokenDetails()
+        made = usage.completion_tokens_details or wire.TokenDetails()
+        prompt = usage.prompt_tokens or 0
+        self.blocks.usage = ev.Usage(
+            prompt,
+            max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt),  # some count reasoning only there
+            given.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0,
+            given.cache_write_tokens or 0,
+            made.reasoning_tokens or 0,
+        )

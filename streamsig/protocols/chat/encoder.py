@@ -1,0 +1,118 @@
+"""Chat Completions chunks out.
+
+The SDK merges list entries by `index` and concatenates every repeated string, so each entry is sent once, whole.
+"""
+
+import time
+from collections import Counter
+
+from streamsig import events as ev
+from streamsig.codec import WireEncoder, data_frame
+from streamsig.context import Context
+from streamsig.jsonio import JSONObject, dumps
+from streamsig.limits import HeldText
+from streamsig.media import data_url
+from streamsig.protocols.chat.details import entries_of
+from streamsig.protocols.openai_errors import error_body
+
+_FINISH_REASONS = {"end": "stop", "tool_calls": "tool_calls", "length": "length", "filter": "content_filter"}
+
+_CHUNK = b'%b,"choices":[{"index":0,"delta":%b,"finish_reason":null}]}\n\n'
+_TEXT = _CHUNK % (b"%b", b'{"content":%b}')
+_REASONING = _CHUNK % (b"%b", b'{"reasoning_content":%b}')
+_ARGUMENTS = _CHUNK % (b"%b", b'{"tool_calls":[{"index":%d,"function":{"arguments":%b}}]}')
+
+
+class ChatEncoder(WireEncoder):
+    frame = staticmethod(data_frame)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._head = b""  # what every chunk starts with
+        self._reasoning = HeldText(context.budget)
+        self._characters = 0
+        self._call_index = 0
+        self._lengths: Counter[str] = Counter()  # of the message's lists
+
+    def start(self, event: ev.Start) -> bytes:
+        identity = {
+            "id": f"chatcmpl-{self.bare_id(event)}",
+            "object": "chat.completion.chunk",
+            "created": int(time.time()),
+            "model": self.model(event),
+        }
+        self._head = b"data: " + dumps(identity)[:-1]
+        return _CHUNK % (self._head, b'{"role":"assistant"}')
+
+    def text_delta(self, event: ev.TextDelta) -> bytes:
+        text = event.text
+        ends_a_split_character = "\udc00" <= text < "\ue000"
+        self._characters += len(text) - ends_a_split_character
+        return _TEXT % (self._head, dumps(text))
+
+    def citation(self, event: ev.Citation) -> bytes:
+        source = {"url": event.url, "title": event.title, "start_index": event.start, "end_index": event.end}
+        if event.quote:
+            source["content"] = event.quote
+        return self._append("annotations", [{"type": "url_citation", "url_citation": source}])
+
+    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
+        self._reasoning.add(event.text)
+        return _REASONING % (self._head, dumps(event.text))
+
+    def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
+        return self._append("reasoning_details", self._placed(entries_of(event.carried, self._reasoning.take())))
+
+    def part_signature(self, event: ev.PartSignature) -> bytes:
+        part_id = self._next_image_id() if event.signs == "image" else event.call_id
+        return self._append("reasoning_details", self._placed(entries_of(event.carried, "", part_id)))
+
+    def call_start(self, event: ev.CallStart) -> bytes:
+        self._call_index = self._lengths["tool_calls"]
+        function = {"name": self.context.tool(event.name).name, "arguments": ""}
+        return self._append("tool_calls", [{"id": event.id, "type": "function", "function": function}])
+
+    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
+        return _ARGUMENTS % (self._head, self._call_index, dumps(event.text))
+
+    def image(self, event: ev.Image) -> bytes:
+        url = data_url(event.media_type, event.data)
+        image = {"id": self._next_image_id(), "type": "image_url", "image_url": {"url": url}}
+        return self._append("images", self._placed([image]))
+
+    def keepalive(self, event: ev.KeepAlive) -> bytes:
+        return b": keep-alive\n\n"
+
+    def finish(self, event: ev.Finish) -> bytes:
+        # Usage rides on this chunk: a client that did not ask for it may not expect one without choices.
+        ending: JSONObject = {"choices": [{"index": 0, "delta": {}, "finish_reason": _FINISH_REASONS[event.reason]}]}
+        if event.usage:
+            ending["usage"] = _usage(event.usage)
+        return b"%b,%b\n\ndata: [DONE]\n\n" % (self._head, dumps(ending)[1:])
+
+    def failure(self, event: ev.Failure) -> bytes:
+        return data_frame(dumps(error_body(event.error)))
+
+    def _append(self, field: str, entries: list[JSONObject]) -> bytes:
+        for entry in entries:
+            entry["index"] = self._lengths[field]
+            self._lengths[field] += 1
+        return _CHUNK % (self._head, dumps({field: entries})) if entries else b""
+
+    def _placed(self, entries: list[JSONObject]) -> list[JSONObject]:
+        before = {"text": self._characters, "calls": self._lengths["tool_calls"]}
+        return [entry | {"before": before} for entry in entries] if any(before.values()) else entries
+
+    def _next_image_id(self) -> str:
+        return f"image_{self._lengths['images']}"
+
+
+def _usage(usage: ev.Usage) -> JSONObject:
+    cache = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": cache,
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

@@ -1,0 +1,127 @@
+"""The chunks of Chat Completions, with what OpenRouter, DeepSeek, Mistral and Google add, as far as we read them."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from streamsig.jsonio import JSONObject
+
+
+class GoogleExtra(Struct, gc=False):
+    thought_signature: str | None = None
+
+
+class ExtraContent(Struct, gc=False):
+    google: GoogleExtra | None = None
+
+    @property
+    def signature(self) -> str | None:
+        return self.google.thought_signature if self.google else None
+
+
+class Function(Struct, gc=False):
+    name: str | None = None
+    arguments: str | JSONObject | None = None
+
+
+class Custom(Struct, gc=False):
+    name: str | None = None
+    input: str | None = None
+
+
+class ToolCall(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: Function | None = None
+    custom: Custom | None = None
+    extra_content: ExtraContent | None = None
+
+
+class ContentPart(Struct, gc=False):
+    type: str = ""
+    text: str | None = None
+    thinking: "list[ContentPart] | str | None" = None
+
+
+class UrlCitation(Struct, gc=False):
+    url: str
+    title: str | None = None
+    start_index: int | None = None
+    end_index: int | None = None
+    content: str | None = None
+
+
+class Annotation(Struct, gc=False):
+    type: str = ""
+    url_citation: UrlCitation | None = None
+
+
+class Url(Struct, gc=False):
+    url: str
+
+
+class Image(Struct, gc=False):
+    image_url: Url
+    id: str | None = None
+
+
+class Audio(Struct, gc=False):
+    data: str | None = None
+    transcript: str | None = None
+
+
+class Delta(Struct, gc=False):
+    content: str | list[ContentPart] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[JSONObject] | None = None
+    tool_calls: list[ToolCall] | None = None
+    function_call: Function | None = None
+    annotations: list[Annotation] | None = None
+    images: list[Image] | None = None
+    audio: Audio | None = None
+    extra_content: ExtraContent | None = None
+
+
+class Choice(Struct, gc=False):
+    index: int | None = None
+    delta: Delta | None = None
+    message: Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class TokenDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: TokenDetails | None = None
+    completion_tokens_details: TokenDetails | None = None
+    prompt_cache_hit_tokens: int | None = None
+    cached_tokens: int | None = None
+
+
+class Groq(Struct, gc=False):
+    usage: Usage | None = None
+
+
+class Chunk(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    choices: list[Choice] | None = None
+    usage: Usage | None = None
+    x_groq: Groq | None = None
+    error: Any = None
+    message: Any = None
+    """Some hosts write an error's fields at the top."""
+
+
+def recognises(payload: JSONObject) -> bool:
+    return "choices" in payload or "error" in payload

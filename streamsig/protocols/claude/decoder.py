@@ -1,0 +1,191 @@
+"""Anthropic Messages events in."""
+
+import msgspec
+
+from streamsig import events as ev
+from streamsig.blocks import Blocks
+from streamsig.calls import Call
+from streamsig.codec import WireDecoder
+from streamsig.errors import MalformedError, excerpt
+from streamsig.failures import upstream_error
+from streamsig.jsonio import JSONObject, convert, dump_text
+from streamsig.limits import RECORD_BYTES
+from streamsig.protocols.claude import wire
+from streamsig.signature.carried import CLAUDE, CLAUDE_REDACTED, Carried
+
+_BLOCK_OF_DELTA = {
+    "text_delta": "text",
+    "citations_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "thinking",
+    "input_json_delta": "tool_use",
+}
+
+
+class _OpenBlock(msgspec.Struct):
+    type: str
+    first_character: int
+    call: Call | None = None
+    input: object = None
+    signature: list[str] = []
+    citations: list[wire.Citation] = []
+    held: int = 0
+
+
+class ClaudeDecoder(WireDecoder[wire.Event]):
+    parser = msgspec.json.Decoder(wire.Event)
+    stop_reasons = {
+        "end_turn": "end",
+        "stop_sequence": "end",
+        "tool_use": "end",
+        "max_tokens": "length",
+        "model_context_window_exceeded": "length",
+        "refusal": "filter",
+        "schema_enforcement_failed": None,
+    }
+
+    def __init__(self, blocks: Blocks) -> None:
+        super().__init__(blocks)
+        self._open: dict[int, _OpenBlock] = {}
+        self._has_had_block = False
+        self._raw_reason = ""
+        self._counts = wire.Usage()
+
+    def handle(self, event: wire.Event) -> None:
+        if type(event) is wire.BlockDelta:  # nearly every event, so kept out of the slower match
+            block, delta = self._open.get(event.index), event.delta
+            if block is None:
+                raise MalformedError(f"content_block_delta for block {event.index}, which is not open")
+            if delta.text is not None and block.type == "text":
+                self.blocks.text(delta.text)
+            elif delta.thinking is not None and block.type == "thinking":
+                self.blocks.reasoning(delta.thinking)
+            elif delta.partial_json is not None and block.call:
+                self.blocks.arguments(block.call, delta.partial_json)
+            else:
+                self._other_delta(block, delta)
+            return
+        match event:
+            case wire.BlockStart():
+                self._start_block(event.index, event.content_block)
+            case wire.BlockStop():
+                self._stop_block(event.index)
+            case wire.MessageStart():
+                self._start(event.message)
+            case wire.MessageDelta():
+                self.require_start("message_delta")
+                self._raw_reason = event.delta.stop_reason or self._raw_reason
+                self._count(event.usage)
+                self.stop_reason(self._raw_reason)
+            case wire.MessageStop():
+                self._stop()
+            case wire.Ping():
+                self.blocks.events.append(ev.KeepAlive())
+
+    def unusual(self, payload: JSONObject) -> None:
+        event_type = payload.get("type")
+        if event_type == "error" or payload.get("error"):
+            raise upstream_error(payload)
+        if event_type == "message":
+            self.was_whole = True
+            self._start(convert(payload, wire.Message))
+            self._stop()
+        elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
+            super().unusual(payload)
+
+    def _start(self, message: wire.Message) -> None:
+        if self._has_had_block:
+            raise MalformedError("a second message_start arrived in the middle of a message")
+        self._count(message.usage)
+        if not self.blocks.started:
+            self.blocks.start(message.id, message.model)
+        self._raw_reason = message.stop_reason or ""
+        for index, block in enumerate(message.content or ()):
+            self._start_block(index, block)
+            self._stop_block(index)
+
+    def _stop(self) -> None:
+        self.require_start("message_stop")
+        for index in list(self._open):
+            self._stop_block(index)
+        self.finish(self._raw_reason)
+
+    def _start_block(self, index: int, start: wire.Block) -> None:
+        self.require_start("content_block_start")
+        if index in self._open:
+            raise MalformedError(f"content_block_start for block {index}, which is already open")
+        self._has_had_block = True
+        block = self._open[index] = _OpenBlock(start.type, self.blocks.characters)
+        self._hold(block, len(start.type))
+        match start.type:
+            case "text":
+                self.blocks.text(start.text or "")
+                for citation in start.citations if isinstance(start.citations, list) else ():
+                    self._add_citation(block, citation)
+            case "thinking":
+                self.blocks.reasoning(start.thinking or "")
+                self._add_signature(block, start.signature or "")
+            case "redacted_thinking" if isinstance(start.data, str):
+                self.blocks.sign(Carried(CLAUDE_REDACTED, start.data))
+            case "tool_use" if start.name:
+                block.call = self.blocks.call(start.id, start.name)
+                block.input = start.input
+            case "tool_use" | "redacted_thinking":
+                raise MalformedError(f"a {start.type} block lacks its name or data")
+            case _:
+                self.blocks.end_text()
+                self.leave_out(f"content[{index}]", start.type)
+
+    def _other_delta(self, block: _OpenBlock, delta: wire.Delta) -> None:
+        if delta.signature is not None and block.type == "thinking":
+            self._add_signature(block, delta.signature)
+        elif delta.citation and block.type == "text":
+            self._add_citation(block, delta.citation)
+        elif delta.type in _BLOCK_OF_DELTA and block.type in _BLOCK_OF_DELTA.values():
+            raise MalformedError(f"{excerpt(delta.type)} is empty, or does not belong in a {block.type} block")
+
+    def _add_signature(self, block: _OpenBlock, piece: str) -> None:
+        if piece and block.signature != [piece]:  # a host may cut it in pieces, or send it twice
+            self._hold(block, len(piece))
+            block.signature.append(piece)
+
+    def _add_citation(self, block: _OpenBlock, citation: wire.Citation) -> None:
+        if citation.url:
+            self._hold(block, len(citation.url) + len(citation.title or "") + len(citation.cited_text or ""))
+            block.citations.append(citation)
+        else:
+            self.leave_out("citations", citation.type)
+
+    def _hold(self, block: _OpenBlock, size: int) -> None:
+        block.held += RECORD_BYTES + size
+        self.context.budget.hold(RECORD_BYTES + size)
+
+    def _stop_block(self, index: int) -> None:
+        block = self._open.pop(index, None)
+        if block is None:
+            raise MalformedError(f"content_block_stop for block {index}, which is not open")
+        self.context.budget.release(block.held)
+        if block.call:
+            if block.input and not block.call.size:
+                self.blocks.arguments(block.call, dump_text(block.input))
+            self.blocks.end_call(block.call)
+        elif block.signature:
+            self.blocks.sign(Carried(CLAUDE, "".join(block.signature)))
+        elif block.type == "thinking":
+            self.blocks.end_reasoning()
+        # Text stays open: Claude starts a new block around each cited sentence.
+        for source in block.citations:
+            span = block.first_character, self.blocks.characters
+            self.blocks.cite(ev.Citation(source.url or "", source.title or "", *span, source.cited_text or ""))
+
+    def _count(self, update: wire.Usage | None) -> None:
+        if update is None:
+            return
+        counts = self._counts
+        for name in counts.__struct_fields__:
+            if (value := getattr(update, name)) is not None:
+                setattr(counts, name, value)
+        read, written = counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0
+        thinking = counts.output_tokens_details.thinking_tokens if counts.output_tokens_details else 0
+        input_tokens = (counts.input_tokens or 0) + read + written
+        self.blocks.usage = ev.Usage(input_tokens, counts.output_tokens or 0, read, written, thinking or 0)

@@ -1,0 +1,158 @@
+"""Anthropic Messages events out."""
+
+from streamsig import events as ev
+from streamsig.codec import WireEncoder, named_frame
+from streamsig.context import Context
+from streamsig.errors import ErrorKind, StreamsigError
+from streamsig.jsonio import JSONObject, dumps
+from streamsig.signature.carried import CLAUDE, CLAUDE_REDACTED
+
+_STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
+_ERROR_TYPES: dict[ErrorKind, str] = {
+    "invalid_request": "invalid_request_error",
+    "context_overflow": "invalid_request_error",
+    "authentication": "authentication_error",
+    "permission": "permission_error",
+    "not_found": "not_found_error",
+    "too_large": "request_too_large",
+    "rate_limit": "rate_limit_error",
+    "quota": "billing_error",
+    "timeout": "timeout_error",
+    "overloaded": "overloaded_error",
+    "server": "api_error",
+}
+_TOO_LONG = "prompt is too long"  # the words on which Claude Code compacts its history
+
+_START = b'event: content_block_start\ndata: {"type":"content_block_start","index":%d,"content_block":%b}\n\n'
+_DELTA = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%%d,"delta":{%b:%%b}}\n\n'
+_TEXT = _DELTA % b'"type":"text_delta","text"'
+_THINKING = _DELTA % b'"type":"thinking_delta","thinking"'
+_SIGNATURE = _DELTA % b'"type":"signature_delta","signature"'
+_ARGUMENTS = _DELTA % b'"type":"input_json_delta","partial_json"'
+_CITATION = _DELTA % b'"type":"citations_delta","citation"'
+_STOP = b'event: content_block_stop\ndata: {"type":"content_block_stop","index":%d}\n\n'
+
+
+class ClaudeEncoder(WireEncoder):
+    frame = staticmethod(named_frame)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._index = -1
+        self._thinking_is_open = False
+
+    def start(self, event: ev.Start) -> bytes:
+        message = {
+            "id": f"msg_{self.bare_id(event)}",
+            "type": "message",
+            "role": "assistant",
+            "model": self.model(event),
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": _usage(event.usage),
+        }
+        return _event("message_start", message=message)
+
+    def text_start(self, event: ev.TextStart) -> bytes:
+        return self._open(b'{"type":"text","text":""}')
+
+    def text_delta(self, event: ev.TextDelta) -> bytes:
+        return _TEXT % (self._index, dumps(event.text))
+
+    def citation(self, event: ev.Citation) -> bytes:
+        citation = {
+            "type": "web_search_result_location",
+            "url": event.url,
+            "title": event.title,
+            "cited_text": event.quote,
+            "encrypted_index": "",  # only Anthropic can make one; by its absence we know our own on the way back
+        }
+        return _CITATION % (self._index, dumps(citation))
+
+    def text_end(self, event: ev.TextEnd) -> bytes:
+        return _STOP % self._index
+
+    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
+        return self._open_thinking() + _THINKING % (self._index, dumps(event.text))
+
+    def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
+        carried = event.carried
+        if carried.prefix == CLAUDE_REDACTED and not self._thinking_is_open:
+            return self._open(dumps({"type": "redacted_thinking", "data": carried.signature})) + _STOP % self._index
+        opening = self._open_thinking()
+        self._thinking_is_open = False
+        value = carried.signature if carried.prefix == CLAUDE else carried.value
+        return opening + _SIGNATURE % (self._index, dumps(value)) + _STOP % self._index
+
+    def part_signature(self, event: ev.PartSignature) -> bytes:
+        if event.signs == "nothing":
+            why = "it came after the answer, where a thinking block would hide the answer from Claude Code's hooks"
+        elif event.signs == "image":
+            why = "it left with its image"
+        else:
+            return super().part_signature(event)
+        self.context.note("signature_dropped", f"content[{self._index + 1}]", why)
+        return b""
+
+    def call_start(self, event: ev.CallStart) -> bytes:
+        name = self.context.tool(event.name).name
+        return self._open(dumps({"type": "tool_use", "id": event.id, "name": name, "input": {}}))
+
+    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
+        return _ARGUMENTS % (self._index, dumps(event.text))
+
+    def call_end(self, event: ev.CallEnd) -> bytes:
+        return _STOP % self._index
+
+    def image(self, event: ev.Image) -> bytes:
+        self.context.note("content_dropped", f"content[{self._index + 1}]", "Messages has no generated images")
+        return b""
+
+    def keepalive(self, event: ev.KeepAlive) -> bytes:
+        return b'event: ping\ndata: {"type":"ping"}\n\n'
+
+    def finish(self, event: ev.Finish) -> bytes:
+        stop = {"stop_reason": _STOP_REASONS[event.reason], "stop_sequence": None}
+        return _event("message_delta", delta=stop, usage=_usage(event.usage)) + _event("message_stop")
+
+    def failure(self, event: ev.Failure) -> bytes:
+        return _event("error", **error_body(event.error))
+
+    def _open(self, block: bytes) -> bytes:
+        self._index += 1
+        return _START % (self._index, block)
+
+    def _open_thinking(self) -> bytes:
+        """Not at `reasoning_start`: only its end shows whether a block without text is a redacted one."""
+        if self._thinking_is_open:
+            return b""
+        self._thinking_is_open = True
+        return self._open(b'{"type":"thinking","thinking":"","signature":""}')
+
+
+def error_body(error: StreamsigError) -> JSONObject:
+    message = error.message
+    if error.kind == "context_overflow" and _TOO_LONG not in message.lower():
+        message = f"{_TOO_LONG}: {message}"
+    return {"type": "error", "error": {"type": _ERROR_TYPES[error.kind], "message": message}}
+
+
+def _event(name: str, **fields: object) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), dumps({"type": name, **fields}))
+
+
+def _usage(usage: ev.Usage | None) -> JSONObject:
+    usage = usage or ev.Usage()
+    # Here the three input counts add up to the total, and one host reports more cache reads than input.
+    read = min(usage.cache_read_tokens, usage.input_tokens)
+    written = min(usage.cache_write_tokens, usage.input_tokens - read)
+    counts: JSONObject = {
+        "input_tokens": usage.input_tokens - read - written,
+        "cache_creation_input_tokens": written,
+        "cache_read_input_tokens": read,
+        "output_tokens": usage.output_tokens,
+    }
+    if usage.reasoning_tokens:
+        counts["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}
+    return counts

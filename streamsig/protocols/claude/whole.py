@@ -1,0 +1,32 @@
+"""A whole message from our own stream."""
+
+from collections import defaultdict
+
+from streamsig.codec import whole_arguments
+from streamsig.jsonio import JSONObject
+
+
+def assemble(events: list[JSONObject]) -> JSONObject:
+    message: JSONObject = {}
+    pieces: defaultdict[str, list[str]] = defaultdict(list)
+    for event in events:
+        match event["type"]:
+            case "message_start":
+                message = event["message"]
+            case "content_block_start":
+                message["content"].append(event["content_block"])
+            case "content_block_delta":
+                _, (field, value) = event["delta"].items()
+                if field == "citation":
+                    message["content"][-1].setdefault("citations", []).append(value)
+                else:
+                    pieces[field].append(value)
+            case "content_block_stop":
+                block = message["content"][-1]
+                if arguments := pieces.pop("partial_json", None):
+                    block["input"] = whole_arguments("".join(arguments)) or {}
+                block |= {field: "".join(texts) for field, texts in pieces.items()}
+                pieces.clear()
+            case "message_delta":
+                message |= {**event["delta"], "usage": event["usage"]}
+    return message

@@ -1,0 +1,157 @@
+"""Gemini chunks in."""
+
+import msgspec
+
+from streamsig import events as ev
+from streamsig.blocks import Blocks
+from streamsig.calls import Call
+from streamsig.codec import WireDecoder
+from streamsig.errors import MalformedError
+from streamsig.failures import upstream_error
+from streamsig.jsonio import dump_text
+from streamsig.protocols.gemini import wire
+from streamsig.protocols.gemini.offsets import Offsets
+from streamsig.protocols.gemini.partial_args import PartialArguments
+from streamsig.signature.carried import GEMINI, Carried
+
+_FILTERS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT
+    IMAGE_RECITATION MODEL_ARMOR ESCALATION"""
+_FAILURES = """MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE
+    MALFORMED_RESPONSE PUP_LIMITED_DISABLED NO_IMAGE IMAGE_OTHER OTHER"""
+
+
+class GeminiDecoder(WireDecoder[wire.Chunk]):
+    parser = msgspec.json.Decoder(wire.Chunk)
+    stop_reasons = {
+        "STOP": "end",
+        "MAX_TOKENS": "length",
+        "CONTINUATION": "length",
+        **dict.fromkeys(_FILTERS.split(), "filter"),
+        **dict.fromkeys(_FAILURES.split()),
+    }
+
+    def __init__(self, blocks: Blocks) -> None:
+        super().__init__(blocks)
+        blocks.unsigned = Carried(GEMINI)
+        self._raw_reason = ""
+        self._is_blocked = False
+        self._streamed_call: tuple[Call, PartialArguments] | None = None
+        self._offsets = Offsets()
+
+    def handle(self, event: wire.Chunk) -> None:
+        chunk = event.response or event
+        if event.error or chunk.error:
+            raise upstream_error(event.error or chunk.error)
+        if (usage := chunk.usage_metadata) and usage.prompt_token_count is not None:
+            self._count(usage)
+        if not self.blocks.started:
+            if chunk.candidates is None and not (usage or chunk.prompt_feedback):
+                return
+            self.blocks.start(chunk.response_id, chunk.model_version)
+        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+            self._raw_reason, self._is_blocked = chunk.prompt_feedback.block_reason, True
+        for position, candidate in enumerate(chunk.candidates or ()):
+            if candidate.index or (position and candidate.index is None):
+                self.leave_out("candidates", "a further candidate")
+                continue
+            for part in (candidate.content and candidate.content.parts) or ():
+                self._part(part)
+            if candidate.grounding_metadata:
+                self._cite(candidate.grounding_metadata)
+            if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
+                self._raw_reason = candidate.finish_reason
+                if self.stop_reason(self._raw_reason, candidate.finish_message) == "end":
+                    self._end_streamed_call()
+
+    def end_of_input(self) -> None:
+        """Gemini has no last event. Any chunk may bring newer usage, and some hosts put STOP on all of them."""
+        if self._is_blocked:
+            self.blocks.finish("filter", self._raw_reason)
+        elif self._raw_reason:
+            self.finish(self._raw_reason)
+
+    def _part(self, part: wire.Part) -> None:
+        blocks, signature = self.blocks, part.thought_signature
+        if part.function_call:
+            self._call(part.function_call, signature)
+        elif part.text is None and self._read_other(part):
+            return
+        elif part.thought:
+            blocks.reasoning(part.text or "")
+            if signature:
+                blocks.sign(Carried(GEMINI, signature))
+        else:
+            if signature:
+                blocks.sign_next(signature)
+            if part.text:
+                self._offsets.add(part.text)
+                blocks.text(part.text)
+
+    def _read_other(self, part: wire.Part) -> bool:
+        """False for a part that has nothing but its signature."""
+        if blob := part.inline_data:
+            if part.thought or not blob.mime_type.startswith("image/"):
+                self.leave_out("parts", "a draft image" if part.thought else blob.mime_type)
+                return True
+            if part.thought_signature:
+                self.blocks.sign_next(part.thought_signature)
+            self.blocks.image(ev.Image(blob.mime_type, blob.data))
+            return True
+        kind = next((kind for kind in wire.PARTS_WITHOUT_COUNTERPART if getattr(part, kind)), None)
+        if kind:
+            self.leave_out("parts", kind)
+        return kind is not None
+
+    def _call(self, piece: wire.FunctionCall, signature: str | None) -> None:
+        blocks = self.blocks
+        if piece.name:
+            self._end_streamed_call()
+        if signature:
+            blocks.sign_next(signature)
+        if piece.name:
+            call = blocks.call(piece.id, piece.name)
+            if not (piece.will_continue or piece.partial_args):
+                blocks.arguments(call, dump_text(piece.args or {}))
+                blocks.end_call(call)
+                return
+            self._streamed_call = call, PartialArguments(self.context, piece.args)
+        if self._streamed_call is None:
+            if piece.partial_args or piece.args:
+                raise MalformedError("a functionCall has arguments but no name, and continues no call")
+            return
+        call, arguments = self._streamed_call
+        for argument in piece.partial_args or ():
+            blocks.arguments(call, arguments.add(argument))
+        if not piece.will_continue:
+            self._end_streamed_call()
+
+    def _end_streamed_call(self) -> None:
+        if self._streamed_call:
+            (call, arguments), self._streamed_call = self._streamed_call, None
+            self.blocks.arguments(call, arguments.close())
+            self.blocks.end_call(call)
+
+    def _cite(self, grounding: wire.Grounding) -> None:
+        sources = {index: chunk.web for index, chunk in enumerate(grounding.grounding_chunks or ()) if chunk.web}
+        if len(sources) < len(grounding.grounding_chunks or ()):
+            self.leave_out("groundingMetadata", "a source that is no web page")
+        uncited = dict(sources)
+        for support in grounding.grounding_supports or ():
+            segment = support.segment or wire.Segment()
+            start, end = map(self._offsets.to_characters, (segment.start_index, segment.end_index))
+            for index in support.grounding_chunk_indices:
+                if source := sources.get(index):
+                    uncited.pop(index, None)
+                    self.blocks.cite(ev.Citation(source.uri, source.title, start, end))
+        for source in uncited.values():
+            self.blocks.cite(ev.Citation(source.uri, source.title))
+
+    def _count(self, usage: wire.Usage) -> None:
+        thoughts = usage.thoughts_token_count or 0
+        self.blocks.usage = ev.Usage(
+            (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0),
+            (usage.candidates_token_count or 0) + thoughts,
+            usage.cached_content_token_count or 0,
+            0,
+            thoughts,
+        )

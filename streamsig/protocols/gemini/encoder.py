@@ -1,0 +1,173 @@
+"""Gemini chunks out."""
+
+from streamsig import events as ev
+from streamsig.codec import WireEncoder, data_frame, whole_arguments
+from streamsig.context import MADE_UP_CALL, Context
+from streamsig.errors import ErrorKind, StreamsigError
+from streamsig.jsonio import JSONObject, dumps
+from streamsig.limits import RECORD_BYTES, HeldText
+from streamsig.protocols.gemini.offsets import Offsets
+from streamsig.signature.carried import GEMINI_NEXT, Carried
+from streamsig.signature.packing import has_only_base64, is_canonical_base64, pack
+
+_FINISH_REASONS = {"end": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}
+_STATUSES: dict[ErrorKind, str] = {
+    "invalid_request": "INVALID_ARGUMENT",
+    "context_overflow": "INVALID_ARGUMENT",
+    "authentication": "UNAUTHENTICATED",
+    "permission": "PERMISSION_DENIED",
+    "not_found": "NOT_FOUND",
+    "too_large": "INVALID_ARGUMENT",
+    "rate_limit": "RESOURCE_EXHAUSTED",
+    "quota": "RESOURCE_EXHAUSTED",
+    "timeout": "DEADLINE_EXCEEDED",
+    "overloaded": "UNAVAILABLE",
+    "server": "INTERNAL",
+}
+
+_CHUNK = b'data: {"candidates":[{"content":{"role":"model","parts":[%b]},"index":0}],%b\n\n'
+_TEXT = _CHUNK % (b'{"text":%b}', b"%b")
+_THOUGHT = _CHUNK % (b'{"text":%b,"thought":true}', b"%b")
+
+
+class GeminiEncoder(WireEncoder):
+    """Gemini CLI throws thought parts away, so reasoning blocks also ride, packed, on the next part that it keeps."""
+
+    frame = staticmethod(data_frame)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._identity: JSONObject = {}
+        self._tail = b"}"  # the identity as the end of a chunk
+        self._held = HeldText(context.budget)  # the open block's reasoning or arguments
+        self._riders: list[tuple[Carried, str]] = []
+        self._call: JSONObject = {}
+        self._has_cut_call = False
+        self._citations: list[ev.Citation] = []
+        self._offsets = Offsets()
+
+    def start(self, event: ev.Start) -> bytes:
+        self._identity = {"modelVersion": self.model(event), "responseId": self.bare_id(event)}
+        self._tail = dumps(self._identity)[1:]
+        return b""
+
+    def text_delta(self, event: ev.TextDelta) -> bytes:
+        self._offsets.add(event.text)
+        if self._riders and event.text:
+            return self._part(self._signed({"text": event.text}))
+        return _TEXT % (dumps(event.text), self._tail)
+
+    def citation(self, event: ev.Citation) -> bytes:
+        self.context.budget.hold(RECORD_BYTES + len(event.url) + len(event.title) + len(event.quote))
+        self._citations.append(event)
+        return b""
+
+    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
+        self._held.add(event.text)
+        return _THOUGHT % (dumps(event.text), self._tail)
+
+    def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
+        rider = event.carried, self._held.take()
+        self.context.budget.hold(_size(*rider))
+        self._riders.append(rider)
+        return b""
+
+    def call_start(self, event: ev.CallStart) -> bytes:
+        self._call = {} if event.id.startswith(MADE_UP_CALL) else {"id": event.id}
+        self._call["name"] = self.context.tool(event.name).name
+        return b""
+
+    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
+        self._held.add(event.text)
+        return b""
+
+    def call_end(self, event: ev.CallEnd) -> bytes:
+        arguments = whole_arguments(self._held.take(), self.context)
+        if arguments is None:
+            self._has_cut_call = True
+            self.context.note("content_dropped", "functionCall", "its arguments are not a whole JSON object")
+            return b""
+        return self._part(self._signed({"functionCall": {**self._call, "args": arguments}}))
+
+    def image(self, event: ev.Image) -> bytes:
+        if not has_only_base64(event.data):  # the SDK would raise, and lose the rest of the turn
+            self.context.note("content_dropped", "inlineData", "the image is not valid base64")
+            return b""
+        part: JSONObject = {"inlineData": {"mimeType": event.media_type, "data": event.data}}
+        if self._riders and _is_native(self._riders[-1][0]):
+            part["thoughtSignature"] = self._riders[-1][0].signature
+            self.context.budget.release(_size(*self._riders.pop()))
+        return self._part(part)
+
+    def keepalive(self, event: ev.KeepAlive) -> bytes:
+        return b"\n\n"
+
+    def finish(self, event: ev.Finish) -> bytes:
+        is_malformed = self._has_cut_call and event.reason in ("end", "tool_calls")
+        candidate: JSONObject = {
+            "content": {"role": "model", "parts": [self._signed({"text": ""})]},
+            "finishReason": "MALFORMED_FUNCTION_CALL" if is_malformed else _FINISH_REASONS[event.reason],
+            "index": 0,
+        }
+        if self._citations:
+            candidate["groundingMetadata"] = self._grounding()
+        usage = {"usageMetadata": _usage(event.usage)} if event.usage else {}
+        return data_frame(dumps({"candidates": [candidate], **usage, **self._identity}))
+
+    def failure(self, event: ev.Failure) -> bytes:
+        return self.relay_error(dumps(error_body(event.error)), b"")
+
+    def relay_error(self, data: bytes, frame: bytes) -> bytes:
+        """Bare JSON: after `data:`, Gemini CLI ignores an error and takes the cut answer for a success."""
+        return data + b"\n"
+
+    def _part(self, part: JSONObject) -> bytes:
+        return _CHUNK % (dumps(part), self._tail)
+
+    def _signed(self, part: JSONObject) -> JSONObject:
+        if riders := self._riders:
+            is_lone = len(riders) == 1 and _is_native(riders[0][0])
+            part["thoughtSignature"] = riders[0][0].signature if is_lone else pack(riders)
+            self.context.budget.release(sum(_size(*rider) for rider in riders))
+            riders.clear()
+        return part
+
+    def _grounding(self) -> JSONObject:
+        sources: dict[tuple[str, str], int] = {}
+        spans: dict[tuple[int, int], list[int]] = {}
+        for citation in self._citations:
+            index = sources.setdefault((citation.url, citation.title), len(sources))
+            if citation.end > citation.start:
+                spans.setdefault((citation.start, citation.end), []).append(index)
+        to_bytes = self._offsets.to_bytes
+        return {
+            "groundingChunks": [{"web": {"uri": url, "title": title}} for url, title in sources],
+            "groundingSupports": [
+                {"segment": {"startIndex": to_bytes(start), "endIndex": to_bytes(end)}, "groundingChunkIndices": cited}
+                for (start, end), cited in spans.items()
+            ],
+        }
+
+
+def error_body(error: StreamsigError) -> JSONObject:
+    return {"error": {"code": error.status, "message": error.message, "status": _STATUSES[error.kind]}}
+
+
+def _is_native(carried: Carried) -> bool:
+    """Whether a part can hold it as it is. The SDK decodes the field, and encodes it again for the next turn."""
+    return carried.prefix == GEMINI_NEXT and is_canonical_base64(carried.signature)
+
+
+def _size(carried: Carried, text: str) -> int:
+    return RECORD_BYTES + len(carried.signature) + len(text)
+
+
+def _usage(usage: ev.Usage) -> JSONObject:
+    thoughts = min(usage.reasoning_tokens, usage.output_tokens)
+    itemised = {"cachedContentTokenCount": usage.cache_read_tokens, "thoughtsTokenCount": thoughts}
+    return {
+        "promptTokenCount": usage.input_tokens,
+        "candidatesTokenCount": usage.output_tokens - thoughts,
+        "totalTokenCount": usage.total_tokens,
+        **{name: count for name, count in itemised.items() if count},
+    }

@@ -1,0 +1,118 @@
+"""The response chunks of Gemini's generateContent, as far as we read them."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from streamsig.jsonio import JSONObject
+
+
+class _Camel(Struct, rename="camel", gc=False):
+    pass
+
+
+class Unread(_Camel):
+    """An object of which only the presence matters."""
+
+
+class PartialArg(_Camel):
+    json_path: str
+    string_value: str | None = None
+    number_value: int | float | None = None
+    bool_value: bool | None = None
+
+
+class FunctionCall(_Camel):
+    id: str | None = None
+    name: str | None = None
+    args: JSONObject | None = None
+    partial_args: list[PartialArg] | None = None
+    will_continue: bool | None = None
+
+
+class Blob(_Camel):
+    mime_type: str = ""
+    data: str = ""
+
+
+class Part(_Camel):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: FunctionCall | None = None
+    inline_data: Blob | None = None
+    file_data: Unread | None = None
+    executable_code: Unread | None = None
+    code_execution_result: Unread | None = None
+    tool_call: Unread | None = None
+    tool_response: Unread | None = None
+
+
+PARTS_WITHOUT_COUNTERPART = ("file_data", "executable_code", "code_execution_result", "tool_call", "tool_response")
+
+
+class Content(_Camel):
+    parts: list[Part] | None = None
+
+
+class WebSource(_Camel):
+    uri: str = ""
+    title: str = ""
+
+
+class GroundingChunk(_Camel):
+    web: WebSource | None = None
+
+
+class Segment(_Camel):
+    start_index: int = 0
+    end_index: int = 0
+
+
+class GroundingSupport(_Camel):
+    segment: Segment | None = None
+    grounding_chunk_indices: list[int] = []
+
+
+class Grounding(_Camel):
+    grounding_chunks: list[GroundingChunk] | None = None
+    grounding_supports: list[GroundingSupport] | None = None
+
+
+class Candidate(_Camel):
+    index: int | None = None
+    content: Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+    grounding_metadata: Grounding | None = None
+
+
+class Usage(_Camel):
+    prompt_token_count: int | None = None
+    tool_use_prompt_token_count: int | None = None
+    cached_content_token_count: int | None = None
+    candidates_token_count: int | None = None
+    thoughts_token_count: int | None = None
+
+
+class PromptFeedback(_Camel):
+    block_reason: str | None = None
+
+
+class Chunk(_Camel):
+    candidates: list[Candidate] | None = None
+    usage_metadata: Usage | None = None
+    prompt_feedback: PromptFeedback | None = None
+    model_version: str | None = None
+    response_id: str | None = None
+    error: Any = None
+    response: "Chunk | None" = None
+    """The envelope of Antigravity and Code Assist."""
+
+
+def recognises(payload: JSONObject) -> bool:
+    inner, error = payload.get("response"), payload.get("error")
+    if isinstance(error, dict) and isinstance(error.get("status"), str):
+        return True
+    chunk = inner if isinstance(inner, dict) else payload
+    return not chunk.keys().isdisjoint(("candidates", "usageMetadata", "promptFeedback"))

@@ -1,0 +1,135 @@
+"""OpenAI Responses events in."""
+
+from collections import Counter
+
+import msgspec
+
+from streamsig import events as ev
+from streamsig.blocks import Blocks
+from streamsig.codec import WireDecoder
+from streamsig.errors import MalformedError, TruncatedError, excerpt
+from streamsig.failures import upstream_error
+from streamsig.jsonio import JSONObject, convert
+from streamsig.limits import RECORD_BYTES
+from streamsig.protocols.responses import items, wire
+
+
+class ResponsesDecoder(WireDecoder[wire.Event]):
+    parser = msgspec.json.Decoder(wire.Event)
+    stop_reasons = {"completed": "end", "max_output_tokens": "length", "content_filter": "filter"}
+
+    def __init__(self, blocks: Blocks) -> None:
+        super().__init__(blocks)
+        self._open: dict[int, items.OpenItem] = {}
+        self._opened: Counter[type[items.OpenItem]] = Counter()
+        self._last_done = -1
+
+    def handle(self, event: wire.Event) -> None:
+        if isinstance(event, wire.Delta):  # nearly every event, so kept out of the slower match
+            (self._open.get(event.output_index) or self._unannounced(event)).delta(event)
+            return
+        match event:
+            case wire.ItemAdded():
+                self._add(event.output_index, event.item)
+            case wire.ItemDone():
+                self._done(event.output_index, event.item)
+            case wire.AnnotationAdded():
+                if event.annotation and isinstance(message := self._open.get(event.output_index), items.Message):
+                    message.annotate(event.annotation)
+            case wire.OfItem():
+                if item := self._open.get(event.output_index):
+                    item.part_done(event, _text_of(event))
+            case wire.Opening() if not self.blocks.started:
+                self.blocks.start(event.response.id, event.response.model)
+            case wire.Created() if self._opened:
+                raise MalformedError("a second response.created arrived in the middle of a response")
+            case wire.InProgress() if self._opened:
+                self.blocks.events.append(ev.KeepAlive())
+            case wire.Ending():
+                self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
+
+    def unusual(self, payload: JSONObject) -> None:
+        event_type = payload.get("type")
+        if wire.is_whole(payload):
+            self.was_whole = True
+            self._end(convert(payload, wire.Response), "completed")
+        elif event_type == "error" or (payload.get("error") and event_type is None):
+            raise upstream_error(payload)
+        elif event_type == "keepalive":
+            self.blocks.events.append(ev.KeepAlive())
+        elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
+            super().unusual(payload)
+
+    def _unannounced(self, event: wire.Delta) -> items.OpenItem:
+        """Some hosts send text with no output_item.added. A call cannot do without: it has the name."""
+        self.require_start("a delta")
+        if event.output_index <= self._last_done or isinstance(event, wire.ArgumentsDelta | wire.InputDelta):
+            raise MalformedError(f"a delta arrived for output item {event.output_index}, which is not open")
+        is_text = isinstance(event, wire.TextDelta | wire.RefusalDelta)
+        return self._add(event.output_index, wire.Item("message" if is_text else "reasoning"))
+
+    def _add(self, index: int, item: wire.Item) -> items.OpenItem:
+        self.require_start("an output item")
+        if index in self._open:
+            raise MalformedError(f"output item {index} was added twice")
+        self.context.budget.hold(RECORD_BYTES + len(item.id or ""))
+        kind = items.KINDS.get(item.type, items.OpenItem)
+        if kind is items.OpenItem:
+            self.leave_out(f"output[{index}]", item.type)
+        self._opened[kind] += 1
+        self._open[index] = kind(self.blocks, item)
+        return self._open[index]
+
+    def _done(self, index: int, item: wire.Item) -> None:
+        (self._open.get(index) or self._add(index, item)).done(item)
+        del self._open[index]
+        self._last_done = max(self._last_done, index)
+
+    def _end(self, response: wire.Response, outcome: str) -> None:
+        if response.usage:
+            self._count(response.usage)
+        if response.error or "failed" in (outcome, response.status):
+            raise upstream_error(response.error)
+        if response.status == "cancelled" or (self.was_whole and response.status in ("queued", "in_progress")):
+            raise TruncatedError(f"the response is {response.status}, not complete")
+        if not self.blocks.started:
+            self.blocks.start(response.id, response.model)
+        self._complete(response.output or [])
+
+        reason = (response.incomplete_details and response.incomplete_details.reason) or ""
+        if "incomplete" not in (outcome, response.status):
+            self.finish("completed")
+        elif reason in self.stop_reasons:
+            self.finish(reason)
+        else:
+            self.context.note("ending", "stop reason", f"incomplete for {excerpt(reason)}, reported as a token limit")
+            self.blocks.finish("length", reason)
+
+    def _complete(self, output: list[wire.Item]) -> None:
+        """Send what only the last event holds. Items are matched by kind, since its ids and indexes may differ."""
+        streamed = self._opened.copy()
+        for index, item in enumerate(output):
+            kind = items.KINDS.get(item.type, items.OpenItem)
+            streamed[kind] -= 1
+            if type(self._open.get(index)) is kind:
+                self._done(index, item)
+            elif streamed[kind] < 0:
+                self._open.pop(index, None)
+                self._done(index, item)
+
+    def _count(self, usage: wire.Usage) -> None:
+        given = usage.input_tokens_details or wire.TokenDetails()
+        made = usage.output_tokens_details or wire.TokenDetails()
+        self.blocks.usage = ev.Usage(
+            usage.input_tokens or 0,
+            usage.output_tokens or 0,
+            given.cached_tokens or 0,
+            given.cache_write_tokens or 0,
+            made.reasoning_tokens or 0,
+        )
+
+
+def _text_of(done: wire.OfItem) -> str:
+    holder = done.part if isinstance(done, wire.PartDone | wire.SummaryPartDone) else done
+    texts = (getattr(holder, field, None) for field in ("text", "refusal", "arguments", "input"))
+    return next(filter(None, texts), "")

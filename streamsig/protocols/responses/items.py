@@ -1,0 +1,172 @@
+"""An output item while it streams. Its content may come in deltas, in done events or in both, and is sent once."""
+
+from streamsig import events as ev
+from streamsig.blocks import Blocks
+from streamsig.errors import MalformedError
+from streamsig.jsonio import dump_text
+from streamsig.protocols.responses import wire
+from streamsig.signature.carried import RESPONSES, Carried
+
+
+class OpenItem:
+    """The base is an item that is left out, with all its events."""
+
+    def __init__(self, blocks: Blocks, item: wire.Item) -> None:
+        self.blocks = blocks
+
+    def delta(self, event: wire.Delta) -> None:
+        pass
+
+    def part_done(self, event: wire.OfItem, text: str) -> None:
+        pass
+
+    def done(self, item: wire.Item) -> None:
+        pass
+
+
+class Message(OpenItem):
+    def __init__(self, blocks: Blocks, item: wire.Item) -> None:
+        super().__init__(blocks, item)
+        self._part = -1  # the last that had text
+        self._first_character = blocks.characters
+        self._has_annotations = False
+
+    def delta(self, event: wire.Delta) -> None:
+        if type(event) is not wire.TextDelta and type(event) is not wire.RefusalDelta:
+            raise _misplaced(event)
+        if event.content_index != self._part and event.delta:
+            self._part, self._first_character = event.content_index, self.blocks.characters
+        self.blocks.text(event.delta)
+
+    def part_done(self, event: wire.OfItem, text: str) -> None:
+        self._fill(event.content_index, text)
+
+    def annotate(self, annotation: wire.Annotation) -> None:
+        self._has_annotations = True
+        if annotation.url:
+            start, end = (self._first_character + (at or 0) for at in (annotation.start_index, annotation.end_index))
+            self.blocks.cite(ev.Citation(annotation.url, annotation.title or "", start, end))
+        else:
+            self.blocks.context.note("content_dropped", "annotations", "a citation of something other than a web page")
+
+    def done(self, item: wire.Item) -> None:
+        were_streamed = self._has_annotations
+        for index, part in enumerate(_parts(item)):
+            self._fill(index, part.text or part.refusal or "")
+            for annotation in () if were_streamed else part.annotations or ():
+                self.annotate(annotation)
+        self.blocks.end_text()
+
+    def _fill(self, index: int, text: str) -> None:
+        if index > self._part:
+            self.delta(wire.TextDelta(text, content_index=index))
+
+
+class Reasoning(OpenItem):
+    def __init__(self, blocks: Blocks, item: wire.Item) -> None:
+        super().__init__(blocks, item)
+        self._id = item.id or ""
+        self._summary = self._content = -1  # the last of each that had text
+
+    def delta(self, event: wire.Delta) -> None:
+        text, before = event.delta, (self._summary, self._content)
+        if not text:
+            return
+        if type(event) is wire.SummaryDelta:
+            self._summary = event.summary_index
+        elif type(event) is wire.ReasoningDelta:
+            self._content = event.content_index
+        else:
+            raise _misplaced(event)
+        if before != (self._summary, self._content) and before != (-1, -1):
+            text = "\n\n" + text
+        self.blocks.reasoning(text, self._id)
+
+    def part_done(self, event: wire.OfItem, text: str) -> None:
+        if isinstance(event, wire.SummaryDone | wire.SummaryPartDone):
+            if event.summary_index > self._summary:
+                self.delta(wire.SummaryDelta(text, summary_index=event.summary_index))
+        elif event.content_index > self._content:
+            self.delta(wire.ReasoningDelta(text, content_index=event.content_index))
+
+    def done(self, item: wire.Item) -> None:
+        # A host that gives both summary and content tells the same thing twice.
+        for index, part in enumerate(item.summary or () if self._content < 0 else ()):
+            self.part_done(wire.SummaryDone(summary_index=index), part.text or "")
+        for index, part in enumerate(_parts(item) if self._summary < 0 else ()):
+            self.part_done(wire.ReasoningDone(content_index=index), part.text or "")
+        if item.encrypted_content:
+            self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
+        else:
+            self.blocks.end_reasoning()
+
+
+class FunctionCall(OpenItem):
+    def __init__(self, blocks: Blocks, item: wire.Item) -> None:
+        super().__init__(blocks, item)
+        if not item.name:
+            raise MalformedError(f"a {item.type} item has no name")
+        self._call = blocks.call(item.call_id, item.name, item.namespace or "")
+        self._size = 0
+
+    def delta(self, event: wire.Delta) -> None:
+        if type(event) is not wire.ArgumentsDelta and type(event) is not wire.InputDelta:
+            raise _misplaced(event)
+        self._add(event.delta)
+
+    def part_done(self, event: wire.OfItem, text: str) -> None:
+        self._add(text[self._size :])
+
+    def done(self, item: wire.Item) -> None:
+        arguments = item.arguments or ""
+        self._add((arguments if isinstance(arguments, str) else dump_text(arguments))[self._size :])
+        if item.status != "incomplete":
+            self.blocks.end_call(self._call)
+
+    def _add(self, text: str) -> None:
+        self._size += len(text)
+        self.blocks.arguments(self._call, text)
+
+
+class CustomCall(FunctionCall):
+    """Free text, which other protocols can hold only as an argument."""
+
+    def __init__(self, blocks: Blocks, item: wire.Item) -> None:
+        super().__init__(blocks, item)
+        blocks.arguments(self._call, '{"input":"')
+
+    def done(self, item: wire.Item) -> None:
+        if isinstance(item.input, str):
+            self._add(item.input[self._size :])
+        if item.status != "incomplete":
+            self.blocks.arguments(self._call, '"}')
+            self.blocks.end_call(self._call)
+
+    def _add(self, text: str) -> None:
+        self._size += len(text)
+        self.blocks.arguments(self._call, dump_text(text)[1:-1])
+
+
+class GeneratedImage(OpenItem):
+    def done(self, item: wire.Item) -> None:
+        if item.result and isinstance(item.result, str):
+            self.blocks.image(ev.Image(f"image/{item.output_format or 'png'}", item.result))
+        else:
+            self.blocks.context.note("content_dropped", "output", "an image_generation_call made no image")
+
+
+KINDS: dict[str, type[OpenItem]] = {
+    "message": Message,
+    "reasoning": Reasoning,
+    "function_call": FunctionCall,
+    "custom_tool_call": CustomCall,
+    "image_generation_call": GeneratedImage,
+}
+
+
+def _parts(item: wire.Item) -> list[wire.Part]:
+    return [wire.Part(text=item.content)] if isinstance(item.content, str) else item.content or []
+
+
+def _misplaced(event: wire.Delta) -> MalformedError:
+    return MalformedError(f"{event.__struct_config__.tag} arrived for an item of another kind")

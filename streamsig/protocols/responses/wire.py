@@ -1,0 +1,184 @@
+"""The stream events of OpenAI Responses, as far as we read them."""
+
+from typing import Any, TypeAlias, get_args
+
+from msgspec import Struct
+
+from streamsig.jsonio import JSONObject
+
+
+class Annotation(Struct, gc=False):
+    type: str = ""
+    url: str | None = None
+    title: str | None = None
+    start_index: int | None = None
+    end_index: int | None = None
+
+
+class Part(Struct, gc=False):
+    type: str = ""
+    text: str | None = None
+    refusal: str | None = None
+    annotations: list[Annotation] | None = None
+
+
+class Item(Struct, gc=False):
+    """All kinds in one, since new kinds appear and must be skipped."""
+
+    type: str
+    id: str | None = None
+    status: str | None = None
+    content: list[Part] | str | None = None
+    summary: list[Part] | None = None
+    encrypted_content: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    arguments: Any = None
+    input: Any = None
+    result: Any = None
+    output_format: str | None = None
+
+
+class TokenDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Usage(Struct, gc=False):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: TokenDetails | None = None
+    output_tokens_details: TokenDetails | None = None
+
+
+class Incomplete(Struct, gc=False):
+    reason: str | None = None
+
+
+class Response(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    status: str | None = None
+    output: list[Item] | None = None
+    usage: Usage | None = None
+    incomplete_details: Incomplete | None = None
+    error: Any = None
+
+
+class Opening(Struct, gc=False):
+    response: Response
+
+
+class Created(Opening, tag="response.created"): ...
+
+
+class Queued(Opening, tag="response.queued"): ...
+
+
+class InProgress(Opening, tag="response.in_progress"): ...
+
+
+class Ending(Struct, gc=False):
+    response: Response
+
+
+class Completed(Ending, tag="response.completed"): ...
+
+
+class Unfinished(Ending, tag="response.incomplete"): ...
+
+
+class Failed(Ending, tag="response.failed"): ...
+
+
+class OfItem(Struct, kw_only=True, gc=False):
+    """Items are known by their index: one host changes their ids with every event."""
+
+    output_index: int = 0
+    content_index: int = 0
+    summary_index: int = 0
+
+
+class ItemAdded(OfItem, tag="response.output_item.added"):
+    item: Item
+
+
+class ItemDone(OfItem, tag="response.output_item.done"):
+    item: Item
+
+
+class Delta(OfItem):
+    delta: str
+
+
+class TextDelta(Delta, tag="response.output_text.delta"): ...
+
+
+class RefusalDelta(Delta, tag="response.refusal.delta"): ...
+
+
+class SummaryDelta(Delta, tag="response.reasoning_summary_text.delta"): ...
+
+
+class ReasoningDelta(Delta, tag="response.reasoning_text.delta"): ...
+
+
+class ArgumentsDelta(Delta, tag="response.function_call_arguments.delta"): ...
+
+
+class InputDelta(Delta, tag="response.custom_tool_call_input.delta"): ...
+
+
+class TextDone(OfItem, tag="response.output_text.done"):
+    text: str = ""
+
+
+class RefusalDone(OfItem, tag="response.refusal.done"):
+    refusal: str = ""
+
+
+class SummaryDone(OfItem, tag="response.reasoning_summary_text.done"):
+    text: str = ""
+
+
+class ReasoningDone(OfItem, tag="response.reasoning_text.done"):
+    text: str = ""
+
+
+class ArgumentsDone(OfItem, tag="response.function_call_arguments.done"):
+    arguments: str = ""
+
+
+class InputDone(OfItem, tag="response.custom_tool_call_input.done"):
+    input: str = ""
+
+
+class PartDone(OfItem, tag="response.content_part.done"):
+    part: Part
+
+
+class SummaryPartDone(OfItem, tag="response.reasoning_summary_part.done"):
+    part: Part
+
+
+class AnnotationAdded(OfItem, tag="response.output_text.annotation.added"):
+    annotation: Annotation | None = None
+
+
+Event: TypeAlias = (
+    (Created | Queued | InProgress | Completed | Unfinished | Failed | ItemAdded | ItemDone | AnnotationAdded)
+    | (TextDelta | RefusalDelta | SummaryDelta | ReasoningDelta | ArgumentsDelta | InputDelta)
+    | (TextDone | RefusalDone | SummaryDone | ReasoningDone | ArgumentsDone | InputDone | PartDone | SummaryPartDone)
+)
+EVENT_TYPES = tuple(event.__struct_config__.tag for event in get_args(Event))
+
+
+def is_whole(payload: JSONObject) -> bool:
+    return "type" not in payload and (payload.get("object") == "response" or "output" in payload)
+
+
+def recognises(payload: JSONObject) -> bool:
+    event_type = payload.get("type")
+    return is_whole(payload) or event_type == "error" or str(event_type).startswith("response.")

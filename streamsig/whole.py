@@ -1,0 +1,52 @@
+"""Responses that are not streamed. They go through the same events as those that are."""
+
+from streamsig import protocols
+from streamsig.framing import Framer
+from streamsig.jsonio import JSONObject, dumps, load_object
+from streamsig.limits import Limits
+from streamsig.notes import Note
+from streamsig.transcoder import Transcoder
+
+_OUR_OWN = Limits(max_event_bytes=2**62, max_json_depth=400)  # our output wraps input that was checked already
+
+
+def translate_response(
+    body: bytes,
+    *,
+    upstream: str,
+    client: str,
+    model: str | None = None,
+    limits: Limits | None = None,
+    notes: list[Note] | None = None,
+) -> bytes:
+    """The client's body for the upstream's. Notes are appended to `notes`.
+
+    Raises a StreamsigError, which `error_body` renders for the client, if the body is malformed or reports a failure.
+    """
+    transcoder = Transcoder(upstream, client, model=model, limits=limits)
+    out = translate_whole(body, transcoder)
+    if notes is not None:
+        notes += transcoder.notes
+    return out
+
+
+def translate_whole(body: bytes, transcoder: Transcoder) -> bytes:
+    limits, client = transcoder.limits, protocols.get(transcoder.client)
+    if len(body) > limits.max_event_bytes:
+        raise limits.exceeded("max_event_bytes", "the response")
+    payload = load_object(body, limits)
+    stream = transcoder.feed(dumps(payload)) + transcoder.close()
+    if transcoder.is_native and (protocols.recognise(body) == transcoder.client or not transcoder.error):
+        is_renamed = transcoder.model and client.rename_model(payload, transcoder.model)
+        return dumps(payload) if is_renamed else body
+    if transcoder.error:
+        raise transcoder.error
+    return assemble(transcoder.client, stream)
+
+
+def assemble(protocol: str, stream: bytes) -> bytes:
+    """The whole response that says what one of our own finished streams does."""
+    payloads: list[JSONObject] = [
+        load_object(data, _OUR_OWN) for data, _ in Framer(_OUR_OWN).feed(stream) if data and data != b"[DONE]"
+    ]
+    return dumps(protocols.get(protocol).assemble(payloads))
