@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import msgspec
 
@@ -12,6 +12,7 @@ from streamsig.blocks import Blocks
 from streamsig.context import Context
 from streamsig.errors import FailedStopError, MalformedError, excerpt
 from streamsig.jsonio import DECODE_ERRORS, JSONObject, check_depth, convert, load_object
+from streamsig.limits import DEFAULT_LIMITS, Limits
 
 Wire = TypeVar("Wire")
 
@@ -51,7 +52,7 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def unusual(self, payload: JSONObject) -> None:
         """An event that the fast parser refused: it has a lone surrogate, an unknown type or a fault."""
-        self.handle(convert(payload, self.parser.type))
+        self.handle(convert(payload, cast("type[Wire]", self.parser.type)))
 
     def done(self) -> None:
         """`[DONE]`, which gateways add to streams of any protocol."""
@@ -166,9 +167,9 @@ def named_frame(data: bytes) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (str(name).encode(), data) if is_plain else data_frame(data)
 
 
-def whole_arguments(text: str, context: Context | None = None) -> JSONObject | None:
+def whole_arguments(text: str, limits: Limits = DEFAULT_LIMITS) -> JSONObject | None:
     """A call's arguments as an object. None if they were cut short, or are no object."""
     try:
-        return load_object(text, context.limits) if context else load_object(text)
+        return load_object(text, limits)
     except MalformedError:
         return None

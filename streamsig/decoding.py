@@ -27,6 +27,10 @@ class StreamReader:
     def usage(self) -> ev.Usage | None:
         return self._blocks.usage
 
+    @property
+    def started(self) -> bool:
+        return self._blocks.started is not None
+
     def _decode_opening(self, data: bytes) -> None:
         """Until the turn has started, an event that we skip or refuse may be another protocol's."""
         try:

@@ -40,23 +40,23 @@ class Event(Struct, frozen=True, gc=False):
     """Also the name of the encoder's method that writes it."""
 
 
-class Start(Event):
+class Start(Event, frozen=True):
     kind = "start"
     id: str
     model: str
     usage: Usage | None = None
 
 
-class TextStart(Event):
+class TextStart(Event, frozen=True):
     kind = "text_start"
 
 
-class TextDelta(Event):
+class TextDelta(Event, frozen=True):
     kind = "text_delta"
     text: str
 
 
-class Citation(Event):
+class Citation(Event, frozen=True):
     """A web source for characters `start` to `end`, counted over all the text of the turn."""
 
     kind = "citation"
@@ -68,28 +68,28 @@ class Citation(Event):
     """The words of the source, where the upstream gives them."""
 
 
-class TextEnd(Event):
+class TextEnd(Event, frozen=True):
     kind = "text_end"
 
 
-class ReasoningStart(Event):
+class ReasoningStart(Event, frozen=True):
     kind = "reasoning_start"
     item_id: str = ""
     """The id of a Responses reasoning item, if it is known already."""
 
 
-class ReasoningDelta(Event):
+class ReasoningDelta(Event, frozen=True):
     kind = "reasoning_delta"
     text: str
 
 
-class ReasoningEnd(Event):
+class ReasoningEnd(Event, frozen=True):
     kind = "reasoning_end"
     carried: Carried
     """The block's signature and its issuer. The signature is empty if the upstream gave none."""
 
 
-class PartSignature(Event):
+class PartSignature(Event, frozen=True):
     """A Gemini signature that belongs to visible output."""
 
     kind = "part_signature"
@@ -99,36 +99,36 @@ class PartSignature(Event):
     call_id: str = ""
 
 
-class CallStart(Event):
+class CallStart(Event, frozen=True):
     kind = "call_start"
     id: str
     name: str
     namespace: str = ""
 
 
-class ArgumentsDelta(Event):
+class ArgumentsDelta(Event, frozen=True):
     kind = "arguments_delta"
     text: str
 
 
-class CallEnd(Event):
+class CallEnd(Event, frozen=True):
     kind = "call_end"
     complete: bool = True
     """False if the upstream itself cut the arguments short."""
 
 
-class Image(Event):
+class Image(Event, frozen=True):
     kind = "image"
     media_type: str
     data: str
     """Base64."""
 
 
-class KeepAlive(Event):
+class KeepAlive(Event, frozen=True):
     kind = "keepalive"
 
 
-class Finish(Event):
+class Finish(Event, frozen=True):
     kind = "finish"
     reason: StopReason
     usage: Usage | None = None
@@ -136,6 +136,6 @@ class Finish(Event):
     """The upstream's own word for it."""
 
 
-class Failure(Event):
+class Failure(Event, frozen=True):
     kind = "failure"
     error: StreamsigError

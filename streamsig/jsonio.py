@@ -44,7 +44,7 @@ def loads(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> Any:
     except DECODE_ERRORS:
         pass
     try:
-        return json.loads(data, parse_constant=_refuse_number, parse_float=_finite)
+        return json.loads(data.decode("utf-8-sig", "surrogatepass"), parse_constant=_refuse_number, parse_float=_finite)
     except ValueError as error:
         raise InvalidJSONError(f"malformed JSON: {error}") from None
 

@@ -1,4 +1,16 @@
-"""Data URLs, in which the OpenAI protocols hold images and files."""
+"""Data URLs and media types."""
+
+_TYPES = {
+    **{ending: f"image/{ending}" for ending in ("png", "jpeg", "gif", "webp", "heic")},
+    "jpg": "image/jpeg",
+    "pdf": "application/pdf",
+    "txt": "text/plain",
+    "md": "text/markdown",
+    "csv": "text/csv",
+    "mp3": "audio/mpeg",
+    "wav": "audio/wav",
+    "mp4": "video/mp4",
+}
 
 
 def data_url(media_type: str, data: str) -> str:
@@ -11,3 +23,10 @@ def split_data_url(url: str) -> tuple[str, str] | None:
         return None
     header, _, data = url.partition(",")
     return (header.removeprefix("data:").partition(";")[0].lower(), data) if header.endswith(";base64") else None
+
+
+def guess_media_type(url: str, usual_type: str) -> str:
+    """By the ending of its path. Not with `mimetypes`, whose answers differ from one machine to the next."""
+    ending = url.partition("?")[0].partition("#")[0].rpartition(".")[2].lower()
+    guess = _TYPES.get(ending, usual_type)
+    return usual_type if usual_type.startswith("image/") and not guess.startswith("image/") else guess

@@ -29,6 +29,10 @@ class Recode:
         return self._decoder.usage
 
     @property
+    def started(self) -> bool:
+        return self._decoder.started
+
+    @property
     def is_stopped(self) -> bool:
         return self.error is not None
 

@@ -56,6 +56,11 @@ class Transcoder:
         """The upstream's latest token counts."""
         return self._pipeline.usage
 
+    @property
+    def started(self) -> bool:
+        """The upstream has begun its response."""
+        return self._pipeline.started
+
     def feed(self, chunk: bytes) -> bytes:
         """The client's bytes for every event that `chunk` completes."""
         if type(chunk) is not bytes or self._is_closed:

@@ -41,10 +41,19 @@ def translate_whole(body: bytes, transcoder: Transcoder) -> bytes:
         return dumps(payload) if is_renamed else body
     if transcoder.error:
         raise transcoder.error
-    return assemble(transcoder.client, stream)
+    return _assemble(transcoder.client, stream)
 
 
-def assemble(protocol: str, stream: bytes) -> bytes:
+def collect(protocol: str, stream: bytes) -> bytes:
+    """The whole response that says what any finished stream does."""
+    transcoder = Transcoder(protocol, protocol, edit=lambda event: (event,))
+    ours = transcoder.feed(stream) + transcoder.close()
+    if transcoder.error:
+        raise transcoder.error
+    return _assemble(protocol, ours)
+
+
+def _assemble(protocol: str, stream: bytes) -> bytes:
     """The whole response that says what one of our own finished streams does."""
     payloads: list[JSONObject] = [
         load_object(data, _OUR_OWN) for data, _ in Framer(_OUR_OWN).feed(stream) if data and data != b"[DONE]"

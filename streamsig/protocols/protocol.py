@@ -1,6 +1,6 @@
 """Everything that a protocol's folder provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -8,8 +8,14 @@ from msgspec import Struct
 from streamsig.blocks import Blocks
 from streamsig.codec import WireDecoder, WireEncoder
 from streamsig.context import Context
+from streamsig.conversation import Conversation
 from streamsig.errors import StreamsigError
 from streamsig.jsonio import JSONObject
+from streamsig.protocols.endpoint import Endpoint
+from streamsig.requests.job import Job
+from streamsig.requests.names import Rules
+from streamsig.signature.policy import Target
+from streamsig.signature.review import Finding, Review
 
 
 class Protocol(Struct, frozen=True, kw_only=True):
@@ -22,6 +28,20 @@ class Protocol(Struct, frozen=True, kw_only=True):
     error_body: Callable[[StreamsigError], JSONObject]
     model_field: tuple[str, str]
     """The key that names the model in an event, and the key of the object that may wrap it."""
+
+    read: Callable[[JSONObject, Job], Conversation]
+    write: Callable[[Conversation, Job], JSONObject]
+    rules: Callable[[Target], Rules]
+    has_model_in_url: bool = False
+    review: Callable[[JSONObject, Review], None]
+    """Walks the signatures of a request, and changes it in place as they are judged."""
+    carrier_marks: tuple[bytes, ...]
+    """A request with a carrier holds one of these."""
+    check_history: Callable[[JSONObject], Iterable[Finding]] | None = None
+    """The protocol's own rules, if they go beyond pairing calls and results by id."""
+    recognises_request: Callable[[JSONObject], bool]
+
+    endpoint: Endpoint
 
     def rename_model(self, payload: JSONObject, model: str) -> bool:
         """Whether that changed anything."""

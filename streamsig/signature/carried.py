@@ -1,4 +1,4 @@
-"""Carriers: an upstream's signature behind a prefix that names its issuer. Clients store these, so they never change."""
+"""Carriers: a signature behind a prefix that names its issuer. Clients store them: they never change."""
 
 from urllib.parse import quote, unquote
 
@@ -28,6 +28,7 @@ ISSUERS = {
     CHAT: "chat",
 }
 PREFIXES = tuple(ISSUERS)
+QUOTED_PREFIXES = tuple(f'"{prefix}'.encode() for prefix in PREFIXES)
 
 
 class Carried(Struct, frozen=True, gc=False):

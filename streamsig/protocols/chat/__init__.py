@@ -1,10 +1,11 @@
 """Chat Completions, as OpenAI and the many compatible hosts speak it."""
 
-from streamsig.protocols.openai_errors import error_body
-from streamsig.protocols.chat.whole import assemble
-from streamsig.protocols.chat import wire
+from streamsig.protocols.chat import history, reader, wire, writer
 from streamsig.protocols.chat.decoder import ChatDecoder
 from streamsig.protocols.chat.encoder import ChatEncoder
+from streamsig.protocols.chat.endpoint import ENDPOINT
+from streamsig.protocols.chat.whole import assemble
+from streamsig.protocols.openai_common import error_body
 from streamsig.protocols.protocol import Protocol
 
 PROTOCOL = Protocol(
@@ -14,4 +15,11 @@ PROTOCOL = Protocol(
     assemble=assemble,
     error_body=error_body,
     model_field=("model", ""),
+    read=reader.read,
+    write=writer.write,
+    rules=lambda _: writer.RULES,
+    review=history.review,
+    carrier_marks=history.CARRIER_MARKS,
+    recognises_request=reader.recognises_request,
+    endpoint=ENDPOINT,
 )

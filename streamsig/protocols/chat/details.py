@@ -19,7 +19,11 @@ TEXT, SUMMARY, ENCRYPTED = "reasoning.text", "reasoning.summary", "reasoning.enc
 
 _FORMATS = {"claude": "anthropic-claude-v1", "gemini": "google-gemini-v1", "responses": "openai-responses-v1"}
 _PREFIX_OF_SIGNATURE = {_FORMATS["claude"]: CLAUDE, _FORMATS["gemini"]: GEMINI}
-_PREFIX_OF_DATA = {_FORMATS["claude"]: CLAUDE_REDACTED, _FORMATS["gemini"]: GEMINI_NEXT, _FORMATS["responses"]: RESPONSES}
+_PREFIX_OF_DATA = {
+    _FORMATS["claude"]: CLAUDE_REDACTED,
+    _FORMATS["gemini"]: GEMINI_NEXT,
+    _FORMATS["responses"]: RESPONSES,
+}
 _NOT_CARRIED = ("text", "summary", "before")
 
 
@@ -83,3 +87,8 @@ def entries_of(carried: Carried, text: str, part_id: str = "") -> list[JSONObjec
         encrypted["id"] = entry_id
     has_summary = text and carried.prefix == RESPONSES
     return [{"type": SUMMARY, "format": source, "summary": text}, encrypted] if has_summary else [encrypted]
+
+
+def is_googles_own_name(model: str) -> bool:
+    """Google's Chat endpoint reads signatures from `extra_content`; routers, which write google/ in front, do not."""
+    return not model.startswith("google/")

@@ -13,7 +13,7 @@ from streamsig.jsonio import JSONObject, dumps
 from streamsig.limits import HeldText
 from streamsig.media import data_url
 from streamsig.protocols.chat.details import entries_of
-from streamsig.protocols.openai_errors import error_body
+from streamsig.protocols.openai_common import error_body
 
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_calls", "length": "length", "filter": "content_filter"}
 

@@ -1,10 +1,12 @@
 """Anthropic Messages."""
 
-from streamsig.protocols.claude.whole import assemble
-from streamsig.protocols.claude import wire
+from streamsig.protocols.claude import history, reader, wire, writer
 from streamsig.protocols.claude.decoder import ClaudeDecoder
 from streamsig.protocols.claude.encoder import ClaudeEncoder, error_body
+from streamsig.protocols.claude.endpoint import ENDPOINT
+from streamsig.protocols.claude.whole import assemble
 from streamsig.protocols.protocol import Protocol
+from streamsig.requests.names import Rules
 
 PROTOCOL = Protocol(
     decoder=ClaudeDecoder,
@@ -13,4 +15,11 @@ PROTOCOL = Protocol(
     assemble=assemble,
     error_body=error_body,
     model_field=("model", "message"),
+    read=reader.read,
+    write=writer.write,
+    rules=lambda _: Rules(),
+    review=history.review,
+    carrier_marks=history.CARRIER_MARKS,
+    recognises_request=reader.recognises_request,
+    endpoint=ENDPOINT,
 )

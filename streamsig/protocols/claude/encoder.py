@@ -42,7 +42,7 @@ class ClaudeEncoder(WireEncoder):
         self._thinking_is_open = False
 
     def start(self, event: ev.Start) -> bytes:
-        message = {
+        message: JSONObject = {
             "id": f"msg_{self.bare_id(event)}",
             "type": "message",
             "role": "assistant",

@@ -1,9 +1,10 @@
 """Gemini's generateContent, also inside the envelope of Antigravity and Code Assist."""
 
-from streamsig.protocols.gemini.whole import assemble
-from streamsig.protocols.gemini import wire
+from streamsig.protocols.gemini import history, reader, validation, wire, writer
 from streamsig.protocols.gemini.decoder import GeminiDecoder
 from streamsig.protocols.gemini.encoder import GeminiEncoder, error_body
+from streamsig.protocols.gemini.endpoint import ENDPOINT
+from streamsig.protocols.gemini.whole import assemble
 from streamsig.protocols.protocol import Protocol
 
 PROTOCOL = Protocol(
@@ -13,4 +14,13 @@ PROTOCOL = Protocol(
     assemble=assemble,
     error_body=error_body,
     model_field=("modelVersion", "response"),
+    read=reader.read,
+    write=writer.write,
+    rules=writer.rules,
+    review=history.review,
+    carrier_marks=history.CARRIER_MARKS,
+    recognises_request=reader.recognises_request,
+    endpoint=ENDPOINT,
+    check_history=validation.check_history,
+    has_model_in_url=True,
 )

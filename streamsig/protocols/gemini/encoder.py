@@ -82,7 +82,7 @@ class GeminiEncoder(WireEncoder):
         return b""
 
     def call_end(self, event: ev.CallEnd) -> bytes:
-        arguments = whole_arguments(self._held.take(), self.context)
+        arguments = whole_arguments(self._held.take(), self.context.limits)
         if arguments is None:
             self._has_cut_call = True
             self.context.note("content_dropped", "functionCall", "its arguments are not a whole JSON object")

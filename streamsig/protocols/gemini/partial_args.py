@@ -79,7 +79,8 @@ class PartialArguments:
         node: Any = self._root
         first_new, is_in_order = None, True
         for depth, step in enumerate(path):
-            if type(node) is not (dict if isinstance(step, str) else list):
+            expected: type = dict if isinstance(step, str) else list
+            if type(node) is not expected:
                 raise MalformedError("two paths of partialArgs contradict each other")
             if isinstance(step, str):
                 is_new = step not in node

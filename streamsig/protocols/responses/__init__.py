@@ -1,10 +1,12 @@
 """OpenAI Responses."""
 
-from streamsig.protocols.openai_errors import error_body
-from streamsig.protocols.responses import wire
+from streamsig.protocols.openai_common import error_body
+from streamsig.protocols.protocol import Protocol
+from streamsig.protocols.responses import history, reader, wire, writer
 from streamsig.protocols.responses.decoder import ResponsesDecoder
 from streamsig.protocols.responses.encoder import ResponsesEncoder, assemble
-from streamsig.protocols.protocol import Protocol
+from streamsig.protocols.responses.endpoint import ENDPOINT
+from streamsig.signature.carried import QUOTED_PREFIXES
 
 PROTOCOL = Protocol(
     decoder=ResponsesDecoder,
@@ -13,4 +15,11 @@ PROTOCOL = Protocol(
     assemble=assemble,
     error_body=error_body,
     model_field=("model", "response"),
+    read=reader.read,
+    write=writer.write,
+    rules=lambda _: writer.RULES,
+    review=history.review,
+    carrier_marks=QUOTED_PREFIXES,
+    recognises_request=reader.recognises_request,
+    endpoint=ENDPOINT,
 )

@@ -7,7 +7,7 @@ from streamsig.codec import WireEncoder, named_frame, whole_arguments
 from streamsig.context import Context, random_id
 from streamsig.jsonio import JSONObject, dumps
 from streamsig.limits import RECORD_BYTES, HeldText
-from streamsig.protocols.openai_errors import error_body
+from streamsig.protocols.openai_common import error_body
 from streamsig.signature.carried import RESPONSES
 
 _INCOMPLETE = {"length": "max_output_tokens", "filter": "content_filter"}
@@ -78,7 +78,7 @@ class ResponsesEncoder(WireEncoder):
         )
 
     def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
-        known_id = {"id": event.item_id} if event.item_id else {}
+        known_id = {"id": event.item_id} if event.item_id.startswith("rs_") else {}  # Codex rewrites any other
         return self._add("rs", type="reasoning", summary=[], **known_id)
 
     def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
@@ -124,7 +124,7 @@ class ResponsesEncoder(WireEncoder):
         if self._item["type"] == "function_call":
             done = self._of_item("function_call_arguments.done", name=self._item["name"], arguments=text)
             return (done if event.complete else b"") + self._done(status=status, arguments=text)
-        arguments = whole_arguments(text, self.context) or {}
+        arguments = whole_arguments(text, self.context.limits) or {}
         if self._item["type"] == "tool_search_call":
             return self._done(status=status, arguments=arguments)
         given = arguments["input"] if isinstance(arguments.get("input"), str) else text

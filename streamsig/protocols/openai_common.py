@@ -1,7 +1,12 @@
-"""The error object that Responses and Chat Completions have in common."""
+"""What Responses and Chat Completions have in common: errors, files, the model list and the base URL."""
 
+from urllib.parse import urlsplit
+
+from streamsig.conversation import Media
 from streamsig.errors import ErrorKind, RequestError, StreamsigError
 from streamsig.jsonio import JSONObject
+
+BASE_URL = "https://api.openai.com/v1"
 
 _TYPES_AND_CODES: dict[ErrorKind, tuple[str, str]] = {
     "invalid_request": ("invalid_request_error", "invalid_prompt"),
@@ -22,3 +27,21 @@ def error_body(error: StreamsigError) -> JSONObject:
     error_type, code = _TYPES_AND_CODES[error.kind]
     field = error.field if isinstance(error, RequestError) else None
     return {"error": {"message": error.message, "type": error_type, "param": field, "code": code}}
+
+
+def list_models(names: list[str]) -> JSONObject:
+    return {
+        "object": "list",
+        "data": [{"id": n, "object": "model", "created": 0, "owned_by": "streamsig"} for n in names],
+    }
+
+
+def api_root(base_url: str) -> str:
+    """As in the SDK, the base URL holds the version. A bare host is taken to mean /v1."""
+    return base_url if urlsplit(base_url).path else f"{base_url}/v1"
+
+
+def filename_of(media: Media) -> str:
+    """OpenAI requires one, and goes by its ending."""
+    subtype = media.media_type.partition("/")[2]
+    return media.filename or f"file.{'txt' if subtype == 'plain' else subtype}"

@@ -1,0 +1,129 @@
+"""A request in no protocol's words: what readers make and writers take."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from streamsig.context import ToolName
+from streamsig.jsonio import JSONObject
+from streamsig.models import Effort
+from streamsig.signature.carried import Carried
+
+# Each part's `at` is the index in the client's history where it stood, for notes and errors.
+
+
+class Text(Struct, gc=False):
+    text: str
+
+
+class Media(Struct, gc=False):
+    """An image or a file, as base64 `data` or by `url`."""
+
+    at: int
+    media_type: str
+    data: str = ""
+    url: str = ""
+    filename: str = ""
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+
+class Reasoning(Struct, gc=False):
+    at: int
+    text: str
+    carried: Carried
+
+
+Content: TypeAlias = Text | Media
+
+
+class Result(Struct, gc=False):
+    at: int
+    call_id: str
+    content: list[Content]
+    is_error: bool = False
+    name: str = ""
+    """Of the tool. Gemini pairs by it when there are no ids."""
+
+    @property
+    def text(self) -> str:
+        content = self.content
+        if len(content) == 1 and type(content[0]) is Text:
+            return content[0].text
+        return "\n".join(part.text for part in content if isinstance(part, Text))
+
+    @property
+    def flagged_text(self) -> str:
+        """For the protocols that have no error flag."""
+        return f"Error: {self.text}" if self.is_error else self.text
+
+    @property
+    def media(self) -> list[Media]:
+        return [part for part in self.content if type(part) is Media]
+
+
+class Call(Struct, gc=False):
+    at: int
+    id: str
+    name: str
+    arguments: JSONObject | str
+    """As the client's protocol holds them; converted only if the upstream's differs."""
+    namespace: str = ""
+
+
+Part: TypeAlias = Text | Media | Reasoning | Call | Result
+
+
+class Message(Struct, gc=False):
+    role: Literal["system", "user", "assistant"]
+    parts: list[Part]
+    answered: list[tuple[Call, Result]] = []
+    """Once the history is arranged: each of this message's calls with its result, which is then no part of any."""
+    lost_reasoning: bool = False
+
+
+class Tool(Struct, gc=False):
+    name: ToolName
+    description: str
+    schema: JSONObject
+    strict: bool = False
+
+
+class ToolChoice(Struct):
+    mode: Literal["auto", "none", "required"]
+    among: list[ToolName] = []
+
+
+class Thinking(Struct):
+    """With neither effort nor budget, the model decides how much."""
+
+    effort: Effort | None = None
+    budget: int | None = None
+    is_shown: bool = True
+
+
+class OutputFormat(Struct):
+    schema: JSONObject | None = None
+    """None asks for any JSON."""
+    name: str = "response"
+    strict: bool = False
+
+
+class Conversation(Struct, kw_only=True):
+    history_field: str
+    system: list[str] = []
+    messages: list[Message] = []
+    tools: list[Tool] = []
+    tool_choice: ToolChoice | None = None
+    parallel_calls: bool | None = None
+    thinking: Thinking | None = None
+    max_tokens: int | None = None
+    sampling: dict[str, float] = {}
+    """Under Chat's names: temperature, top_p, top_k, seed, presence_penalty, frequency_penalty."""
+    stop: list[str] = []
+    output: OutputFormat | None = None
+
+    def place(self, at: int) -> str:
+        return f"{self.history_field}[{at}]"

@@ -1,0 +1,106 @@
+"""Restore the order of an assistant message, whose text, calls and reasoning Chat keeps in separate fields."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from streamsig.conversation import Call, Media, Part, Reasoning, Text
+from streamsig.jsonio import JSONObject
+from streamsig.protocols.chat import details
+from streamsig.protocols.chat.details import Before, Entry
+from streamsig.requests.parsing import typed
+from streamsig.signature.carried import GEMINI_NEXT, RESPONSES, UNSIGNED, Carried
+from streamsig.signature.gemini_shape import is_sentinel
+
+_START = Before()
+
+
+class Placed(Struct, gc=False):
+    part: Reasoning | Media
+    before: Before
+    id: str | None = None
+    """An image's own, or that of the call or image which a signature signs."""
+
+
+def reasoning_of(at: int, fragments: list[JSONObject], plain: str) -> list[Placed]:
+    """`plain` is `reasoning_content`, which repeats the entries' text and adds whatever was unsigned."""
+    blocks: list[Placed] = []
+    summaries: list[Placed] = []  # waiting for their ciphertext
+    for entry, fields in _whole_entries(at, fragments):
+        if plain and entry.words:
+            plain = plain.replace(entry.words, "", 1) if entry.words in plain else ""
+        carried = details.carried_of(entry, fields)
+        block = Placed(Reasoning(at, entry.words, carried), entry.before or _START, entry.id)
+        if carried is UNSIGNED and entry.summary:
+            summaries.append(block)
+        elif carried.prefix == RESPONSES and summaries:
+            text = "\n\n".join(summary.part.text for summary in summaries if isinstance(summary.part, Reasoning))
+            blocks.append(Placed(Reasoning(at, text, carried), summaries[0].before))
+            summaries.clear()
+        elif not is_sentinel(carried.signature) and (entry.words or carried is not UNSIGNED):
+            blocks.append(block)
+    blocks = summaries + blocks
+    if plain and (not blocks or not plain.isspace()):
+        opening = sum(block.before == _START and not _signs_a_part(block) for block in blocks)
+        blocks.insert(opening, Placed(Reasoning(at, plain, UNSIGNED), _START))
+    return blocks
+
+
+def in_order(text: str, calls: list[Call], placed: list[Placed]) -> list[Part]:
+    """Where `before` does not say otherwise, reasoning comes first, then text, then calls."""
+    part_ids = {call.id for call in calls} | {one.id for one in placed if isinstance(one.part, Media)}
+    signatures: defaultdict[str | None, list[Part]] = defaultdict(list)
+    free = []
+    for block in placed:
+        if block.id and block.id in part_ids and _signs_a_part(block):
+            signatures[block.id] = [block.part]  # a client may hold it twice: here, and in extra_content
+        else:
+            free.append(block)
+
+    parts: list[Part] = []
+    characters = count = 0
+    for one in (*sorted(free, key=lambda one: (one.before.text, one.before.calls)), None):
+        text_end, calls_end = (one.before.text, one.before.calls) if one else (len(text), len(calls))
+        if text_end > characters and (piece := text[characters:text_end]):
+            parts.append(Text(piece))
+            characters = text_end
+        for call in calls[count : max(calls_end, 0)]:
+            parts += (*signatures.pop(call.id, ()), call)
+            count += 1
+        if one:
+            parts += (*(signatures.pop(one.id, ()) if isinstance(one.part, Media) else ()), one.part)
+    return parts
+
+
+def google_signature(at: int, signature: str | None, call_id: str | None, calls_before: Before) -> list[Placed]:
+    """From `extra_content`, where Google's own Chat endpoint keeps it."""
+    if not signature or is_sentinel(signature):
+        return []
+    return [
+        Placed(Reasoning(at, "", Carried.parse(signature) or Carried(GEMINI_NEXT, signature)), calls_before, call_id)
+    ]
+
+
+def _signs_a_part(one: Placed) -> bool:
+    return isinstance(one.part, Reasoning) and one.part.carried.prefix == GEMINI_NEXT
+
+
+def _whole_entries(at: int, fragments: list[JSONObject]) -> list[tuple[Entry, JSONObject]]:
+    """Some clients store the stream's fragments as they came: one index, the signature last."""
+    if not fragments:
+        return []
+    place = f"messages[{at}].reasoning_details"
+    runs: list[list[tuple[Entry, JSONObject]]] = []
+    for entry, fields in zip(typed(fragments, list[Entry], place), fragments, strict=True):
+        last = runs[-1][-1][0] if runs else None
+        if last and not last.is_signed and last.index == entry.index and entry.type in (None, runs[-1][0][0].type):
+            runs[-1].append((entry, fields))
+        else:
+            runs.append([(entry, fields)])
+    return [_merged(run, place) if len(run) > 1 else run[0] for run in runs]
+
+
+def _merged(run: list[tuple[Entry, JSONObject]], place: str) -> tuple[Entry, JSONObject]:
+    fields = {key: value for _, fragment in run for key, value in fragment.items() if value not in (None, "")}
+    fields["summary" if "summary" in fields else "text"] = "".join(entry.words for entry, _ in run)
+    return typed(fields, Entry, place), fields

@@ -1,0 +1,249 @@
+"""Chat Completions requests in."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from streamsig import conversation as neutral
+from streamsig.context import ToolName
+from streamsig.errors import RequestError, excerpt
+from streamsig.jsonio import JSONObject
+from streamsig.models import Effort
+from streamsig.protocols.chat import assistant, wire
+from streamsig.protocols.chat.details import Before
+from streamsig.requests.job import Job
+from streamsig.requests.parsing import file_at, given, media_at, not_portable, typed, unread
+
+_SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
+
+
+class File(Struct):
+    file_data: str | None = None
+    file_id: str | None = None
+    filename: str | None = None
+
+
+class Audio(Struct):
+    data: str
+    format: str
+
+
+class Part(Struct, gc=False):
+    type: str = ""
+    text: str | None = None
+    refusal: str | None = None
+    image_url: wire.Url | str | None = None
+    video_url: wire.Url | None = None
+    file: File | None = None
+    input_audio: Audio | None = None
+
+
+class Image(Struct):
+    image_url: wire.Url
+    id: str | None = None
+    before: Before = Before()
+
+
+class Message(Struct, gc=False):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[Part] | None = None
+    name: str | None = None
+    refusal: str | None = None
+    tool_call_id: str | None = None
+    tool_calls: list[wire.ToolCall] | None = None
+    function_call: wire.Function | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[JSONObject] | None = None
+    images: list[Image] | None = None
+    extra_content: wire.ExtraContent | None = None
+
+
+class Function(Struct):
+    name: str
+    description: str | None = None
+    parameters: JSONObject | None = None
+    strict: bool | None = None
+
+
+class Tool(Struct):
+    type: str = "function"
+    function: Function | None = None
+
+
+class Allowed(Struct):
+    mode: Literal["auto", "required"]
+    tools: list[Tool]
+
+
+class Choice(Tool):
+    allowed_tools: Allowed | None = None
+
+
+class Reasoning(Struct):
+    """OpenRouter's."""
+
+    effort: Effort | None = None
+    max_tokens: int | None = None
+    enabled: bool | None = None
+    exclude: bool | None = None
+
+
+class Schema(Struct):
+    name: str = "response"
+    schema: JSONObject | None = None
+    strict: bool | None = None
+
+
+class Format(Struct):
+    type: str
+    json_schema: Schema | None = None
+
+
+class Request(Struct):
+    messages: list[Message]
+    model: str | None = None
+    stream: bool | None = None
+    stream_options: JSONObject | None = None
+    tools: list[Tool] | None = None
+    functions: list[Function] | None = None
+    tool_choice: Literal["auto", "none", "required"] | Choice | None = None
+    parallel_tool_calls: bool | None = None
+    reasoning_effort: Effort | None = None
+    reasoning: Reasoning | None = None
+    response_format: Format | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    stop: str | list[str] | None = None
+
+
+def read(body: JSONObject, job: Job) -> neutral.Conversation:
+    request = typed(body, Request)
+    job.drop_settings(unread(body, Request))
+    return neutral.Conversation(
+        history_field="messages",
+        messages=[_message(at, message, job) for at, message in enumerate(request.messages)],
+        tools=_tools(request, job),
+        tool_choice=_tool_choice(request.tool_choice),
+        parallel_calls=request.parallel_tool_calls,
+        thinking=_thinking(request),
+        max_tokens=request.max_completion_tokens or request.max_tokens,
+        sampling=given(request, _SAMPLING),
+        stop=[request.stop] if isinstance(request.stop, str) else request.stop or [],
+        output=_output(request.response_format),
+    )
+
+
+def recognises_request(body: JSONObject) -> bool:
+    return "messages" in body
+
+
+def _message(at: int, message: Message, job: Job) -> neutral.Message:
+    if isinstance(message.content, str):
+        content: list[neutral.Content] = [neutral.Text(message.content)]
+    else:
+        content = [_content(at, index, part) for index, part in enumerate(message.content or ())]
+    if message.role == "assistant":
+        return neutral.Message("assistant", _step(at, message, content))
+    if message.role in ("tool", "function"):
+        if message.tool_call_id is None and not message.name:
+            raise RequestError(f"messages[{at}].tool_call_id", "is required")
+        return neutral.Message(
+            "user", [neutral.Result(at, message.tool_call_id or "", content, name=message.name or "")]
+        )
+    if message.content is None:
+        raise RequestError(f"messages[{at}].content", "is required")
+    if message.name:
+        job.drop_settings(["name"], f"messages[{at}].")
+    is_system = message.role != "user" and all(isinstance(part, neutral.Text) for part in content)
+    return neutral.Message("system" if is_system else "user", [*content])
+
+
+def _step(at: int, message: Message, content: list[neutral.Content]) -> list[neutral.Part]:
+    text = "".join([part.text for part in content if type(part) is neutral.Text]) + (message.refusal or "")
+    plain = message.reasoning_content or message.reasoning or ""
+    placed = assistant.reasoning_of(at, message.reasoning_details or [], plain)
+    pieces = message.tool_calls or []
+    if message.function_call and message.function_call.name:
+        pieces.append(wire.ToolCall(function=message.function_call))
+    calls = [_call(at, index, piece) for index, piece in enumerate(pieces)]
+    if message.extra_content:
+        first_id, before = (calls[0].id, Before(len(text))) if calls else (None, Before())
+        placed += assistant.google_signature(at, message.extra_content.signature, first_id, before)
+    for index, piece in enumerate(pieces):
+        if piece.extra_content:
+            placed += assistant.google_signature(at, piece.extra_content.signature, piece.id, Before(len(text), index))
+    for part in content:
+        if type(part) is neutral.Media:
+            placed.append(assistant.Placed(part, Before(len(text))))
+    for image in message.images or ():
+        placed.append(assistant.Placed(media_at(at, image.image_url.url, "image/png"), image.before, image.id))
+    return assistant.in_order(text, calls, placed)
+
+
+def _call(at: int, index: int, piece: wire.ToolCall) -> neutral.Call:
+    if piece.function and piece.function.name:
+        return neutral.Call(at, piece.id or "", piece.function.name, piece.function.arguments or "")
+    if piece.custom and piece.custom.name:
+        return neutral.Call(at, piece.id or "", piece.custom.name, {"input": piece.custom.input or ""})
+    raise RequestError(f"messages[{at}].tool_calls[{index}].function.name", "is required")
+
+
+def _content(at: int, index: int, part: Part) -> neutral.Content:
+    if (text := part.refusal if part.text is None else part.text) is not None:
+        return neutral.Text(text)
+    if image := part.image_url:
+        return media_at(at, image if isinstance(image, str) else image.url, "image/jpeg")
+    if part.video_url:
+        return media_at(at, part.video_url.url, "video/mp4")
+    if audio := part.input_audio:
+        return neutral.Media(at, f"audio/{audio.format}", audio.data)
+    if part.file and part.file.file_data:
+        return file_at(at, part.file.file_data, part.file.filename)
+    place = f"messages[{at}].content[{index}]"
+    if part.file and part.file.file_id:
+        raise not_portable(f"{place}.file.file_id", "an uploaded file")
+    raise RequestError(place, f"{excerpt(part.type)} holds no text, image or file that another upstream can be given")
+
+
+def _tools(request: Request, job: Job) -> list[neutral.Tool]:
+    functions = request.functions or []
+    for index, tool in enumerate(request.tools or ()):
+        if tool.function:
+            functions.append(tool.function)
+        elif tool.type == "function":
+            raise RequestError(f"tools[{index}].function", "is required")
+        else:
+            job.drop_tool(f"tools[{index}]", tool.type)
+    return [neutral.Tool(ToolName(f.name), f.description or "", f.parameters or {}, bool(f.strict)) for f in functions]
+
+
+def _tool_choice(choice: Literal["auto", "none", "required"] | Choice | None) -> neutral.ToolChoice | None:
+    if not isinstance(choice, Choice):
+        return neutral.ToolChoice(choice) if choice else None
+    allowed = choice.allowed_tools or Allowed("required", [choice])
+    return neutral.ToolChoice(
+        allowed.mode, [ToolName(t.function.name if t.function else t.type) for t in allowed.tools]
+    )
+
+
+def _thinking(request: Request) -> neutral.Thinking | None:
+    reasoning = request.reasoning
+    if reasoning is None:
+        return neutral.Thinking(request.reasoning_effort) if request.reasoning_effort else None
+    if reasoning.enabled is False:
+        return neutral.Thinking("none")
+    return neutral.Thinking(reasoning.effort or request.reasoning_effort, reasoning.max_tokens, not reasoning.exclude)
+
+
+def _output(given_format: Format | None) -> neutral.OutputFormat | None:
+    if given_format is None or given_format.type == "text":
+        return None
+    schema = given_format.json_schema or Schema()
+    return neutral.OutputFormat(schema.schema, schema.name, bool(schema.strict))

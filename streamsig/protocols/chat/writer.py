@@ -1,0 +1,184 @@
+"""Chat Completions requests out."""
+
+import re
+
+from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Text
+from streamsig.jsonio import JSONObject, present
+from streamsig.media import data_url
+from streamsig.protocols.chat import details
+from streamsig.protocols.openai_common import filename_of
+from streamsig.requests import arranging, schemas, settings
+from streamsig.requests.job import Job, arguments_text, as_text
+from streamsig.requests.names import Rules
+from streamsig.signature.carried import CHAT, GEMINI_NEXT, Carried
+from streamsig.signature.gemini_shape import SENTINEL
+
+RULES = Rules(call_id=re.compile(r".{1,40}"))
+
+_SAMPLING = ("temperature", "top_p", "seed", "presence_penalty", "frequency_penalty")
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_MOST_STOP_SEQUENCES = 4
+
+
+def write(conversation: Conversation, job: Job) -> JSONObject:
+    if job.target.family != "gemini":
+        arranging.move_generated_media(conversation, job)
+    system = "\n\n".join(filter(None, conversation.system))
+    messages: list[JSONObject] = [{"role": "system", "content": system}] if system else []
+    for message in conversation.messages:
+        if message.role == "assistant":
+            messages.append(_assistant(message, conversation, job))
+            messages += _results(message, conversation, job)
+        else:
+            messages.append({"role": message.role, "content": _content(message.parts, conversation, job)})
+
+    functions = [
+        present(
+            name=job.tool_name(tool),
+            description=tool.description,
+            parameters=schemas.object_root(tool.schema),
+            strict=tool.strict or None,
+        )
+        for tool in conversation.tools
+    ]
+    thinking = settings.wanted_thinking(conversation, job)
+    is_openai = job.target.family == "gpt"
+    most_stops = 0 if is_openai and not job.traits.takes_sampling else _MOST_STOP_SEQUENCES
+    return present(
+        model=job.required_model(),
+        tools=[{"type": "function", "function": function} for function in functions] or None,
+        tool_choice=_tool_choice(conversation, job),
+        parallel_tool_calls=conversation.parallel_calls if functions else None,
+        reasoning_effort=settings.effort_for(thinking, job) if thinking else None,
+        response_format=_response_format(conversation),
+        **{"max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens_for(conversation, job)},
+        **settings.sampling_for(conversation, job, _SAMPLING),
+        stop=settings.stop_for(conversation, job, most_stops),
+        stream=job.stream,
+        stream_options={"include_usage": True} if job.stream else None,
+        messages=messages,
+    )
+
+
+def _assistant(message: Message, conversation: Conversation, job: Job) -> JSONObject:
+    texts: list[str] = []
+    unsigned: list[str] = []
+    calls: list[JSONObject] = []
+    images: list[JSONObject] = []
+    entries: list[JSONObject] = []
+    waiting: JSONObject | None = None  # the entry that signs the next part
+    for part in message.parts:
+        if type(part) is Reasoning:
+            made = details.entries_of(part.carried, part.text)
+            entries += made
+            waiting = made[0] if part.carried.prefix == GEMINI_NEXT else waiting
+            if part.carried.prefix == CHAT and not any(entry.get("signature") for entry in made):
+                unsigned.append(part.text)
+            continue
+        if type(part) is Text:
+            texts.append(part.text)
+        elif type(part) is Call:
+            function = {"name": part.name, "arguments": arguments_text(part)}
+            calls.append({"id": part.id, "type": "function", "function": function})
+            if waiting:
+                waiting["id"] = part.id
+        elif type(part) is Media:
+            images.append(_media(part, conversation, job))
+        waiting = None
+
+    if calls and job.target.family == "gemini":
+        _sign_calls(calls, entries, waiting, conversation.place(message.answered[0][0].at), job)
+    for index, entry in enumerate(entries):
+        entry.setdefault("index", index)
+    written: JSONObject = {"role": "assistant", "content": "".join(texts) or (None if calls else "")}
+    if unsigned or (calls and job.traits.needs_reasoning_content):
+        written["reasoning_content"] = "".join(unsigned)
+    if entries:
+        written["reasoning_details"] = entries
+    if calls:
+        written["tool_calls"] = calls
+    if images:
+        written["images"] = images
+    return written
+
+
+def _sign_calls(
+    calls: list[JSONObject], entries: list[JSONObject], late: JSONObject | None, place: str, job: Job
+) -> None:
+    first_id = calls[0]["id"]
+    if not any(entry.get("id") == first_id for entry in entries):
+        if late:
+            late["id"] = first_id
+        elif job.traits.needs_call_signature:
+            job.note("sentinel_added", place, "the first call has no signature")
+            entries += details.entries_of(Carried(GEMINI_NEXT, SENTINEL), "", first_id)
+    if details.is_googles_own_name(job.model or ""):
+        signatures = {
+            entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry
+        }
+        for call in calls:
+            if signature := signatures.get(call["id"]):
+                call["extra_content"] = {"google": {"thought_signature": signature}}
+
+
+def _results(message: Message, conversation: Conversation, job: Job) -> list[JSONObject]:
+    """A tool message holds only text, so media follows the last of them in a user message."""
+    messages: list[JSONObject] = []
+    following: list[Part] = []
+    for call, result in message.answered:
+        text = result.flagged_text
+        if media := result.media:
+            job.note("content_moved", conversation.place(result.at), "a result's media follows in a user message")
+            following += (Text(f"From the result of tool call {call.id}:"), *media)
+            text = text or "(the result follows)"
+        messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
+    if following:
+        messages.append({"role": "user", "content": _content(following, conversation, job)})
+    return messages
+
+
+def _content(parts: list[Part], conversation: Conversation, job: Job) -> str | list[JSONObject]:
+    """A string where one will do: many hosts take nothing else."""
+    if not any(type(part) is Media for part in parts):
+        return "\n\n".join([part.text for part in parts if type(part) is Text])
+    return [
+        _media(part, conversation, job) if isinstance(part, Media) else {"type": "text", "text": part.text}
+        for part in parts
+        if isinstance(part, Text | Media)
+    ]
+
+
+def _media(media: Media, conversation: Conversation, job: Job) -> JSONObject:
+    job.check_link(media, conversation)
+    url = media.url or data_url(media.media_type, media.data)
+    if media.is_image:
+        return {"type": "image_url", "image_url": {"url": url}}
+    if media.data and media.media_type in _AUDIO_FORMATS:
+        return {"type": "input_audio", "input_audio": {"data": media.data, "format": _AUDIO_FORMATS[media.media_type]}}
+    if (text := as_text(media)) is not None:
+        return {"type": "text", "text": text}
+    if media.media_type.startswith(("audio/", "video/")):
+        raise job.cannot_take(media, conversation)
+    return {"type": "file", "file": {"filename": filename_of(media), "file_data": url}}
+
+
+def _tool_choice(conversation: Conversation, job: Job) -> JSONObject | str | None:
+    mode, names = settings.tool_choice_for(conversation, job)
+    functions = [{"type": "function", "function": {"name": name}} for name in names]
+    if mode == "required" and len(names) == 1:
+        return functions[0]
+    if names and mode != "none":
+        return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": functions}}
+    return mode
+
+
+def _response_format(conversation: Conversation) -> JSONObject | None:
+    output = conversation.output
+    if output is None:
+        return None
+    if output.schema is None:
+        return {"type": "json_object"}
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": output.name, "schema": output.schema, "strict": output.strict},
+    }

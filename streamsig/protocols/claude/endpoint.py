@@ -1,0 +1,31 @@
+"""Anthropic Messages over HTTP."""
+
+import re
+
+from streamsig.jsonio import JSONObject
+from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only, versioned
+
+_COUNTED = "model messages system tools tool_choice thinking output_config context_management mcp_servers"
+
+
+def _url(base_url: str, model: str, operation: Operation) -> str:
+    return versioned(base_url, "v1") + ("/messages/count_tokens" if operation == "count" else "/messages")
+
+
+def _list_models(names: list[str]) -> JSONObject:
+    models = [{"type": "model", "id": n, "display_name": n, "created_at": "1970-01-01T00:00:00Z"} for n in names]
+    first, last = (names[0], names[-1]) if names else (None, None)
+    return {"data": models, "has_more": False, "first_id": first, "last_id": last}
+
+
+ENDPOINT = Endpoint(
+    base_url="https://api.anthropic.com",
+    key_variables=("ANTHROPIC_API_KEY",),
+    key_header=("x-api-key", ""),
+    headers={"anthropic-version": "2023-06-01"},
+    relayed_headers=("anthropic-version", "anthropic-beta"),
+    url=_url,
+    paths={"generate": re.compile(r"/v1/messages$"), "count": re.compile(r"/v1/messages/count_tokens$")},
+    counting=Counting(lambda request, _: only(request, _COUNTED), "input_tokens"),
+    list_models=_list_models,
+)

@@ -1,0 +1,179 @@
+"""Anthropic Messages requests out."""
+
+from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
+from streamsig.jsonio import JSONObject, present
+from streamsig.protocols.claude.history import open_turn_lacks_thinking
+from streamsig.requests import arranging, schemas, settings
+from streamsig.requests.job import Job, as_text
+from streamsig.signature.carried import CLAUDE_REDACTED
+
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
+_LEAST_BUDGET = 1024
+
+
+def write(conversation: Conversation, job: Job) -> JSONObject:
+    arranging.move_generated_media(conversation, job)
+    messages = _messages(conversation, job)
+    system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
+    tools = [
+        present(
+            name=job.tool_name(tool),
+            description=tool.description or None,
+            input_schema=schemas.object_root(tool.schema),
+        )
+        for tool in conversation.tools
+    ]
+    _add_breakpoints(system or tools, messages)
+
+    max_tokens = settings.max_tokens_for(conversation, job) or job.traits.max_output_tokens or _USUAL_MAX_TOKENS
+    choice = _tool_choice(conversation, job)
+    thinking, effort = _thinking(conversation, job, max_tokens)
+    if thinking and thinking["type"] == "enabled" and (why := _why_no_budget(conversation, messages, choice)):
+        job.note("setting_dropped", "reasoning", f"Claude takes no thinking budget {why}")
+        thinking = None
+    return present(
+        model=job.required_model(),
+        max_tokens=max_tokens,
+        system=system or None,
+        tools=tools or None,
+        tool_choice=choice,
+        thinking=thinking,
+        output_config=present(effort=effort, format=_output_format(conversation, job)) or None,
+        **_sampling(conversation, job, is_thinking=thinking is not None and thinking["type"] != "disabled"),
+        stop_sequences=[stop for stop in conversation.stop if stop.strip()] or None,
+        stream=job.stream,
+        messages=messages,
+    )
+
+
+def _messages(conversation: Conversation, job: Job) -> list[JSONObject]:
+    for message in conversation.messages:
+        message.parts = _without_blank_text(message.parts)
+    arranging.drop_trailing_reasoning(conversation, job)
+    arranging.open_with_user(conversation, job)
+    last = conversation.messages[-1]
+    if last.role == "assistant" and not last.answered:
+        if not job.traits.takes_prefill:
+            job.note("content_added", conversation.history_field, "this model needs the history to end with the user")
+            conversation.messages.append(Message("user", [Text("(continue)")]))
+        elif isinstance(prefill := last.parts[-1], Text):
+            prefill.text = prefill.text.rstrip()
+
+    messages: list[JSONObject] = []
+    for message in conversation.messages:
+        role = "assistant" if message.role == "assistant" else "user"
+        messages.append({"role": role, "content": [_block(part, conversation, job) for part in message.parts]})
+        if message.answered:
+            results = [_result(call, result, conversation, job) for call, result in message.answered]
+            messages.append({"role": "user", "content": results})
+    return messages
+
+
+def _without_blank_text(parts: list[Part]) -> list[Part]:
+    return [part for part in parts if type(part) is not Text or (part.text and not part.text.isspace())]
+
+
+def _block(part: Part, conversation: Conversation, job: Job) -> JSONObject:
+    if type(part) is Text:
+        return {"type": "text", "text": part.text}
+    if type(part) is Call:
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": job.arguments_object(part, conversation)}
+    if type(part) is Reasoning:
+        if part.carried.prefix == CLAUDE_REDACTED:
+            return {"type": "redacted_thinking", "data": part.carried.signature}
+        return {"type": "thinking", "thinking": part.text, "signature": part.carried.signature}
+    assert isinstance(part, Media)
+    job.check_link(part, conversation)
+    if (text := as_text(part)) is not None:
+        return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
+    if part.media_type not in (*_IMAGE_TYPES, "application/pdf"):
+        raise job.cannot_take(part, conversation)
+    inline = {"type": "base64", "media_type": part.media_type, "data": part.data}
+    source = {"type": "url", "url": part.url} if part.url else inline
+    return {"type": "image" if part.is_image else "document", "source": source}
+
+
+def _result(call: Call, result: Result, conversation: Conversation, job: Job) -> JSONObject:
+    block: JSONObject = {"type": "tool_result", "tool_use_id": call.id}
+    if content := [_block(part, conversation, job) for part in _without_blank_text([*result.content])]:
+        block["content"] = content
+    if result.is_error:
+        block |= {"content": content or "(error)", "is_error": True}
+    return block
+
+
+def _add_breakpoints(preamble: list[JSONObject], messages: list[JSONObject]) -> None:
+    """After the tools and system text, where the last request ended, and where this one does."""
+    ends = [messages[-1]]
+    for index in range(len(messages) - 2, 0, -1):
+        if messages[index]["role"] == "assistant":
+            ends.append(messages[index - 1])
+            break
+    for block in (*preamble[-1:], *(message["content"][-1] for message in ends)):
+        block["cache_control"] = {"type": "ephemeral"}
+
+
+def _tool_choice(conversation: Conversation, job: Job) -> JSONObject | None:
+    mode, names = settings.tool_choice_for(conversation, job)
+    if mode == "required" and not job.traits.takes_forced_tools:
+        job.note("setting_changed", "tool_choice", "this model cannot be forced to call a tool; it chooses")
+        mode, names = "auto", []
+    choice: JSONObject = {"type": "any" if mode == "required" else mode or "auto"}
+    if mode == "required" and len(names) == 1:
+        choice = {"type": "tool", "name": names[0]}
+    elif names:
+        job.note("setting_changed", "tool_choice", "Claude cannot be confined to some of its tools")
+    if conversation.parallel_calls is False and conversation.tools and mode != "none":
+        return choice | {"disable_parallel_tool_use": True}
+    return choice if mode else None
+
+
+def _thinking(conversation: Conversation, job: Job, max_tokens: int) -> tuple[JSONObject | None, str | None]:
+    """The `thinking` setting, and the effort that goes with it."""
+    thinking = settings.wanted_thinking(conversation, job)
+    if thinking is None:
+        return None, None
+    if job.traits.thinking == "adaptive":
+        effort = settings.effort_for(thinking, job)
+        if effort == "none":
+            return {"type": "disabled"}, None
+        return {"type": "adaptive", "display": "summarized" if thinking.is_shown else "omitted"}, effort
+    wanted = settings.budget_for(thinking, job)
+    if not wanted:
+        return {"type": "disabled"}, None
+    budget = max(wanted if wanted < max_tokens else max_tokens * 3 // 4, _LEAST_BUDGET)
+    if budget >= max_tokens:
+        job.note("setting_dropped", "reasoning", f"{max_tokens} tokens leave no room to think")
+        return None, None
+    if budget != wanted:
+        job.note("setting_changed", "reasoning", f"the budget must be below the token limit; it is {budget}")
+    return {"type": "enabled", "budget_tokens": budget}, None
+
+
+def _why_no_budget(conversation: Conversation, messages: list[JSONObject], choice: JSONObject | None) -> str | None:
+    if choice and choice["type"] in ("any", "tool"):
+        return "when it is forced to call a tool"
+    if messages[-1]["role"] == "assistant":
+        return "when its answer has been begun for it"
+    last_step = next((message for message in reversed(conversation.messages) if message.role == "assistant"), None)
+    if open_turn_lacks_thinking(messages, last_step_is_foreign=bool(last_step and last_step.lost_reasoning)):
+        return "in a tool turn that it did not begin by thinking"
+    return None
+
+
+def _sampling(conversation: Conversation, job: Job, is_thinking: bool) -> dict[str, float]:
+    # Since Opus 4.1, temperature and top_p exclude each other.
+    taken = () if is_thinking else ("temperature" if "temperature" in conversation.sampling else "top_p", "top_k")
+    sampling = settings.sampling_for(conversation, job, taken)
+    if sampling.get("temperature", 0) > 1:
+        job.note("setting_changed", "temperature", "Claude takes at most 1")
+        sampling["temperature"] = 1
+    return sampling
+
+
+def _output_format(conversation: Conversation, job: Job) -> JSONObject | None:
+    output = conversation.output
+    if output and output.schema is None:
+        job.note("setting_dropped", "response_format", "Claude takes a schema, but has no mode for JSON of any shape")
+    return {"type": "json_schema", "schema": schemas.closed(output.schema)} if output and output.schema else None

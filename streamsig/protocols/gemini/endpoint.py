@@ -1,0 +1,42 @@
+"""Gemini over HTTP."""
+
+import re
+
+from streamsig.errors import RequestError, excerpt
+from streamsig.jsonio import JSONObject
+from streamsig.protocols.endpoint import Counting, Endpoint, Operation, versioned
+
+_METHODS: dict[Operation, str] = {
+    "generate": "generateContent",
+    "stream": "streamGenerateContent",
+    "count": "countTokens",
+}
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,200}")
+
+
+def _url(base_url: str, model: str, operation: Operation) -> str:
+    name = model.removeprefix("models/")
+    if not _PLAIN_NAME.fullmatch(name):  # refused, not escaped: servers differ on when they decode a path
+        raise RequestError("model", f"{excerpt(model)} is not the name of a Gemini model")
+    query = "?alt=sse" if operation == "stream" else ""
+    return f"{versioned(base_url, 'v1beta')}/models/{name}:{_METHODS[operation]}{query}"
+
+
+def _count_request(request: JSONObject, model: str) -> JSONObject:
+    return {"generateContentRequest": request | {"model": f"models/{model.removeprefix('models/')}"}}
+
+
+def _list_models(names: list[str]) -> JSONObject:
+    methods = list(_METHODS.values())
+    return {"models": [{"name": f"models/{n}", "displayName": n, "supportedGenerationMethods": methods} for n in names]}
+
+
+ENDPOINT = Endpoint(
+    base_url="https://generativelanguage.googleapis.com",
+    key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    key_header=("x-goog-api-key", ""),
+    url=_url,
+    paths={op: re.compile(rf"/v1(?:beta|alpha)?/models/(?P<model>.+):{name}$") for op, name in _METHODS.items()},
+    counting=Counting(_count_request, "totalTokens", request_field="generateContentRequest"),
+    list_models=_list_models,
+)

@@ -1,0 +1,196 @@
+"""Gemini requests out, also under the rules that Antigravity has for its Claude models."""
+
+import re
+
+from streamsig.context import MADE_UP_CALL
+from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
+from streamsig.jsonio import JSONObject, present
+from streamsig.requests import arranging, schemas, settings
+from streamsig.requests.job import Job
+from streamsig.requests.names import Rules
+from streamsig.signature.carried import GEMINI_NEXT
+from streamsig.signature.gemini_shape import SENTINEL
+from streamsig.signature.policy import Target
+
+_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
+_CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))
+_SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_MOST_STOP_SEQUENCES = 5
+
+
+def rules(target: Target) -> Rules:
+    return _CLAUDE_RULES if target.is_claude_in_gemini else _RULES
+
+
+def write(conversation: Conversation, job: Job) -> JSONObject:
+    if job.target.is_claude_in_gemini:
+        arranging.move_generated_media(conversation, job)
+        for message in conversation.messages:
+            _fit_for_claude(message, conversation, job)
+        arranging.drop_trailing_reasoning(conversation, job)
+    arranging.open_with_user(conversation, job)
+    contents: list[JSONObject] = []
+    for message in conversation.messages:
+        if message.role == "assistant":
+            contents.append({"role": "model", "parts": _model_parts(message, conversation, job)})
+            contents += _responses(message, job)
+        else:
+            contents.append({"role": "user", "parts": _user_parts(message.parts)})
+
+    system = [{"text": text} for text in conversation.system if text]
+    declarations = _declarations(conversation, job)
+    if conversation.parallel_calls is False and declarations:
+        job.drop_settings(["parallel_tool_calls"])
+    return present(
+        systemInstruction={"parts": system} if system else None,
+        tools=[{"functionDeclarations": declarations}] if declarations else None,
+        toolConfig=_tool_config(conversation, job),
+        generationConfig=_generation_config(conversation, job) or None,
+        contents=[content for content in contents if content["parts"]],
+    )
+
+
+def _fit_for_claude(message: Message, conversation: Conversation, job: Job) -> None:
+    """Antigravity wants every signature on a thought that has text, and no text after a call."""
+    before: list[Part] = []
+    after: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, Reasoning) and (not part.text or part.carried.prefix == GEMINI_NEXT):
+            job.note("signature_dropped", conversation.place(part.at), "Antigravity refuses a signature without text")
+        elif isinstance(part, Call) or (after and isinstance(part, Reasoning)):
+            after.append(part)
+        else:
+            if after and isinstance(after[0], Call):
+                job.note("content_moved", conversation.place(after[0].at), "Antigravity refuses text after a call")
+            before.append(part)
+    message.parts = before + after
+
+
+def _model_parts(message: Message, conversation: Conversation, job: Job) -> list[JSONObject]:
+    parts: list[JSONObject] = []
+    waiting = ""  # the signature of the next part
+    first_call: JSONObject | None = None
+    for part in message.parts:
+        if type(part) is Reasoning:
+            if waiting:
+                parts.append({"text": "", "thoughtSignature": waiting})
+            waiting = part.carried.signature if part.carried.prefix == GEMINI_NEXT else ""
+            if not waiting:
+                parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
+            continue
+        if type(part) is Call:
+            call = {**_id(part, job), "name": part.name, "args": job.arguments_object(part, conversation)}
+            parts.append({"functionCall": call})
+            first_call = first_call or parts[-1]
+        elif visible := _user_parts([part]):
+            parts += visible
+        else:
+            continue
+        if waiting:
+            parts[-1]["thoughtSignature"], waiting = waiting, ""
+
+    if first_call and "thoughtSignature" not in first_call and not job.target.is_claude_in_gemini:
+        if not waiting:
+            job.note("sentinel_added", conversation.place(message.answered[0][0].at), "the first call has no signature")
+        first_call["thoughtSignature"] = waiting or SENTINEL  # a signature that came late is this call's
+    elif waiting:
+        parts.append({"text": "", "thoughtSignature": waiting})
+    return parts
+
+
+def _user_parts(parts: list[Part]) -> list[JSONObject]:
+    return [
+        {"text": part.text} if isinstance(part, Text) else _media(part)
+        for part in parts
+        if type(part) is Media or (type(part) is Text and part.text)
+    ]
+
+
+def _media(media: Media) -> JSONObject:
+    if media.url:
+        return {"fileData": {"mimeType": media.media_type, "fileUri": media.url}}
+    return {"inlineData": {"mimeType": media.media_type, "data": media.data}}
+
+
+def _responses(message: Message, job: Job) -> list[JSONObject]:
+    """One content of responses and nothing else. Media that cannot go inside them follows in another."""
+    responses, following = [], []
+    for call, result in message.answered:
+        response = {**_id(call, job), "name": call.name, "response": _response(result)}
+        for media in result.media:
+            if job.traits.takes_result_media and media.data and (media.is_image or media.media_type.endswith("/pdf")):
+                response.setdefault("parts", []).append(_media(media))
+            else:
+                following.append(_media(media))
+        responses.append({"functionResponse": response})
+    return [{"role": "user", "parts": parts} for parts in (responses, following) if parts]
+
+
+def _response(result: Result) -> JSONObject:
+    return {"error": result.text} if result.is_error else {"output": result.text}
+
+
+def _id(call: Call, job: Job) -> JSONObject:
+    return {"id": call.id} if job.target.is_claude_in_gemini or not call.id.startswith(MADE_UP_CALL) else {}
+
+
+def _declarations(conversation: Conversation, job: Job) -> list[JSONObject]:
+    declarations = []
+    for index, tool in enumerate(conversation.tools):
+        declaration: JSONObject = {"name": job.tool_name(tool), "description": tool.description}
+        if job.target.antigravity or job.target.is_claude_in_gemini:
+            declaration["parameters"] = schemas.to_openapi(tool.schema, f"tools[{index}]")
+            if declaration["parameters"] != schemas.object_root(tool.schema):
+                job.note("setting_changed", f"tools[{index}]", "the schema was narrowed to what `parameters` takes")
+        else:
+            schema = schemas.object_root(tool.schema)
+            declaration["parametersJsonSchema"] = {key: value for key, value in schema.items() if key != "$schema"}
+        if tool.strict:
+            job.drop_settings(["strict"], f"tools[{index}].")
+        declarations.append(declaration)
+    return declarations
+
+
+def _tool_config(conversation: Conversation, job: Job) -> JSONObject | None:
+    mode, names = settings.tool_choice_for(conversation, job)
+    if mode is None:
+        return None
+    calling = "VALIDATED" if mode == "auto" and names else _MODES[mode]
+    return {"functionCallingConfig": present(mode=calling, allowedFunctionNames=names or None)}
+
+
+def _generation_config(conversation: Conversation, job: Job) -> JSONObject:
+    max_tokens = settings.max_tokens_for(conversation, job)
+    thinking = _thinking_config(conversation, job)
+    taken: tuple[str, ...] = _SAMPLING
+    if job.target.is_claude_in_gemini and thinking and thinking.get("thinkingBudget"):
+        taken = ()
+        max_tokens = max_tokens or job.traits.max_output_tokens
+        if max_tokens and max_tokens <= thinking["thinkingBudget"]:
+            job.note("setting_changed", "max_tokens", "Claude needs a token limit above its thinking budget")
+            max_tokens += thinking["thinkingBudget"]
+    sampling = settings.sampling_for(conversation, job, taken)
+    output = conversation.output
+    return present(
+        maxOutputTokens=max_tokens,
+        **{schemas.camel_case(name): value for name, value in sampling.items()},
+        stopSequences=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
+        responseMimeType="application/json" if output else None,
+        responseJsonSchema=output.schema if output else None,
+        thinkingConfig=thinking,
+    )
+
+
+def _thinking_config(conversation: Conversation, job: Job) -> JSONObject | None:
+    thinking = settings.wanted_thinking(conversation, job)
+    if thinking is None:
+        return None
+    is_claude = job.target.is_claude_in_gemini  # whose signatures cannot go back without their text
+    config: JSONObject = {"includeThoughts": (thinking.is_shown or is_claude) and not settings.is_off(thinking)}
+    if thinking.effort is None and thinking.budget is None and not is_claude:
+        return config
+    if job.traits.thinking == "level":
+        effort = settings.effort_for(thinking, job)
+        return config | {"thinkingLevel": effort.upper()} if effort and effort != "none" else config
+    return config | {"thinkingBudget": settings.budget_for(thinking, job)}

@@ -1,0 +1,126 @@
+"""OpenAI Responses requests out."""
+
+import re
+
+from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
+from streamsig.jsonio import JSONObject, present
+from streamsig.media import data_url
+from streamsig.protocols.openai_common import filename_of
+from streamsig.requests import arranging, schemas, settings
+from streamsig.requests.job import Job, arguments_text
+from streamsig.requests.names import Rules
+
+RULES = Rules(call_id=re.compile(r".{1,64}"))
+
+_LEAST_OUTPUT_TOKENS = 16
+
+
+def write(conversation: Conversation, job: Job) -> JSONObject:
+    arranging.move_generated_media(conversation, job)
+    arranging.drop_trailing_reasoning(conversation, job)
+    items: list[JSONObject] = []
+    reasoning_ids: set[str] = set()
+    for message in conversation.messages:
+        if message.role == "assistant":
+            items += _step(message, reasoning_ids, conversation, job)
+        else:
+            content = [_content(part, conversation, job) for part in message.parts if isinstance(part, Text | Media)]
+            role = "developer" if message.role == "system" else "user"  # the Codex backend refuses `system`
+            items.append({"type": "message", "role": role, "content": content})
+
+    tools = [
+        {
+            "type": "function",
+            "name": job.tool_name(tool),
+            "description": tool.description,
+            "parameters": schemas.object_root(tool.schema),
+            "strict": tool.strict,  # left out it means true, and the model then fills every optional argument
+        }
+        for tool in conversation.tools
+    ]
+    settings.stop_for(conversation, job, most=0)
+    return present(
+        model=job.required_model(),
+        instructions="\n\n".join(filter(None, conversation.system)) or None,
+        tools=tools or None,
+        tool_choice=_tool_choice(conversation, job),
+        parallel_tool_calls=conversation.parallel_calls if tools else None,
+        reasoning=_reasoning(conversation, job),
+        text=_text(conversation),
+        max_output_tokens=settings.max_tokens_for(conversation, job, _LEAST_OUTPUT_TOKENS),
+        **settings.sampling_for(conversation, job, ("temperature", "top_p")),
+        store=False,
+        include=None if job.traits.thinking == "none" else ["reasoning.encrypted_content"],
+        stream=job.stream,
+        input=items,
+    )
+
+
+def _step(message: Message, reasoning_ids: set[str], conversation: Conversation, job: Job) -> list[JSONObject]:
+    items: list[JSONObject] = []
+    for part in message.parts:
+        if type(part) is Text:
+            items.append(
+                {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": part.text}]}
+            )
+        elif type(part) is Call:
+            items.append(
+                {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
+            )
+        elif type(part) is Reasoning:
+            item: JSONObject = {"type": "reasoning"}
+            # Ciphertext is taken under its own id or under none, and no id is taken twice.
+            if (item_id := part.carried.item_id) and item_id not in reasoning_ids:
+                reasoning_ids.add(item_id)
+                item["id"] = item_id
+            item["summary"] = [{"type": "summary_text", "text": part.text}] if part.text else []
+            item["encrypted_content"] = part.carried.signature
+            items.append(item)
+    for call, result in message.answered:
+        items.append({"type": "function_call_output", "call_id": call.id, "output": _output(result, conversation, job)})
+    return items
+
+
+def _output(result: Result, conversation: Conversation, job: Job) -> str | list[JSONObject]:
+    if not result.media:
+        return result.flagged_text
+    content: list[Content] = [Text("Error:"), *result.content] if result.is_error else result.content
+    return [_content(part, conversation, job) for part in content]
+
+
+def _content(part: Content, conversation: Conversation, job: Job) -> JSONObject:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    job.check_link(part, conversation)
+    if part.media_type.startswith(("audio/", "video/")):
+        raise job.cannot_take(part, conversation)
+    if part.is_image:
+        return {"type": "input_image", "image_url": part.url or data_url(part.media_type, part.data), "detail": "auto"}
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": filename_of(part), "file_data": data_url(part.media_type, part.data)}
+
+
+def _tool_choice(conversation: Conversation, job: Job) -> JSONObject | str | None:
+    mode, names = settings.tool_choice_for(conversation, job)
+    functions = [{"type": "function", "name": name} for name in names]
+    if mode == "required" and len(names) == 1:
+        return functions[0]
+    return {"type": "allowed_tools", "mode": mode, "tools": functions} if names and mode != "none" else mode
+
+
+def _reasoning(conversation: Conversation, job: Job) -> JSONObject | None:
+    thinking = settings.wanted_thinking(conversation, job)
+    if thinking is None:
+        return None
+    summary = "auto" if thinking.is_shown and not settings.is_off(thinking) else None
+    return present(effort=settings.effort_for(thinking, job), summary=summary) or None
+
+
+def _text(conversation: Conversation) -> JSONObject | None:
+    output = conversation.output
+    if output is None:
+        return None
+    if output.schema is None:
+        return {"format": {"type": "json_object"}}
+    return {"format": {"type": "json_schema", "name": output.name, "schema": output.schema, "strict": output.strict}}

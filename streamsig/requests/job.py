@@ -1,0 +1,87 @@
+"""One translation: where it is going, and what it has had to change."""
+
+from streamsig.codec import whole_arguments
+from streamsig.conversation import Call, Conversation, Media, Tool
+from streamsig.errors import RequestError, SignatureError, excerpt
+from streamsig.jsonio import JSONObject, dump_text
+from streamsig.limits import DEFAULT_LIMITS, Limits
+from streamsig.models import Traits
+from streamsig.notes import Note, NoteCode
+from streamsig.requests.names import Rules, ToolNames
+from streamsig.signature.packing import decode_base64
+from streamsig.signature.policy import Target
+
+_TEXT_TYPES = ("text/", "application/json", "application/xml")
+
+
+class Job:
+    def __init__(
+        self,
+        target: Target,
+        rules: Rules | None = None,
+        *,
+        model: str | None = None,
+        traits: Traits | None = None,
+        stream: bool = True,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        self.target, self.model, self.stream, self.limits = target, model, stream, limits
+        self.rules = rules or Rules()
+        self.traits = traits or Traits()
+        self.names = ToolNames(self.rules)
+        self.notes: list[Note] = []
+
+    def note(self, code: NoteCode, place: str, message: str) -> None:
+        self.notes.append(Note(code, place, message))
+
+    def drop_settings(self, names: list[str], within: str = "") -> None:
+        for name in names:
+            place = within + (name if name.isidentifier() and len(name) < 48 else excerpt(name))
+            self.note("setting_dropped", place, f"has no counterpart in {self.target.protocol}")
+
+    def drop_tool(self, place: str, kind: str) -> None:
+        self.note("tool_dropped", place, f"{excerpt(kind)} is a tool that only its own vendor provides")
+
+    def drop_content(self, place: str, kind: str) -> None:
+        self.note("content_dropped", place, f"{excerpt(kind)} is output that only its own vendor reads")
+
+    def required_model(self) -> str:
+        if not self.model:
+            raise RequestError("model", f"is required by {self.target.protocol}, and the request names none")
+        return self.model
+
+    def tool_name(self, tool: Tool) -> str:
+        return self.names.declare(tool.name)
+
+    def arguments_object(self, call: Call, conversation: Conversation) -> JSONObject:
+        if not isinstance(call.arguments, str):
+            return call.arguments
+        arguments = whole_arguments(call.arguments or "{}", self.limits)
+        if arguments is None:
+            self.note("content_moved", conversation.place(call.at), "arguments that are no JSON object were wrapped")
+            return {"unparsed_arguments": call.arguments}
+        return arguments
+
+    def cannot_take(self, media: Media, conversation: Conversation) -> RequestError:
+        what = f"{excerpt(media.media_type)} {'at this URL' if media.url else 'content'}"
+        return RequestError(conversation.place(media.at), f"a {self.target.protocol} upstream cannot be given {what}")
+
+    def check_link(self, media: Media, conversation: Conversation) -> None:
+        """Only Google can fetch from its own file stores."""
+        is_private = media.url.startswith("https://generativelanguage.googleapis.com/")
+        if media.url and (is_private or not media.url.lower().startswith(("http://", "https://"))):
+            raise self.cannot_take(media, conversation)
+
+
+def arguments_text(call: Call) -> str:
+    return call.arguments or "{}" if isinstance(call.arguments, str) else dump_text(call.arguments)
+
+
+def as_text(media: Media) -> str | None:
+    """What a text file says, for the upstreams that take no such file."""
+    if not (media.data and media.media_type.startswith(_TEXT_TYPES)):
+        return None
+    try:
+        return decode_base64(media.data).decode()
+    except (SignatureError, UnicodeDecodeError):
+        return None

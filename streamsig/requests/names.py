@@ -1,0 +1,58 @@
+"""Tool names and call ids in forms that an upstream takes. The same history always gives the same ones."""
+
+import re
+from hashlib import blake2s
+
+from msgspec import Struct
+
+from streamsig.context import MADE_UP_CALL, ToolName
+
+_LONGEST_NAME = 64
+_NOT_PLAIN = re.compile(r"[^A-Za-z0-9_-]")
+
+
+class Rules(Struct, frozen=True):
+    tool_name: re.Pattern[str] = re.compile(r"[A-Za-z0-9_-]{1,64}")
+    call_id: re.Pattern[str] = re.compile(r"[A-Za-z0-9_-]+")
+
+
+class ToolNames:
+    """First come, first served, so that a tool declared later renames no earlier one."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.by_upstream_name: dict[str, ToolName] = {}
+        self._pattern = rules.tool_name
+        self._assigned: dict[tuple[str, str], str] = {}
+
+    def upstream(self, name: str, namespace: str = "") -> str:
+        return self._assigned.get((name, namespace)) or self.declare(ToolName(name, namespace))
+
+    def declare(self, tool: ToolName) -> str:
+        key = tool.name, tool.namespace
+        if key in self._assigned:
+            return self._assigned[key]
+        name = f"{tool.namespace}__{tool.name}" if tool.namespace else tool.name
+        while name in self.by_upstream_name or not self._pattern.fullmatch(name):
+            plain = _NOT_PLAIN.sub("_", name[:_LONGEST_NAME])
+            start = plain if plain[:1].isalpha() else f"_{plain}"
+            name = f"{start[: _LONGEST_NAME - 9]}_{_digest(f'{key}{name}')[:8]}"
+        self._assigned[key] = name
+        self.by_upstream_name[name] = tool
+        return name
+
+
+class CallIds:
+    def __init__(self, rules: Rules) -> None:
+        self._fits = rules.call_id.fullmatch
+        self._taken: set[str] = set()
+
+    def upstream(self, call_id: str) -> str:
+        """A missing, repeated or unacceptable id is replaced by one made from it and its place in the history."""
+        while call_id in self._taken or not self._fits(call_id):
+            call_id = MADE_UP_CALL + _digest(f"{len(self._taken)}:{call_id}")
+        self._taken.add(call_id)
+        return call_id
+
+
+def _digest(text: str) -> str:
+    return blake2s(text.encode("utf-8", "surrogatepass"), digest_size=12).hexdigest()

@@ -1,0 +1,78 @@
+"""Read a request's JSON, with errors that name the field."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from streamsig.conversation import Media
+from streamsig.errors import LimitError, MalformedError, RequestError
+from streamsig.jsonio import JSONObject, convert, load_object
+from streamsig.limits import Limits
+from streamsig.media import guess_media_type, split_data_url
+
+T = TypeVar("T")
+
+_PROBLEM = re.compile(r"(?P<problem>.*?)(?: - at `\$(?P<path>[^`]*)`)?", re.S)
+_MISSING = re.compile(r"Object missing required field `(\w+)`")
+
+
+def load_request(body: bytes, limits: Limits) -> JSONObject:
+    if len(body) > limits.max_request_bytes:
+        raise request_too_large(limits)
+    try:
+        return load_object(body, limits)
+    except LimitError as error:
+        raise LimitError(error.message, kind="invalid_request") from None
+    except MalformedError as error:
+        raise RequestError("body", error.message) from None
+
+
+def request_too_large(limits: Limits) -> LimitError:
+    return LimitError(limits.exceeded("max_request_bytes", "the request").message, kind="too_large")
+
+
+def typed(value: Any, shape: type[T], field: str = "") -> T:
+    """`value` is what stands at `field` in the request."""
+    try:
+        return convert(value, shape)
+    except MalformedError as error:
+        parts = _PROBLEM.fullmatch(error.message)
+        assert parts
+        path, problem = field + (parts["path"] or ""), parts["problem"]
+        if missing := _MISSING.fullmatch(problem):
+            path, problem = f"{path}.{missing[1]}", "is required"
+        raise RequestError(path.lstrip(".") or "body", problem) from None
+
+
+def unread(fields: JSONObject, shape: type[Struct]) -> list[str]:
+    """The settings that were given and that `shape` has no place for."""
+    return [key for key, value in fields.items() if key not in shape.__struct_encode_fields__ and _is_set(value)]
+
+
+def given(source: object, names: Iterable[str]) -> dict[str, float]:
+    return {name: value for name in names if (value := getattr(source, name)) is not None}
+
+
+def media_at(at: int, url: str, usual_type: str, filename: str | None = None) -> Media:
+    """From a data URL or a link. `usual_type` is for a link whose name does not tell."""
+    if inline := split_data_url(url):
+        return Media(at, inline[0] or usual_type, inline[1], filename=filename or "")
+    return Media(at, guess_media_type(url, usual_type), url=url, filename=filename or "")
+
+
+def file_at(at: int, data: str, filename: str | None) -> Media:
+    """From OpenAI's `file_data`, which may be a data URL, a link or bare base64."""
+    media_type = guess_media_type(filename or "", "application/pdf")
+    if ":" in data[:8]:
+        return media_at(at, data, media_type, filename)
+    return Media(at, media_type, data, filename=filename or "")
+
+
+def not_portable(field: str, what: str) -> RequestError:
+    return RequestError(field, f"{what} is kept by one vendor, and another upstream cannot be given it")
+
+
+def _is_set(value: object) -> bool:
+    return value is not None and value is not False and value not in ([], {})

@@ -1,0 +1,98 @@
+"""Fit a conversation's settings to the model's traits."""
+
+from collections.abc import Collection
+
+from streamsig.conversation import Conversation, Thinking, ToolChoice
+from streamsig.models import EFFORTS, Effort
+from streamsig.requests.job import Job
+
+_BUDGETS: dict[Effort, int] = {
+    "none": 0,
+    "minimal": 1024,
+    "low": 2048,
+    "medium": 8192,
+    "high": 16_384,
+    "xhigh": 32_768,
+    "max": 49_152,
+}
+_EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12_000, "medium"))
+
+
+def wanted_thinking(conversation: Conversation, job: Job) -> Thinking | None:
+    thinking = conversation.thinking
+    if thinking and job.traits.thinking == "none":
+        if not is_off(thinking):
+            job.note("setting_dropped", "reasoning", "the model does not reason")
+        return None
+    return thinking
+
+
+def is_off(thinking: Thinking) -> bool:
+    return thinking.effort == "none" or thinking.budget == 0
+
+
+def effort_for(thinking: Thinking, job: Job) -> Effort | None:
+    """The nearest that the model takes; between two, the higher."""
+    wanted = thinking.effort
+    if wanted is None and thinking.budget is not None:
+        wanted = next((effort for most, effort in _EFFORT_UP_TO if thinking.budget <= most), "high")
+    if wanted is None or wanted in job.traits.efforts:
+        return wanted
+    rank = EFFORTS.index(wanted)
+    choices = [effort for effort in reversed(EFFORTS) if effort in job.traits.efforts and effort != "none"]
+    nearest = min(choices, key=lambda effort: abs(EFFORTS.index(effort) - rank), default=None)
+    job.note("setting_changed", "reasoning", f"the model does not take the effort {wanted}; it gets {nearest}")
+    return nearest
+
+
+def budget_for(thinking: Thinking, job: Job) -> int:
+    """Within the model's range. 0 means off."""
+    traits = job.traits
+    wanted = _BUDGETS[thinking.effort or "medium"] if thinking.budget is None else thinking.budget
+    if wanted == 0 and ("none" in traits.efforts or traits.thinking == "unknown"):
+        return 0
+    budget = min(max(wanted, traits.least_budget), traits.most_budget or wanted + traits.least_budget)
+    if budget != wanted:
+        job.note("setting_changed", "reasoning", f"the model does not take a budget of {wanted}; it gets {budget}")
+    return budget
+
+
+def max_tokens_for(conversation: Conversation, job: Job, least: int = 1) -> int | None:
+    wanted = conversation.max_tokens
+    if wanted is None:
+        return None
+    fitted = max(min(wanted, job.traits.max_output_tokens or wanted), least)
+    if fitted != wanted:
+        job.note("setting_changed", "max_tokens", f"the model does not take {wanted}; it gets {fitted}")
+    return fitted
+
+
+def sampling_for(conversation: Conversation, job: Job, taken: Collection[str]) -> dict[str, float]:
+    sampling = {}
+    for name, value in conversation.sampling.items():
+        if name in taken and job.traits.takes_sampling:
+            sampling[name] = value
+        else:
+            job.note("setting_dropped", name, "the upstream would refuse it in this request")
+    return sampling
+
+
+def stop_for(conversation: Conversation, job: Job, most: int) -> list[str] | None:
+    if len(conversation.stop) > most:
+        job.note("setting_dropped", "stop", f"the upstream takes {most} stop sequences, not {len(conversation.stop)}")
+    return conversation.stop[:most] or None
+
+
+def tool_choice_for(conversation: Conversation, job: Job) -> tuple[str | None, list[str]]:
+    """The mode, and the upstream's names of the tools that the choice is confined to."""
+    choice: ToolChoice | None = conversation.tool_choice
+    if choice is None or not conversation.tools:
+        if choice and choice.mode == "required":
+            job.note("setting_dropped", "tool_choice", "no tool is left to call")
+        return None, []
+    declared = {job.tool_name(tool) for tool in conversation.tools}
+    names = [name for tool in choice.among if (name := job.names.upstream(tool.name, tool.namespace)) in declared]
+    if choice.among and not names:
+        job.note("setting_dropped", "tool_choice", "it names no tool that the upstream is given")
+        return None, []
+    return choice.mode, names
