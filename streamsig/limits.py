@@ -28,6 +28,8 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 
 DEFAULT_LIMITS = Limits()
+UNLIMITED = Limits(max_event_bytes=2**62, max_held_bytes=2**62, max_request_bytes=2**62, max_json_depth=_DEEPEST)
+"""For reading our own output, which wraps and repeats input that has been checked."""
 
 RECORD_BYTES = 320
 """What a small object and its place in a container cost, so that many empty ones reach the limit too."""

@@ -3,11 +3,9 @@
 from streamsig import protocols
 from streamsig.framing import Framer
 from streamsig.jsonio import JSONObject, dumps, load_object
-from streamsig.limits import Limits
+from streamsig.limits import UNLIMITED, Limits
 from streamsig.notes import Note
 from streamsig.transcoder import Transcoder
-
-_OUR_OWN = Limits(max_event_bytes=2**62, max_json_depth=400)  # our output wraps input that was checked already
 
 
 def translate_response(
@@ -56,6 +54,6 @@ def collect(protocol: str, stream: bytes) -> bytes:
 def _assemble(protocol: str, stream: bytes) -> bytes:
     """The whole response that says what one of our own finished streams does."""
     payloads: list[JSONObject] = [
-        load_object(data, _OUR_OWN) for data, _ in Framer(_OUR_OWN).feed(stream) if data and data != b"[DONE]"
+        load_object(data, UNLIMITED) for data, _ in Framer(UNLIMITED).feed(stream) if data and data != b"[DONE]"
     ]
     return dumps(protocols.get(protocol).assemble(payloads))

@@ -1,0 +1,5 @@
+import sys
+
+from streamsig.cli import main
+
+sys.exit(main())

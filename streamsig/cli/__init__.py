@@ -1,0 +1,37 @@
+"""The `streamsig` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from streamsig.cli import inspect, replay, serve, translate
+from streamsig.cli.terminal import report
+from streamsig.errors import StreamsigError
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="streamsig", description="Transcode LLM streams, and keep their signatures.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (replay, inspect, translate, serve):
+        name = command.__name__.rpartition(".")[2]
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    options = parser.parse_args(arguments)
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except StreamsigError as error:
+        report(error.message)
+    except OSError as error:
+        report(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    return 1

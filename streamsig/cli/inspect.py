@@ -1,0 +1,130 @@
+"""Explain one signature, or every signature and pairing fault in a request or recording."""
+
+import argparse
+import json
+import os
+import re
+
+import msgspec
+
+from streamsig import events as ev
+from streamsig import protocols, recordings
+from streamsig.cli.terminal import read_input, say, write
+from streamsig.decoding import Decoder
+from streamsig.errors import MalformedError, shorten
+from streamsig.jsonio import JSONObject, load_object, present
+from streamsig.signature.carried import Carried, is_carried
+from streamsig.signature.history import check_history, signatures_in
+from streamsig.signature.inspection import inspect_carried, inspect_signature
+from streamsig.signature.packing import is_pack, unpack
+from streamsig.signature.policy import Target, decide
+from streamsig.signature.review import Finding
+
+_FILE_NAME = re.compile(r".{1,250}\.[A-Za-z]{1,6}")  # base64 has no dots
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", metavar="VALUE|FILE", help="a signature, a file, or - for standard input")
+    parser.add_argument("--for", dest="target", choices=protocols.NAMES, help="say what would happen to each there")
+    parser.add_argument("--model", help="the upstream's model, which a Chat upstream needs in order to keep anything")
+    parser.add_argument("--antigravity", action="store_true", help="with --for gemini: the upstream is Antigravity")
+    parser.add_argument("--from", dest="source", choices=protocols.NAMES, help="its protocol; by default, recognised")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(options: argparse.Namespace) -> int:
+    target = Target.of(options.target, options.model, antigravity=options.antigravity) if options.target else None
+    what = options.what
+    is_file = what == "-" or os.path.exists(what) or (_FILE_NAME.fullmatch(what) and not is_carried(what))
+    data = read_input(what) if is_file else os.fsencode(what)
+    findings: list[Finding] = []
+    if not is_file or not (data.lstrip().startswith((b"{", b"[")) or re.search(rb"^(data|event):", data, re.M)):
+        rows = _of_value(data.decode(errors="replace").strip().strip('"'), options.source, target)
+    elif protocol := _protocol_of_request(data, options.source):
+        rows = [_row(f.path, f.carried, target, f.first_call, f.is_carrier) for f in signatures_in(data, protocol)]
+        findings = check_history(data, protocol, model=None if target else options.model, depth="strict")
+        if target:  # the rows say what becomes of each signature there
+            findings = [finding for finding in findings if finding.tier == "pairing" or target.protocol == protocol]
+    else:
+        rows, findings = _of_recording(data, options.source, target)
+
+    if options.json:
+        write(json.dumps({"signatures": rows, "findings": msgspec.to_builtins(findings)}, indent=2).encode() + b"\n")
+    else:
+        _print(rows, findings)
+    return int(any(finding.is_fatal for finding in findings))
+
+
+def _of_value(value: str, provenance: str | None, target: Target | None) -> list[JSONObject]:
+    if is_pack(value) and inspect_signature(value).blocks:
+        return [_row(f"pack[{index}]", carried, target) for index, (carried, _) in enumerate(unpack(value))]
+    return [_row("value", Carried.parse(value) or value, target, provenance=provenance)]
+
+
+def _protocol_of_request(data: bytes, given: str | None) -> str | None:
+    try:
+        body = load_object(data)
+    except MalformedError:
+        if re.search(rb'"(messages|contents|input)"\s*:\s*[\["]', data) and data.lstrip().startswith(b"{"):
+            raise
+        return None
+    recognised = next((name for name in protocols.NAMES if protocols.get(name).recognises_request(body)), None)
+    return recognised and (given or recognised)
+
+
+def _of_recording(data: bytes, given: str | None, target: Target | None) -> tuple[list[JSONObject], list[Finding]]:
+    decoder = Decoder(given or recordings.identify([data])[0])
+    rows: list[JSONObject] = []
+    findings, blocks, calls = [], 0, 0
+    for event in decoder.feed(data) + decoder.close():
+        if isinstance(event, ev.ReasoningEnd | ev.PartSignature) and (signature := event.carried.signature):
+            is_first = isinstance(event, ev.PartSignature) and event.signs == ("first_call" if calls else "call")
+            path = f"block[{blocks}]"
+            if is_carried(signature) or is_pack(signature):  # a recording of what a client was sent
+                rows += (row | {"path": path} for row in _of_value(signature, None, target))
+            else:
+                rows.append(_row(path, event.carried, target, is_first, is_carrier=False))
+        elif isinstance(event, ev.Failure):
+            findings.append(Finding(f"block[{blocks}]", "replay", f"the stream failed: {event.error}"))
+        blocks += isinstance(event, ev.ReasoningEnd | ev.TextEnd | ev.CallEnd | ev.Image)
+        calls += isinstance(event, ev.CallStart)
+    return rows, findings
+
+
+def _row(
+    path: str,
+    signature: Carried | str,
+    target: Target | None,
+    first_call: bool = False,
+    is_carrier: bool = True,
+    provenance: str | None = None,
+) -> JSONObject:
+    if isinstance(signature, Carried):
+        found, value = inspect_carried(signature), signature.signature
+    else:
+        found, value = inspect_signature(signature, as_gemini=provenance == "gemini"), signature
+    decision = decide(signature, target, provenance=provenance, first_call=first_call) if target else None
+    return present(
+        path=path,
+        value=shorten(value),
+        provider=found.provider,
+        envelope=found.envelope,
+        carrier=found.carrier if is_carrier else None,
+        details=found.details,
+        reason=found.reason or None,
+        decision={"action": decision.action, "reason": decision.reason} if decision else None,
+    )
+
+
+def _print(rows: list[JSONObject], findings: list[Finding]) -> None:
+    for row in rows:
+        say(f"{row['path']}: {row['value']}")
+        facts = {key: row[key] for key in ("provider", "envelope", "carrier", "reason") if key in row} | row["details"]
+        if decision := row.get("decision"):
+            facts["there"] = f"{decision['action']}: {decision['reason']}"
+        for name, fact in facts.items():
+            say(f"  {name:21} {fact}")
+    if not rows:
+        say("no signatures")
+    for finding in findings:
+        say(f"{'fault' if finding.is_fatal else 'warning'} at {finding.path} ({finding.tier}): {finding.message}")

@@ -1,0 +1,34 @@
+"""Transcode a recorded stream for a client of another protocol."""
+
+import argparse
+
+from streamsig import protocols, recordings
+from streamsig.cli.terminal import open_input, report, say, write
+from streamsig.cli.timeline import Timeline
+from streamsig.transcoder import Transcoder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a recording, or - for standard input")
+    parser.add_argument("--to", required=True, choices=protocols.NAMES, help="the client's protocol")
+    parser.add_argument("--from", dest="source", choices=protocols.NAMES, help="the upstream's; by default, recognised")
+    parser.add_argument("--model", help="the name that the client is told")
+    parser.add_argument("--show", action="store_true", help="print a readable timeline instead of the stream")
+
+
+def run(options: argparse.Namespace) -> int:
+    lines = recordings.read_lines(open_input(options.file))
+    upstream, chunks = (options.source, lines) if options.source else recordings.identify(lines)
+    timeline = Timeline() if options.show else None
+    transcoder = Transcoder(upstream, options.to, model=options.model, watch=timeline.add if timeline else None)
+    for piece in transcoder.stream(chunks):
+        (timeline.add_output if timeline else write)(piece)
+    if timeline:
+        for line in timeline.lines(transcoder):
+            say(line)
+    if transcoder.error:
+        report(f"the stream failed: {transcoder.error}")
+        return 1
+    for note in () if timeline else transcoder.notes:
+        report(f"note: {note}")
+    return 0

@@ -1,0 +1,40 @@
+"""The command's input and output."""
+
+import io
+import sys
+from typing import cast
+
+from streamsig import recordings
+from streamsig.errors import redact
+from streamsig.limits import DEFAULT_LIMITS
+
+
+def open_input(name: str) -> io.BufferedReader:
+    return cast("io.BufferedReader", sys.stdin.buffer) if name == "-" else open(name, "rb")
+
+
+def read_input(name: str) -> bytes:
+    data = bytearray()
+    for line in recordings.read_lines(open_input(name)):
+        data += line
+        if len(data) > DEFAULT_LIMITS.max_request_bytes:
+            raise DEFAULT_LIMITS.exceeded("max_request_bytes", "the file")
+    return bytes(data)
+
+
+def printable(text: str) -> str:
+    """One line, with nothing in it that a terminal would act on."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def say(line: str) -> None:
+    write(printable(line).encode(sys.stdout.encoding, "backslashreplace") + b"\n")
+
+
+def write(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def report(message: str) -> None:
+    print(f"streamsig: {printable(redact(message))}", file=sys.stderr)
