@@ -6,28 +6,56 @@ a time, each opened and closed once. What arrives while a call's arguments are s
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from streamsig import events as ev
 from streamsig.calls import Call
 from streamsig.context import MADE_UP_CALL, Context, random_id
-from streamsig.errors import MalformedError, StreamsigError, excerpt
+from streamsig.errors import LimitError, MalformedError, StreamsigError, excerpt
 from streamsig.limits import RECORD_BYTES
 from streamsig.signature.carried import GEMINI_NEXT, UNSIGNED, Carried
 
+Out = TypeVar("Out")
+
+
+class Sink(Struct, Generic[Out]):
+    """What becomes of each event. Deltas have doors of their own, so that an encoder needs no object per token."""
+
+    event: Callable[[ev.Event], Out]
+    text: Callable[[str], Out]
+    reasoning: Callable[[str], Out]
+    arguments: Callable[[str], Out]
+
+    @classmethod
+    def of_events(cls, take: Callable[[ev.Event], Out]) -> "Sink[Out]":
+        return cls(
+            take,
+            lambda text: take(ev.TextDelta(text)),
+            lambda text: take(ev.ReasoningDelta(text)),
+            lambda text: take(ev.ArgumentsDelta(text)),
+        )
+
+
+AS_EVENTS: Sink[ev.Event] = Sink(lambda event: event, ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
+
 
 class Blocks:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, sink: Sink[Any]) -> None:
         self.context = context
-        self.events: list[ev.Event] = []
+        self.out: list[Any] = []
+        """What the sink has made."""
         self.started: ev.Start | None = None
         self.over = False
-        self.usage: ev.Usage | None = None
         self.characters = 0
         """Of text so far."""
         self.unsigned = UNSIGNED
         """What closes reasoning that the upstream has not signed."""
 
+        self._sink = sink
         self._text_is_open = False
         self._text_continues = False  # open, and no signature stands before the next delta
         self._reasoning_is_open = False
@@ -38,12 +66,15 @@ class Blocks:
         self._call_ids: set[str] = set()
         self._first_call: tuple[str, bool] | None = None  # its id, and whether it was signed
 
-    def start(self, response_id: str | None, model: str | None) -> None:
+    def emit(self, event: ev.Event) -> None:
+        self.out.append(self._sink.event(event))
+
+    def start(self, response_id: str | None, model: str | None, usage: ev.Usage | None) -> None:
         # Claude Code merges turns that share an id, and some upstreams repeat theirs.
         if not response_id or self.context.asked:
             response_id = random_id()
-        self.started = ev.Start(response_id, model or "", self.usage)
-        self.events.append(self.started)
+        self.started = ev.Start(response_id, model or "", usage)
+        self.emit(self.started)
 
     def text(self, text: str) -> None:
         if not self._text_continues:
@@ -51,15 +82,16 @@ class Blocks:
                 return
             self._begin_part("text")
             self._text_is_open = self._text_continues = True
-            self.events += (ev.TextStart(), *self._citations)
+            for event in (ev.TextStart(), *self._citations):
+                self.emit(event)
             self._citations.clear()
         if text:
             self.characters += len(text)
-            self.events.append(ev.TextDelta(text))
+            self.out.append(self._sink.text(text))
 
     def cite(self, citation: ev.Citation) -> None:
         if self._text_is_open:
-            self.events.append(citation)
+            self.emit(citation)
         else:
             self.context.budget.hold(RECORD_BYTES + len(citation.url) + len(citation.title) + len(citation.quote))
             self._citations.append(citation)
@@ -67,7 +99,7 @@ class Blocks:
     def end_text(self) -> None:
         if self._text_is_open:
             self._text_is_open = self._text_continues = False
-            self.events.append(ev.TextEnd())
+            self.emit(ev.TextEnd())
 
     def reasoning(self, text: str, item_id: str = "") -> None:
         if not text:
@@ -76,7 +108,7 @@ class Blocks:
             if self._must_wait(len(text), self.reasoning, text, item_id):
                 return
             self._open_reasoning(item_id)
-        self.events.append(ev.ReasoningDelta(text))
+        self.out.append(self._sink.reasoning(text))
 
     def sign(self, carried: Carried) -> None:
         """Close the open reasoning with its signature. If none is open, the signature is a block without text."""
@@ -85,12 +117,12 @@ class Blocks:
         if not self._reasoning_is_open:
             self._open_reasoning(carried.item_id)
         self._reasoning_is_open = False
-        self.events.append(ev.ReasoningEnd(carried))
+        self.emit(ev.ReasoningEnd(carried))
 
     def end_reasoning(self) -> None:
         if self._reasoning_is_open:
             self._reasoning_is_open = False
-            self.events.append(ev.ReasoningEnd(self.unsigned))
+            self.emit(ev.ReasoningEnd(self.unsigned))
         elif self._waiting:
             self._must_wait(0, self.end_reasoning)
 
@@ -106,7 +138,7 @@ class Blocks:
     def image(self, image: ev.Image) -> None:
         if not self._must_wait(len(image.data), self.image, image):
             self._begin_part("image")
-            self.events.append(image)
+            self.emit(image)
 
     def call(self, call_id: str | None, name: str, namespace: str = "") -> Call:
         asked = self.context.asked
@@ -126,7 +158,7 @@ class Blocks:
             return
         if call is self._call:
             call.add(text)
-            self.events.append(ev.ArgumentsDelta(text))
+            self.out.append(self._sink.arguments(text))
             if self._waiting:
                 self._resume()
         elif call.waiting is not None:
@@ -141,9 +173,10 @@ class Blocks:
         # Cut arguments stay open: should an error follow, the client must not have seen the call completed.
         if call is self._call and (not call.size or call.is_whole()):
             self._close_call()
-        self._resume()
+        if self._waiting:
+            self._resume()
 
-    def finish(self, reason: ev.StopReason, raw_reason: str = "") -> None:
+    def finish(self, reason: ev.StopReason, raw_reason: str, usage: ev.Usage | None) -> None:
         while self._call:
             self._close_call(was_cut=reason == "length" and not self._call.ended)
             self._resume()
@@ -151,41 +184,44 @@ class Blocks:
         self._begin_part("nothing" if is_signed else "first_call", "" if is_signed else first_id)
         if self._citations:
             self.context.note("content_dropped", "citations", "no text came for them to cite")
+        self.emit(ev.Finish("tool_calls" if reason == "end" and self._first_call else reason, usage, raw_reason))
         self.over = True
-        reason = "tool_calls" if reason == "end" and self._first_call else reason
-        self.events.append(ev.Finish(reason, self.usage, raw_reason))
 
     def fail(self, error: StreamsigError) -> None:
         if self._signatures and not self._call:
-            self._begin_part("nothing")
+            with suppress(LimitError):
+                self._begin_part("nothing")
         self.over = True
-        self.events.append(ev.Failure(error))
+        self.emit(ev.Failure(error))
 
     def _begin_part(self, signs: ev.Signs, call_id: str = "") -> None:
         """Close what is open, and send the signatures that were waiting for a part. Only the last is this part's."""
-        self.end_text()
+        if self._text_is_open:
+            self.end_text()
         if self._reasoning_is_open:
             self.end_reasoning()
         if self._signatures:
-            *earlier, last = self._signatures
+            *earlier, last = signatures = self._signatures
+            self._signatures = []
             is_ending = signs in ("first_call", "nothing")
-            self.events += (ev.PartSignature(carried, "nothing" if is_ending else "empty") for carried in earlier)
-            self.events.append(ev.PartSignature(last, signs, call_id))
-            self.context.budget.release(sum(RECORD_BYTES + len(carried.signature) for carried in self._signatures))
-            self._signatures.clear()
+            for carried in earlier:
+                self.emit(ev.PartSignature(carried, "nothing" if is_ending else "empty"))
+            self.emit(ev.PartSignature(last, signs, call_id))
+            for carried in signatures:
+                self.context.budget.release(RECORD_BYTES + len(carried.signature))
 
     def _open_reasoning(self, item_id: str) -> None:
         self._begin_part("empty")
         self._reasoning_is_open = True
-        self.events.append(ev.ReasoningStart(item_id))
+        self.emit(ev.ReasoningStart(item_id))
 
     def _open_call(self, call: Call) -> None:
         self._first_call = self._first_call or (call.start.id, bool(self._signatures))
         self._begin_part("call", call.start.id)
-        self.events.append(call.start)
+        self.emit(call.start)
         for text in call.waiting or ():
             self.context.budget.release(RECORD_BYTES + len(text))
-            self.events.append(ev.ArgumentsDelta(text))
+            self.out.append(self._sink.arguments(text))
         call.waiting = None
         self._call = call
 
@@ -193,9 +229,10 @@ class Blocks:
         call, self._call = self._call, None
         assert call
         if call.size or was_cut:
-            self.events.append(ev.CallEnd(call.is_whole()))
+            self.emit(ev.CallEnd(call.is_whole()))
         else:
-            self.events += (ev.ArgumentsDelta("{}"), ev.CallEnd())
+            self.out.append(self._sink.arguments("{}"))
+            self.emit(ev.CallEnd())
 
     def _make_way(self) -> bool:
         """Close the open call if nothing more can come for it. Chat never says so, but whole JSON does."""

@@ -16,7 +16,7 @@ from streamsig.limits import DEFAULT_LIMITS, Limits
 
 Wire = TypeVar("Wire")
 
-_NOT_IN_AN_ID = re.compile(r"^(msg_|resp_|chatcmpl-)|[^A-Za-z0-9_-]")
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class WireDecoder(ABC, Generic[Wire]):
@@ -31,6 +31,8 @@ class WireDecoder(ABC, Generic[Wire]):
         self.context = blocks.context
         self.was_whole = False
         """The upstream sent a whole response instead of a stream."""
+        self.reads_content = True
+        """Off when events are relayed unchanged, and only their order, usage and ending matter."""
         self._parse: Callable[[bytes], Wire] = self.parser.decode
         self._surely_shallow = 2 * self.context.limits.max_json_depth  # each level takes two brackets
 
@@ -50,6 +52,10 @@ class WireDecoder(ABC, Generic[Wire]):
     @abstractmethod
     def handle(self, event: Wire) -> None: ...
 
+    @abstractmethod
+    def usage(self) -> ev.Usage | None:
+        """The latest counts."""
+
     def unusual(self, payload: JSONObject) -> None:
         """An event that the fast parser refused: it has a lone surrogate, an unknown type or a fault."""
         self.handle(convert(payload, cast("type[Wire]", self.parser.type)))
@@ -60,6 +66,12 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def end_of_input(self) -> None:
         """Finish the turn, in a protocol where it may end without a last event."""
+
+    def start(self, response_id: str | None, model: str | None) -> None:
+        self.blocks.start(response_id, model, self.usage())
+
+    def begin_whole(self) -> None:
+        self.was_whole = self.reads_content = True
 
     def require_start(self, what: str) -> None:
         if not self.blocks.started:
@@ -75,7 +87,7 @@ class WireDecoder(ABC, Generic[Wire]):
         reason = self.stop_reason(raw)
         if raw and raw not in self.stop_reasons:
             self.context.note("ending", "stop reason", f"{excerpt(raw)} has no counterpart, and ends the turn")
-        self.blocks.finish(reason, raw)
+        self.blocks.finish(reason, raw, self.usage())
 
     def leave_out(self, place: str, kind: str) -> None:
         self.context.note("content_dropped", place, f"{excerpt(kind)} has no counterpart in other protocols")
@@ -87,13 +99,18 @@ class WireEncoder(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
 
+    def encode(self, event: ev.Event) -> bytes:
+        data: bytes = getattr(self, event.kind)(event)
+        return data
+
     def model(self, event: ev.Start) -> str:
         return self.context.model or event.model or "unknown"
 
     @staticmethod
     def bare_id(event: ev.Start) -> str:
         """The turn's id, short and plain enough to go inside the id of anything in it."""
-        return _NOT_IN_AN_ID.sub("", event.id[-48:])
+        tail = event.id.removeprefix("msg_").removeprefix("resp_").removeprefix("chatcmpl-")[-48:]
+        return tail if tail.isalnum() and tail.isascii() else _NOT_IN_AN_ID.sub("", tail)
 
     def resume(self, start: ev.Start, events_sent: int) -> None:
         """Take over a stream whose events have passed through unchanged so far, for a keep-alive or an error."""
@@ -114,7 +131,10 @@ class WireEncoder(ABC):
         return b""
 
     @abstractmethod
-    def text_delta(self, event: ev.TextDelta) -> bytes: ...
+    def text(self, text: str) -> bytes: ...
+
+    def text_delta(self, event: ev.TextDelta) -> bytes:
+        return self.text(event.text)
 
     @abstractmethod
     def citation(self, event: ev.Citation) -> bytes: ...
@@ -126,7 +146,10 @@ class WireEncoder(ABC):
         return b""
 
     @abstractmethod
-    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes: ...
+    def reasoning(self, text: str) -> bytes: ...
+
+    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
+        return self.reasoning(event.text)
 
     @abstractmethod
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes: ...
@@ -138,7 +161,10 @@ class WireEncoder(ABC):
     def call_start(self, event: ev.CallStart) -> bytes: ...
 
     @abstractmethod
-    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes: ...
+    def arguments(self, text: str) -> bytes: ...
+
+    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
+        return self.arguments(event.text)
 
     def call_end(self, event: ev.CallEnd) -> bytes:
         return b""

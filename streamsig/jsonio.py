@@ -4,6 +4,7 @@ An emoji split over two deltas arrives as two lone surrogate escapes. msgspec re
 """
 
 import json
+import json.encoder
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import msgspec
@@ -17,6 +18,9 @@ T = TypeVar("T")
 
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError)
 
+quote = json.encoder.encode_basestring
+"""A string as JSON, for text that will itself go inside a JSON string."""
+
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 # Legal in JSON, but some clients end a line at them.
@@ -25,8 +29,9 @@ _LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character 
 
 def check_depth(data: bytes, limits: Limits) -> None:
     """Call before parsing: the parsers recurse."""
-    is_short = len(data) < 20_000
-    if is_short and data.count(b"{") + data.count(b"[") <= limits.max_json_depth:
+    # Deleting a byte is the quickest way to count it: that skips ahead with memchr, where `count` looks at each.
+    most = limits.max_json_depth
+    if len(data) - len(data.replace(b"{", b"", most + 1).replace(b"[", b"", most + 1)) <= most:
         return
     nesting = Nesting()
     nesting.follow(data)

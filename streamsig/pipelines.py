@@ -1,185 +1,169 @@
-"""The two ways through a transcoder: by way of events, or, between equal protocols, unchanged."""
+"""The ways through a transcoder: by way of events, or, between equal protocols, unchanged."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from streamsig import events as ev
 from streamsig import protocols
+from streamsig.blocks import Sink
 from streamsig.context import Context
-from streamsig.decoding import Decoder, StreamReader
-from streamsig.errors import FailedStopError, StreamsigError, UpstreamError
+from streamsig.decoding import StreamReader
+from streamsig.errors import FailedStopError, MalformedError, StreamsigError, UpstreamError
 from streamsig.jsonio import dumps, load_object
 
 Watch: TypeAlias = Callable[[ev.Event], object]
 Edit: TypeAlias = Callable[[ev.Event], Iterable[ev.Event]]
 
 
-class Recode:
-    def __init__(self, upstream: str, client: str, context: Context, watch: Watch | None, edit: Edit | None) -> None:
-        self.error: StreamsigError | None = None
+class Recode(StreamReader[bytes]):
+    def __init__(self, upstream: str, client: str, context: Context) -> None:
         self.error_bytes = b""
-        self.over = False
-        self._decoder = Decoder(upstream, context=context)
+        self.is_spent = False
         self._encoder = protocols.get(client).encoder(context)
-        self._watch, self._edit = watch, edit
-        self._is_hooked = bool(watch or edit)
-
-    @property
-    def usage(self) -> ev.Usage | None:
-        return self._decoder.usage
-
-    @property
-    def started(self) -> bool:
-        return self._decoder.started
-
-    @property
-    def is_stopped(self) -> bool:
-        return self.error is not None
-
-    def feed(self, chunk: bytes) -> bytes:
-        return b"" if self.over else self._encode(self._decoder.feed(chunk))
-
-    def close(self, cause: StreamsigError | None) -> bytes:
-        return b"" if self.over else self._encode(self._decoder.close(cause))
+        super().__init__(upstream, context, self._sink())
 
     def keepalive(self) -> bytes:
-        return self._encoder.keepalive(ev.KeepAlive())
+        return b"" if self.blocks.over else self._encoder.keepalive(ev.KeepAlive())
 
-    def _encode(self, events: list[ev.Event]) -> bytes:
-        encoder, out = self._encoder, []
-        try:
-            for event in self._hooked(events) if self._is_hooked else events:
-                if type(event) is ev.Failure:
-                    raise event.error
-                out.append(getattr(encoder, event.kind)(event))
-                if type(event) is ev.Finish:
-                    self.over = True
-                    break
-        except StreamsigError as error:
-            self.error, self.over = error, True
-            self.error_bytes = encoder.failure(ev.Failure(error))
-            out.append(self.error_bytes)
-        return b"".join(out)
+    def _sink(self) -> Sink[bytes]:
+        encoder = self._encoder
+        return Sink(encoder.encode, encoder.text, encoder.reasoning, encoder.arguments)
 
-    def _hooked(self, events: list[ev.Event]) -> Iterable[ev.Event]:
-        for event in events:
-            if self._watch:
-                self._watch(event)
-            yield from self._edit(event) if self._edit else (event,)
-            if type(event) is ev.Failure:  # an edit cannot make a failed stream look finished
-                yield event
+    def _fail(self, error: StreamsigError) -> None:
+        super()._fail(error)
+        self.error_bytes, self.is_spent = self.blocks.out[-1], True
 
 
-class Relay(StreamReader):
-    """Every frame is decoded, so that faults and usage are known, and then sent on as it came."""
+class Hooked(Recode):
+    """With the program's own functions between decoder and encoder."""
+
+    def __init__(self, upstream: str, client: str, context: Context, watch: Watch | None, edit: Edit | None) -> None:
+        self._watch, self._edit = watch, edit
+        self._has_ended = False  # for the client; an edit may end the stream before the upstream does
+        super().__init__(upstream, client, context)
+
+    def _sink(self) -> Sink[bytes]:
+        return Sink.of_events(self._pass_on)
+
+    def _fail(self, error: StreamsigError) -> None:
+        self.blocks.fail(error)
+
+    def _pass_on(self, event: ev.Event) -> bytes:
+        if self._has_ended:
+            return b""
+        if self._watch:
+            self._watch(event)
+        is_editable = not isinstance(event, ev.Failure)  # nothing may make a failed stream look finished
+        for made in self._edit(event) if self._edit and is_editable else (event,):
+            self.blocks.out.append(self._encoder.encode(made))
+            if isinstance(made, ev.Failure):
+                self.error, self.error_bytes, self.is_spent = made.error, self.blocks.out[-1], True
+            if isinstance(made, ev.Finish | ev.Failure):
+                self._has_ended = self.blocks.over = True
+                break
+        return b""
+
+
+class Relay(Recode):
+    """Each frame is parsed, so that faults and usage are known, and then sent on as it came."""
 
     def __init__(self, protocol: str, context: Context, watch: Watch | None) -> None:
-        super().__init__(protocol, Context(limits=context.limits))  # nothing is left out, so its notes are not kept
-        self.error: StreamsigError | None = None
-        self.error_bytes = b""
-        self._context = context
-        self._encoder = protocols.get(protocol).encoder(context)
-        self._watch = watch
+        self._watch, self._model = watch, context.model
         self._events_sent = 0
-        self.is_stopped = False  # by a fault that we reported ourselves
+        super().__init__(protocol, protocol, Context(context.model, context.limits))  # it has nothing to note
+        self.wire.reads_content = watch is not None
 
-    @property
-    def over(self) -> bool:
-        return self._blocks.over
-
-    def feed(self, chunk: bytes) -> bytes:
-        if self.is_stopped:
-            return b""
-        blocks, out = self._blocks, []
+    def read(self, chunk: bytes) -> list[bytes]:
+        out: list[bytes] = []
+        if self.is_spent:
+            return out
+        blocks = self.blocks
+        blocks.out = []
         try:
             for data, raw in self._framer.feed(chunk):
-                if data is None:
-                    out.append(raw or b"")
-                elif blocks.over:
-                    out.append(self._after_the_end(data, raw))
+                if data is None or blocks.over or not blocks.started:
+                    out.append(self._relay_rare(data, raw))
+                    continue
+                try:
+                    self.wire.decode(data)
+                except UpstreamError as error:
+                    out.append(self._relay_error(error, data, raw))
                 else:
-                    out.append(self._relay(data, raw, self._wire.decode if blocks.started else self._decode_opening))
+                    self._events_sent += 1
+                    out.append(raw if raw and not self._model else self._frame(data, raw))
         except StreamsigError as error:
-            out.append(self._fail(error))
-        return b"".join(out)
+            out.append(self._report(error))
+        return out
 
-    def close(self, cause: StreamsigError | None) -> bytes:
-        if self.is_stopped:
-            return b""
-        out = b""
+    def end(self, cause: StreamsigError | None) -> list[bytes]:
+        out = []
         try:
-            data, raw = self._framer.close() or (None, None)
-            if data and protocols.is_event(data, self._context.limits):
-                out = self._after_the_end(data, raw) if self.over else self._relay(data, raw, self._decode_last)
-            self._end(cause)
-            self._show_events()
+            if not self.is_spent:
+                out.append(self._relay_rare(*self._last_frame()))
+                self._require_ending(cause)
         except StreamsigError as error:
-            out += self._fail(error)
+            out.append(self._report(error))
         return out
 
     def keepalive(self) -> bytes:
         self._resume()
-        return self._encoder.keepalive(ev.KeepAlive())
+        return super().keepalive()
 
-    def _relay(self, data: bytes, raw: bytes | None, decode: Callable[[bytes], object]) -> bytes:
+    def _sink(self) -> Sink[bytes]:
+        return Sink.of_events(self._show)
+
+    def _show(self, event: ev.Event) -> bytes:
+        if self._watch:
+            self._watch(event)
+        return self._encoder.encode(event) if self.wire.was_whole and not isinstance(event, ev.Failure) else b""
+
+    def _relay_rare(self, data: bytes | None, raw: bytes | None) -> bytes:
+        if data is None:
+            return raw or b""
+        if self.blocks.over:  # after an error event only more of that error passes: Responses says it twice
+            is_held = self.error_bytes and not protocols.is_error(data, self.blocks.context.limits)
+            return b"" if is_held or self.wire.was_whole else self._frame(data, raw)
         try:
-            decode(data)
+            self._decode_opening(data)
         except UpstreamError as error:
-            if self._wire.was_whole:
+            if self.wire.was_whole:
                 raise
             return self._relay_error(error, data, raw)
-        if self._wire.was_whole:
-            self.is_stopped = True
-            self._wire.end_of_input()
-            return b"".join(getattr(self._encoder, event.kind)(event) for event in self._show_events())
+        if self.wire.was_whole:  # a client that streams cannot take it as it is
+            self.wire.end_of_input()
+            return b"".join(self.blocks.out)
         self._events_sent += 1
-        if self._watch:
-            self._show_events()
-        else:
-            self._blocks.events.clear()
-        return raw if raw and not self._context.model else self._frame(data, raw)
+        return self._frame(data, raw)
 
     def _relay_error(self, error: UpstreamError, data: bytes, raw: bytes | None) -> bytes:
-        self._record(error)
+        self.error = error
+        self.blocks.fail(error)
         frame = self._frame(data, raw)
         if not isinstance(error, FailedStopError):
             frame = self.error_bytes = self._encoder.relay_error(data, frame)
         return frame
 
-    def _after_the_end(self, data: bytes, raw: bytes | None) -> bytes:
-        """After an error event only more of that error passes: Responses says it twice."""
-        if self.error_bytes and not protocols.is_error(data, self._context.limits):
-            return b""
-        return self._frame(data, raw)
-
     def _frame(self, data: bytes, raw: bytes | None) -> bytes:
-        if self._context.model and b'"model' in data:
-            payload = load_object(data, self._context.limits)
-            if protocols.get(self._protocol).rename_model(payload, self._context.model):
-                return self._encoder.frame(dumps(payload))
-        return raw or self._encoder.frame(data)
+        try:
+            if self._model and b'"model' in data:
+                payload = load_object(data, self.blocks.context.limits)
+                if protocols.get(self._protocol).rename_model(payload, self._model):
+                    return self._encoder.frame(dumps(payload))
+            return raw or self._encoder.frame(data)
+        except MalformedError:  # only after the end, where frames are not decoded
+            return raw or b""
 
-    def _fail(self, error: StreamsigError) -> bytes:
-        self.is_stopped = True
-        if self.over:
+    def _report(self, error: StreamsigError) -> bytes:
+        """A fault that we found ourselves."""
+        self.is_spent = True
+        if self.blocks.over:
             return b""
         self._resume()
-        self._record(error)
+        self.error = error
+        self.blocks.fail(error)
         self.error_bytes = self._encoder.failure(ev.Failure(error))
         return self.error_bytes
 
-    def _record(self, error: StreamsigError) -> None:
-        self.error = error
-        self._blocks.fail(error)
-        self._show_events()
-
     def _resume(self) -> None:
-        if self._blocks.started and self._events_sent:
-            self._encoder.resume(self._blocks.started, self._events_sent)
-
-    def _show_events(self) -> list[ev.Event]:
-        events, self._blocks.events = self._blocks.events, []
-        if self._watch:
-            for event in events:
-                self._watch(event)
-        return events
+        if self.blocks.started and self._events_sent:
+            self._encoder.resume(self.blocks.started, self._events_sent)

@@ -44,7 +44,7 @@ def identify(chunks: Iterable[bytes]) -> tuple[str, Iterator[bytes]]:
                 return protocol, chain(seen, rest)
         if (size := size + len(chunk)) > DEFAULT_LIMITS.max_event_bytes:
             raise DEFAULT_LIMITS.exceeded("max_event_bytes", "the input before any known event")
-    if (last := framer.close()) and last[0] and (protocol := protocols.recognise(last[0])):
+    if (last := framer.close()[0]) and (protocol := protocols.recognise(last)):
         return protocol, iter(seen)
     raise MalformedError(
         f"not a recording: it holds no whole event of {', '.join(protocols.NAMES)}" if seen else "the input is empty"

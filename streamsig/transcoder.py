@@ -7,7 +7,7 @@ from streamsig.context import Asked, Context
 from streamsig.errors import StreamsigError, TruncatedError, UsageError
 from streamsig.events import Usage
 from streamsig.limits import Limits
-from streamsig.pipelines import Edit, Recode, Relay, Watch
+from streamsig.pipelines import Edit, Hooked, Recode, Relay, Watch
 
 
 class Options(TypedDict, total=False):
@@ -42,9 +42,12 @@ class Transcoder:
         self.notes = context.notes
         """What was left out or changed."""
         self._is_closed = False
-        self._pipeline = (
-            Relay(upstream, context, watch) if self.is_native else Recode(upstream, client, context, watch, edit)
-        )
+        if self.is_native:
+            self._pipeline: Recode = Relay(upstream, context, watch)
+        elif watch or edit:
+            self._pipeline = Hooked(upstream, client, context, watch, edit)
+        else:
+            self._pipeline = Recode(upstream, client, context)
 
     @property
     def error(self) -> StreamsigError | None:
@@ -54,27 +57,27 @@ class Transcoder:
     @property
     def usage(self) -> Usage | None:
         """The upstream's latest token counts."""
-        return self._pipeline.usage
+        return self._pipeline.wire.usage()
 
     @property
     def started(self) -> bool:
         """The upstream has begun its response."""
-        return self._pipeline.started
+        return self._pipeline.blocks.started is not None
 
     def feed(self, chunk: bytes) -> bytes:
         """The client's bytes for every event that `chunk` completes."""
         if type(chunk) is not bytes or self._is_closed:
             chunk = self._checked(chunk)
-        return self._pipeline.feed(chunk)
+        return b"".join(self._pipeline.read(chunk))
 
     def close(self, cause: StreamsigError | None = None) -> bytes:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""
         was_closed, self._is_closed = self._is_closed, True
-        return b"" if was_closed else self._pipeline.close(cause)
+        return b"" if was_closed else b"".join(self._pipeline.end(cause))
 
     def keepalive(self) -> bytes:
         """Bytes that this client takes as a sign of life. Empty when its protocol has none to send now."""
-        return b"" if self._is_closed or self._pipeline.over else self._pipeline.keepalive()
+        return b"" if self._is_closed else self._pipeline.keepalive()
 
     def writes(self, output: bytes) -> list[bytes]:
         """Output cut as it should be written: Gemini CLI sees an error only in a write of its own."""
@@ -111,7 +114,7 @@ class Transcoder:
     @property
     def is_spent(self) -> bool:
         """The stream has failed and no more input can matter, so an endless upstream need not be read on."""
-        return self._pipeline.is_stopped
+        return self._pipeline.is_spent
 
     def _checked(self, chunk: object) -> bytes:
         if self._is_closed:

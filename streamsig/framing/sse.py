@@ -17,12 +17,8 @@ from streamsig.nesting import Nesting
 if TYPE_CHECKING:
     from streamsig.framing.json_array import ArrayFramer
 
-_CR, _LF = b"\r\n"
-# The frames that vendors write. Everything else takes the general path.
-_LF_FRAME = re.compile(rb"(?:event:.*+\n)?+data: (.++)\n\n")
-_CRLF_FRAME = re.compile(rb"(?:event:[^\r\n]*+\r\n)?+data: ([^\r]++)\r\n\r\n")
-_match_whole_frame = _LF_FRAME.fullmatch
-
+_CR = ord("\r")
+_LF_FRAME = re.compile(rb"(?:event:.*+\n)?+data: (\S.*+)\n\n")
 _LINE_END = re.compile(rb"[\r\n]")
 _FRAME_END = re.compile(rb"\n\r?\n|\n\r|\r\r\n?")
 _FILLER = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+[\r\n])++")
@@ -43,24 +39,32 @@ class Framer:
         self._opened = False  # past the place where a BOM, an array or a web page would show
         self._bare: Nesting | None = None
         self._array: ArrayFramer | None = None
-        self._room = 0  # the largest chunk that may take the short cut; 0 unless we stand between frames
+        self._room = (
+            limits.max_event_bytes
+        )  # the largest chunk that may take the short cut; 0 unless we stand between frames
 
     def feed(self, chunk: bytes) -> Iterable[Frame]:
+        """Most chunks are exactly one frame as vendors write it. That is told without a regex, and not buffered."""
         if len(chunk) <= self._room:
-            if _CR not in chunk:
-                if whole := _match_whole_frame(chunk):
-                    return ((whole[1], chunk),)
-            elif (whole := _CRLF_FRAME.fullmatch(chunk)) and _LF not in (data := whole[1]):
+            line, _, rest = chunk.partition(b"\n")
+            if rest == b"\r\n":
+                is_usual, data = line[-1:] == b"\r" and _CR not in line[:-1], line[6:-1]
+            else:
+                if rest != b"\n" and line[:6] == b"event:":
+                    line, _, rest = rest.partition(b"\n")
+                is_usual, data = rest == b"\n" and _CR not in chunk, line[6:]
+            if is_usual and line[:7] == b"data: {":
+                self._opened = True
                 return ((data, chunk),)
         return self._array.feed(chunk) if self._array else self._split(chunk)
 
-    def close(self) -> Frame | None:
+    def close(self) -> Frame:
         """The last frame, if it lacked its blank line. Only parsing it can tell whether it is whole."""
         raw = bytes(self._buffer)
         if raw.startswith(b"{"):
-            return raw.strip(), None
-        data = _data_of(raw)
-        return (data, raw.rstrip(b"\r\n") + b"\n\n") if data else None
+            return b"".join(raw.splitlines()), None
+        data = _data_of(raw) if raw else None
+        return (data, raw.rstrip(b"\r\n") + b"\n\n") if data else (None, None)
 
     def _split(self, chunk: bytes) -> Iterator[Frame]:
         self._room = 0

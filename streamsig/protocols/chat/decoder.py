@@ -44,24 +44,27 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         self._slots: dict[int | None, _Slot] = {}
         self._late_signatures: list[str] = []
         self._raw_reason = ""
+        self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Chunk) -> None:
         if usage := event.usage or (event.x_groq and event.x_groq.usage):
-            self._count(usage)
+            self._counts = usage
         if event.error or (event.message and event.choices is None and isinstance(event.message, str)):
             raise upstream_error(event.error or event.message)
         if not event.choices:
             return
         if not self.blocks.started:
-            self.blocks.start(event.id, event.model)
+            if event.choices[0].message and not event.choices[0].delta:
+                self.begin_whole()
+            self.start(event.id, event.model)
         for choice in event.choices:
             if choice.index:
                 self.leave_out("choices", "a further choice")
                 continue
             if choice.delta:
-                self._delta(choice.delta)
-            elif choice.message:
-                self.was_whole = True
+                if self.reads_content:
+                    self._delta(choice.delta)
+            elif choice.message and self.reads_content:
                 self._message(choice.message)
             if choice.error:
                 raise upstream_error(choice.error)
@@ -72,7 +75,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
 
     def done(self) -> None:
         if not self.blocks.started:
-            self.blocks.start(None, None)
+            self.start(None, None)
         if self.stop_reason(self._raw_reason) == "end":
             self._end_calls()
         self._reasoning.end()
@@ -193,11 +196,13 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             self.blocks.arguments(slot.call, '"}' if slot.is_custom else "")
             self.blocks.end_call(slot.call)
 
-    def _count(self, usage: wire.Usage) -> None:
+    def usage(self) -> ev.Usage | None:
+        if (usage := self._counts) is None:
+            return None
         given = usage.prompt_tokens_details or wire.TokenDetails()
         made = usage.completion_tokens_details or wire.TokenDetails()
         prompt = usage.prompt_tokens or 0
-        self.blocks.usage = ev.Usage(
+        return ev.Usage(
             prompt,
             max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt),  # some count reasoning only there
             given.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0,

@@ -44,8 +44,7 @@ class ChatEncoder(WireEncoder):
         self._head = b"data: " + dumps(identity)[:-1]
         return _CHUNK % (self._head, b'{"role":"assistant"}')
 
-    def text_delta(self, event: ev.TextDelta) -> bytes:
-        text = event.text
+    def text(self, text: str) -> bytes:
         ends_a_split_character = "\udc00" <= text < "\ue000"
         self._characters += len(text) - ends_a_split_character
         return _TEXT % (self._head, dumps(text))
@@ -56,9 +55,9 @@ class ChatEncoder(WireEncoder):
             source["content"] = event.quote
         return self._append("annotations", [{"type": "url_citation", "url_citation": source}])
 
-    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
-        self._reasoning.add(event.text)
-        return _REASONING % (self._head, dumps(event.text))
+    def reasoning(self, text: str) -> bytes:
+        self._reasoning.add(text)
+        return _REASONING % (self._head, dumps(text))
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         return self._append("reasoning_details", self._placed(entries_of(event.carried, self._reasoning.take())))
@@ -72,8 +71,8 @@ class ChatEncoder(WireEncoder):
         function = {"name": self.context.tool(event.name).name, "arguments": ""}
         return self._append("tool_calls", [{"id": event.id, "type": "function", "function": function}])
 
-    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
-        return _ARGUMENTS % (self._head, self._call_index, dumps(event.text))
+    def arguments(self, text: str) -> bytes:
+        return _ARGUMENTS % (self._head, self._call_index, dumps(text))
 
     def image(self, event: ev.Image) -> bytes:
         url = data_url(event.media_type, event.data)

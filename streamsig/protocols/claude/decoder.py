@@ -49,13 +49,15 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self._open: dict[int, _OpenBlock] = {}
         self._has_had_block = False
         self._raw_reason = ""
-        self._counts = wire.Usage()
+        self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
         if type(event) is wire.BlockDelta:  # nearly every event, so kept out of the slower match
             block, delta = self._open.get(event.index), event.delta
             if block is None:
                 raise MalformedError(f"content_block_delta for block {event.index}, which is not open")
+            if not self.reads_content:
+                return
             if delta.text is not None and block.type == "text":
                 self.blocks.text(delta.text)
             elif delta.thinking is not None and block.type == "thinking":
@@ -80,14 +82,14 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             case wire.MessageStop():
                 self._stop()
             case wire.Ping():
-                self.blocks.events.append(ev.KeepAlive())
+                self.blocks.emit(ev.KeepAlive())
 
     def unusual(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
         if event_type == "error" or payload.get("error"):
             raise upstream_error(payload)
         if event_type == "message":
-            self.was_whole = True
+            self.begin_whole()
             self._start(convert(payload, wire.Message))
             self._stop()
         elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
@@ -98,7 +100,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             raise MalformedError("a second message_start arrived in the middle of a message")
         self._count(message.usage)
         if not self.blocks.started:
-            self.blocks.start(message.id, message.model)
+            self.start(message.id, message.model)
         self._raw_reason = message.stop_reason or ""
         for index, block in enumerate(message.content or ()):
             self._start_block(index, block)
@@ -117,6 +119,8 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self._has_had_block = True
         block = self._open[index] = _OpenBlock(start.type, self.blocks.characters)
         self._hold(block, len(start.type))
+        if not self.reads_content:
+            return
         match start.type:
             case "text":
                 self.blocks.text(start.text or "")
@@ -179,13 +183,17 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self.blocks.cite(ev.Citation(source.url or "", source.title or "", *span, source.cited_text or ""))
 
     def _count(self, update: wire.Usage | None) -> None:
-        if update is None:
-            return
-        counts = self._counts
-        for name in counts.__struct_fields__:
-            if (value := getattr(update, name)) is not None:
-                setattr(counts, name, value)
+        if self._counts is None:
+            self._counts = update
+        elif update:
+            for name in update.__struct_fields__:
+                if (value := getattr(update, name)) is not None:
+                    setattr(self._counts, name, value)
+
+    def usage(self) -> ev.Usage | None:
+        if (counts := self._counts) is None:
+            return None
         read, written = counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0
         thinking = counts.output_tokens_details.thinking_tokens if counts.output_tokens_details else 0
         input_tokens = (counts.input_tokens or 0) + read + written
-        self.blocks.usage = ev.Usage(input_tokens, counts.output_tokens or 0, read, written, thinking or 0)
+        return ev.Usage(input_tokens, counts.output_tokens or 0, read, written, thinking or 0)

@@ -57,8 +57,8 @@ class ClaudeEncoder(WireEncoder):
     def text_start(self, event: ev.TextStart) -> bytes:
         return self._open(b'{"type":"text","text":""}')
 
-    def text_delta(self, event: ev.TextDelta) -> bytes:
-        return _TEXT % (self._index, dumps(event.text))
+    def text(self, text: str) -> bytes:
+        return _TEXT % (self._index, dumps(text))
 
     def citation(self, event: ev.Citation) -> bytes:
         citation = {
@@ -73,8 +73,8 @@ class ClaudeEncoder(WireEncoder):
     def text_end(self, event: ev.TextEnd) -> bytes:
         return _STOP % self._index
 
-    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
-        return self._open_thinking() + _THINKING % (self._index, dumps(event.text))
+    def reasoning(self, text: str) -> bytes:
+        return self._open_thinking() + _THINKING % (self._index, dumps(text))
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         carried = event.carried
@@ -99,8 +99,8 @@ class ClaudeEncoder(WireEncoder):
         name = self.context.tool(event.name).name
         return self._open(dumps({"type": "tool_use", "id": event.id, "name": name, "input": {}}))
 
-    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
-        return _ARGUMENTS % (self._index, dumps(event.text))
+    def arguments(self, text: str) -> bytes:
+        return _ARGUMENTS % (self._index, dumps(text))
 
     def call_end(self, event: ev.CallEnd) -> bytes:
         return _STOP % self._index

@@ -35,6 +35,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         blocks.unsigned = Carried(GEMINI)
         self._raw_reason = ""
         self._is_blocked = False
+        self._counts: wire.Usage | None = None
         self._streamed_call: tuple[Call, PartialArguments] | None = None
         self._offsets = Offsets()
 
@@ -43,21 +44,27 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if event.error or chunk.error:
             raise upstream_error(event.error or chunk.error)
         if (usage := chunk.usage_metadata) and usage.prompt_token_count is not None:
-            self._count(usage)
+            self._counts = usage
         if not self.blocks.started:
             if chunk.candidates is None and not (usage or chunk.prompt_feedback):
                 return
-            self.blocks.start(chunk.response_id, chunk.model_version)
+            self.start(chunk.response_id, chunk.model_version)
         if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
             self._raw_reason, self._is_blocked = chunk.prompt_feedback.block_reason, True
-        for position, candidate in enumerate(chunk.candidates or ()):
-            if candidate.index or (position and candidate.index is None):
+        is_first = True
+        for candidate in chunk.candidates or ():
+            if candidate.index or not is_first:
                 self.leave_out("candidates", "a further candidate")
                 continue
-            for part in (candidate.content and candidate.content.parts) or ():
-                self._part(part)
-            if candidate.grounding_metadata:
-                self._cite(candidate.grounding_metadata)
+            is_first = False
+            if self.reads_content:
+                for part in (candidate.content and candidate.content.parts) or ():
+                    if part.function_call:
+                        self._call(part.function_call, part.thought_signature)
+                    else:
+                        self._part(part)
+                if candidate.grounding_metadata:
+                    self._cite(candidate.grounding_metadata)
             if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
                 self._raw_reason = candidate.finish_reason
                 if self.stop_reason(self._raw_reason, candidate.finish_message) == "end":
@@ -66,17 +73,15 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
     def end_of_input(self) -> None:
         """Gemini has no last event. Any chunk may bring newer usage, and some hosts put STOP on all of them."""
         if self._is_blocked:
-            self.blocks.finish("filter", self._raw_reason)
+            self.blocks.finish("filter", self._raw_reason, self.usage())
         elif self._raw_reason:
             self.finish(self._raw_reason)
 
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
-        if part.function_call:
-            self._call(part.function_call, signature)
-        elif part.text is None and self._read_other(part):
+        if part.text is None and self._read_other(part):
             return
-        elif part.thought:
+        if part.thought:
             blocks.reasoning(part.text or "")
             if signature:
                 blocks.sign(Carried(GEMINI, signature))
@@ -112,6 +117,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             call = blocks.call(piece.id, piece.name)
             if not (piece.will_continue or piece.partial_args):
                 blocks.arguments(call, dump_text(piece.args or {}))
+                call.is_known_whole = True
                 blocks.end_call(call)
                 return
             self._streamed_call = call, PartialArguments(self.context, piece.args)
@@ -121,7 +127,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             return
         call, arguments = self._streamed_call
         for argument in piece.partial_args or ():
-            blocks.arguments(call, arguments.add(argument))
+            if text := arguments.add(argument):
+                blocks.arguments(call, text)
         if not piece.will_continue:
             self._end_streamed_call()
 
@@ -129,6 +136,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if self._streamed_call:
             (call, arguments), self._streamed_call = self._streamed_call, None
             self.blocks.arguments(call, arguments.close())
+            call.is_known_whole = True
             self.blocks.end_call(call)
 
     def _cite(self, grounding: wire.Grounding) -> None:
@@ -146,9 +154,11 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         for source in uncited.values():
             self.blocks.cite(ev.Citation(source.uri, source.title))
 
-    def _count(self, usage: wire.Usage) -> None:
+    def usage(self) -> ev.Usage | None:
+        if (usage := self._counts) is None:
+            return None
         thoughts = usage.thoughts_token_count or 0
-        self.blocks.usage = ev.Usage(
+        return ev.Usage(
             (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0),
             (usage.candidates_token_count or 0) + thoughts,
             usage.cached_content_token_count or 0,

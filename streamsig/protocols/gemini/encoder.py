@@ -51,20 +51,20 @@ class GeminiEncoder(WireEncoder):
         self._tail = dumps(self._identity)[1:]
         return b""
 
-    def text_delta(self, event: ev.TextDelta) -> bytes:
-        self._offsets.add(event.text)
-        if self._riders and event.text:
-            return self._part(self._signed({"text": event.text}))
-        return _TEXT % (dumps(event.text), self._tail)
+    def text(self, text: str) -> bytes:
+        self._offsets.add(text)
+        if self._riders and text:
+            return self._part(self._signed({"text": text}))
+        return _TEXT % (dumps(text), self._tail)
 
     def citation(self, event: ev.Citation) -> bytes:
         self.context.budget.hold(RECORD_BYTES + len(event.url) + len(event.title) + len(event.quote))
         self._citations.append(event)
         return b""
 
-    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
-        self._held.add(event.text)
-        return _THOUGHT % (dumps(event.text), self._tail)
+    def reasoning(self, text: str) -> bytes:
+        self._held.add(text)
+        return _THOUGHT % (dumps(text), self._tail)
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         rider = event.carried, self._held.take()
@@ -77,8 +77,8 @@ class GeminiEncoder(WireEncoder):
         self._call["name"] = self.context.tool(event.name).name
         return b""
 
-    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
-        self._held.add(event.text)
+    def arguments(self, text: str) -> bytes:
+        self._held.add(text)
         return b""
 
     def call_end(self, event: ev.CallEnd) -> bytes:

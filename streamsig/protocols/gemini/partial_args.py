@@ -5,13 +5,14 @@ from typing import Any, TypeAlias
 
 from streamsig.context import Context
 from streamsig.errors import MalformedError, excerpt
-from streamsig.jsonio import JSONObject, dump_text
+from streamsig.jsonio import JSONObject, dump_text, quote
 from streamsig.protocols.gemini import wire
 
 _Path: TypeAlias = list[str | int]
 
-_STEP = re.compile(r"""\.([^.\[]+)|\[([0-9]{1,400})\]|\['((?:[^'\\]|\\.)*+)'\]|\["((?:[^"\\]|\\.)*+)"\]|(.)""", re.S)
-_VALUE_BYTES = 64
+_STEP = re.compile(r"""\.([^.\[]+)|\[([0-9]{1,400})\]|\[('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\]|.""", re.S)
+_VALUE_BYTES = 200
+_LONGEST_PATH = 16_384
 
 
 class _Pieces(list[str]):
@@ -30,92 +31,118 @@ class PartialArguments:
         self._root: JSONObject = given or {}
         self._rewritten = dict.fromkeys(self._root)
         self._held = 0
-        self._written: _Path = []  # the path of the last value written
-        self._open_string: _Pieces | None = None  # that value, if its closing quote is still to come
-        self._open_path = ""
+        # Of the last value written: its path, as text and in steps; the containers on the way; and, for a string
+        # whose closing quote is still to come, its pieces.
+        self._json_path = ""
+        self._path: _Path = []
+        self._containers: list[Any] = [self._root]
+        self._string: _Pieces | None = None
 
     def add(self, argument: wire.PartialArg) -> str:
-        string = argument.string_value
-        self._hold(_VALUE_BYTES + len(string or ""))
-        if string is not None and self._open_string is not None and argument.json_path == self._open_path:
-            self._open_string.append(string)
-            return dump_text(string)[1:-1]
+        string, json_path = argument.string_value, argument.json_path
+        if string is None:
+            value: Any = argument.bool_value if argument.number_value is None else argument.number_value
+            text, size = dump_text(value), _VALUE_BYTES
+        elif json_path == self._json_path and self._string is not None:
+            if not string:
+                return ""
+            self._hold(_VALUE_BYTES + len(string))
+            self._string.append(string)
+            return quote(string)[1:-1]
+        else:
+            value, text, size = _Pieces((string,)), quote(string)[:-1], _VALUE_BYTES + len(string)
+        self._hold(size + len(json_path))
 
-        path = self._parse(argument.json_path)
-        scalar = argument.bool_value if argument.number_value is None else argument.number_value
-        value = scalar if string is None else _Pieces((string,))
-        shared = self._store(path, value)
-        if shared is None or self._rewritten:
-            self._rewritten[str(path[0])] = None
-            self._open_path = ""
+        lead_in = None if self._rewritten else self._extend(json_path, value)
+        if lead_in is None:
+            self._store(self._parse(json_path), value)
+            self._json_path = ""
             return ""
-
-        text = self._close_to(shared)
-        for depth, step in enumerate(path[shared:]):
-            if isinstance(step, str):
-                text += f"{'{' if depth else ''}{dump_text(step)}:"
-            elif depth:
-                text += "["
-        self._written, self._open_path = path, argument.json_path
-        self._open_string = value if isinstance(value, _Pieces) else None
-        return text + (dump_text(scalar) if string is None else dump_text(string)[:-1])
+        self._json_path, self._string = json_path, None if string is None else value
+        return lead_in + text
 
     def close(self) -> str:
         self._context.budget.release(self._held)
-        opening = self._close_to(0)
         if not self._rewritten:
-            return opening.removesuffix(",") + "}"
-        return opening + dump_text({key: _joined(self._root[key]) for key in self._rewritten})[1:]
+            return self._close_to(0).removesuffix(",") + "}"
+        return self._close_to(0) + dump_text({key: _joined(self._root[key]) for key in self._rewritten})[1:]
+
+    def _extend(self, json_path: str, value: object) -> str | None:
+        """Add a value at the end of the document, and return the text that leads up to it. None if it goes elsewhere."""
+        parent, _, key = json_path.rpartition(".")
+        node, last = self._containers[-1], self._path
+        if (
+            key.isidentifier()
+            and parent == (self._json_path.rpartition(".")[0] or "$")
+            and not self._json_path.endswith("]")
+        ):
+            if key in node:
+                return None
+            lead_in = self._close_to(len(last) - 1) + quote(key) + ":"  # the next member of the same object
+            node[key], last[-1:] = value, (key,)
+            return lead_in
+
+        path, depth = self._parse(json_path), 0
+        while depth < len(last) - 1 and depth < len(path) - 1 and path[depth] == last[depth]:
+            depth += 1
+        node, step = self._containers[depth], path[depth]
+        is_new = (type(step) is str and step not in node) if type(node) is dict else step == len(node)
+        if not is_new or any(type(later) is int and later for later in path[depth + 1 :]):
+            return None
+
+        lead_in = self._close_to(depth)
+        del self._containers[depth + 1 :]
+        for step, following in zip(path[depth:], (*path[depth + 1 :], None), strict=True):
+            member = value if following is None else {} if type(following) is str else []
+            if type(step) is str:
+                lead_in += quote(step) + ":"
+                node[step] = member
+            else:
+                node.append(member)
+            if following is not None:
+                lead_in += "{" if type(following) is str else "["
+                self._containers.append(node := member)
+        self._path = path
+        return lead_in
 
     def _close_to(self, depth: int) -> str:
         """The text that ends the last value, up to where a new member of its container at `depth` can begin."""
-        if not self._written:
+        if not self._path:
             return "{"
-        brackets = ["}" if isinstance(step, str) else "]" for step in self._written[:depth:-1]]
-        return ("" if self._open_string is None else '"') + "".join(brackets) + ","
+        text = "" if self._string is None else '"'
+        for step in self._path[:depth:-1]:
+            text += "}" if type(step) is str else "]"
+        return text + ","
 
-    def _store(self, path: _Path, value: object) -> int | None:
-        """Set a value. If that extends the document at its end, return how many steps it shares with the last one."""
+    def _store(self, path: _Path, value: object) -> None:
+        self._rewritten[str(path[0])] = None
         node: Any = self._root
-        first_new, is_in_order = None, True
-        for depth, step in enumerate(path):
-            expected: type = dict if isinstance(step, str) else list
-            if type(node) is not expected:
+        for step, following in zip(path, (*path[1:], None), strict=True):
+            if isinstance(node, dict) and isinstance(step, str):
+                earlier = node.get(step)
+            elif isinstance(step, int) and type(node) is list:
+                gap = max(step + 1 - len(node), 0)
+                self._hold(_VALUE_BYTES * gap)
+                node += [None] * gap
+                earlier = node[step]
+            else:
                 raise MalformedError("two paths of partialArgs contradict each other")
-            if isinstance(step, str):
-                is_new = step not in node
-            elif is_new := step >= len(node):
-                is_in_order &= step == len(node)
-                self._hold(_VALUE_BYTES * (step - len(node)))
-                node += [None] * (step + 1 - len(node))
-            if is_new and first_new is None:
-                first_new = depth
-            if depth == len(path) - 1:
-                if not is_new and isinstance(node[step], _Pieces) and isinstance(value, _Pieces):
-                    node[step] += value
-                else:
-                    node[step] = value
-            elif is_new or node[step] is None:
-                self._hold(4 * _VALUE_BYTES)
-                node[step] = {} if isinstance(path[depth + 1], str) else []
-            node = node[step]
-        if first_new is None or not is_in_order or path[:first_new] != self._written[:first_new]:
-            return None
-        return first_new if first_new < len(self._written) or not self._written else None
+            holder: Any = node
+            if following is not None:
+                holder[step] = node = ({} if isinstance(following, str) else []) if earlier is None else earlier
+            elif isinstance(earlier, _Pieces) and isinstance(value, _Pieces):
+                earlier += value
+            else:
+                holder[step] = value
 
     def _parse(self, json_path: str) -> _Path:
-        self._hold(len(json_path))
-        path: _Path = []
-        for step in _STEP.finditer(json_path, 1):
-            key, index, single, double, stray = step.groups()
-            if stray:
-                path.clear()
-                break
-            path.append(key or (int(index) if index else re.sub(r"\\(.)", r"\1", single or double or "")))
-            if len(path) > self._context.limits.max_json_depth:
-                raise self._context.limits.exceeded("max_json_depth", "a path in partialArgs")
-        if not (json_path.startswith("$") and path and isinstance(path[0], str)):
+        steps = _STEP.findall(json_path, 1) if json_path.startswith("$") and len(json_path) < _LONGEST_PATH else ()
+        path = [key or (int(index) if index else re.sub(r"\\(.)", r"\1", quoted[1:-1])) for key, index, quoted in steps]
+        if not path or type(path[0]) is int or ("", "", "") in steps:
             raise MalformedError(f"partialArgs has the path {excerpt(json_path)}, which names no argument")
+        if len(path) > self._context.limits.max_json_depth:
+            raise self._context.limits.exceeded("max_json_depth", "a path in partialArgs")
+        self._hold(_VALUE_BYTES * len(path))
         return path
 
     def _hold(self, size: int) -> None:

@@ -23,6 +23,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._open: dict[int, items.OpenItem] = {}
         self._opened: Counter[type[items.OpenItem]] = Counter()
         self._last_done = -1
+        self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
         if isinstance(event, wire.Delta):  # nearly every event, so kept out of the slower match
@@ -40,23 +41,23 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 if item := self._open.get(event.output_index):
                     item.part_done(event, _text_of(event))
             case wire.Opening() if not self.blocks.started:
-                self.blocks.start(event.response.id, event.response.model)
+                self.start(event.response.id, event.response.model)
             case wire.Created() if self._opened:
                 raise MalformedError("a second response.created arrived in the middle of a response")
             case wire.InProgress() if self._opened:
-                self.blocks.events.append(ev.KeepAlive())
+                self.blocks.emit(ev.KeepAlive())
             case wire.Ending():
                 self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
 
     def unusual(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
         if wire.is_whole(payload):
-            self.was_whole = True
+            self.begin_whole()
             self._end(convert(payload, wire.Response), "completed")
         elif event_type == "error" or (payload.get("error") and event_type is None):
             raise upstream_error(payload)
         elif event_type == "keepalive":
-            self.blocks.events.append(ev.KeepAlive())
+            self.blocks.emit(ev.KeepAlive())
         elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
             super().unusual(payload)
 
@@ -68,12 +69,15 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         is_text = isinstance(event, wire.TextDelta | wire.RefusalDelta)
         return self._add(event.output_index, wire.Item("message" if is_text else "reasoning"))
 
+    def _kind_of(self, item: wire.Item) -> type[items.OpenItem]:
+        return items.KINDS.get(item.type, items.OpenItem) if self.reads_content else items.OpenItem
+
     def _add(self, index: int, item: wire.Item) -> items.OpenItem:
         self.require_start("an output item")
         if index in self._open:
             raise MalformedError(f"output item {index} was added twice")
         self.context.budget.hold(RECORD_BYTES + len(item.id or ""))
-        kind = items.KINDS.get(item.type, items.OpenItem)
+        kind = self._kind_of(item)
         if kind is items.OpenItem:
             self.leave_out(f"output[{index}]", item.type)
         self._opened[kind] += 1
@@ -86,14 +90,13 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._last_done = max(self._last_done, index)
 
     def _end(self, response: wire.Response, outcome: str) -> None:
-        if response.usage:
-            self._count(response.usage)
+        self._counts = response.usage
         if response.error or "failed" in (outcome, response.status):
             raise upstream_error(response.error)
         if response.status == "cancelled" or (self.was_whole and response.status in ("queued", "in_progress")):
             raise TruncatedError(f"the response is {response.status}, not complete")
         if not self.blocks.started:
-            self.blocks.start(response.id, response.model)
+            self.start(response.id, response.model)
         self._complete(response.output or [])
 
         reason = (response.incomplete_details and response.incomplete_details.reason) or ""
@@ -103,13 +106,13 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             self.finish(reason)
         else:
             self.context.note("ending", "stop reason", f"incomplete for {excerpt(reason)}, reported as a token limit")
-            self.blocks.finish("length", reason)
+            self.blocks.finish("length", reason, self.usage())
 
     def _complete(self, output: list[wire.Item]) -> None:
         """Send what only the last event holds. Items are matched by kind, since its ids and indexes may differ."""
         streamed = self._opened.copy()
         for index, item in enumerate(output):
-            kind = items.KINDS.get(item.type, items.OpenItem)
+            kind = self._kind_of(item)
             streamed[kind] -= 1
             if type(self._open.get(index)) is kind:
                 self._done(index, item)
@@ -117,10 +120,12 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 self._open.pop(index, None)
                 self._done(index, item)
 
-    def _count(self, usage: wire.Usage) -> None:
+    def usage(self) -> ev.Usage | None:
+        if (usage := self._counts) is None:
+            return None
         given = usage.input_tokens_details or wire.TokenDetails()
         made = usage.output_tokens_details or wire.TokenDetails()
-        self.blocks.usage = ev.Usage(
+        return ev.Usage(
             usage.input_tokens or 0,
             usage.output_tokens or 0,
             given.cached_tokens or 0,

@@ -1,210 +1,236 @@
-"""OpenAI Responses events out."""
+"""OpenAI Responses events out.
+
+Codex reads only each item's done event and the SDK only the last event, so a text is sent five times. It is encoded
+once, and the events are put together from bytes.
+"""
 
 import time
 
 from streamsig import events as ev
 from streamsig.codec import WireEncoder, named_frame, whole_arguments
-from streamsig.context import Context, random_id
-from streamsig.jsonio import JSONObject, dumps
-from streamsig.limits import RECORD_BYTES, HeldText
+from streamsig.context import Context, ToolKind, random_id
+from streamsig.jsonio import JSONObject, dumps, loads
+from streamsig.limits import RECORD_BYTES
 from streamsig.protocols.openai_common import error_body
 from streamsig.signature.carried import RESPONSES
 
-_INCOMPLETE = {"length": "max_output_tokens", "filter": "content_filter"}
+_INCOMPLETE = {"length": b'{"reason":"max_output_tokens"}', "filter": b'{"reason":"content_filter"}'}
 # Codex retries a failed response unless it knows the code to be final.
 _FINAL_KINDS = ("authentication", "permission", "not_found", "too_large")
 
-_DELTA = b'event: %b\ndata: {"type":"%b","sequence_number":%%d,%%b%b,"delta":%%b}\n\n'
-_TEXT = _DELTA % (*[b"response.output_text.delta"] * 2, b',"content_index":0,"logprobs":[]')
-_SUMMARY = _DELTA % (*[b"response.reasoning_summary_text.delta"] * 2, b',"summary_index":0')
-_ARGUMENTS = _DELTA % (*[b"response.function_call_arguments.delta"] * 2, b"")
+
+def _template(name: str, members: str) -> bytes:
+    """Filled with the sequence number, and then with what `members` asks for."""
+    return f'event: {name}\ndata: {{"type":"{name}","sequence_number":%d,{members}}}\n\n'.encode()
+
+
+def _of_item(name: str, members: str) -> bytes:
+    return _template(f"response.{name}", f"%b,{members}")
+
+
+def _of_response(name: str, status: str, members: str) -> bytes:
+    return _template(f"response.{name}", f'"response":{{%b,"status":"{status}",{members}}}')
+
+
+_NOTHING_YET = '"output":[],"usage":null,"error":null,"incomplete_details":null'
+_CREATED = _of_response("created", "in_progress", _NOTHING_YET)
+_IN_PROGRESS = _of_response("in_progress", "in_progress", _NOTHING_YET)
+_COMPLETED = _of_response("completed", "completed", '"output":[%b],"usage":%b,"error":null,"incomplete_details":null')
+_UNFINISHED = _of_response("incomplete", "incomplete", '"output":[%b],"usage":%b,"error":null,"incomplete_details":%b')
+_FAILED = _of_response("failed", "failed", '"output":[%b],"usage":null,"error":%b,"incomplete_details":null')
+_ERROR = _template("error", '"code":%b,"message":%b,"param":null,"error":%b')
+_ITEM_ADDED = _template("response.output_item.added", '"output_index":%d,"item":{%b,%b}')
+_ITEM_DONE = _template("response.output_item.done", '"output_index":%d,"item":%b')
+_PART_ADDED = _of_item("content_part.added", '"content_index":0,"part":%b')
+_PART_DONE = _of_item("content_part.done", '"content_index":0,"part":%b')
+_TEXT = _of_item("output_text.delta", '"content_index":0,"delta":%b,"logprobs":[]')
+_TEXT_DONE = _of_item("output_text.done", '"content_index":0,"text":%b,"logprobs":[]')
+_ANNOTATION = _of_item("output_text.annotation.added", '"content_index":0,"annotation_index":%d,"annotation":%b')
+_SUMMARY_ADDED = _of_item("reasoning_summary_part.added", '"summary_index":0,"part":%b')
+_SUMMARY_PART_DONE = _of_item("reasoning_summary_part.done", '"summary_index":0,"part":%b')
+_SUMMARY = _of_item("reasoning_summary_text.delta", '"summary_index":0,"delta":%b')
+_SUMMARY_DONE = _of_item("reasoning_summary_text.done", '"summary_index":0,"text":%b')
+_ARGUMENTS = _of_item("function_call_arguments.delta", '"delta":%b')
+_ARGUMENTS_DONE = _of_item("function_call_arguments.done", '"arguments":%b')
+_INPUT = _of_item("custom_tool_call_input.delta", '"delta":%b')
+_INPUT_DONE = _of_item("custom_tool_call_input.done", '"input":%b')
+
+_RESPONSE = (
+    b'"id":%b,"object":"response","created_at":%d,"model":%b,"parallel_tool_calls":true,"tool_choice":"auto","tools":[]'
+)
+_TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[]}'
+_EMPTY_TEXT_PART = _TEXT_PART % (b'""', b"")
+_SUMMARY_PART = b'{"type":"summary_text","text":%b}'
+_USAGE = (
+    b'{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},'
+    b'"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}'
+)
 
 
 class ResponsesEncoder(WireEncoder):
-    """Codex reads only each item's done event and the SDK only the last event, so both repeat everything."""
-
     frame = staticmethod(named_frame)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._sequence = -1
-        self._response: JSONObject = {}
-        self._id = ""
-        self._output: list[JSONObject] = []
-        self._item: JSONObject = {}  # the open one
-        self._where = b""  # its id and index, as members of a delta
-        self._held = HeldText(context.budget)
-        self._annotations: list[JSONObject] = []
-        self._earlier_characters = 0
+        self._hold = context.budget.hold
+        self._sequence = 0  # of the next event
+        self._response = b""  # the members that never change
+        self._id = b""
+        self._output: list[bytes] = []
+        # Of the open item:
+        self._item = b""  # the members that never change
+        self._item_id = b""
+        self._where = b""  # its id and index, as members of an event
+        self._string = bytearray()  # its deltas so far, as the inside of one JSON string
+        self._annotations: list[bytes] = []
+        self._tool_kind: ToolKind = "function"
+        self._characters = self._characters_before = 0
 
     def start(self, event: ev.Start) -> bytes:
         self._describe(event, f"resp_{self.bare_id(event)}")
-        return self._status("created") + self._status("in_progress")
+        return self._next(_CREATED, self._response) + self._next(_IN_PROGRESS, self._response)
 
     def resume(self, start: ev.Start, events_sent: int) -> None:
         self._describe(start, start.id)
-        self._sequence = max(self._sequence, events_sent - 1)
+        self._sequence = max(self._sequence, events_sent)
 
     def text_start(self, event: ev.TextStart) -> bytes:
-        self._annotations = []
-        added = self._add("msg", type="message", status="in_progress", role="assistant", content=[])
-        return added + self._of_item("content_part.added", content_index=0, part=self._text_part(""))
+        self._annotations, self._characters_before = [], self._characters
+        added = self._add(b"msg", b'"type":"message","role":"assistant"', b'"status":"in_progress","content":[]')
+        return added + self._next(_PART_ADDED, self._where, _EMPTY_TEXT_PART)
 
-    def text_delta(self, event: ev.TextDelta) -> bytes:
-        self._held.add(event.text)
-        self._sequence += 1
-        return _TEXT % (self._sequence, self._where, dumps(event.text))
+    def text(self, text: str) -> bytes:
+        self._characters += len(text)
+        return self._delta(_TEXT, text)
 
     def citation(self, event: ev.Citation) -> bytes:
-        self.context.budget.hold(RECORD_BYTES + len(event.url) + len(event.title))
-        start, end = (max(at - self._earlier_characters, 0) for at in (event.start, event.end))
-        source = {"type": "url_citation", "url": event.url, "title": event.title}
-        self._annotations.append({**source, "start_index": start, "end_index": end})
-        return self._of_item(
-            "output_text.annotation.added",
-            content_index=0,
-            annotation_index=len(self._annotations) - 1,
-            annotation=self._annotations[-1],
+        start, end = max(event.start - self._characters_before, 0), max(event.end - self._characters_before, 0)
+        source = dumps(
+            {"type": "url_citation", "url": event.url, "title": event.title, "start_index": start, "end_index": end}
         )
+        self._hold(RECORD_BYTES + len(source))
+        self._annotations.append(source)
+        return self._next(_ANNOTATION, self._where, len(self._annotations) - 1, source)
 
     def text_end(self, event: ev.TextEnd) -> bytes:
-        text = self._keep(self._held.take())
-        self._earlier_characters += len(text)
-        part = self._text_part(text)
-        return (
-            self._of_item("output_text.done", content_index=0, text=text, logprobs=[])
-            + self._of_item("content_part.done", content_index=0, part=part)
-            + self._done(status="completed", content=[part])
-        )
+        text = self._take_string()
+        part = _TEXT_PART % (text, b",".join(self._annotations))
+        ends = self._next(_TEXT_DONE, self._where, text), self._next(_PART_DONE, self._where, part)
+        return b"".join((*ends, self._done(b'"status":"completed","content":[%b]' % part)))
 
     def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
-        known_id = {"id": event.item_id} if event.item_id.startswith("rs_") else {}  # Codex rewrites any other
-        return self._add("rs", type="reasoning", summary=[], **known_id)
+        known_id = dumps(event.item_id) if event.item_id.startswith("rs_") else b""  # Codex rewrites any other
+        return self._add(b"rs", b'"type":"reasoning"', b'"summary":[]', known_id)
 
-    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
-        opening = b""
-        if not self._item["summary"]:
-            self._item["summary"] = [{"type": "summary_text", "text": ""}]
-            opening = self._of_item("reasoning_summary_part.added", summary_index=0, part=self._item["summary"][0])
-        self._held.add(event.text)
-        self._sequence += 1
-        return opening + _SUMMARY % (self._sequence, self._where, dumps(event.text))
+    def reasoning(self, text: str) -> bytes:
+        if self._string or not text:
+            return self._delta(_SUMMARY, text) if text else b""
+        return self._next(_SUMMARY_ADDED, self._where, _SUMMARY_PART % b'""') + self._delta(_SUMMARY, text)
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
-        carried, text = event.carried, self._keep(self._held.take())
+        carried, ends, part = event.carried, b"", b""
         # The SDK refuses an item whose id changes, so ciphertext for another id has to carry that id.
-        is_native = carried.prefix == RESPONSES and carried.item_id == self._item["id"]
-        value = self._keep(carried.signature if is_native else carried.value)
-        out = b""
-        for part in self._item["summary"]:
-            part["text"] = text
-            out += self._of_item("reasoning_summary_text.done", summary_index=0, text=text)
-            out += self._of_item("reasoning_summary_part.done", summary_index=0, part=part)
-        return out + self._done(encrypted_content=value)
+        is_native = carried.prefix == RESPONSES and dumps(carried.item_id) == self._item_id
+        value = dumps(carried.signature if is_native else carried.value)
+        self._hold(len(value))
+        if self._string:
+            text = self._take_string()
+            part = _SUMMARY_PART % text
+            ends = self._next(_SUMMARY_DONE, self._where, text) + self._next(_SUMMARY_PART_DONE, self._where, part)
+        return ends + self._done(b'"summary":[%b],"encrypted_content":%b' % (part, value))
 
     def call_start(self, event: ev.CallStart) -> bytes:
         tool = self.context.tool(event.name, event.namespace)
-        call = {"call_id": event.id, "status": "in_progress"}
+        self._tool_kind = tool.kind
+        call = b'"call_id":%b' % dumps(event.id)
         if tool.kind == "tool_search":
-            return self._add("tsc", type="tool_search_call", **call, execution="client", arguments={})
-        call |= {"name": tool.name, "namespace": tool.namespace} if tool.namespace else {"name": tool.name}
+            item = b'"type":"tool_search_call","execution":"client",' + call
+            return self._add(b"tsc", item, b'"status":"in_progress","arguments":{}')
+        call += b',"name":%b' % dumps(tool.name) + (
+            b',"namespace":%b' % dumps(tool.namespace) if tool.namespace else b""
+        )
         if tool.kind == "custom":
-            return self._add("ctc", type="custom_tool_call", **call, input="")
-        return self._add("fc", type="function_call", **call, arguments="")
+            return self._add(b"ctc", b'"type":"custom_tool_call",' + call, b'"status":"in_progress","input":""')
+        return self._add(b"fc", b'"type":"function_call",' + call, b'"status":"in_progress","arguments":""')
 
-    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
-        self._held.add(event.text)
-        if self._item["type"] != "function_call":  # the others take a value out of the JSON, once it is whole
-            return b""
-        self._sequence += 1
-        return _ARGUMENTS % (self._sequence, self._where, dumps(event.text))
+    def arguments(self, text: str) -> bytes:
+        if self._tool_kind == "function":
+            return self._delta(_ARGUMENTS, text)
+        self._keep(dumps(text))  # the other kinds take a value out of the JSON, once it is whole
+        return b""
 
     def call_end(self, event: ev.CallEnd) -> bytes:
-        text, status = self._keep(self._held.take()), "completed" if event.complete else "incomplete"
-        if self._item["type"] == "function_call":
-            done = self._of_item("function_call_arguments.done", name=self._item["name"], arguments=text)
-            return (done if event.complete else b"") + self._done(status=status, arguments=text)
-        arguments = whole_arguments(text, self.context.limits) or {}
-        if self._item["type"] == "tool_search_call":
-            return self._done(status=status, arguments=arguments)
-        given = arguments["input"] if isinstance(arguments.get("input"), str) else text
-        return (
-            self._of_item("custom_tool_call_input.delta", delta=given)
-            + self._of_item("custom_tool_call_input.done", input=given)
-            + self._done(status=status, input=given)
-        )
+        text, status = self._take_string(), b'"status":"completed"' if event.complete else b'"status":"incomplete"'
+        if self._tool_kind == "function":
+            end = self._next(_ARGUMENTS_DONE, self._where, text) if event.complete else b""
+            return end + self._done(b'%b,"arguments":%b' % (status, text))
+        arguments = whole_arguments(loads(text), self.context.limits) or {}
+        if self._tool_kind == "tool_search":
+            return self._done(b'%b,"arguments":%b' % (status, dumps(arguments)))
+        if isinstance(arguments.get("input"), str):
+            text = dumps(arguments["input"])
+        ends = self._next(_INPUT, self._where, text) + self._next(_INPUT_DONE, self._where, text)
+        return ends + self._done(b'%b,"input":%b' % (status, text))
 
     def image(self, event: ev.Image) -> bytes:
-        result = self._keep(event.data)
-        added = self._add("ig", type="image_generation_call", status="in_progress", result=None)
-        return added + self._done(status="completed", result=result, output_format=event.media_type.partition("/")[2])
+        self._hold(len(event.data))
+        result = dumps(event.data), dumps(event.media_type.partition("/")[2])
+        added = self._add(b"ig", b'"type":"image_generation_call"', b'"status":"in_progress","result":null')
+        return added + self._done(b'"status":"completed","result":%b,"output_format":%b' % result)
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
         """An event, because comments do not reset Codex's idle timer; and none may precede response.created."""
-        return self._status("in_progress") if self._response else b""
+        return self._next(_IN_PROGRESS, self._response) if self._response else b""
 
     def finish(self, event: ev.Finish) -> bytes:
-        ending = {"output": self._output, "usage": _usage(event.usage)}
-        if reason := _INCOMPLETE.get(event.reason):
-            return self._status("incomplete", **ending, incomplete_details={"reason": reason})
-        return self._status("completed", **ending)
+        ending = self._response, b",".join(self._output), _usage(event.usage)
+        details = _INCOMPLETE.get(event.reason)
+        return self._next(_UNFINISHED, *ending, details) if details else self._next(_COMPLETED, *ending)
 
     def failure(self, event: ev.Failure) -> bytes:
         """Said twice: the SDK raises at `error`, and Codex reads only `response.failed`."""
         opening = b"" if self._response else self.start(ev.Start(random_id(), ""))
         error = error_body(event.error)["error"]
-        code = "invalid_prompt" if event.error.kind in _FINAL_KINDS else error["code"]
-        return (
-            opening
-            + self._event("error", code=error["code"], message=error["message"], param=None, error=error)
-            + self._status("failed", output=self._output, error={"code": code, "message": error["message"]})
-        )
+        brief = {
+            "code": "invalid_prompt" if event.error.kind in _FINAL_KINDS else error["code"],
+            "message": error["message"],
+        }
+        for_the_sdk = self._next(_ERROR, dumps(error["code"]), dumps(error["message"]), dumps(error))
+        return opening + for_the_sdk + self._next(_FAILED, self._response, b",".join(self._output), dumps(brief))
 
     def _describe(self, start: ev.Start, response_id: str) -> None:
-        self._id = self.bare_id(start)
-        self._response = {
-            "id": response_id,
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": self.model(start),
-            "output": [],
-            "error": None,
-            "incomplete_details": None,
-            "usage": None,
-            "parallel_tool_calls": True,
-            "tool_choice": "auto",
-            "tools": [],
-        }
+        self._id = self.bare_id(start).encode()
+        self._response = _RESPONSE % (dumps(response_id), time.time(), dumps(self.model(start)))
 
-    def _event(self, event_type: str, /, **fields: object) -> bytes:
+    def _next(self, template: bytes, *values: object) -> bytes:
         self._sequence += 1
-        data = dumps({"type": event_type, "sequence_number": self._sequence, **fields})
-        return b"event: %b\ndata: %b\n\n" % (event_type.encode(), data)
+        return template % (self._sequence - 1, *values)
 
-    def _status(self, name: str, **fields: object) -> bytes:
-        status = "in_progress" if name == "created" else name
-        return self._event(f"response.{name}", response={**self._response, "status": status, **fields})
+    def _delta(self, template: bytes, text: str) -> bytes:
+        quoted, sequence = dumps(text), self._sequence
+        self._keep(quoted)
+        self._sequence = sequence + 1
+        return template % (sequence, self._where, quoted)
 
-    def _of_item(self, name: str, /, **fields: object) -> bytes:
-        return self._event(f"response.{name}", item_id=self._item["id"], output_index=len(self._output), **fields)
+    def _keep(self, quoted: bytes) -> None:
+        self._hold(len(quoted) - 2)
+        self._string += quoted[1:-1]
 
-    def _add(self, id_prefix: str, **fields: object) -> bytes:
-        self.context.budget.hold(RECORD_BYTES)
+    def _take_string(self) -> bytes:
+        string, self._string = self._string, bytearray()
+        return b'"%b"' % string
+
+    def _add(self, id_prefix: bytes, fixed: bytes, at_first: bytes, known_id: bytes = b"") -> bytes:
         index = len(self._output)
-        self._item = {"id": f"{id_prefix}_{self._id}_{index}", **fields}
-        self._where = b'"item_id":%b,"output_index":%d' % (dumps(self._item["id"]), index)
-        return self._event("response.output_item.added", output_index=index, item=self._item)
+        self._item_id = known_id or b'"%b_%b_%d"' % (id_prefix, self._id, index)
+        self._item = b'"id":%b,%b' % (self._item_id, fixed)
+        self._where = b'"item_id":%b,"output_index":%d' % (self._item_id, index)
+        self._hold(RECORD_BYTES + len(self._item))
+        return self._next(_ITEM_ADDED, index, self._item, at_first)
 
-    def _done(self, **fields: object) -> bytes:
-        self._output.append(self._item | fields)
-        return self._event("response.output_item.done", output_index=len(self._output) - 1, item=self._output[-1])
-
-    def _keep(self, text: str) -> str:
-        self.context.budget.hold(len(text))
-        return text
-
-    def _text_part(self, text: str) -> JSONObject:
-        return {"type": "output_text", "text": text, "annotations": self._annotations, "logprobs": []}
+    def _done(self, at_last: bytes) -> bytes:
+        self._output.append(b"{%b,%b}" % (self._item, at_last))
+        return self._next(_ITEM_DONE, len(self._output) - 1, self._output[-1])
 
 
 def assemble(events: list[JSONObject]) -> JSONObject:
@@ -212,14 +238,8 @@ def assemble(events: list[JSONObject]) -> JSONObject:
     return response
 
 
-def _usage(usage: ev.Usage | None) -> JSONObject | None:
+def _usage(usage: ev.Usage | None) -> bytes:
     if usage is None:
-        return None
-    cache = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
-    return {
-        "input_tokens": usage.input_tokens,
-        "input_tokens_details": cache,
-        "output_tokens": usage.output_tokens,
-        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-        "total_tokens": usage.total_tokens,
-    }
+        return b"null"
+    given = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+    return _USAGE % (*given, usage.output_tokens, usage.reasoning_tokens, usage.total_tokens)
