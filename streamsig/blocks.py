@@ -8,9 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, TypeVar
-
-from msgspec import Struct
+from typing import Any
 
 from streamsig import events as ev
 from streamsig.calls import Call
@@ -18,33 +16,11 @@ from streamsig.context import MADE_UP_CALL, Context, random_id
 from streamsig.errors import LimitError, MalformedError, StreamsigError, excerpt
 from streamsig.limits import RECORD_BYTES
 from streamsig.signature.carried import GEMINI_NEXT, UNSIGNED, Carried
-
-Out = TypeVar("Out")
-
-
-class Sink(Struct, Generic[Out]):
-    """What becomes of each event. Deltas have doors of their own, so that an encoder needs no object per token."""
-
-    event: Callable[[ev.Event], Out]
-    text: Callable[[str], Out]
-    reasoning: Callable[[str], Out]
-    arguments: Callable[[str], Out]
-
-    @classmethod
-    def of_events(cls, take: Callable[[ev.Event], Out]) -> "Sink[Out]":
-        return cls(
-            take,
-            lambda text: take(ev.TextDelta(text)),
-            lambda text: take(ev.ReasoningDelta(text)),
-            lambda text: take(ev.ArgumentsDelta(text)),
-        )
-
-
-AS_EVENTS: Sink[ev.Event] = Sink(lambda event: event, ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
+from streamsig.sink import Sink
 
 
 class Blocks:
-    def __init__(self, context: Context, sink: Sink[Any]) -> None:
+    def __init__(self, context: Context, sink: Sink) -> None:
         self.context = context
         self.out: list[Any] = []
         """What the sink has made."""
@@ -67,7 +43,7 @@ class Blocks:
         self._first_call: tuple[str, bool] | None = None  # its id, and whether it was signed
 
     def emit(self, event: ev.Event) -> None:
-        self.out.append(self._sink.event(event))
+        self.out.append(getattr(self._sink, event.kind)(event))
 
     def start(self, response_id: str | None, model: str | None, usage: ev.Usage | None) -> None:
         # Claude Code merges turns that share an id, and some upstreams repeat theirs.
@@ -90,10 +66,11 @@ class Blocks:
             self.out.append(self._sink.text(text))
 
     def cite(self, citation: ev.Citation) -> None:
+        # Most clients' protocols make us keep citations, and one long source can be cited any number of times.
+        self.context.budget.hold(RECORD_BYTES + len(citation.url) + len(citation.title) + len(citation.quote))
         if self._text_is_open:
             self.emit(citation)
         else:
-            self.context.budget.hold(RECORD_BYTES + len(citation.url) + len(citation.title) + len(citation.quote))
             self._citations.append(citation)
 
     def end_text(self) -> None:

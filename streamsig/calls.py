@@ -3,7 +3,7 @@
 from streamsig.events import CallStart
 from streamsig.nesting import Nesting
 
-_MOST_UNSCANNED = 16 * 1024
+_MOST_UNSCANNED = 2048
 
 
 class Call:
@@ -24,8 +24,8 @@ class Call:
 
     def add(self, text: str) -> None:
         self.size += len(text)
-        self._unscanned += text
-        if len(self._unscanned) > _MOST_UNSCANNED:  # scanning each delta would cost more than transcoding it
+        self._unscanned = unscanned = self._unscanned + text
+        if len(unscanned) > _MOST_UNSCANNED:  # scanning each delta would cost more than transcoding it
             self._scan()
 
     def is_whole(self) -> bool:

@@ -44,7 +44,7 @@ class WireDecoder(ABC, Generic[Wire]):
         except DECODE_ERRORS:
             if data.strip() == b"[DONE]":
                 self.done()
-            else:
+            elif data.strip():
                 self.unusual(load_object(data, self.context.limits))
         else:
             self.handle(event)

@@ -1,22 +1,25 @@
 """From bytes to events: frames, one protocol's decoder, and the rules for how a stream may begin and end."""
 
 import re
-from typing import Generic
+from typing import Generic, TypeVar
 
 from streamsig import events as ev
 from streamsig import protocols
-from streamsig.blocks import AS_EVENTS, Blocks, Out, Sink
+from streamsig.blocks import Blocks
 from streamsig.context import Context
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError, UsageError
 from streamsig.framing import Frame, Framer
 from streamsig.limits import Limits
+from streamsig.sink import EventSink, Sink
+
+Out = TypeVar("Out")
 
 _COMMENT = re.compile(rb"(?<![^\r\n]):")
 _MOST_KEEPALIVES = 10_000  # the answer to a two-byte comment can take hundreds
 
 
 class StreamReader(Generic[Out]):
-    def __init__(self, protocol: str, context: Context, sink: Sink[Out]) -> None:
+    def __init__(self, protocol: str, context: Context, sink: Sink) -> None:
         self.error: StreamsigError | None = None
         self.blocks = Blocks(context, sink)
         self.wire = protocols.get(protocol).decoder(self.blocks)
@@ -103,7 +106,7 @@ class Decoder:
     def __init__(self, protocol: str, *, limits: Limits | None = None) -> None:
         context = Context(limits=limits)
         self.notes = context.notes
-        self._reader = StreamReader(protocol, context, AS_EVENTS)
+        self._reader = StreamReader[ev.Event](protocol, context, EventSink(lambda event: event))
 
     def feed(self, chunk: bytes) -> list[ev.Event]:
         return self._reader.read(chunk)

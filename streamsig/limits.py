@@ -38,19 +38,19 @@ RECORD_BYTES = 320
 class Budget:
     """What one stream may still hold."""
 
-    __slots__ = ("_left", "_limits")
+    __slots__ = ("_limits", "left")
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._left = limits.max_held_bytes
+        self.left = limits.max_held_bytes
 
     def hold(self, size: int) -> None:
-        self._left -= size
-        if self._left < 0:
+        self.left -= size
+        if self.left < 0:
             raise self._limits.exceeded("max_held_bytes", "the data held back from the client")
 
     def release(self, size: int) -> None:
-        self._left += size
+        self.left += size
 
 
 class HeldText:

@@ -5,11 +5,11 @@ from typing import TypeAlias
 
 from streamsig import events as ev
 from streamsig import protocols
-from streamsig.blocks import Sink
 from streamsig.context import Context
 from streamsig.decoding import StreamReader
 from streamsig.errors import FailedStopError, MalformedError, StreamsigError, UpstreamError
 from streamsig.jsonio import dumps, load_object
+from streamsig.sink import EventSink, Sink
 
 Watch: TypeAlias = Callable[[ev.Event], object]
 Edit: TypeAlias = Callable[[ev.Event], Iterable[ev.Event]]
@@ -22,12 +22,25 @@ class Recode(StreamReader[bytes]):
         self._encoder = protocols.get(client).encoder(context)
         super().__init__(upstream, context, self._sink())
 
+    def feed(self, chunk: bytes) -> bytes:
+        blocks = self.blocks
+        if blocks.over or (data := self._framer.sole_frame(chunk)) is None:
+            return b"".join(self.read(chunk))
+        out = blocks.out = []
+        try:
+            if blocks.started:
+                self.wire.decode(data)
+            else:
+                self._decode_opening(data)
+        except StreamsigError as error:
+            self._fail(error)
+        return b"".join(out)
+
     def keepalive(self) -> bytes:
         return b"" if self.blocks.over else self._encoder.keepalive(ev.KeepAlive())
 
-    def _sink(self) -> Sink[bytes]:
-        encoder = self._encoder
-        return Sink(encoder.encode, encoder.text, encoder.reasoning, encoder.arguments)
+    def _sink(self) -> Sink:
+        return self._encoder
 
     def _fail(self, error: StreamsigError) -> None:
         super()._fail(error)
@@ -42,8 +55,8 @@ class Hooked(Recode):
         self._has_ended = False  # for the client; an edit may end the stream before the upstream does
         super().__init__(upstream, client, context)
 
-    def _sink(self) -> Sink[bytes]:
-        return Sink.of_events(self._pass_on)
+    def _sink(self) -> Sink:
+        return EventSink(self._pass_on)
 
     def _fail(self, error: StreamsigError) -> None:
         self.blocks.fail(error)
@@ -73,24 +86,28 @@ class Relay(Recode):
         super().__init__(protocol, protocol, Context(context.model, context.limits))  # it has nothing to note
         self.wire.reads_content = watch is not None
 
+    def feed(self, chunk: bytes) -> bytes:
+        blocks = self.blocks
+        if blocks.over or not blocks.started or self._model or (data := self._framer.sole_frame(chunk)) is None:
+            return b"".join(self.read(chunk))
+        try:
+            self.wire.decode(data)
+        except UpstreamError as error:
+            return self._relay_error(error, data, chunk)
+        except StreamsigError as error:
+            return self._report(error)
+        self._events_sent += 1
+        blocks.out.clear()
+        return chunk
+
     def read(self, chunk: bytes) -> list[bytes]:
         out: list[bytes] = []
         if self.is_spent:
             return out
-        blocks = self.blocks
-        blocks.out = []
         try:
-            for data, raw in self._framer.feed(chunk):
-                if data is None or blocks.over or not blocks.started:
-                    out.append(self._relay_rare(data, raw))
-                    continue
-                try:
-                    self.wire.decode(data)
-                except UpstreamError as error:
-                    out.append(self._relay_error(error, data, raw))
-                else:
-                    self._events_sent += 1
-                    out.append(raw if raw and not self._model else self._frame(data, raw))
+            sole = self._framer.sole_frame(chunk)
+            for data, raw in self._framer.feed(chunk) if sole is None else [(sole, chunk)]:
+                out.append(self._relay(data, raw))
         except StreamsigError as error:
             out.append(self._report(error))
         return out
@@ -99,7 +116,7 @@ class Relay(Recode):
         out = []
         try:
             if not self.is_spent:
-                out.append(self._relay_rare(*self._last_frame()))
+                out.append(self._relay(*self._last_frame()))
                 self._require_ending(cause)
         except StreamsigError as error:
             out.append(self._report(error))
@@ -109,22 +126,23 @@ class Relay(Recode):
         self._resume()
         return super().keepalive()
 
-    def _sink(self) -> Sink[bytes]:
-        return Sink.of_events(self._show)
+    def _sink(self) -> Sink:
+        return EventSink(self._show)
 
     def _show(self, event: ev.Event) -> bytes:
         if self._watch:
             self._watch(event)
         return self._encoder.encode(event) if self.wire.was_whole and not isinstance(event, ev.Failure) else b""
 
-    def _relay_rare(self, data: bytes | None, raw: bytes | None) -> bytes:
+    def _relay(self, data: bytes | None, raw: bytes | None) -> bytes:
         if data is None:
             return raw or b""
         if self.blocks.over:  # after an error event only more of that error passes: Responses says it twice
             is_held = self.error_bytes and not protocols.is_error(data, self.blocks.context.limits)
             return b"" if is_held or self.wire.was_whole else self._frame(data, raw)
+        self.blocks.out.clear()
         try:
-            self._decode_opening(data)
+            (self.wire.decode if self.blocks.started else self._decode_opening)(data)
         except UpstreamError as error:
             if self.wire.was_whole:
                 raise

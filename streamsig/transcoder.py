@@ -68,7 +68,7 @@ class Transcoder:
         """The client's bytes for every event that `chunk` completes."""
         if type(chunk) is not bytes or self._is_closed:
             chunk = self._checked(chunk)
-        return b"".join(self._pipeline.read(chunk))
+        return self._pipeline.feed(chunk)
 
     def close(self, cause: StreamsigError | None = None) -> bytes:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""

@@ -6,7 +6,7 @@ error bodies and one-event-per-line files look; and a stream that starts with `[
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from streamsig.errors import MalformedError
@@ -17,8 +17,12 @@ from streamsig.nesting import Nesting
 if TYPE_CHECKING:
     from streamsig.framing.json_array import ArrayFramer
 
-_CR = ord("\r")
-_LF_FRAME = re.compile(rb"(?:event:.*+\n)?+data: (\S.*+)\n\n")
+_CR, _LF = b"\r\n"
+# How vendors write a frame. After the data come a line end and a tail, and the other line end must not be in it.
+_USUAL_HEAD = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?data: ")
+_ENDINGS = (b"\n", b"\n", _CR), (b"\r", b"\n\r\n", _LF)
+_LF_FRAME = re.compile(rb"(?:event:.*+\n)?+data: (.*+)\n\n")
+
 _LINE_END = re.compile(rb"[\r\n]")
 _FRAME_END = re.compile(rb"\n\r?\n|\n\r|\r\r\n?")
 _FILLER = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+[\r\n])++")
@@ -27,9 +31,9 @@ _LEADING_SPACE = re.compile(rb"[ \t]*")
 
 
 class Framer:
-    """Each byte is scanned once, however the input is cut. Consume what `feed` returns before the next call."""
+    """Each byte is scanned once, however the input is cut."""
 
-    __slots__ = ("_array", "_bare", "_buffer", "_filler", "_limits", "_opened", "_room", "_scanned")
+    __slots__ = ("_array", "_bare", "_buffer", "_filler", "_layout", "_limits", "_opened", "_room", "_scanned")
 
     def __init__(self, limits: Limits = DEFAULT_LIMITS) -> None:
         self._limits = limits
@@ -39,23 +43,32 @@ class Framer:
         self._opened = False  # past the place where a BOM, an array or a web page would show
         self._bare: Nesting | None = None
         self._array: ArrayFramer | None = None
-        self._room = (
-            limits.max_event_bytes
-        )  # the largest chunk that may take the short cut; 0 unless we stand between frames
+        self._layout = (b"data: ", *_ENDINGS[0])
+        self._room = limits.max_event_bytes  # the largest chunk that may take the short cut; 0 inside a frame
 
-    def feed(self, chunk: bytes) -> Iterable[Frame]:
-        """Most chunks are exactly one frame as vendors write it. That is told without a regex, and not buffered."""
-        if len(chunk) <= self._room:
-            line, _, rest = chunk.partition(b"\n")
-            if rest == b"\r\n":
-                is_usual, data = line[-1:] == b"\r" and _CR not in line[:-1], line[6:-1]
-            else:
-                if rest != b"\n" and line[:6] == b"event:":
-                    line, _, rest = rest.partition(b"\n")
-                is_usual, data = rest == b"\n" and _CR not in chunk, line[6:]
-            if is_usual and line[:7] == b"data: {":
-                self._opened = True
-                return ((data, chunk),)
+    def sole_frame(self, chunk: bytes) -> bytes | None:
+        """The data of a chunk that is exactly one frame as vendors write it. Otherwise None: give it to `feed`.
+
+        Most chunks are laid out like the one before, which three byte operations confirm.
+        """
+        size = len(chunk)
+        if size > self._room:
+            return None
+        head, line_end, tail, other_line_end = self._layout
+        body = chunk.removeprefix(head)
+        data, _, rest = body.partition(line_end)
+        if rest != tail or len(body) == size or other_line_end in data:
+            if (usual := _USUAL_HEAD.match(chunk)) is None:
+                return None
+            self._layout = head, line_end, tail, other_line_end = usual[0], *_ENDINGS[chunk[-2] == _CR]
+            data, _, rest = chunk[len(head) :].partition(line_end)
+            if rest != tail or other_line_end in data:
+                return None
+        self._opened = True
+        return data
+
+    def feed(self, chunk: bytes) -> Iterator[Frame]:
+        """Consume the result before the next call: a fault is raised in its place among the frames."""
         return self._array.feed(chunk) if self._array else self._split(chunk)
 
     def close(self) -> Frame:
@@ -68,10 +81,10 @@ class Framer:
 
     def _split(self, chunk: bytes) -> Iterator[Frame]:
         self._room = 0
-        if self._opened and not self._buffer and _CR not in chunk:
+        if not self._buffer and _CR not in chunk:
             at = 0
             while (usual := _LF_FRAME.match(chunk, at)) and usual.end() - at <= self._limits.max_event_bytes:
-                at, self._filler = usual.end(), 0
+                at, self._filler, self._opened = usual.end(), 0, True
                 yield usual[1], usual[0]
             chunk = chunk[at:]
         self._buffer += chunk
@@ -168,4 +181,4 @@ def _data_of(frame: bytes) -> bytes | None:
     for field in _DATA_FIELD.finditer(frame.replace(b"\r", b"\n")):
         data += field[1] or b""
         data += b"\n"
-    return None if data.isspace() or not data else bytes(data[:-1])
+    return bytes(data[:-1]) if data else None

@@ -193,7 +193,7 @@ class _ArrayWriter:
     def write(self, stream: bytes) -> bytes:
         out: list[bytes] = []
         for data, _ in self._framer.feed(stream):
-            if data and data != b"[DONE]":
+            if data and data.lstrip().startswith(b"{"):
                 out += (self._separator, data)
                 self._separator = b",\n"
         return b"".join(out) or b"\n"  # white space is its keep-alive

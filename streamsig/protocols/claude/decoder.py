@@ -52,7 +52,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
-        if type(event) is wire.BlockDelta:  # nearly every event, so kept out of the slower match
+        if type(event) is wire.BlockDelta:
             block, delta = self._open.get(event.index), event.delta
             if block is None:
                 raise MalformedError(f"content_block_delta for block {event.index}, which is not open")
@@ -66,23 +66,21 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
                 self.blocks.arguments(block.call, delta.partial_json)
             else:
                 self._other_delta(block, delta)
-            return
-        match event:
-            case wire.BlockStart():
-                self._start_block(event.index, event.content_block)
-            case wire.BlockStop():
-                self._stop_block(event.index)
-            case wire.MessageStart():
-                self._start(event.message)
-            case wire.MessageDelta():
-                self.require_start("message_delta")
-                self._raw_reason = event.delta.stop_reason or self._raw_reason
-                self._count(event.usage)
-                self.stop_reason(self._raw_reason)
-            case wire.MessageStop():
-                self._stop()
-            case wire.Ping():
-                self.blocks.emit(ev.KeepAlive())
+        elif type(event) is wire.BlockStart:
+            self._start_block(event.index, event.content_block)
+        elif type(event) is wire.BlockStop:
+            self._stop_block(event.index)
+        elif type(event) is wire.MessageStart:
+            self._start(event.message)
+        elif type(event) is wire.MessageDelta:
+            self.require_start("message_delta")
+            self._raw_reason = event.delta.stop_reason or self._raw_reason
+            self._count(event.usage)
+            self.stop_reason(self._raw_reason)
+        elif type(event) is wire.MessageStop:
+            self._stop()
+        elif self.reads_content:
+            self.blocks.emit(ev.KeepAlive())
 
     def unusual(self, payload: JSONObject) -> None:
         event_type = payload.get("type")

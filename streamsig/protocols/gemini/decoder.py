@@ -143,10 +143,10 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         sources = {index: chunk.web for index, chunk in enumerate(grounding.grounding_chunks or ()) if chunk.web}
         if len(sources) < len(grounding.grounding_chunks or ()):
             self.leave_out("groundingMetadata", "a source that is no web page")
-        uncited = dict(sources)
+        uncited, to_characters = dict(sources), self._offsets.to_characters
         for support in grounding.grounding_supports or ():
             segment = support.segment or wire.Segment()
-            start, end = map(self._offsets.to_characters, (segment.start_index, segment.end_index))
+            start, end = to_characters(segment.start_index), to_characters(segment.end_index)
             for index in support.grounding_chunk_indices:
                 if source := sources.get(index):
                     uncited.pop(index, None)

@@ -58,7 +58,6 @@ class GeminiEncoder(WireEncoder):
         return _TEXT % (dumps(text), self._tail)
 
     def citation(self, event: ev.Citation) -> bytes:
-        self.context.budget.hold(RECORD_BYTES + len(event.url) + len(event.title) + len(event.quote))
         self._citations.append(event)
         return b""
 

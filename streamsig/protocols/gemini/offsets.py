@@ -1,22 +1,36 @@
 """Gemini places a citation by bytes of UTF-8, where the other protocols count characters."""
 
-_KEPT = 128 * 1024  # more than a grounded answer holds; past it memory stays flat and a character counts as a byte
+# Both are far beyond a grounded answer. Past either, a character counts as one byte, and time and memory stay flat.
+_MOST_BYTES = 128 * 1024
+_MOST_CONVERSIONS = 4000
 
 
 class Offsets:
-    __slots__ = ("_text",)
+    __slots__ = ("_ascii_start", "_conversions", "_rest")
 
     def __init__(self) -> None:
-        self._text = bytearray()
+        self._ascii_start = 0  # this much of the text needs no conversion, and is not kept
+        self._rest = bytearray()
+        self._conversions = 0
 
     def add(self, text: str) -> None:
-        if len(self._text) < _KEPT:
-            self._text += text[:_KEPT].encode("utf-8", "replace")
+        if not self._rest and text.isascii():
+            self._ascii_start += len(text)
+        elif len(self._rest) < _MOST_BYTES:
+            self._rest += text[:_MOST_BYTES].encode("utf-8", "replace")
 
     def to_characters(self, offset: int) -> int:
-        known = self._text[: max(offset, 0)]
+        if not self._converts(offset):
+            return offset
+        known = self._rest[: offset - self._ascii_start]
         return offset - len(known) + len(known.decode(errors="ignore"))
 
     def to_bytes(self, offset: int) -> int:
-        known = self._text.decode()[: max(offset, 0)]
+        if not self._converts(offset):
+            return offset
+        known = self._rest.decode()[: offset - self._ascii_start]
         return offset - len(known) + len(known.encode())
+
+    def _converts(self, offset: int) -> bool:
+        self._conversions += 1
+        return offset > self._ascii_start and self._conversions <= _MOST_CONVERSIONS

@@ -1,153 +1,159 @@
-"""Turn `partialArgs`, which set one value at a time by JSON path, into JSON text as they arrive."""
+"""Turn `partialArgs`, which set one value at a time by JSON path, into JSON text as they arrive.
+
+Text can follow the paths only while they come in the order of the document, as they do in practice. If one goes back,
+the rest is gathered, and the arguments that it touched are written again at the end: in JSON, a key's last value wins.
+"""
 
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamsig.context import Context
 from streamsig.errors import MalformedError, excerpt
-from streamsig.jsonio import JSONObject, dump_text, quote
+from streamsig.jsonio import JSONObject, dump_text, loads, quote
 from streamsig.protocols.gemini import wire
-
-_Path: TypeAlias = list[str | int]
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[([0-9]{1,400})\]|\[('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\]|.""", re.S)
 _VALUE_BYTES = 200
 _LONGEST_PATH = 16_384
 
 
+class PartialArguments:
+    __slots__ = ("_context", "_gathered", "_held", "_members", "_open_string", "_path", "_written")
+
+    def __init__(self, context: Context, given: JSONObject | None) -> None:
+        self._context = context
+        self._held = 0
+        self._written: list[str] = []
+        self._gathered = _Gathered(context, given, rewrites=list(given)) if given else None
+        self._path = ["$"]  # of the last value written, as "$", "key" and "[0]"
+        self._members: list[set[str]] = [set()]  # the steps so far in each container along that path
+        self._open_string: str | None = None  # the path of a string whose closing quote is still to come
+
+    def add(self, argument: wire.PartialArg) -> str:
+        string, json_path = argument.string_value, argument.json_path
+        if string is not None and json_path == self._open_string:
+            text = quote(string)[1:-1] if string else ""
+        elif self._gathered is None and (lead_in := self._lead_in(json_path)):
+            self._open_string = None if string is None else json_path
+            text = lead_in + (dump_text(_scalar(argument)) if string is None else quote(string)[:-1])
+        else:
+            return self._gather(argument)
+        if text:
+            self._written.append(text)
+            self._held += _VALUE_BYTES + len(text)
+            self._context.budget.hold(_VALUE_BYTES + len(text))
+        return text
+
+    def close(self) -> str:
+        self._context.budget.release(self._held)
+        if self._gathered:
+            return ("," if self._written else "{") + self._gathered.close()[1:]
+        return self._close_to(1) + "}" if self._written else "{}"
+
+    def _lead_in(self, json_path: str) -> str | None:
+        """The text from the last value up to this one. None unless that is next in the document."""
+        if len(json_path) > _LONGEST_PATH:
+            return None
+        path, last = json_path.replace("[", ".[").split("."), self._path
+        if path[0] != "$" or not 1 < len(path) <= self._context.limits.max_json_depth or "" in path:
+            return None
+        depth, shortest = 1, min(len(path), len(last)) - 1
+        while depth < shortest and path[depth] == last[depth]:
+            depth += 1
+        step, members = path[depth], self._members[depth - 1]
+        if depth > 1 and last[depth][0] == "[":
+            opening = "" if step == f"[{len(members)}]" else None
+        else:
+            opening = None if step[0] == "[" or step in members else quote(step) + ":"
+        if opening is None:
+            return None
+        inner = path[depth + 1 :]
+        for later in inner:
+            if later[0] == "[" and later != "[0]":
+                return None
+            opening += "[" if later == "[0]" else f"{{{quote(later)}:"
+
+        closing = self._close_to(depth) + "," if self._written else "{"
+        members.add(step)
+        if inner or depth < len(self._members):
+            self._members[depth:] = [{later} for later in inner]
+        self._path = path
+        return closing + opening
+
+    def _close_to(self, depth: int) -> str:
+        """The text that ends the last value, and the containers around it that lie deeper than step `depth`."""
+        text = "" if self._open_string is None else '"'
+        for step in self._path[:depth:-1]:
+            text += "]" if step[0] == "[" else "}"
+        return text
+
+    def _gather(self, argument: wire.PartialArg) -> str:
+        closing = ""
+        if self._gathered is None:
+            closing, self._open_string = self._close_to(1), None
+            so_far = loads("".join(self._written) + closing + "}", self._context.limits) if self._written else {}
+            self._gathered = _Gathered(self._context, so_far, rewrites=[])
+        self._gathered.add(argument)
+        return closing
+
+
 class _Pieces(list[str]):
     """A string that is still arriving."""
 
 
-class PartialArguments:
-    """Text can follow the paths only while they come in the order of the document, as they do in practice.
+class _Gathered:
+    """Values by path, in any order."""
 
-    So the values are kept too. If a path goes back, the arguments that it touched are written again at the end, and
-    in JSON the last value of a key is the one that counts.
-    """
+    def __init__(self, context: Context, root: JSONObject, rewrites: list[str]) -> None:
+        self._context, self._root = context, root
+        self._rewrites = dict.fromkeys(rewrites)
 
-    def __init__(self, context: Context, given: JSONObject | None) -> None:
-        self._context = context
-        self._root: JSONObject = given or {}
-        self._rewritten = dict.fromkeys(self._root)
-        self._held = 0
-        # Of the last value written: its path, as text and in steps; the containers on the way; and, for a string
-        # whose closing quote is still to come, its pieces.
-        self._json_path = ""
-        self._path: _Path = []
-        self._containers: list[Any] = [self._root]
-        self._string: _Pieces | None = None
-
-    def add(self, argument: wire.PartialArg) -> str:
-        string, json_path = argument.string_value, argument.json_path
-        if string is None:
-            value: Any = argument.bool_value if argument.number_value is None else argument.number_value
-            text, size = dump_text(value), _VALUE_BYTES
-        elif json_path == self._json_path and self._string is not None:
-            if not string:
-                return ""
-            self._hold(_VALUE_BYTES + len(string))
-            self._string.append(string)
-            return quote(string)[1:-1]
-        else:
-            value, text, size = _Pieces((string,)), quote(string)[:-1], _VALUE_BYTES + len(string)
-        self._hold(size + len(json_path))
-
-        lead_in = None if self._rewritten else self._extend(json_path, value)
-        if lead_in is None:
-            self._store(self._parse(json_path), value)
-            self._json_path = ""
-            return ""
-        self._json_path, self._string = json_path, None if string is None else value
-        return lead_in + text
-
-    def close(self) -> str:
-        self._context.budget.release(self._held)
-        if not self._rewritten:
-            return self._close_to(0).removesuffix(",") + "}"
-        return self._close_to(0) + dump_text({key: _joined(self._root[key]) for key in self._rewritten})[1:]
-
-    def _extend(self, json_path: str, value: object) -> str | None:
-        """Add a value at the end of the document, and return the text that leads up to it. None if it goes elsewhere."""
-        parent, _, key = json_path.rpartition(".")
-        node, last = self._containers[-1], self._path
-        if (
-            key.isidentifier()
-            and parent == (self._json_path.rpartition(".")[0] or "$")
-            and not self._json_path.endswith("]")
-        ):
-            if key in node:
-                return None
-            lead_in = self._close_to(len(last) - 1) + quote(key) + ":"  # the next member of the same object
-            node[key], last[-1:] = value, (key,)
-            return lead_in
-
-        path, depth = self._parse(json_path), 0
-        while depth < len(last) - 1 and depth < len(path) - 1 and path[depth] == last[depth]:
-            depth += 1
-        node, step = self._containers[depth], path[depth]
-        is_new = (type(step) is str and step not in node) if type(node) is dict else step == len(node)
-        if not is_new or any(type(later) is int and later for later in path[depth + 1 :]):
-            return None
-
-        lead_in = self._close_to(depth)
-        del self._containers[depth + 1 :]
-        for step, following in zip(path[depth:], (*path[depth + 1 :], None), strict=True):
-            member = value if following is None else {} if type(following) is str else []
-            if type(step) is str:
-                lead_in += quote(step) + ":"
-                node[step] = member
-            else:
-                node.append(member)
-            if following is not None:
-                lead_in += "{" if type(following) is str else "["
-                self._containers.append(node := member)
-        self._path = path
-        return lead_in
-
-    def _close_to(self, depth: int) -> str:
-        """The text that ends the last value, up to where a new member of its container at `depth` can begin."""
-        if not self._path:
-            return "{"
-        text = "" if self._string is None else '"'
-        for step in self._path[:depth:-1]:
-            text += "}" if type(step) is str else "]"
-        return text + ","
-
-    def _store(self, path: _Path, value: object) -> None:
-        self._rewritten[str(path[0])] = None
+    def add(self, argument: wire.PartialArg) -> None:
+        path, string = self._parse(argument.json_path), argument.string_value
+        self._context.budget.hold(_VALUE_BYTES * len(path) + len(argument.json_path) + len(string or ""))
+        self._rewrites[str(path[0])] = None
         node: Any = self._root
         for step, following in zip(path, (*path[1:], None), strict=True):
-            if isinstance(node, dict) and isinstance(step, str):
-                earlier = node.get(step)
-            elif isinstance(step, int) and type(node) is list:
-                gap = max(step + 1 - len(node), 0)
-                self._hold(_VALUE_BYTES * gap)
-                node += [None] * gap
-                earlier = node[step]
-            else:
-                raise MalformedError("two paths of partialArgs contradict each other")
-            holder: Any = node
+            earlier = self._member(node, step)
             if following is not None:
-                holder[step] = node = ({} if isinstance(following, str) else []) if earlier is None else earlier
-            elif isinstance(earlier, _Pieces) and isinstance(value, _Pieces):
-                earlier += value
+                node[step] = node = ({} if isinstance(following, str) else []) if earlier is None else earlier
+            elif string is None:
+                node[step] = _scalar(argument)
+            elif isinstance(earlier, _Pieces):
+                earlier.append(string)
             else:
-                holder[step] = value
+                node[step] = _Pieces((earlier, string) if isinstance(earlier, str) else (string,))
 
-    def _parse(self, json_path: str) -> _Path:
-        steps = _STEP.findall(json_path, 1) if json_path.startswith("$") and len(json_path) < _LONGEST_PATH else ()
-        path = [key or (int(index) if index else re.sub(r"\\(.)", r"\1", quoted[1:-1])) for key, index, quoted in steps]
-        if not path or type(path[0]) is int or ("", "", "") in steps:
+    def close(self) -> str:
+        return dump_text({key: _joined(self._root[key]) for key in self._rewrites})
+
+    def _member(self, node: object, step: str | int) -> Any:
+        if isinstance(node, dict) and isinstance(step, str):
+            return node.get(step)
+        if type(node) is not list or isinstance(step, str):
+            raise MalformedError("two paths of partialArgs contradict each other")
+        gap = max(step + 1 - len(node), 0)
+        self._context.budget.hold(_VALUE_BYTES * gap)
+        node += [None] * gap
+        return node[step]
+
+    def _parse(self, json_path: str) -> list[str | int]:
+        limits = self._context.limits
+        steps = _STEP.findall(json_path[:_LONGEST_PATH], 1)
+        if len(steps) >= limits.max_json_depth:
+            raise limits.exceeded("max_json_depth", "a path in partialArgs")
+        if (
+            not (json_path.startswith("$") and steps)
+            or steps[0][1]
+            or ("", "", "") in steps
+            or json_path[_LONGEST_PATH:]
+        ):
             raise MalformedError(f"partialArgs has the path {excerpt(json_path)}, which names no argument")
-        if len(path) > self._context.limits.max_json_depth:
-            raise self._context.limits.exceeded("max_json_depth", "a path in partialArgs")
-        self._hold(_VALUE_BYTES * len(path))
-        return path
+        return [key or (int(index) if index else re.sub(r"\\(.)", r"\1", quoted[1:-1])) for key, index, quoted in steps]
 
-    def _hold(self, size: int) -> None:
-        self._held += size
-        self._context.budget.hold(size)
+
+def _scalar(argument: wire.PartialArg) -> object:
+    return argument.bool_value if argument.number_value is None else argument.number_value
 
 
 def _joined(value: object) -> object:

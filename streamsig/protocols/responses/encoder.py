@@ -5,6 +5,7 @@ once, and the events are put together from bytes.
 """
 
 import time
+from itertools import count
 
 from streamsig import events as ev
 from streamsig.codec import WireEncoder, named_frame, whole_arguments
@@ -72,8 +73,8 @@ class ResponsesEncoder(WireEncoder):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._hold = context.budget.hold
-        self._sequence = 0  # of the next event
+        self._budget = context.budget
+        self._numbers = count()
         self._response = b""  # the members that never change
         self._id = b""
         self._output: list[bytes] = []
@@ -88,34 +89,37 @@ class ResponsesEncoder(WireEncoder):
 
     def start(self, event: ev.Start) -> bytes:
         self._describe(event, f"resp_{self.bare_id(event)}")
-        return self._next(_CREATED, self._response) + self._next(_IN_PROGRESS, self._response)
+        return _CREATED % (next(self._numbers), self._response) + _IN_PROGRESS % (next(self._numbers), self._response)
 
     def resume(self, start: ev.Start, events_sent: int) -> None:
         self._describe(start, start.id)
-        self._sequence = max(self._sequence, events_sent)
+        self._numbers = count(max(next(self._numbers), events_sent))
 
     def text_start(self, event: ev.TextStart) -> bytes:
         self._annotations, self._characters_before = [], self._characters
         added = self._add(b"msg", b'"type":"message","role":"assistant"', b'"status":"in_progress","content":[]')
-        return added + self._next(_PART_ADDED, self._where, _EMPTY_TEXT_PART)
+        return added + _PART_ADDED % (next(self._numbers), self._where, _EMPTY_TEXT_PART)
 
     def text(self, text: str) -> bytes:
         self._characters += len(text)
-        return self._delta(_TEXT, text)
+        quoted = self._keep(text)
+        return _TEXT % (next(self._numbers), self._where, quoted)
 
     def citation(self, event: ev.Citation) -> bytes:
         start, end = max(event.start - self._characters_before, 0), max(event.end - self._characters_before, 0)
         source = dumps(
             {"type": "url_citation", "url": event.url, "title": event.title, "start_index": start, "end_index": end}
         )
-        self._hold(RECORD_BYTES + len(source))
         self._annotations.append(source)
-        return self._next(_ANNOTATION, self._where, len(self._annotations) - 1, source)
+        return _ANNOTATION % (next(self._numbers), self._where, len(self._annotations) - 1, source)
 
     def text_end(self, event: ev.TextEnd) -> bytes:
         text = self._take_string()
         part = _TEXT_PART % (text, b",".join(self._annotations))
-        ends = self._next(_TEXT_DONE, self._where, text), self._next(_PART_DONE, self._where, part)
+        ends = (
+            _TEXT_DONE % (next(self._numbers), self._where, text),
+            _PART_DONE % (next(self._numbers), self._where, part),
+        )
         return b"".join((*ends, self._done(b'"status":"completed","content":[%b]' % part)))
 
     def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
@@ -123,20 +127,24 @@ class ResponsesEncoder(WireEncoder):
         return self._add(b"rs", b'"type":"reasoning"', b'"summary":[]', known_id)
 
     def reasoning(self, text: str) -> bytes:
-        if self._string or not text:
-            return self._delta(_SUMMARY, text) if text else b""
-        return self._next(_SUMMARY_ADDED, self._where, _SUMMARY_PART % b'""') + self._delta(_SUMMARY, text)
+        is_first, quoted = not self._string, self._keep(text)
+        added = _SUMMARY_ADDED % (next(self._numbers), self._where, _SUMMARY_PART % b'""') if is_first and text else b""
+        return added + _SUMMARY % (next(self._numbers), self._where, quoted) if text else b""
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         carried, ends, part = event.carried, b"", b""
         # The SDK refuses an item whose id changes, so ciphertext for another id has to carry that id.
         is_native = carried.prefix == RESPONSES and dumps(carried.item_id) == self._item_id
         value = dumps(carried.signature if is_native else carried.value)
-        self._hold(len(value))
+        self._budget.hold(len(value))
         if self._string:
             text = self._take_string()
             part = _SUMMARY_PART % text
-            ends = self._next(_SUMMARY_DONE, self._where, text) + self._next(_SUMMARY_PART_DONE, self._where, part)
+            ends = _SUMMARY_DONE % (next(self._numbers), self._where, text) + _SUMMARY_PART_DONE % (
+                next(self._numbers),
+                self._where,
+                part,
+            )
         return ends + self._done(b'"summary":[%b],"encrypted_content":%b' % (part, value))
 
     def call_start(self, event: ev.CallStart) -> bytes:
@@ -154,38 +162,45 @@ class ResponsesEncoder(WireEncoder):
         return self._add(b"fc", b'"type":"function_call",' + call, b'"status":"in_progress","arguments":""')
 
     def arguments(self, text: str) -> bytes:
-        if self._tool_kind == "function":
-            return self._delta(_ARGUMENTS, text)
-        self._keep(dumps(text))  # the other kinds take a value out of the JSON, once it is whole
-        return b""
+        quoted = self._keep(text)
+        # The other kinds take a value out of the JSON, once it is whole.
+        return _ARGUMENTS % (next(self._numbers), self._where, quoted) if self._tool_kind == "function" else b""
 
     def call_end(self, event: ev.CallEnd) -> bytes:
         text, status = self._take_string(), b'"status":"completed"' if event.complete else b'"status":"incomplete"'
         if self._tool_kind == "function":
-            end = self._next(_ARGUMENTS_DONE, self._where, text) if event.complete else b""
+            end = _ARGUMENTS_DONE % (next(self._numbers), self._where, text) if event.complete else b""
             return end + self._done(b'%b,"arguments":%b' % (status, text))
         arguments = whole_arguments(loads(text), self.context.limits) or {}
         if self._tool_kind == "tool_search":
             return self._done(b'%b,"arguments":%b' % (status, dumps(arguments)))
         if isinstance(arguments.get("input"), str):
             text = dumps(arguments["input"])
-        ends = self._next(_INPUT, self._where, text) + self._next(_INPUT_DONE, self._where, text)
+        ends = _INPUT % (next(self._numbers), self._where, text) + _INPUT_DONE % (
+            next(self._numbers),
+            self._where,
+            text,
+        )
         return ends + self._done(b'%b,"input":%b' % (status, text))
 
     def image(self, event: ev.Image) -> bytes:
-        self._hold(len(event.data))
+        self._budget.hold(len(event.data))
         result = dumps(event.data), dumps(event.media_type.partition("/")[2])
         added = self._add(b"ig", b'"type":"image_generation_call"', b'"status":"in_progress","result":null')
         return added + self._done(b'"status":"completed","result":%b,"output_format":%b' % result)
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
         """An event, because comments do not reset Codex's idle timer; and none may precede response.created."""
-        return self._next(_IN_PROGRESS, self._response) if self._response else b""
+        return _IN_PROGRESS % (next(self._numbers), self._response) if self._response else b""
 
     def finish(self, event: ev.Finish) -> bytes:
         ending = self._response, b",".join(self._output), _usage(event.usage)
         details = _INCOMPLETE.get(event.reason)
-        return self._next(_UNFINISHED, *ending, details) if details else self._next(_COMPLETED, *ending)
+        return (
+            _UNFINISHED % (next(self._numbers), *ending, details)
+            if details
+            else _COMPLETED % (next(self._numbers), *ending)
+        )
 
     def failure(self, event: ev.Failure) -> bytes:
         """Said twice: the SDK raises at `error`, and Codex reads only `response.failed`."""
@@ -195,42 +210,41 @@ class ResponsesEncoder(WireEncoder):
             "code": "invalid_prompt" if event.error.kind in _FINAL_KINDS else error["code"],
             "message": error["message"],
         }
-        for_the_sdk = self._next(_ERROR, dumps(error["code"]), dumps(error["message"]), dumps(error))
-        return opening + for_the_sdk + self._next(_FAILED, self._response, b",".join(self._output), dumps(brief))
+        for_the_sdk = _ERROR % (next(self._numbers), dumps(error["code"]), dumps(error["message"]), dumps(error))
+        return (
+            opening
+            + for_the_sdk
+            + _FAILED % (next(self._numbers), self._response, b",".join(self._output), dumps(brief))
+        )
 
     def _describe(self, start: ev.Start, response_id: str) -> None:
         self._id = self.bare_id(start).encode()
         self._response = _RESPONSE % (dumps(response_id), time.time(), dumps(self.model(start)))
 
-    def _next(self, template: bytes, *values: object) -> bytes:
-        self._sequence += 1
-        return template % (self._sequence - 1, *values)
-
-    def _delta(self, template: bytes, text: str) -> bytes:
-        quoted, sequence = dumps(text), self._sequence
-        self._keep(quoted)
-        self._sequence = sequence + 1
-        return template % (sequence, self._where, quoted)
-
-    def _keep(self, quoted: bytes) -> None:
-        self._hold(len(quoted) - 2)
+    def _keep(self, text: str) -> bytes:
+        """Add a delta to the open item's string, and return it quoted."""
+        quoted = dumps(text)
         self._string += quoted[1:-1]
+        if len(self._string) > self._budget.left:  # it is charged at its end; a call per token would show
+            self._budget.hold(len(self._string))
+        return quoted
 
     def _take_string(self) -> bytes:
         string, self._string = self._string, bytearray()
-        return b'"%b"' % string
+        self._budget.hold(len(string))
+        return b"".join((b'"', string, b'"'))
 
     def _add(self, id_prefix: bytes, fixed: bytes, at_first: bytes, known_id: bytes = b"") -> bytes:
         index = len(self._output)
         self._item_id = known_id or b'"%b_%b_%d"' % (id_prefix, self._id, index)
         self._item = b'"id":%b,%b' % (self._item_id, fixed)
         self._where = b'"item_id":%b,"output_index":%d' % (self._item_id, index)
-        self._hold(RECORD_BYTES + len(self._item))
-        return self._next(_ITEM_ADDED, index, self._item, at_first)
+        self._budget.hold(RECORD_BYTES + len(self._item))
+        return _ITEM_ADDED % (next(self._numbers), index, self._item, at_first)
 
     def _done(self, at_last: bytes) -> bytes:
         self._output.append(b"{%b,%b}" % (self._item, at_last))
-        return self._next(_ITEM_DONE, len(self._output) - 1, self._output[-1])
+        return _ITEM_DONE % (next(self._numbers), len(self._output) - 1, self._output[-1])
 
 
 def assemble(events: list[JSONObject]) -> JSONObject:
