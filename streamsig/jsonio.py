@@ -24,7 +24,7 @@ quote = json.encoder.encode_basestring
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 # Legal in JSON, but some clients end a line at them.
-_LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
+_LINE_BREAKS = [(one.encode()[-1], one.encode(), b"\\u%04x" % ord(one)) for one in "\x85\u2028\u2029"]
 
 
 def check_depth(data: bytes, limits: Limits) -> None:
@@ -76,8 +76,8 @@ def dumps(value: Any) -> bytes:
     except UnicodeEncodeError:
         return json.dumps(value, separators=(",", ":")).encode()
     if not data.isascii():
-        for raw, escaped in _LINE_BREAKS:
-            if raw[-1] in data:  # one byte is found many times faster than three
+        for last_byte, raw, escaped in _LINE_BREAKS:
+            if last_byte in data:  # one byte is found many times faster than three
                 data = data.replace(raw, escaped)
     return data
 

@@ -33,8 +33,6 @@ _LEADING_SPACE = re.compile(rb"[ \t]*")
 class Framer:
     """Each byte is scanned once, however the input is cut."""
 
-    __slots__ = ("_array", "_bare", "_buffer", "_filler", "_layout", "_limits", "_opened", "_room", "_scanned")
-
     def __init__(self, limits: Limits = DEFAULT_LIMITS) -> None:
         self._limits = limits
         self._buffer = bytearray()
@@ -43,7 +41,8 @@ class Framer:
         self._opened = False  # past the place where a BOM, an array or a web page would show
         self._bare: Nesting | None = None
         self._array: ArrayFramer | None = None
-        self._layout = (b"data: ", *_ENDINGS[0])
+        self._head = b""  # of the last sole frame, up to its data
+        self._line_end, self._tail, self._other_line_end = _ENDINGS[0]
         self._room = limits.max_event_bytes  # the largest chunk that may take the short cut; 0 inside a frame
 
     def sole_frame(self, chunk: bytes) -> bytes | None:
@@ -51,21 +50,16 @@ class Framer:
 
         Most chunks are laid out like the one before, which three byte operations confirm.
         """
-        size = len(chunk)
-        if size > self._room:
+        body = chunk.removeprefix(self._head)
+        data, _, rest = body.partition(self._line_end)
+        if rest == self._tail and len(body) < len(chunk) <= self._room and self._other_line_end not in data:
+            return data
+        if len(chunk) > self._room or (usual := _USUAL_HEAD.match(chunk)) is None:
             return None
-        head, line_end, tail, other_line_end = self._layout
-        body = chunk.removeprefix(head)
-        data, _, rest = body.partition(line_end)
-        if rest != tail or len(body) == size or other_line_end in data:
-            if (usual := _USUAL_HEAD.match(chunk)) is None:
-                return None
-            self._layout = head, line_end, tail, other_line_end = usual[0], *_ENDINGS[chunk[-2] == _CR]
-            data, _, rest = chunk[len(head) :].partition(line_end)
-            if rest != tail or other_line_end in data:
-                return None
-        self._opened = True
-        return data
+        self._head, self._opened = usual[0], True
+        self._line_end, self._tail, self._other_line_end = _ENDINGS[chunk[-2] == _CR]
+        data, _, rest = chunk[usual.end() :].partition(self._line_end)
+        return data if rest == self._tail and self._other_line_end not in data else None
 
     def feed(self, chunk: bytes) -> Iterator[Frame]:
         """Consume the result before the next call: a fault is raised in its place among the frames."""

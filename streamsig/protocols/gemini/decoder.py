@@ -40,35 +40,32 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         self._offsets = Offsets()
 
     def handle(self, event: wire.Chunk) -> None:
-        chunk = event.response or event
-        if event.error or chunk.error:
-            raise upstream_error(event.error or chunk.error)
-        if (usage := chunk.usage_metadata) and usage.prompt_token_count is not None:
+        if event.error:
+            raise upstream_error(event.error)
+        if (usage := event.usage_metadata) and usage.prompt_token_count is not None:
             self._counts = usage
+        candidates = event.candidates
+        if not candidates:
+            self._without_candidates(event)
+            return
         if not self.blocks.started:
-            if chunk.candidates is None and not (usage or chunk.prompt_feedback):
-                return
-            self.start(chunk.response_id, chunk.model_version)
-        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
-            self._raw_reason, self._is_blocked = chunk.prompt_feedback.block_reason, True
-        is_first = True
-        for candidate in chunk.candidates or ():
-            if candidate.index or not is_first:
-                self.leave_out("candidates", "a further candidate")
-                continue
-            is_first = False
-            if self.reads_content:
-                for part in (candidate.content and candidate.content.parts) or ():
-                    if part.function_call:
-                        self._call(part.function_call, part.thought_signature)
-                    else:
-                        self._part(part)
-                if candidate.grounding_metadata:
-                    self._cite(candidate.grounding_metadata)
-            if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
-                self._raw_reason = candidate.finish_reason
-                if self.stop_reason(self._raw_reason, candidate.finish_message) == "end":
-                    self._end_streamed_call()
+            self.start(event.response_id, event.model_version)
+        candidate = candidates[0]
+        if candidate.index or len(candidates) > 1:
+            self.leave_out("candidates", "a further candidate")
+            candidate = next((one for one in candidates if not one.index), wire.Candidate())
+        if self.reads_content:
+            for part in (candidate.content and candidate.content.parts) or ():
+                if part.function_call:
+                    self._call(part.function_call, part.thought_signature)
+                else:
+                    self._part(part)
+            if candidate.grounding_metadata:
+                self._cite(candidate.grounding_metadata)
+        if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
+            self._raw_reason = candidate.finish_reason
+            if self.stop_reason(self._raw_reason, candidate.finish_message) == "end":
+                self._end_streamed_call()
 
     def end_of_input(self) -> None:
         """Gemini has no last event. Any chunk may bring newer usage, and some hosts put STOP on all of them."""
@@ -76,6 +73,14 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self.blocks.finish("filter", self._raw_reason, self.usage())
         elif self._raw_reason:
             self.finish(self._raw_reason)
+
+    def _without_candidates(self, chunk: wire.Chunk) -> None:
+        if chunk.response:
+            self.handle(chunk.response)
+        elif not self.blocks.started and (chunk.usage_metadata or chunk.prompt_feedback):
+            self.start(chunk.response_id, chunk.model_version)
+        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+            self._raw_reason, self._is_blocked = chunk.prompt_feedback.block_reason, True
 
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
@@ -108,36 +113,39 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         return kind is not None
 
     def _call(self, piece: wire.FunctionCall, signature: str | None) -> None:
-        blocks = self.blocks
         if piece.name:
-            self._end_streamed_call()
+            self._begin_call(piece, piece.name, signature)
+        elif signature:
+            self.blocks.sign_next(signature)
+        if self._streamed_call:
+            call, arguments = self._streamed_call
+            for argument in piece.partial_args or ():
+                if text := arguments.add(argument):
+                    self.blocks.arguments(call, text)
+            if not piece.will_continue:
+                self._end_streamed_call()
+        elif not piece.name and (piece.partial_args or piece.args):
+            raise MalformedError("a functionCall has arguments but no name, and continues no call")
+
+    def _begin_call(self, piece: wire.FunctionCall, name: str, signature: str | None) -> None:
+        self._end_streamed_call()
         if signature:
-            blocks.sign_next(signature)
-        if piece.name:
-            call = blocks.call(piece.id, piece.name)
-            if not (piece.will_continue or piece.partial_args):
-                blocks.arguments(call, dump_text(piece.args or {}))
-                call.is_known_whole = True
-                blocks.end_call(call)
-                return
+            self.blocks.sign_next(signature)
+        call = self.blocks.call(piece.id, name)
+        if piece.will_continue or piece.partial_args:
             self._streamed_call = call, PartialArguments(self.context, piece.args)
-        if self._streamed_call is None:
-            if piece.partial_args or piece.args:
-                raise MalformedError("a functionCall has arguments but no name, and continues no call")
-            return
-        call, arguments = self._streamed_call
-        for argument in piece.partial_args or ():
-            if text := arguments.add(argument):
-                blocks.arguments(call, text)
-        if not piece.will_continue:
-            self._end_streamed_call()
+        else:
+            self._end_call(call, dump_text(piece.args or {}))
+
+    def _end_call(self, call: Call, last_text: str) -> None:
+        self.blocks.arguments(call, last_text)
+        call.is_known_whole = True
+        self.blocks.end_call(call)
 
     def _end_streamed_call(self) -> None:
         if self._streamed_call:
             (call, arguments), self._streamed_call = self._streamed_call, None
-            self.blocks.arguments(call, arguments.close())
-            call.is_known_whole = True
-            self.blocks.end_call(call)
+            self._end_call(call, arguments.close())
 
     def _cite(self, grounding: wire.Grounding) -> None:
         sources = {index: chunk.web for index, chunk in enumerate(grounding.grounding_chunks or ()) if chunk.web}

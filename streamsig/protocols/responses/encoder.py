@@ -88,7 +88,7 @@ class ResponsesEncoder(WireEncoder):
         self._characters = self._characters_before = 0
 
     def start(self, event: ev.Start) -> bytes:
-        self._describe(event, f"resp_{self.bare_id(event)}")
+        self._describe(event)
         return _CREATED % (next(self._numbers), self._response) + _IN_PROGRESS % (next(self._numbers), self._response)
 
     def resume(self, start: ev.Start, events_sent: int) -> None:
@@ -217,9 +217,10 @@ class ResponsesEncoder(WireEncoder):
             + _FAILED % (next(self._numbers), self._response, b",".join(self._output), dumps(brief))
         )
 
-    def _describe(self, start: ev.Start, response_id: str) -> None:
+    def _describe(self, start: ev.Start, known_id: str = "") -> None:
         self._id = self.bare_id(start).encode()
-        self._response = _RESPONSE % (dumps(response_id), time.time(), dumps(self.model(start)))
+        response_id = dumps(known_id) if known_id else b'"resp_%b"' % self._id
+        self._response = _RESPONSE % (response_id, int(time.time()), dumps(self.model(start)))
 
     def _keep(self, text: str) -> bytes:
         """Add a delta to the open item's string, and return it quoted."""
