@@ -83,6 +83,7 @@ class Relay(Recode):
     def __init__(self, protocol: str, context: Context, watch: Watch | None) -> None:
         self._watch, self._model = watch, context.model
         self._events_sent = 0
+        self._owes_line_feed = False  # a frame ends at its CR, but some clients know only CRLF
         super().__init__(protocol, protocol, Context(context.model, context.limits))  # it has nothing to note
         self.wire.reads_content = watch is not None
 
@@ -108,6 +109,7 @@ class Relay(Recode):
             sole = self._framer.sole_frame(chunk)
             for data, raw in self._framer.feed(chunk) if sole is None else [(sole, chunk)]:
                 out.append(self._relay(data, raw))
+                self._owes_line_feed = out[-1].endswith(b"\r")
         except StreamsigError as error:
             out.append(self._report(error))
         return out
@@ -180,7 +182,7 @@ class Relay(Recode):
         self.error = error
         self.blocks.fail(error)
         self.error_bytes = self._encoder.failure(ev.Failure(error))
-        return self.error_bytes
+        return b"\n" * self._owes_line_feed + self.error_bytes
 
     def _resume(self) -> None:
         if self.blocks.started and self._events_sent:

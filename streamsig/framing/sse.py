@@ -21,7 +21,7 @@ _CR, _LF = b"\r\n"
 # How vendors write a frame. After the data come a line end and a tail, and the other line end must not be in it.
 _USUAL_HEAD = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?data: ")
 _ENDINGS = (b"\n", b"\n", _CR), (b"\r", b"\n\r\n", _LF)
-_LF_FRAME = re.compile(rb"(?:event:.*+\n)?+data: (.*+)\n\n")
+_USUAL_FRAME = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?+data: (.*+)\n\r?\n")
 
 _LINE_END = re.compile(rb"[\r\n]")
 _FRAME_END = re.compile(rb"\n\r?\n|\n\r|\r\r\n?")
@@ -75,26 +75,34 @@ class Framer:
 
     def _split(self, chunk: bytes) -> Iterator[Frame]:
         self._room = 0
-        if not self._buffer and _CR not in chunk:
-            at = 0
-            while (usual := _LF_FRAME.match(chunk, at)) and usual.end() - at <= self._limits.max_event_bytes:
-                at, self._filler, self._opened = usual.end(), 0, True
-                yield usual[1], usual[0]
-            chunk = chunk[at:]
         self._buffer += chunk
+        quick_tries = 2  # before and after one odd frame; a try may scan the whole buffer, so they must be few
         while self._buffer:
             if not self._opened and not self._open():
                 break
             if self._array:
-                chunk = self._take(len(self._buffer), checked=False)
+                chunk, self._buffer = bytes(self._buffer), bytearray()
                 yield from self._array.feed(chunk)
                 return
-            if (frame := self._next_frame()) is None:
+            if quick_tries and not self._scanned:
+                quick_tries -= 1
+                yield from self._usual_frames()
+            if not self._buffer or (frame := self._next_frame()) is None:
                 break
             yield frame
         self._check_size(len(self._buffer))
         if self._opened and not self._buffer and not self._filler:
             self._room = self._limits.max_event_bytes
+
+    def _usual_frames(self) -> Iterator[Frame]:
+        buffered, at = bytes(self._buffer), 0
+        while usual := _USUAL_FRAME.match(buffered, at):
+            data, raw = usual[1].removesuffix(b"\r"), usual[0]
+            if _CR in data or len(raw) > self._limits.max_event_bytes:
+                break
+            at, self._filler = usual.end(), 0
+            yield data, raw
+        del self._buffer[:at]
 
     def _open(self) -> bool:
         """Look at how the input begins. False while it is too early to say."""
@@ -121,7 +129,8 @@ class Framer:
             return self._next_filler()
         if buffer.startswith(b"{"):
             return self._next_bare_json()
-        end = _FRAME_END.search(buffer, self._scanned)
+        is_in_a_long_line = self._scanned and buffer.find(_LF, self._scanned) == buffer.find(_CR, self._scanned)
+        end = None if is_in_a_long_line else _FRAME_END.search(buffer, self._scanned)
         if end is None:
             self._scanned = len(buffer) - 1
             return None
@@ -157,9 +166,8 @@ class Framer:
             raise self._limits.exceeded("max_event_bytes", "a run of comments and blank lines")
         return self._take(size)
 
-    def _take(self, size: int, checked: bool = True) -> bytes:
-        if checked:
-            self._check_size(size)
+    def _take(self, size: int) -> bytes:
+        self._check_size(size)
         taken = bytes(self._buffer[:size])
         del self._buffer[:size]
         self._scanned = 0
