@@ -13,6 +13,7 @@ from streamsig.requests.names import CallIds
 from streamsig.signature.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, UNSIGNED, Carried
 from streamsig.signature.packing import entry_of
 from streamsig.signature.policy import decide
+from streamsig.signature.review import dropped_code
 
 NO_RESULT = "(no result)"
 
@@ -163,7 +164,7 @@ def _settle_reasoning(message: Message, conversation: Conversation, job: Job) ->
                 job.note("signature_reencoded", conversation.place(part.at), decision.reason)
                 part.carried = Carried(part.carried.prefix, decision.signature)
             elif decision.action != "keep":
-                job.note("signature_dropped", conversation.place(part.at), decision.reason)
+                job.note(dropped_code(part.carried), conversation.place(part.at), decision.reason)
                 message.lost_reasoning = True
                 if decision.action == "drop_block" or not part.text:
                     continue

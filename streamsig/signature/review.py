@@ -8,7 +8,7 @@ from msgspec import Struct
 from streamsig.jsonio import JSONObject
 from streamsig.models import Traits
 from streamsig.notes import Note, NoteCode
-from streamsig.signature.carried import Carried
+from streamsig.signature.carried import CHAT, GEMINI, Carried
 from streamsig.signature.policy import Decision
 
 
@@ -56,13 +56,18 @@ class Review:
             return None
         self.is_changed = True
         if decision.action != "keep":
-            code: NoteCode = "signature_reencoded" if decision.is_kept else "signature_dropped"
+            code: NoteCode = "signature_reencoded" if decision.is_kept else dropped_code(found.carried)
             self.notes.append(Note(code, found.path, decision.reason))
         return decision
 
     def change(self, code: NoteCode, path: str, message: str) -> None:
         self.is_changed = True
         self.notes.append(Note(code, path, message))
+
+
+def dropped_code(carried: Carried) -> NoteCode:
+    """Reasoning that was never signed loses no signature."""
+    return "content_dropped" if carried.prefix in (GEMINI, CHAT) and not carried.signature else "signature_dropped"
 
 
 def found_in(path: str, value: str, native_prefix: str, item_id: str = "") -> Found:

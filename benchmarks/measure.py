@@ -1,0 +1,34 @@
+import multiprocessing
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+
+def cpu_seconds(run):
+    start = time.process_time()
+    run()
+    return time.process_time() - start
+
+
+def side_by_side(run, baseline, rounds):
+    """The median time of `run`, and its median ratio to `baseline`. They take turns, so both meet the same noise."""
+    run()
+    pairs = [(cpu_seconds(run), cpu_seconds(baseline)) for _ in range(rounds)]
+    return statistics.median(ours for ours, _ in pairs), statistics.median(ours / theirs for ours, theirs in pairs)
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def memory_megabytes(field, pid="self"):
+    """From Linux's account of a process: VmRSS is now, VmHWM the peak."""
+    with open(f"/proc/{pid}/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
+
+
+def table(header, rows):
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
