@@ -47,8 +47,8 @@ class Run:
         await asyncio.sleep(stream * 0.004)
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         body = json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": f"#{stream}$"}]})
-        head = f"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: {len(body)}"
-        writer.write(f"{head}\r\n\r\n{body}".encode())
+        head = "POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json"
+        writer.write(f"{head}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
         marks, has_ended = [], False
         while (line := await reader.readline()) not in (b"0\r\n", b""):
             has_ended |= b"message_stop" in line or b"[DONE]" in line

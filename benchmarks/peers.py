@@ -12,8 +12,13 @@ QUESTION = [{"role": "user", "content": "Hi"}]
 
 
 def parsed(chunks):
-    """The least framing that will do, since the peers take parsed events."""
-    return (json.loads(chunk[at + 6 :]) for chunk in chunks if (at := chunk.find(b"data: {")) >= 0)
+    """The least framing that works wherever the chunks are cut. The peers take parsed events."""
+    rest = b""
+    for chunk in chunks:
+        *frames, rest = (rest + chunk.replace(b"\r\n", b"\n")).split(b"\n\n")
+        for frame in frames:
+            if (data := frame.partition(b"data: ")[2]).startswith(b"{"):
+                yield json.loads(data)
 
 
 def framed(event):
@@ -51,7 +56,7 @@ def linguafranca(upstream, client, chunks):
 @cache
 def _litellm():
     """LiteLLM makes the HTTP call itself, so the transports under it are replaced by one that answers from memory."""
-    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
     import litellm
 
     litellm.disable_aiohttp_transport = litellm.suppress_debug_info = True

@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from benchmarks.measure import side_by_side, table
+from benchmarks.measure import in_fresh_process, side_by_side, table
 from streamsig import translate_request
 from tests.support import signatures
 from tests.support.streams import MODELS, PROTOCOLS
@@ -89,12 +89,10 @@ def ratio(client, upstream, size):
     return side_by_side(translate, lambda: json.dumps(json.loads(body)), 21 if size < 5e6 else 5)[1]
 
 
+def cell(client, upstream):
+    return ", ".join(f"{in_fresh_process(ratio, client, upstream, size):.2f}" for size in (10**6, 10**7))
+
+
 def run():
-    rows = (
-        [
-            client,
-            *(f"{ratio(client, upstream, 10**6):.2f}, {ratio(client, upstream, 10**7):.2f}" for upstream in PROTOCOLS),
-        ]
-        for client in PROTOCOLS
-    )
+    rows = ([client, *(cell(client, upstream) for upstream in PROTOCOLS)] for client in PROTOCOLS)
     table(["Client (1 MB, 10 MB)", *(f"to {upstream}" for upstream in PROTOCOLS)], rows)

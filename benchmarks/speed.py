@@ -1,6 +1,5 @@
 """CPU time per upstream event, one event per chunk, for streamsig, a floor and the peers."""
 
-import json
 import statistics
 import sys
 from functools import partial
@@ -30,13 +29,7 @@ def chunks_of(protocol):
 
 def floor(chunks):
     """Split frames, parse each with `json.loads` and print it with `json.dumps`: the least that a proxy can do."""
-    rest, out = b"", []
-    for chunk in chunks:
-        *frames, rest = (rest + chunk).split(b"\n\n")
-        for frame in frames:
-            if (data := frame.partition(b"data: ")[2]).startswith(b"{"):
-                out.append(b"data: %b\n\n" % json.dumps(json.loads(data)).encode())
-    return out
+    return list(map(peers.framed, peers.parsed(chunks)))
 
 
 def ours(upstream, client, chunks):

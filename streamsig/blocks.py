@@ -26,6 +26,8 @@ class Blocks:
         """What the sink has made."""
         self.started: ev.Start | None = None
         self.over = False
+        self.is_flowing = False
+        """Started, and not over."""
         self.characters = 0
         """Of text so far."""
         self.unsigned = UNSIGNED
@@ -50,6 +52,7 @@ class Blocks:
         if not response_id or self.context.asked:
             response_id = random_id()
         self.started = ev.Start(response_id, model or "", usage)
+        self.is_flowing = True
         self.emit(self.started)
 
     def text(self, text: str) -> None:
@@ -162,14 +165,17 @@ class Blocks:
         if self._citations:
             self.context.note("content_dropped", "citations", "no text came for them to cite")
         self.emit(ev.Finish("tool_calls" if reason == "end" and self._first_call else reason, usage, raw_reason))
-        self.over = True
+        self.end()
 
     def fail(self, error: StreamsigError) -> None:
         if self._signatures and not self._call:
             with suppress(LimitError):
                 self._begin_part("nothing")
-        self.over = True
+        self.end()
         self.emit(ev.Failure(error))
+
+    def end(self) -> None:
+        self.over, self.is_flowing = True, False
 
     def _begin_part(self, signs: ev.Signs, call_id: str = "") -> None:
         """Close what is open, and send the signatures that were waiting for a part. Only the last is this part's."""

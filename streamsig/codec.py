@@ -11,7 +11,7 @@ from streamsig import events as ev
 from streamsig.blocks import Blocks
 from streamsig.context import Context
 from streamsig.errors import FailedStopError, MalformedError, excerpt
-from streamsig.jsonio import DECODE_ERRORS, JSONObject, check_depth, convert, load_object
+from streamsig.jsonio import DECODE_ERRORS, JSONObject, check_shape, convert, load_object
 from streamsig.limits import DEFAULT_LIMITS, Limits
 
 Wire = TypeVar("Wire")
@@ -33,14 +33,14 @@ class WireDecoder(ABC, Generic[Wire]):
         """The upstream sent a whole response instead of a stream."""
         self.reads_content = True
         """Off when events are relayed unchanged, and only their order, usage and ending matter."""
-        self._parse: Callable[[bytes], Wire] = self.parser.decode
-        self._surely_shallow = 2 * self.context.limits.max_json_depth  # each level takes two brackets
+        self.parse: Callable[[bytes], Wire] = self.parser.decode
+        self.surely_shallow = 2 * self.context.limits.max_json_depth  # each level takes two brackets
 
     def decode(self, data: bytes) -> None:
-        if len(data) > self._surely_shallow:
-            check_depth(data, self.context.limits)
+        if len(data) > self.surely_shallow:
+            check_shape(data, self.context.limits)
         try:
-            event = self._parse(data)
+            event = self.parse(data)
         except DECODE_ERRORS:
             if data.strip() == b"[DONE]":
                 self.done()

@@ -24,7 +24,7 @@ class StreamReader(Generic[Out]):
         self.blocks = Blocks(context, sink)
         self.wire = protocols.get(protocol).decoder(self.blocks)
         self._protocol = protocol
-        self._framer = Framer(context.limits)
+        self.framer = Framer(context.limits)
         self._keepalives_left = _MOST_KEEPALIVES
 
     def read(self, chunk: bytes) -> list[Out]:
@@ -34,7 +34,7 @@ class StreamReader(Generic[Out]):
         if blocks.over:
             return out
         try:
-            for data, raw in self._framer.feed(chunk):
+            for data, raw in self.framer.feed(chunk):
                 if data is None:
                     self._answer_comments(raw or b"")
                 elif blocks.started:
@@ -78,7 +78,7 @@ class StreamReader(Generic[Out]):
 
     def _last_frame(self) -> Frame:
         """One that lacks only its blank line counts."""
-        data, raw = self._framer.close()
+        data, raw = self.framer.close()
         if data and not protocols.is_event(data, self.blocks.context.limits):
             self.blocks.context.note("ending", "stream", "the input ended inside an event, which was left out")
             return None, None

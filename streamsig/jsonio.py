@@ -20,6 +20,8 @@ DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError)
 
 quote = json.encoder.encode_basestring
 """A string as JSON, for text that will itself go inside a JSON string."""
+quote_ascii = json.encoder.encode_basestring_ascii
+"""A string as JSON that is safe in any frame, in one C call. For deltas, where `dumps` would show."""
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -27,23 +29,29 @@ _encode = msgspec.json.Encoder().encode
 _LINE_BREAKS = [(one.encode()[-1], one.encode(), b"\\u%04x" % ord(one)) for one in "\x85\u2028\u2029"]
 
 
-def check_depth(data: bytes, limits: Limits) -> None:
-    """Call before parsing: the parsers recurse."""
+def check_shape(data: bytes, limits: Limits) -> None:
+    """Call before parsing: the parsers recurse, and build every value."""
+    may_have_too_many = len(data) > limits.max_json_values
     # Deleting a byte is the quickest way to count it: that skips ahead with memchr, where `count` looks at each.
     most = limits.max_json_depth
-    if len(data) - len(data.replace(b"{", b"", most + 1).replace(b"[", b"", most + 1)) <= most:
+    if (
+        not may_have_too_many
+        and len(data) - len(data.replace(b"{", b"", most + 1).replace(b"[", b"", most + 1)) <= most
+    ):
         return
-    nesting = Nesting()
+    nesting = Nesting(counts_values=may_have_too_many)
     nesting.follow(data)
-    if nesting.deepest > limits.max_json_depth:
+    if nesting.deepest > most:
         raise limits.exceeded("max_json_depth", "the nesting of the JSON")
+    if nesting.values > limits.max_json_values:
+        raise limits.exceeded("max_json_values", "the number of values in the JSON")
 
 
 def loads(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> Any:
     if isinstance(data, str):
         data = data.encode("utf-8", "surrogatepass")
     if len(data) > limits.max_json_depth:
-        check_depth(data, limits)
+        check_shape(data, limits)
     try:
         return _decode(data)
     except DECODE_ERRORS:

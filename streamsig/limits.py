@@ -15,6 +15,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     """Everything kept back because the client's protocol cannot take it yet, or needs it repeated."""
     max_request_bytes: int = 64 * _MIB
     max_json_depth: int = 200
+    max_json_values: int = 4_000_000
+    """In one event or request. Parsed, a value of two bytes can take a hundred."""
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
@@ -28,7 +30,7 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 
 DEFAULT_LIMITS = Limits()
-UNLIMITED = Limits(max_event_bytes=2**62, max_held_bytes=2**62, max_request_bytes=2**62, max_json_depth=_DEEPEST)
+UNLIMITED = Limits(**dict.fromkeys(Limits.__struct_fields__, 2**62) | {"max_json_depth": _DEEPEST})
 """For reading our own output, which wraps and repeats input that has been checked."""
 
 RECORD_BYTES = 320
@@ -54,7 +56,10 @@ class Budget:
 
 
 class HeldText:
-    """Text gathered from deltas. As bytes, because a list of short strings takes ten times the room."""
+    """Text gathered from deltas. As bytes, because a list of short strings takes ten times the room.
+
+    It may use what the budget has left. Whoever takes the text and keeps it must charge for it.
+    """
 
     __slots__ = ("_budget", "_data")
 
@@ -63,13 +68,12 @@ class HeldText:
         self._data = bytearray()
 
     def add(self, text: str) -> None:
-        data = text.encode("utf-8", "surrogatepass")
-        self._budget.hold(len(data))
-        self._data += data
+        self._data += text.encode("utf-8", "surrogatepass")
+        if len(self._data) > self._budget.left:
+            self._budget.hold(len(self._data))
 
     def take(self) -> str:
         """Return the text and forget it."""
         text = self._data.decode("utf-8", "surrogatepass")
-        self._budget.release(len(self._data))
         self._data.clear()
         return text

@@ -4,16 +4,19 @@ from itertools import accumulate
 
 _BACKSLASH = ord("\\")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_STRUCTURE_OR_COMMA = _NOT_STRUCTURE.replace(b",", b"")
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1 as signed bytes
 _SLICE = 256 * 1024  # bounds the lists that splitting makes
 
 
 class Nesting:
-    __slots__ = ("_in_escape", "_in_string", "deepest", "depth")
-
-    def __init__(self) -> None:
+    def __init__(self, counts_values: bool = False) -> None:
         self.depth = 0
         self.deepest = 0
+        self.has_been_closed = False
+        self.values = 0
+        """About: each opening bracket and each comma brings one."""
+        self._ignored = _NOT_STRUCTURE_OR_COMMA if counts_values else _NOT_STRUCTURE
         self._in_string = False
         self._in_escape = False
 
@@ -24,13 +27,15 @@ class Nesting:
 
     def follow(self, data: bytes) -> None:
         for start in range(0, len(data), _SLICE):
-            structure = self._mask_escapes(data[start : start + _SLICE]).translate(_STEPS, _NOT_STRUCTURE)
+            structure = self._mask_escapes(data[start : start + _SLICE]).translate(_STEPS, self._ignored)
             pieces = structure.replace(b'""', b"").split(b'"')
             steps = b"".join(pieces[self._in_string :: 2])
             self._in_string ^= len(pieces) % 2 == 0
-            depths = list(accumulate(memoryview(steps).cast("b"), initial=self.depth))
-            self.depth = depths[-1]
-            self.deepest = max(self.deepest, max(depths))
+            self.values += len(steps) - steps.count(b"\xff")
+            if depths := list(accumulate(memoryview(steps.replace(b",", b"")).cast("b"), initial=self.depth))[1:]:
+                self.depth = depths[-1]
+                self.deepest = max(self.deepest, max(depths))
+                self.has_been_closed |= 0 in depths
 
     def blank_strings(self, data: bytes) -> bytes:
         """`data` at the same length, with spaces for what its strings hold."""

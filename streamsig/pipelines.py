@@ -7,7 +7,7 @@ from streamsig import events as ev
 from streamsig import protocols
 from streamsig.context import Context
 from streamsig.decoding import StreamReader
-from streamsig.errors import FailedStopError, MalformedError, StreamsigError, UpstreamError
+from streamsig.errors import FailedStopError, StreamsigError, UpstreamError
 from streamsig.jsonio import dumps, load_object
 from streamsig.sink import EventSink, Sink
 
@@ -19,22 +19,27 @@ class Recode(StreamReader[bytes]):
     def __init__(self, upstream: str, client: str, context: Context) -> None:
         self.error_bytes = b""
         self.is_spent = False
+        self.events_sent = 0
+        """Counted only where they are relayed."""
         self._encoder = protocols.get(client).encoder(context)
         super().__init__(upstream, context, self._sink())
 
-    def feed(self, chunk: bytes) -> bytes:
-        blocks = self.blocks
-        if blocks.over or (data := self._framer.sole_frame(chunk)) is None:
-            return b"".join(self.read(chunk))
-        out = blocks.out = []
+    def recover(self, error: StreamsigError, data: bytes, raw: bytes) -> bytes:
+        """The client's bytes for a frame whose decoding failed."""
+        self._fail(error)
+        return b"".join(self.blocks.out)
+
+    def renamed(self, data: bytes, raw: bytes | None) -> bytes:
+        """The frame of a relayed event, with the model's name replaced if one was given."""
+        context = self.blocks.context
         try:
-            if blocks.started:
-                self.wire.decode(data)
-            else:
-                self._decode_opening(data)
-        except StreamsigError as error:
-            self._fail(error)
-        return b"".join(out)
+            if context.model and b'"model' in data:
+                payload = load_object(data, context.limits)
+                if protocols.get(self._protocol).rename_model(payload, context.model):
+                    return self._encoder.frame(dumps(payload))
+            return raw or self._encoder.frame(data)
+        except StreamsigError:  # only after the end, where frames are not decoded
+            return raw or b""
 
     def keepalive(self) -> bytes:
         return b"" if self.blocks.over else self._encoder.keepalive(ev.KeepAlive())
@@ -72,7 +77,8 @@ class Hooked(Recode):
             if isinstance(made, ev.Failure):
                 self.error, self.error_bytes, self.is_spent = made.error, self.blocks.out[-1], True
             if isinstance(made, ev.Finish | ev.Failure):
-                self._has_ended = self.blocks.over = True
+                self._has_ended = True
+                self.blocks.end()
                 break
         return b""
 
@@ -81,33 +87,20 @@ class Relay(Recode):
     """Each frame is parsed, so that faults and usage are known, and then sent on as it came."""
 
     def __init__(self, protocol: str, context: Context, watch: Watch | None) -> None:
-        self._watch, self._model = watch, context.model
-        self._events_sent = 0
+        self._watch = watch
         self._owes_line_feed = False  # a frame ends at its CR, but some clients know only CRLF
         super().__init__(protocol, protocol, Context(context.model, context.limits))  # it has nothing to note
         self.wire.reads_content = watch is not None
 
-    def feed(self, chunk: bytes) -> bytes:
-        blocks = self.blocks
-        if blocks.over or not blocks.started or self._model or (data := self._framer.sole_frame(chunk)) is None:
-            return b"".join(self.read(chunk))
-        try:
-            self.wire.decode(data)
-        except UpstreamError as error:
-            return self._relay_error(error, data, chunk)
-        except StreamsigError as error:
-            return self._report(error)
-        self._events_sent += 1
-        blocks.out.clear()
-        return chunk
+    def recover(self, error: StreamsigError, data: bytes, raw: bytes) -> bytes:
+        return self._relay_error(error, data, raw) if isinstance(error, UpstreamError) else self._report(error)
 
     def read(self, chunk: bytes) -> list[bytes]:
         out: list[bytes] = []
         if self.is_spent:
             return out
         try:
-            sole = self._framer.sole_frame(chunk)
-            for data, raw in self._framer.feed(chunk) if sole is None else [(sole, chunk)]:
+            for data, raw in self.framer.feed(chunk):
                 out.append(self._relay(data, raw))
                 self._owes_line_feed = out[-1].endswith(b"\r")
         except StreamsigError as error:
@@ -141,7 +134,7 @@ class Relay(Recode):
             return raw or b""
         if self.blocks.over:  # after an error event only more of that error passes: Responses says it twice
             is_held = self.error_bytes and not protocols.is_error(data, self.blocks.context.limits)
-            return b"" if is_held or self.wire.was_whole else self._frame(data, raw)
+            return b"" if is_held or self.wire.was_whole else self.renamed(data, raw)
         self.blocks.out.clear()
         try:
             (self.wire.decode if self.blocks.started else self._decode_opening)(data)
@@ -152,26 +145,16 @@ class Relay(Recode):
         if self.wire.was_whole:  # a client that streams cannot take it as it is
             self.wire.end_of_input()
             return b"".join(self.blocks.out)
-        self._events_sent += 1
-        return self._frame(data, raw)
+        self.events_sent += 1
+        return self.renamed(data, raw)
 
     def _relay_error(self, error: UpstreamError, data: bytes, raw: bytes | None) -> bytes:
         self.error = error
         self.blocks.fail(error)
-        frame = self._frame(data, raw)
+        frame = self.renamed(data, raw)
         if not isinstance(error, FailedStopError):
             frame = self.error_bytes = self._encoder.relay_error(data, frame)
         return frame
-
-    def _frame(self, data: bytes, raw: bytes | None) -> bytes:
-        try:
-            if self._model and b'"model' in data:
-                payload = load_object(data, self.blocks.context.limits)
-                if protocols.get(self._protocol).rename_model(payload, self._model):
-                    return self._encoder.frame(dumps(payload))
-            return raw or self._encoder.frame(data)
-        except MalformedError:  # only after the end, where frames are not decoded
-            return raw or b""
 
     def _report(self, error: StreamsigError) -> bytes:
         """A fault that we found ourselves."""
@@ -185,5 +168,5 @@ class Relay(Recode):
         return b"\n" * self._owes_line_feed + self.error_bytes
 
     def _resume(self) -> None:
-        if self.blocks.started and self._events_sent:
-            self._encoder.resume(self.blocks.started, self._events_sent)
+        if self.blocks.started and self.events_sent:
+            self._encoder.resume(self.blocks.started, self.events_sent)

@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 from streamsig.context import Asked, Context
 from streamsig.errors import StreamsigError, TruncatedError, UsageError
 from streamsig.events import Usage
+from streamsig.jsonio import DECODE_ERRORS
 from streamsig.limits import Limits
 from streamsig.pipelines import Edit, Hooked, Recode, Relay, Watch
 
@@ -48,6 +49,9 @@ class Transcoder:
             self._pipeline = Hooked(upstream, client, context, watch, edit)
         else:
             self._pipeline = Recode(upstream, client, context)
+        wire = self._pipeline.wire
+        self._blocks, self._sole_frame = self._pipeline.blocks, self._pipeline.framer.sole_frame
+        self._parse, self._handle, self._surely_shallow = wire.parse, wire.handle, wire.surely_shallow
 
     @property
     def error(self) -> StreamsigError | None:
@@ -66,9 +70,26 @@ class Transcoder:
 
     def feed(self, chunk: bytes) -> bytes:
         """The client's bytes for every event that `chunk` completes."""
-        if type(chunk) is not bytes or self._is_closed:
-            chunk = self._checked(chunk)
-        return self._pipeline.feed(chunk)
+        blocks = self._blocks
+        if not (blocks.is_flowing and type(chunk) is bytes and (data := self._sole_frame(chunk))):
+            return b"".join(self._pipeline.read(self._checked(chunk)))
+        # Nearly every chunk is one small frame in the middle of a turn, and is spared the layers for the rest.
+        out = blocks.out = []
+        try:
+            try:
+                event = self._parse(data) if len(data) <= self._surely_shallow else None
+            except DECODE_ERRORS:
+                event = None
+            if event is None:
+                self._pipeline.wire.decode(data)
+            else:
+                self._handle(event)
+        except StreamsigError as error:
+            return self._pipeline.recover(error, data, chunk)
+        if self.is_native:
+            self._pipeline.events_sent += 1
+            return self._pipeline.renamed(data, chunk) if self.model else chunk
+        return b"".join(out)
 
     def close(self, cause: StreamsigError | None = None) -> bytes:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""

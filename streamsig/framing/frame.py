@@ -5,3 +5,8 @@ Frame: TypeAlias = tuple[bytes | None, bytes | None]
 
 The JSON is None for comments and blank lines. The bytes are None for JSON that came outside SSE.
 """
+
+
+def without_line_ends(data: bytes) -> bytes:
+    """Printed JSON on one line, so that it can go into a frame."""
+    return data.translate(None, b"\r\n")

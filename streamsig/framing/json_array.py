@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import ijson
 
 from streamsig.errors import InvalidJSONError, MalformedError
-from streamsig.framing.frame import Frame
+from streamsig.framing.frame import Frame, without_line_ends
 from streamsig.limits import Limits
 from streamsig.nesting import Nesting
 
@@ -27,6 +27,7 @@ class ArrayFramer:
         self._events = ijson.sendable_list()
         self._parser = ijson.basic_parse_coro(self._events)
         self._depth = 0
+        self._tokens = 0  # of this element
         self._element = bytearray()  # since the last element ended
         self._unparsed = bytearray()
 
@@ -42,7 +43,7 @@ class ArrayFramer:
             if self._parse():
                 element = bytes(self._element[self._element.index(b"{") :])
                 self._element.clear()
-                yield b"".join(element.splitlines()), None
+                yield without_line_ends(element), None
         self._gather(data[at:], outline[at:])
 
     def _gather(self, data: bytes, outline: bytes) -> None:
@@ -65,5 +66,8 @@ class ArrayFramer:
             self._depth += _STEPS.get(name, 0)
             if self._depth > self._limits.max_json_depth + 1:
                 raise self._limits.exceeded("max_json_depth", "the nesting of the JSON")
+        self._tokens = self._tokens + len(self._events) if self._depth > 1 else 0
+        if self._tokens > self._limits.max_json_values:
+            raise self._limits.exceeded("max_json_values", "the number of values in the JSON")
         self._events.clear()
         return name == "end_map" and self._depth == 1

@@ -6,11 +6,12 @@ error bodies and one-event-per-line files look; and a stream that starts with `[
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import copy
 from typing import TYPE_CHECKING
 
 from streamsig.errors import MalformedError
-from streamsig.framing.frame import Frame
+from streamsig.framing.frame import Frame, without_line_ends
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.nesting import Nesting
 
@@ -23,6 +24,7 @@ _USUAL_HEAD = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?data: ")
 _ENDINGS = (b"\n", b"\n", _CR), (b"\r", b"\n\r\n", _LF)
 _USUAL_FRAME = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?+data: (.*+)\n\r?\n")
 
+_STRETCH = 2048
 _LINE_END = re.compile(rb"[\r\n]")
 _FRAME_END = re.compile(rb"\n\r?\n|\n\r|\r\r\n?")
 _FILLER = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+[\r\n])++")
@@ -61,15 +63,17 @@ class Framer:
         data, _, rest = chunk[usual.end() :].partition(self._line_end)
         return data if rest == self._tail and self._other_line_end not in data else None
 
-    def feed(self, chunk: bytes) -> Iterator[Frame]:
+    def feed(self, chunk: bytes) -> Iterable[Frame]:
         """Consume the result before the next call: a fault is raised in its place among the frames."""
+        if (data := self.sole_frame(chunk)) is not None:
+            return ((data, chunk),)
         return self._array.feed(chunk) if self._array else self._split(chunk)
 
     def close(self) -> Frame:
         """The last frame, if it lacked its blank line. Only parsing it can tell whether it is whole."""
         raw = bytes(self._buffer)
         if raw.startswith(b"{"):
-            return b"".join(raw.splitlines()), None
+            return without_line_ends(raw), None
         data = _data_of(raw) if raw else None
         return (data, raw.rstrip(b"\r\n") + b"\n\n") if data else (None, None)
 
@@ -146,19 +150,27 @@ class Framer:
         return None, self._skip(filler.end())
 
     def _next_bare_json(self) -> Frame | None:
-        """Bare JSON ends with the line that closes its first brace."""
+        """Bare JSON ends with the line that closes its first brace. Only the stretch where it does is read by line."""
         buffer = self._buffer
         nesting = self._bare = self._bare or Nesting()
-        while self._scanned < len(buffer):
-            brace = self._scanned if nesting.closed else buffer.find(b"}", self._scanned)
-            line_end = _LINE_END.search(buffer, brace) if brace >= 0 else None
-            end = line_end.start() if line_end else len(buffer)
-            nesting.follow(bytes(buffer[self._scanned : end]))
-            self._scanned = end
-            if line_end and nesting.closed:
-                self._bare, self._filler = None, 0
-                return b"".join(self._take(end).splitlines()), None
-        return None
+        while not nesting.has_been_closed and self._scanned < len(buffer):
+            stretch, ahead = bytes(buffer[self._scanned : self._scanned + _STRETCH]), copy(nesting)
+            ahead.follow(stretch)
+            if not ahead.has_been_closed:
+                nesting = self._bare = ahead
+                self._scanned += len(stretch)
+                continue
+            for line in stretch.splitlines(keepends=True):
+                nesting.follow(line)
+                if nesting.has_been_closed:
+                    break
+                self._scanned += len(line)
+        line_end = _LINE_END.search(buffer, self._scanned)
+        if line_end is None:
+            self._scanned = len(buffer)
+            return None
+        self._bare, self._filler = None, 0
+        return without_line_ends(self._take(line_end.start())), None
 
     def _skip(self, size: int) -> bytes:
         self._filler += size

@@ -23,7 +23,7 @@ class BackgroundReader:
         self._error: Exception | None = None
         self._task = _spawn(lambda: self._read(source))
 
-    async def next(self, timeout: float | None) -> bytes | None:
+    async def next(self, timeout: float) -> bytes | None:
         """Empty if nothing came in time, None at the end."""
         try:
             with anyio.move_on_after(timeout):
@@ -45,7 +45,8 @@ class BackgroundReader:
             with self._scope:
                 async with aclosing(source):
                     async for piece in source:
-                        await self._send.send(piece)
+                        if piece:
+                            await self._send.send(piece)
         except Exception as error:
             self._error = error
         finally:

@@ -1,5 +1,6 @@
 """An upstream's streaming response in, the client's bytes out."""
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
 from contextlib import aclosing
 from typing import Any, Self, Unpack
@@ -86,20 +87,34 @@ class AsyncStream(_Wrapped):
 
     keepalive: float | None = KEEPALIVE_SECONDS
     _reader: BackgroundReader | None = None
+    _quiet_since = 0.0
 
     async def __aiter__(self) -> AsyncGenerator[bytes, None]:
-        reader = self._reader = BackgroundReader(self._pieces())
+        cause, body = None, b""
         try:
-            while (piece := await reader.next(None if self._is_refused else self.keepalive)) is not None:
-                if piece := piece or self.transcoder.keepalive():
-                    yield piece
+            if self._is_refused:
+                body = await bodies.aread_up_to(self._response, replies.MOST_ERROR_BYTES)
+            else:
+                source = _aframes(self._source) if self._response is None else bodies.achunks_of(self._response)
+                async with aclosing(self._with_pauses(source) if self.keepalive else source) as chunks:
+                    async for chunk in chunks:
+                        for piece in self._pieces(chunk):
+                            yield piece
+                            self._quiet_since = time.monotonic()
+                        if self.transcoder.is_spent:
+                            break
+        except read_errors() as error:
+            cause = error
         finally:
             await self.aclose()
+        for piece in self._end(cause, body):
+            yield piece
 
     async def aclose(self) -> None:
         if self._reader:
             await self._reader.aclose()
-        await self._close_response()
+        if self._response is not None:
+            await bodies.aclose(self._response)
 
     async def __aenter__(self) -> Self:
         return self
@@ -107,29 +122,21 @@ class AsyncStream(_Wrapped):
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    async def _close_response(self) -> None:
-        if self._response is not None:
-            await bodies.aclose(self._response)
+    def _pieces(self, chunk: bytes | None) -> list[bytes]:
+        return self.transcoder.writes(self.transcoder.keepalive()) if chunk is None else self._feed(chunk)
 
-    async def _pieces(self) -> AsyncGenerator[bytes, None]:
-        cause, body = None, b""
-        try:
-            if self._is_refused:
-                body = await bodies.aread_up_to(self._response, replies.MOST_ERROR_BYTES)
-            else:
-                source = _aframes(self._source) if self._response is None else bodies.achunks_of(self._response)
-                async with aclosing(source):
-                    async for chunk in source:
-                        for piece in self._feed(chunk):
-                            yield piece
-                        if self.transcoder.is_spent:
-                            break
-        except read_errors() as error:
-            cause = error
-        finally:
-            await self._close_response()
-        for piece in self._end(cause, body):
-            yield piece
+    async def _with_pauses(self, source: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes | None, None]:
+        """The chunks, and None whenever the client has heard nothing for too long, even if the upstream has spoken."""
+        reader = self._reader = BackgroundReader(source)
+        self._quiet_since, patience = time.monotonic(), self.keepalive or 0
+        while True:
+            left = self._quiet_since + patience - time.monotonic()
+            chunk = await reader.next(left) if left > 0 else b""
+            if chunk is None:
+                return
+            if not chunk:
+                self._quiet_since = time.monotonic()
+            yield chunk or None
 
 
 def wrap(

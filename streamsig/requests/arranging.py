@@ -4,7 +4,7 @@ Afterwards each step of the model is one assistant message that holds the result
 becomes depends on nothing after its results, so appending a turn only appends.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 
 from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.errors import SignatureError, excerpt
@@ -78,9 +78,9 @@ class _Pairing:
     def __init__(self, conversation: Conversation, job: Job) -> None:
         self._conversation, self._job = conversation, job
         self._results: dict[int, Result] = {}  # by the identity of the call
-        self._by_id: dict[str, deque[Call]] = {}
+        self._by_id: dict[str, list[Call]] = {}  # each list has the next call last
         self._latest_step: list[Part] = []
-        self._by_name: defaultdict[str, deque[Call]] | None = None  # of the latest step, built when first needed
+        self._by_name: defaultdict[str, list[Call]] | None = None  # of the latest step, built when first needed
 
     def steps(self) -> list[Message]:
         messages: list[Message] = []
@@ -109,10 +109,10 @@ class _Pairing:
         return Result(call.at, call.id, [Text(NO_RESULT)])
 
     def _await(self, step: list[Part]) -> None:
-        by_id: dict[str, deque[Call]] = {}
-        for part in step:
+        by_id: dict[str, list[Call]] = {}
+        for part in reversed(step):
             if type(part) is Call and part.id:
-                by_id.setdefault(part.id, deque()).append(part)
+                by_id.setdefault(part.id, []).append(part)
         self._by_id |= by_id
         self._latest_step, self._by_name = step, None
 
@@ -129,17 +129,17 @@ class _Pairing:
                 rest += (Text(f"{label} tool call {part.name or part.call_id}:"), *part.content)
         return rest
 
-    def _named(self, name: str) -> deque[Call] | None:
+    def _named(self, name: str) -> list[Call] | None:
         if self._by_name is None:
-            self._by_name = defaultdict(deque)
-            for part in self._latest_step:
+            self._by_name = defaultdict(list)
+            for part in reversed(self._latest_step):
                 if isinstance(part, Call):
                     self._by_name[part.name].append(part)
         return self._by_name.get(name)
 
-    def _next(self, calls: deque[Call] | None) -> Call | None:
+    def _next(self, calls: list[Call] | None) -> Call | None:
         while calls:
-            if id(call := calls.popleft()) not in self._results:
+            if id(call := calls.pop()) not in self._results:
                 return call
         return None
 

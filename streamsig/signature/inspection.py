@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from streamsig.errors import SignatureError, redact
 from streamsig.signature import claude_shape, gemini_shape, gpt_shape
 from streamsig.signature.carried import CHAT, Carried
-from streamsig.signature.packing import entry_of, is_pack, unpack
+from streamsig.signature.packing import entry_of, is_pack, standard_alphabet, unpack
 from streamsig.signature.protobuf import check_length
 
 Provider: TypeAlias = Literal["claude", "gemini", "gemini_bypass", "gpt", "unknown"]
@@ -77,7 +77,7 @@ def _suspect(value: str) -> str | None:
     if value.startswith("R") or "#" in value:
         return "claude"
     try:
-        start = binascii.a2b_base64(value[:16].replace("-", "+").replace("_", "/"))
+        start = binascii.a2b_base64(standard_alphabet(value[:16]))
     except ValueError:
         return None
     return "gemini" if _GEMINI_START.match(start) else "claude" if _CLAUDE_START.match(start) else None

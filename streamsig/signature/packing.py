@@ -7,6 +7,7 @@ from streamsig.errors import SignatureError, StreamsigError
 from streamsig.jsonio import JSONObject, convert, dumps, load_object, loads
 from streamsig.signature.carried import CHAT, Carried
 
+_PAIRS = list[tuple[str, str]]
 _PACK_MARK = b"streamsig:"
 PACK_START = base64.b64encode(_PACK_MARK)[:13].decode()
 """How every pack begins: the characters that the mark alone decides."""
@@ -52,7 +53,7 @@ def is_pack(value: str) -> bool:
 
 def unpack(value: str) -> list[tuple[Carried, str]]:
     try:
-        pairs = convert(loads(decode_base64(value).removeprefix(_PACK_MARK)), list[tuple[str, str]])
+        pairs = convert(loads(decode_base64(value).removeprefix(_PACK_MARK)), _PAIRS)
     except StreamsigError:
         raise SignatureError("a damaged pack of carriers") from None
     blocks = [(carried, text) for carrier, text in pairs if (carried := Carried.parse(carrier))]

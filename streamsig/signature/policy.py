@@ -137,7 +137,8 @@ def _judge(carried: Carried, target: Target, first_call: bool, by_shape: bool) -
 
 def _judge_shape(carried: Carried, target: Target, by_shape: bool) -> Decision | str:
     value, family = carried.signature, target.family
-    if family not in (None, ANY_FAMILY) and (proof := provider_other_than(family, value)):
+    is_settled = family in (None, ANY_FAMILY) or family == carried.issuer == "gemini"  # its shape was seen above
+    if family and not is_settled and (proof := provider_other_than(family, value)):
         return f"its shape shows that {proof.provider} issued it, and the model's family is {family}"
     if by_shape and family in _FAMILIES.values():
         found = inspect_carried(carried)

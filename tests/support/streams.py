@@ -60,7 +60,7 @@ def claude_turn(events, stop="end_turn", model=MODELS["claude"]):
     yield {
         "type": "message_delta",
         "delta": {"stop_reason": stop, "stop_sequence": None},
-        "usage": {"output_tokens": 50},
+        "usage": usage | {"output_tokens": 50},
     }
     yield {"type": "message_stop"}
 

@@ -1,7 +1,5 @@
 """Restore the order of an assistant message, whose text, calls and reasoning Chat keeps in separate fields."""
 
-from collections import defaultdict
-
 from msgspec import Struct
 
 from streamsig.conversation import Call, Media, Part, Reasoning, Text
@@ -13,6 +11,7 @@ from streamsig.signature.carried import GEMINI_NEXT, RESPONSES, UNSIGNED, Carrie
 from streamsig.signature.gemini_shape import is_sentinel
 
 _START = Before()
+_ENTRIES = list[Entry]
 
 
 class Placed(Struct, gc=False):
@@ -48,18 +47,21 @@ def reasoning_of(at: int, fragments: list[JSONObject], plain: str) -> list[Place
 
 def in_order(text: str, calls: list[Call], placed: list[Placed]) -> list[Part]:
     """Where `before` does not say otherwise, reasoning comes first, then text, then calls."""
-    part_ids = {call.id for call in calls} | {one.id for one in placed if isinstance(one.part, Media)}
-    signatures: defaultdict[str | None, list[Part]] = defaultdict(list)
-    free = []
+    signatures: dict[str | None, tuple[Part]] = {}
+    free, part_ids = [], None
     for block in placed:
-        if block.id and block.id in part_ids and _signs_a_part(block):
-            signatures[block.id] = [block.part]  # a client may hold it twice: here, and in extra_content
-        else:
-            free.append(block)
+        if block.id and _signs_a_part(block):
+            part_ids = part_ids or {part.id for part in calls} | {one.id for one in placed if type(one.part) is Media}
+            if block.id in part_ids:
+                signatures[block.id] = (block.part,)  # a client may hold it twice: here, and in extra_content
+                continue
+        free.append(block)
+    if len(free) > 1:
+        free.sort(key=lambda one: (one.before.text, one.before.calls))
 
     parts: list[Part] = []
     characters = count = 0
-    for one in (*sorted(free, key=lambda one: (one.before.text, one.before.calls)), None):
+    for one in (*free, None):
         text_end, calls_end = (one.before.text, one.before.calls) if one else (len(text), len(calls))
         if text_end > characters and (piece := text[characters:text_end]):
             parts.append(Text(piece))
@@ -68,7 +70,7 @@ def in_order(text: str, calls: list[Call], placed: list[Placed]) -> list[Part]:
             parts += (*signatures.pop(call.id, ()), call)
             count += 1
         if one:
-            parts += (*(signatures.pop(one.id, ()) if isinstance(one.part, Media) else ()), one.part)
+            parts += (*(signatures.pop(one.id, ()) if type(one.part) is Media else ()), one.part)
     return parts
 
 
@@ -82,7 +84,7 @@ def google_signature(at: int, signature: str | None, call_id: str | None, calls_
 
 
 def _signs_a_part(one: Placed) -> bool:
-    return isinstance(one.part, Reasoning) and one.part.carried.prefix == GEMINI_NEXT
+    return type(one.part) is Reasoning and one.part.carried.prefix == GEMINI_NEXT
 
 
 def _whole_entries(at: int, fragments: list[JSONObject]) -> list[tuple[Entry, JSONObject]]:
@@ -90,8 +92,11 @@ def _whole_entries(at: int, fragments: list[JSONObject]) -> list[tuple[Entry, JS
     if not fragments:
         return []
     place = f"messages[{at}].reasoning_details"
+    entries = typed(fragments, _ENTRIES, place)
+    if len(entries) == 1:
+        return [(entries[0], fragments[0])]
     runs: list[list[tuple[Entry, JSONObject]]] = []
-    for entry, fields in zip(typed(fragments, list[Entry], place), fragments, strict=True):
+    for entry, fields in zip(entries, fragments, strict=True):
         last = runs[-1][-1][0] if runs else None
         if last and not last.is_signed and last.index == entry.index and entry.type in (None, runs[-1][0][0].type):
             runs[-1].append((entry, fields))

@@ -9,7 +9,7 @@ from collections import Counter
 from streamsig import events as ev
 from streamsig.codec import WireEncoder, data_frame
 from streamsig.context import Context
-from streamsig.jsonio import JSONObject, dumps
+from streamsig.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.limits import HeldText
 from streamsig.media import data_url
 from streamsig.protocols.chat.details import entries_of
@@ -47,7 +47,7 @@ class ChatEncoder(WireEncoder):
     def text(self, text: str) -> bytes:
         ends_a_split_character = "\udc00" <= text < "\ue000"
         self._characters += len(text) - ends_a_split_character
-        return _TEXT % (self._head, dumps(text))
+        return _TEXT % (self._head, quote_ascii(text).encode())
 
     def citation(self, event: ev.Citation) -> bytes:
         source = {"url": event.url, "title": event.title, "start_index": event.start, "end_index": event.end}
@@ -57,7 +57,7 @@ class ChatEncoder(WireEncoder):
 
     def reasoning(self, text: str) -> bytes:
         self._reasoning.add(text)
-        return _REASONING % (self._head, dumps(text))
+        return _REASONING % (self._head, quote_ascii(text).encode())
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         return self._append("reasoning_details", self._placed(entries_of(event.carried, self._reasoning.take())))
@@ -72,7 +72,7 @@ class ChatEncoder(WireEncoder):
         return self._append("tool_calls", [{"id": event.id, "type": "function", "function": function}])
 
     def arguments(self, text: str) -> bytes:
-        return _ARGUMENTS % (self._head, self._call_index, dumps(text))
+        return _ARGUMENTS % (self._head, self._call_index, quote_ascii(text).encode())
 
     def image(self, event: ev.Image) -> bytes:
         url = data_url(event.media_type, event.data)

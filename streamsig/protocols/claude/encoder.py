@@ -4,7 +4,7 @@ from streamsig import events as ev
 from streamsig.codec import WireEncoder, named_frame
 from streamsig.context import Context
 from streamsig.errors import ErrorKind, StreamsigError
-from streamsig.jsonio import JSONObject, dumps
+from streamsig.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.signature.carried import CLAUDE, CLAUDE_REDACTED
 
 _STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
@@ -58,7 +58,7 @@ class ClaudeEncoder(WireEncoder):
         return self._open(b'{"type":"text","text":""}')
 
     def text(self, text: str) -> bytes:
-        return _TEXT % (self._index, dumps(text))
+        return _TEXT % (self._index, quote_ascii(text).encode())
 
     def citation(self, event: ev.Citation) -> bytes:
         citation = {
@@ -74,7 +74,7 @@ class ClaudeEncoder(WireEncoder):
         return _STOP % self._index
 
     def reasoning(self, text: str) -> bytes:
-        return self._open_thinking() + _THINKING % (self._index, dumps(text))
+        return self._open_thinking() + _THINKING % (self._index, quote_ascii(text).encode())
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         carried = event.carried
@@ -100,7 +100,7 @@ class ClaudeEncoder(WireEncoder):
         return self._open(dumps({"type": "tool_use", "id": event.id, "name": name, "input": {}}))
 
     def arguments(self, text: str) -> bytes:
-        return _ARGUMENTS % (self._index, dumps(text))
+        return _ARGUMENTS % (self._index, quote_ascii(text).encode())
 
     def call_end(self, event: ev.CallEnd) -> bytes:
         return _STOP % self._index

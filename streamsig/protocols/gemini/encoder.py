@@ -4,7 +4,7 @@ from streamsig import events as ev
 from streamsig.codec import WireEncoder, data_frame, whole_arguments
 from streamsig.context import MADE_UP_CALL, Context
 from streamsig.errors import ErrorKind, StreamsigError
-from streamsig.jsonio import JSONObject, dumps
+from streamsig.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.limits import RECORD_BYTES, HeldText
 from streamsig.protocols.gemini.offsets import Offsets
 from streamsig.signature.carried import GEMINI_NEXT, Carried
@@ -55,7 +55,7 @@ class GeminiEncoder(WireEncoder):
         self._offsets.add(text)
         if self._riders and text:
             return self._part(self._signed({"text": text}))
-        return _TEXT % (dumps(text), self._tail)
+        return _TEXT % (quote_ascii(text).encode(), self._tail)
 
     def citation(self, event: ev.Citation) -> bytes:
         self._citations.append(event)
@@ -63,7 +63,7 @@ class GeminiEncoder(WireEncoder):
 
     def reasoning(self, text: str) -> bytes:
         self._held.add(text)
-        return _THOUGHT % (dumps(text), self._tail)
+        return _THOUGHT % (quote_ascii(text).encode(), self._tail)
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         rider = event.carried, self._held.take()

@@ -28,13 +28,16 @@ def unwrapped(body: JSONObject) -> tuple[JSONObject, str]:
 
 def camel_cased(fields: JSONObject) -> JSONObject:
     """Google's servers take snake case too, and its Python SDK mixes the two. Changes `fields` in place."""
-    for key, value in list(fields.items()):
-        if "_" in key:
-            del fields[key]
-            fields[key := camel_case(key)] = value
-        if type(value) is dict and key not in _FREE_FORM:
+    if "_" in "".join(fields):
+        renamed = {camel_case(key): value for key, value in fields.items()}
+        fields.clear()
+        fields |= renamed
+    for key, value in fields.items():
+        if type(value) is str or key in _FREE_FORM:
+            continue
+        if type(value) is dict:
             fields[key] = [camel_cased(value)] if key in _LISTS else camel_cased(value)
-        elif type(value) is list and key not in _FREE_FORM:
+        elif type(value) is list:
             for member in value:
                 if type(member) is dict:
                     camel_cased(member)

@@ -79,12 +79,14 @@ def _model_parts(message: Message, conversation: Conversation, job: Job) -> list
             if not waiting:
                 parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
             continue
-        if type(part) is Call:
+        if type(part) is Text and part.text:
+            parts.append({"text": part.text})
+        elif type(part) is Call:
             call = {**_id(part, job), "name": part.name, "args": job.arguments_object(part, conversation)}
             parts.append({"functionCall": call})
             first_call = first_call or parts[-1]
-        elif visible := _user_parts([part]):
-            parts += visible
+        elif type(part) is Media:
+            parts.append(_media(part))
         else:
             continue
         if waiting:
@@ -124,7 +126,8 @@ def _responses(message: Message, job: Job) -> list[JSONObject]:
             else:
                 following.append(_media(media))
         responses.append({"functionResponse": response})
-    return [{"role": "user", "parts": parts} for parts in (responses, following) if parts]
+    contents = [{"role": "user", "parts": responses}]
+    return [*contents, {"role": "user", "parts": following}] if following else contents
 
 
 def _response(result: Result) -> JSONObject:
@@ -132,7 +135,7 @@ def _response(result: Result) -> JSONObject:
 
 
 def _id(call: Call, job: Job) -> JSONObject:
-    return {"id": call.id} if job.target.is_claude_in_gemini or not call.id.startswith(MADE_UP_CALL) else {}
+    return {"id": call.id} if not call.id.startswith(MADE_UP_CALL) or job.target.is_claude_in_gemini else {}
 
 
 def _declarations(conversation: Conversation, job: Job) -> list[JSONObject]:

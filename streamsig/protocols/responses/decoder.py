@@ -26,7 +26,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
-        if isinstance(event, wire.Delta):  # nearly every event, so kept out of the slower match
+        # Nearly every event is a delta, and isinstance is slow for a Struct's subclass.
+        if type(event) is wire.TextDelta or type(event) is wire.SummaryDelta or isinstance(event, wire.Delta):
             (self._open.get(event.output_index) or self._unannounced(event)).delta(event)
             return
         match event:
@@ -37,6 +38,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             case wire.AnnotationAdded():
                 if event.annotation and isinstance(message := self._open.get(event.output_index), items.Message):
                     message.annotate(event.annotation)
+            case wire.PartAdded() | wire.SummaryPartAdded():
+                pass
             case wire.OfItem():
                 if item := self._open.get(event.output_index):
                     item.part_done(event, _text_of(event))

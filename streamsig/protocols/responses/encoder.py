@@ -10,7 +10,7 @@ from itertools import count
 from streamsig import events as ev
 from streamsig.codec import WireEncoder, named_frame, whole_arguments
 from streamsig.context import Context, ToolKind, random_id
-from streamsig.jsonio import JSONObject, dumps, loads
+from streamsig.jsonio import JSONObject, dumps, loads, quote_ascii
 from streamsig.limits import RECORD_BYTES
 from streamsig.protocols.openai_common import error_body
 from streamsig.signature.carried import RESPONSES
@@ -224,7 +224,7 @@ class ResponsesEncoder(WireEncoder):
 
     def _keep(self, text: str) -> bytes:
         """Add a delta to the open item's string, and return it quoted."""
-        quoted = dumps(text)
+        quoted = quote_ascii(text).encode() if text.isascii() else dumps(text)  # kept, so kept small
         self._string += quoted[1:-1]
         if len(self._string) > self._budget.left:  # it is charged at its end; a call per token would show
             self._budget.hold(len(self._string))

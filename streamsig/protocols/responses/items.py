@@ -69,18 +69,23 @@ class Reasoning(OpenItem):
         self._summary = self._content = -1  # the last of each that had text
 
     def delta(self, event: wire.Delta) -> None:
-        text, before = event.delta, (self._summary, self._content)
-        if not text:
+        if not event.delta:
             return
         if type(event) is wire.SummaryDelta:
-            self._summary = event.summary_index
+            is_new_part = event.summary_index != self._summary
         elif type(event) is wire.ReasoningDelta:
-            self._content = event.content_index
+            is_new_part = event.content_index != self._content
         else:
             raise _misplaced(event)
-        if before != (self._summary, self._content) and before != (-1, -1):
-            text = "\n\n" + text
-        self.blocks.reasoning(text, self._id)
+        self.blocks.reasoning(self._begin_part(event) if is_new_part else event.delta, self._id)
+
+    def _begin_part(self, event: wire.Delta) -> str:
+        separator = "" if self._summary == self._content == -1 else "\n\n"
+        if isinstance(event, wire.SummaryDelta):
+            self._summary = event.summary_index
+        else:
+            self._content = event.content_index
+        return separator + event.delta
 
     def part_done(self, event: wire.OfItem, text: str) -> None:
         if isinstance(event, wire.SummaryDone | wire.SummaryPartDone):

@@ -163,6 +163,12 @@ class SummaryPartDone(OfItem, tag="response.reasoning_summary_part.done"):
     part: Part
 
 
+class PartAdded(OfItem, tag="response.content_part.added"): ...
+
+
+class SummaryPartAdded(OfItem, tag="response.reasoning_summary_part.added"): ...
+
+
 class AnnotationAdded(OfItem, tag="response.output_text.annotation.added"):
     annotation: Annotation | None = None
 
@@ -170,6 +176,7 @@ class AnnotationAdded(OfItem, tag="response.output_text.annotation.added"):
 Event: TypeAlias = (
     (Created | Queued | InProgress | Completed | Unfinished | Failed | ItemAdded | ItemDone | AnnotationAdded)
     | (TextDelta | RefusalDelta | SummaryDelta | ReasoningDelta | ArgumentsDelta | InputDelta)
+    | (PartAdded | SummaryPartAdded)  # they say nothing, but an unknown type takes the slow path
     | (TextDone | RefusalDone | SummaryDone | ReasoningDone | ArgumentsDone | InputDone | PartDone | SummaryPartDone)
 )
 EVENT_TYPES = tuple(event.__struct_config__.tag for event in get_args(Event))
