@@ -136,6 +136,6 @@ class Finish(Event, frozen=True):
     """The upstream's own word for it."""
 
 
-class Failure(Event, frozen=True):
+class Failure(Event, frozen=True, gc=True):  # the traceback of its error leads back to whoever holds it
     kind = "failure"
     error: StreamsigError

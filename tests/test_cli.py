@@ -6,10 +6,9 @@ import pytest
 
 from streamsig.cli import main
 from tests.support import signatures
-from tests.support.reading import FIXTURES, payloads, read, steady
+from tests.support.reading import FOLDER, payloads, read, steady
 from tests.support.streams import PROTOCOLS, Say, stream, whole
 
-FOLDER = FIXTURES[0].parents[1]
 REQUEST = FOLDER / "claude-request.json"
 
 

@@ -89,6 +89,14 @@ class TestEveryPair:
                 limits=Limits(max_event_bytes=1500),
             )
 
+    def test_json_with_too_many_values(self, upstream, client):
+        def holding(count):
+            return b'data: {"type":"novel","a":"%b","b":[%b0]}\n\n' % (b"," * 1000, b"0," * count)
+
+        limits = Limits(max_json_values=500)
+        failed(upstream, client, begun(upstream), holding(500), error=LimitError, saying="values=500", limits=limits)
+        assert run(upstream, client, holding(490), stream(upstream, [Say("a")]), limits=limits)[1].error is None
+
     def test_json_past_the_depth_limit(self, upstream, client):
         def nested(depth):
             return b'data: {"type":"novel","a":%b"[[["%b}\n\n' % (b"[" * (depth - 1), b"]" * (depth - 1))

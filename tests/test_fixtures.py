@@ -12,7 +12,7 @@ from openai.types.responses import ResponseStreamEvent
 
 from streamsig import Transcoder, TruncatedError
 from tests.support.clients import API_ERRORS, CLIENTS, answering
-from tests.support.reading import FIXTURES, payloads, read, run, steady
+from tests.support.reading import FIXTURES, FOLDER, payloads, read, run, steady
 from tests.support.streams import PROTOCOLS
 
 FAILING = ("overloaded", "rate-limit", "context-overflow")
@@ -117,5 +117,5 @@ def test_deltas_leave_in_the_call_that_completes_their_frame(upstream, client, r
 
 
 def test_every_fixture_is_described():
-    described = (FIXTURES[0].parents[1] / "README.md").read_text()
+    described = (FOLDER / "README.md").read_text()
     assert [path for path in FIXTURES if f"`{path.parent.name}/{path.name}`" not in described] == []

@@ -18,7 +18,7 @@ from streamsig import Limits, UsageError
 from streamsig.http import AsyncTransport, Transport, Upstream, async_sdk_client, awrap, sdk_client, wrap
 from streamsig.testing import Answer, ReplayTransport
 from tests.support.clients import CLIENTS, KEY
-from tests.support.reading import FIXTURES, read, run, steady
+from tests.support.reading import FOLDER, read, run, steady
 from tests.support.streams import MODELS, PAIRS, PROTOCOLS, Say, sse, stream
 from tests.support.upstreams import REFUSALS, FakeUpstream
 
@@ -104,7 +104,7 @@ async def test_an_event_source_or_its_events():
     expected = run("gemini", "claude", RAW)[0]
     assert b"".join(wrap(source(RAW).iter_sse(), **PAIR)) == expected
     assert b"".join([piece async for piece in awrap(source(RAW).aiter_sse(), **PAIR)]) == expected
-    bare_error = (FIXTURES[0].parents[1] / "gemini/overloaded.sse").read_bytes()
+    bare_error = (FOLDER / "gemini/overloaded.sse").read_bytes()
     assert b"The model is overloaded." in b"".join(wrap(source(bare_error), **PAIR))
     with pytest.raises(UsageError):
         wrap(source(RAW), upstream="gemini")
@@ -164,7 +164,7 @@ def test_compressed_bodies(encoding, body, saying):
 
 @pytest.mark.parametrize(("upstream", "client"), PAIRS)
 def test_each_sdk_runs_on_a_recording_streamed_or_not(upstream, client):
-    recording = FIXTURES[0].parents[1] / upstream / "thinking-tools.sse"
+    recording = FOLDER / upstream / "thinking-tools.sse"
     replay = ReplayTransport(recording, recording, chunk_size=50)
     http, sdk = (
         sdk_client(Upstream(upstream, api_key="the-upstreams-key", model=MODELS[upstream]), transport=replay),

@@ -21,7 +21,7 @@ from streamsig import Limits
 from streamsig.http import Proxy, Upstream
 from streamsig.testing import ReplayTransport
 from tests.support.clients import CLIENTS
-from tests.support.reading import FIXTURES, read
+from tests.support.reading import FOLDER, read
 from tests.support.streams import MODELS, PAIRS, PROTOCOLS, Say, chat_chunk, frame, stream
 from tests.support.upstreams import FakeUpstream, Server, eventually, serve
 from tests.test_http import HELLO, RAW
@@ -194,7 +194,7 @@ def test_what_is_recorded_can_be_replayed_without_key_or_network(tmp_path):
     assert (sent["x-api-key"], sent["anthropic-beta"], sent["cookie"]) == ("the-paid-key", "new", None)
     files = sorted(folder.iterdir())
     assert [(file.read_bytes(), stat.S_IMODE(file.stat().st_mode)) for file in files] == [(raw, 0o600)] * 2
-    with serve("--replay", files[0], FIXTURES[0].parents[1] / "claude/thinking-tools.sse", log=tmp_path / "log") as (
+    with serve("--replay", files[0], FOLDER / "claude/thinking-tools.sse", log=tmp_path / "log") as (
         url,
         _,
     ):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from streamsig import Traits, traits_of
-from tests.test_requests import RICH, SCHEMA, chat_step, translate, user
+from tests.support.requests import RICH, SCHEMA, chat_step, translate, user
 
 TOOLS = [{"type": "function", "function": {"name": name}} for name in "fg"]
 

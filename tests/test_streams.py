@@ -8,7 +8,7 @@ import pytest
 from streamsig import LimitError, MalformedError, UpstreamError, translate_request
 from tests.support import signatures
 from tests.support.clients import next_request
-from tests.support.reading import FIXTURES, payloads, read, run, seen_by
+from tests.support.reading import FOLDER, payloads, read, run, seen_by
 from tests.support.streams import (
     CHAT_USAGE,
     CROSS,
@@ -42,7 +42,7 @@ def others(protocol):
 
 
 def fixture(name):
-    return (FIXTURES[0].parents[1] / name).read_bytes()
+    return (FOLDER / name).read_bytes()
 
 
 def replayed(upstream, client, raw, model=None):

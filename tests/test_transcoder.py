@@ -1,9 +1,11 @@
 """The public ways in: hooks, keep-alives, whole responses, memory."""
 
+import gc
 import json
 import subprocess
 import sys
 import tracemalloc
+import weakref
 
 import anyio
 import pytest
@@ -13,7 +15,7 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
 import streamsig
-from streamsig import Transcoder, events, translate_response
+from streamsig import Decoder, Transcoder, events, translate_response
 from tests.support import signatures
 from tests.support.reading import payloads, read, run, seen_by, steady
 from tests.support.streams import CROSS, PAIRS, PROTOCOLS, Say, Think, Use, frame, stream, whole
@@ -135,3 +137,15 @@ def test_the_core_loads_no_http_stack_and_every_public_name_exists():
     code = "from streamsig import *; from streamsig.signature import *; import sys; Transcoder('chat', 'claude'); "
     code += "assert not {'httpx', 'anyio', 'ijson', 'starlette'} & sys.modules.keys(); from streamsig.http import *"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("watch", [None, print])
+def test_a_failed_stream_is_freed(watch):
+    """Its error's traceback leads back to it, and only the collector can break that cycle."""
+    decoder, transcoder = Decoder("chat"), Transcoder("chat", "claude", watch=watch)
+    errors = [weakref.ref(decoder.feed(b"data: {\n\n")[-1].error)]
+    transcoder.feed(b"data: {\n\n")
+    errors.append(weakref.ref(transcoder.error))
+    del decoder, transcoder
+    gc.collect()
+    assert [error() for error in errors] == [None, None]

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import streamsig
 
-FIXTURES = sorted(Path(__file__).parents[2].glob("fixtures/*/*"))
+ROOT = Path(__file__).parents[2]
+FOLDER = ROOT / "fixtures"
+FIXTURES = sorted(FOLDER.glob("*/*"))
 
 
 @dataclass

@@ -1,0 +1,106 @@
+"""What must hold for any bytes. Each target fails by raising; the tests run them too, without a fuzzer."""
+
+import base64
+import json
+from contextlib import suppress
+from functools import partial
+
+from streamsig import (
+    Decoder,
+    MalformedError,
+    SignatureError,
+    StreamsigError,
+    Transcoder,
+    error_body,
+    inspect_signature,
+    signature,
+    translate_request,
+    translate_response,
+)
+from streamsig.events import Failure, Finish
+from streamsig.framing import Framer
+from streamsig.protocols import NAMES
+from streamsig.signature import protobuf
+
+MODELS = [
+    "gemini-3-pro-preview",
+    "gemini-2.5-pro",
+    "claude-sonnet-4-5",
+    "claude-opus-5",
+    "gpt-5",
+    "deepseek-chat",
+    None,
+]
+
+
+def pieces(data):
+    size = len(data) % 61 + 1
+    return [data[at : at + size] for at in range(0, len(data), size)]
+
+
+def framed(chunks):
+    framer, found = Framer(), []
+    try:
+        for chunk in chunks:
+            for data, _ in framer.feed(chunk):
+                found.append(data)
+        found.append(framer.close()[0])
+    except StreamsigError:
+        found.append(b"refused")
+    return list(filter(None, found))
+
+
+def framing(data):
+    whole = framed([data])
+    assert whole == framed(pieces(data)) == framed(data.splitlines(keepends=True)), "the chunking changed the frames"
+
+
+def stream(upstream, data):
+    for client in NAMES:
+        transcoder = Transcoder(upstream, client, model="echoed" if len(data) % 2 else None)
+        out = b"".join([*map(transcoder.feed, data.splitlines(keepends=True)), transcoder.close()])
+        if client != upstream:
+            decoder = Decoder(client)
+            last = [*decoder.feed(out), *decoder.close()][-1]
+            assert isinstance(last, Failure if transcoder.error else Finish | Failure), "a failed stream looks finished"
+            assert not isinstance(getattr(last, "error", None), MalformedError), "our own output is malformed"
+        with suppress(StreamsigError):
+            json.loads(translate_response(data, upstream=upstream, client=client).decode("utf-8-sig", "surrogatepass"))
+
+
+def request(client, data):
+    model = MODELS[len(data) % len(MODELS)]
+    for upstream, antigravity in (*((name, False) for name in NAMES), ("gemini", True)):
+        try:
+            turn = translate_request(data, client=client, upstream=upstream, model=model, antigravity=antigravity)
+        except StreamsigError as error:
+            json.loads(error_body(error, client))
+        else:
+            json.loads(turn.body.decode("utf-8-sig", "surrogatepass"))
+    for review in (
+        signature.without_carried_reasoning,
+        signature.without_reasoning,
+        signature.sanitise,
+        signature.check_history,
+    ):
+        with suppress(StreamsigError):
+            review(data, client)
+
+
+def envelope(data):
+    with suppress(SignatureError):
+        protobuf.fields(data)
+    once = base64.b64encode(data)
+    for value in (data.decode("latin-1"), once.decode(), base64.b64encode(once).decode()):
+        inspect_signature(value, as_gemini=len(data) % 2 == 0)
+        for name in NAMES:
+            target = signature.Target.of(name, MODELS[len(data) % len(MODELS)])
+            signature.decide(value, target, provenance=NAMES[len(data) % 4], by_shape=len(data) % 3 == 0)
+
+
+TARGETS = {
+    "framing": framing,
+    **{f"stream-{name}": partial(stream, name) for name in NAMES},
+    **{f"request-{name}": partial(request, name) for name in NAMES},
+    "envelope": envelope,
+}
