@@ -42,12 +42,15 @@ class WireDecoder(ABC, Generic[Wire]):
         try:
             event = self.parse(data)
         except DECODE_ERRORS:
-            if data.strip() == b"[DONE]":
-                self.done()
-            elif data.strip():
-                self.unusual(load_object(data, self.context.limits))
+            self.decode_slowly(data)
         else:
             self.handle(event)
+
+    def decode_slowly(self, data: bytes) -> None:
+        if data.strip() == b"[DONE]":
+            self.done()
+        elif data.strip():
+            self.unusual(load_object(data, self.context.limits))
 
     @abstractmethod
     def handle(self, event: Wire) -> None: ...

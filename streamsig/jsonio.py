@@ -31,17 +31,14 @@ _LINE_BREAKS = [(one.encode()[-1], one.encode(), b"\\u%04x" % ord(one)) for one 
 
 def check_shape(data: bytes, limits: Limits) -> None:
     """Call before parsing: the parsers recurse, and build every value."""
-    may_have_too_many = len(data) > limits.max_json_values
+    size, most = len(data), limits.max_json_depth + 1
+    may_have_too_many = size > limits.max_json_values
     # Deleting a byte is the quickest way to count it: that skips ahead with memchr, where `count` looks at each.
-    most = limits.max_json_depth
-    if (
-        not may_have_too_many
-        and len(data) - len(data.replace(b"{", b"", most + 1).replace(b"[", b"", most + 1)) <= most
-    ):
+    if not may_have_too_many and size - len(data.replace(b"{", b"", most).replace(b"[", b"", most)) < most:
         return
     nesting = Nesting(counts_values=may_have_too_many)
     nesting.follow(data)
-    if nesting.deepest > most:
+    if nesting.deepest > limits.max_json_depth:
         raise limits.exceeded("max_json_depth", "the nesting of the JSON")
     if nesting.values > limits.max_json_values:
         raise limits.exceeded("max_json_values", "the number of values in the JSON")

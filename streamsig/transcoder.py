@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 from streamsig.context import Asked, Context
 from streamsig.errors import StreamsigError, TruncatedError, UsageError
 from streamsig.events import Usage
-from streamsig.jsonio import DECODE_ERRORS
+from streamsig.jsonio import DECODE_ERRORS, check_shape
 from streamsig.limits import Limits
 from streamsig.pipelines import Edit, Hooked, Recode, Relay, Watch
 
@@ -76,12 +76,12 @@ class Transcoder:
         # Nearly every chunk is one small frame in the middle of a turn, and is spared the layers for the rest.
         out = blocks.out = []
         try:
+            if len(data) > self._surely_shallow:
+                check_shape(data, self.limits)
             try:
-                event = self._parse(data) if len(data) <= self._surely_shallow else None
+                event = self._parse(data)
             except DECODE_ERRORS:
-                event = None
-            if event is None:
-                self._pipeline.wire.decode(data)
+                self._pipeline.wire.decode_slowly(data)
             else:
                 self._handle(event)
         except StreamsigError as error:

@@ -60,8 +60,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                     self._call(part.function_call, part.thought_signature)
                 else:
                     self._part(part)
-            if candidate.grounding_metadata:
-                self._cite(candidate.grounding_metadata)
+            if (grounding := candidate.grounding_metadata) and grounding.grounding_chunks:
+                self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
         if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
             self._raw_reason = candidate.finish_reason
             if self.stop_reason(self._raw_reason, candidate.finish_message) == "end":
@@ -147,12 +147,12 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             (call, arguments), self._streamed_call = self._streamed_call, None
             self._end_call(call, arguments.close())
 
-    def _cite(self, grounding: wire.Grounding) -> None:
-        sources = {index: chunk.web for index, chunk in enumerate(grounding.grounding_chunks or ()) if chunk.web}
-        if len(sources) < len(grounding.grounding_chunks or ()):
+    def _cite(self, chunks: list[wire.GroundingChunk], supports: list[wire.GroundingSupport]) -> None:
+        sources = {index: chunk.web for index, chunk in enumerate(chunks) if chunk.web}
+        if len(sources) < len(chunks):
             self.leave_out("groundingMetadata", "a source that is no web page")
         uncited, to_characters = dict(sources), self._offsets.to_characters
-        for support in grounding.grounding_supports or ():
+        for support in supports:
             segment = support.segment or wire.Segment()
             start, end = to_characters(segment.start_index), to_characters(segment.end_index)
             for index in support.grounding_chunk_indices:
