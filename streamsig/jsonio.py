@@ -3,8 +3,10 @@
 An emoji split over two deltas arrives as two lone surrogate escapes. msgspec refuses those; `json` keeps them.
 """
 
+import gc
 import json
 import json.encoder
+import sys
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import msgspec
@@ -23,6 +25,8 @@ quote = json.encoder.encode_basestring
 quote_ascii = json.encoder.encode_basestring_ascii
 """A string as JSON that is safe in any frame, in one C call. For deltas, where `dumps` would show."""
 
+_BRING_NO_VALUE = bytes(set(range(256)) - set(b"[{,"))
+_SAFE_RECURSION_LIMIT = 5000  # under a higher one, the parser could run out of C stack before Python stops it
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 # Legal in JSON, but some clients end a line at them.
@@ -39,24 +43,25 @@ def check_shape(data: bytes, limits: Limits) -> None:
     nesting = Nesting(counts_values=may_have_too_many)
     nesting.follow(data)
     if nesting.deepest > limits.max_json_depth:
-        raise limits.exceeded("max_json_depth", "the nesting of the JSON")
+        raise limits.too_deep()
     if nesting.values > limits.max_json_values:
-        raise limits.exceeded("max_json_values", "the number of values in the JSON")
+        raise limits.too_many_values()
 
 
 def loads(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> Any:
     if isinstance(data, str):
         data = data.encode("utf-8", "surrogatepass")
-    if len(data) > limits.max_json_depth:
+    may_be_deep = len(data) > limits.max_json_depth
+    if may_be_deep and not _is_safe_to_parse(data, limits):
         check_shape(data, limits)
     try:
-        return _decode(data)
-    except DECODE_ERRORS:
-        pass
-    try:
-        return json.loads(data.decode("utf-8-sig", "surrogatepass"), parse_constant=_refuse_number, parse_float=_finite)
-    except ValueError as error:
-        raise InvalidJSONError(f"malformed JSON: {error}") from None
+        value = _decode(data)
+    except (*DECODE_ERRORS, RecursionError):
+        check_shape(data, limits)
+        return _load_slowly(data)
+    if may_be_deep and _is_deeper(value, limits.max_json_depth):
+        raise limits.too_deep()
+    return value
 
 
 def load_object(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> JSONObject:
@@ -94,6 +99,28 @@ def dump_text(value: Any) -> str:
 def present(**fields: Any) -> JSONObject:
     """An object of the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _is_safe_to_parse(data: bytes, limits: Limits) -> bool:
+    """Then its depth can be measured afterwards, which on a long history costs a tenth of `check_shape`."""
+    most = limits.max_json_values
+    has_few_values = len(data) <= most or len(data.translate(None, _BRING_NO_VALUE)) <= most
+    return has_few_values and sys.getrecursionlimit() <= _SAFE_RECURSION_LIMIT
+
+
+def _is_deeper(value: object, depth: int) -> bool:
+    level = [value]
+    for _ in range(depth):
+        if not (level := gc.get_referents(*level)):  # the members of all its lists and objects, in one C call
+            return False
+    return any(isinstance(member, list | dict) for member in level)
+
+
+def _load_slowly(data: bytes) -> Any:
+    try:
+        return json.loads(data.decode("utf-8-sig", "surrogatepass"), parse_constant=_refuse_number, parse_float=_finite)
+    except ValueError as error:
+        raise InvalidJSONError(f"malformed JSON: {error}") from None
 
 
 def _refuse_number(text: str) -> NoReturn:

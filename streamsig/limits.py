@@ -28,6 +28,12 @@ class Limits(Struct, frozen=True, kw_only=True):
     def exceeded(self, name: str, what: str) -> LimitError:
         return LimitError(f"{what} exceeds the limit {name}={getattr(self, name)}")
 
+    def too_deep(self) -> LimitError:
+        return self.exceeded("max_json_depth", "the nesting of the JSON")
+
+    def too_many_values(self) -> LimitError:
+        return self.exceeded("max_json_values", "the number of values in the JSON")
+
 
 DEFAULT_LIMITS = Limits()
 UNLIMITED = Limits(**dict.fromkeys(Limits.__struct_fields__, 2**62) | {"max_json_depth": _DEEPEST})

@@ -65,9 +65,9 @@ class ArrayFramer:
                 raise MalformedError("the JSON array holds something other than events")
             self._depth += _STEPS.get(name, 0)
             if self._depth > self._limits.max_json_depth + 1:
-                raise self._limits.exceeded("max_json_depth", "the nesting of the JSON")
+                raise self._limits.too_deep()
         self._tokens = self._tokens + len(self._events) if self._depth > 1 else 0
         if self._tokens > self._limits.max_json_values:
-            raise self._limits.exceeded("max_json_values", "the number of values in the JSON")
+            raise self._limits.too_many_values()
         self._events.clear()
         return name == "end_map" and self._depth == 1

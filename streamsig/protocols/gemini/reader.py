@@ -219,10 +219,7 @@ class _Step:
             return
         self._has_pack = True
         self._end_run(at)
-        try:
-            self._parts += [neutral.Reasoning(at, text, carried) for carried, text in unpack(signature)]
-        except SignatureError as error:
-            self._job.note("signature_dropped", f"contents[{at}]", error.message)
+        self._parts += _unpacked(at, signature, self._job)
 
     def _extend_run(self, at: int, text: str, is_thought: bool) -> None:
         if is_thought != self._run_is_thought:
