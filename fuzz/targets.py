@@ -13,6 +13,7 @@ from streamsig import (
     Transcoder,
     error_body,
     inspect_signature,
+    recordings,
     signature,
     translate_request,
     translate_response,
@@ -53,6 +54,8 @@ def framed(chunks):
 def framing(data):
     whole = framed([data])
     assert whole == framed(pieces(data)) == framed(data.splitlines(keepends=True)), "the chunking changed the frames"
+    with suppress(StreamsigError):
+        recordings.identify([recordings.cleaned(data)])
 
 
 def stream(upstream, data):

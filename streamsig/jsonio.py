@@ -119,6 +119,9 @@ def _is_deeper(value: object, depth: int) -> bool:
 def _load_slowly(data: bytes) -> Any:
     try:
         return json.loads(data.decode("utf-8-sig", "surrogatepass"), parse_constant=_refuse_number, parse_float=_finite)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}" if "\n" in error.doc else f"character {error.colno}"
+        raise InvalidJSONError(f"malformed JSON at {place}: {error.msg.removesuffix(' at')}") from None
     except ValueError as error:
         raise InvalidJSONError(f"malformed JSON: {error}") from None
 

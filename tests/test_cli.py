@@ -35,6 +35,10 @@ SAVED = {
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/2 200\r\ncontent-type: text/event-stream\r\ndate: now\r\n\r\n" + raw
     ),
     "no final blank line": bytes.rstrip,
+    "no blank lines": lambda raw: raw.replace(b"\n\n", b"\n"),
+    "only the data": lambda raw: b"".join(line for line in raw.splitlines(True) if line.startswith(b"data:")),
+    "indented": lambda raw: b"".join(b"    " + line for line in raw.splitlines(True)),
+    "coloured": lambda raw: raw.replace(b"data:", b"\x1b[01;31m\x1b[Kdata\x1b[m\x1b[K:"),
     "lines": lambda raw: "\n".join(map(json.dumps, payloads(raw))).encode(),
     "array": lambda raw: json.dumps(payloads(raw), indent=2).encode(),
 }
@@ -50,7 +54,13 @@ def test_replay_takes_recordings_as_people_save_them(cli, upstream, saved):
         assert payloads(steady(out).replace(b",,", b",")) == payloads(
             steady(cli("replay", raw, "--to", client)[1]).replace(b",,", b",")
         )
-        assert client != "claude" or out.startswith(b"event: message_start\n")
+        assert client != "claude" or saved == "only the data" or out.startswith(b"event: message_start\n")
+
+
+def test_replay_leaves_an_event_of_several_lines_whole(cli):
+    raw = stream("chat", [Say("a")]).replace(b'":[{', b'":[\ndata: {').replace(b"},", b"}\ndata: ,")
+    status, out, _ = cli("replay", raw, "--to", "claude")
+    assert (status, read("claude", out).text) == (0, "a")
 
 
 @pytest.mark.parametrize("upstream", PROTOCOLS)
@@ -75,6 +85,10 @@ def test_replay_takes_a_whole_response(cli, upstream):
         (["translate", REQUEST, "--from", "gemini", "--to", "claude"], "contents: is required"),
         (["inspect", "missing.json"], "No such file"),
         (["inspect", b'{"messages": [{'], "malformed JSON"),
+        (["inspect", b"// saved\n" + REQUEST.read_bytes()], "malformed JSON at line 1, column 1"),
+        (["inspect", b""], "empty"),
+        (["inspect", b"Dear diary\n"], "not a recording"),
+        (["replay", b'data: {"choices":[]}\n\ndata: {"a"}\n\n', "--to", "claude"], "line 3: malformed JSON at char"),
         (["serve", "--upstream", "claude"], "ANTHROPIC_API_KEY"),
         (["serve", "--upstream", "chat", "--base-url", "localhost:1"], "http://"),
         (["serve", "--replay", FOLDER / "claude/overloaded.sse", "--host", "0.0.0.0"], "STREAMSIG_TOKEN"),

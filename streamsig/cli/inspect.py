@@ -21,6 +21,7 @@ from streamsig.signature.policy import Target, decide
 from streamsig.signature.review import Finding
 
 _FILE_NAME = re.compile(r".{1,250}\.[A-Za-z]{1,6}")  # base64 has no dots
+_ONE_VALUE = re.compile(rb"\s*+(?!data:)[^\s{\[]++\s*+")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
     is_file = what == "-" or os.path.exists(what) or (_FILE_NAME.fullmatch(what) and not is_carried(what))
     data = read_input(what) if is_file else os.fsencode(what)
     findings: list[Finding] = []
-    if not is_file or not (data.lstrip().startswith((b"{", b"[")) or re.search(rb"^(data|event):", data, re.M)):
+    if not is_file or _ONE_VALUE.fullmatch(data):
         rows = _of_value(data.decode(errors="replace").strip().strip('"'), options.source, target)
     elif protocol := _protocol_of_request(data, options.source):
         rows = [_row(f.path, f.carried, target, f.first_call, f.is_carrier) for f in signatures_in(data, protocol)]
@@ -65,7 +66,7 @@ def _protocol_of_request(data: bytes, given: str | None) -> str | None:
     try:
         body = load_object(data)
     except MalformedError:
-        if re.search(rb'"(messages|contents|input)"\s*:\s*[\["]', data) and data.lstrip().startswith(b"{"):
+        if re.search(rb'"(messages|contents|input)"\s*:\s*[\["]', data) and not re.search(rb"^data:|\A\[", data, re.M):
             raise
         return None
     recognised = next((name for name in protocols.NAMES if protocols.get(name).recognises_request(body)), None)

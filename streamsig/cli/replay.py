@@ -5,6 +5,7 @@ import argparse
 from streamsig import protocols, recordings
 from streamsig.cli.terminal import open_input, report, say, write
 from streamsig.cli.timeline import Timeline
+from streamsig.errors import MalformedError
 from streamsig.transcoder import Transcoder
 
 
@@ -17,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    lines = recordings.read_lines(open_input(options.file))
-    upstream, chunks = (options.source, lines) if options.source else recordings.identify(lines)
+    lines = recordings.Lines(open_input(options.file))
+    upstream, chunks = (options.source, iter(lines)) if options.source else recordings.identify(lines)
     timeline = Timeline() if options.show else None
     transcoder = Transcoder(upstream, options.to, model=options.model, watch=timeline.add if timeline else None)
     for piece in transcoder.stream(chunks):
@@ -27,7 +28,8 @@ def run(options: argparse.Namespace) -> int:
         for line in timeline.lines(transcoder):
             say(line)
     if transcoder.error:
-        report(f"the stream failed: {transcoder.error}")
+        place = f" at line {lines.number}" if isinstance(transcoder.error, MalformedError) else ""
+        report(f"the stream failed{place}: {transcoder.error}")
         return 1
     for note in () if timeline else transcoder.notes:
         report(f"note: {note}")

@@ -15,7 +15,7 @@ def open_input(name: str) -> io.BufferedReader:
 
 def read_input(name: str) -> bytes:
     data = bytearray()
-    for line in recordings.read_lines(open_input(name)):
+    for line in recordings.Lines(open_input(name)):
         data += line
         if len(data) > DEFAULT_LIMITS.max_request_bytes:
             raise DEFAULT_LIMITS.exceeded("max_request_bytes", "the file")
