@@ -86,5 +86,5 @@ def identify(chunks: Iterable[bytes]) -> tuple[str, Iterator[bytes]]:
     if (last := framer.close()[0]) and (protocol := protocols.recognise(last)):
         return protocol, iter(seen)
     raise MalformedError(
-        f"not a recording: it holds no whole event of {', '.join(protocols.NAMES)}" if seen else "the input is empty"
+        f"not a recording: it holds no whole event of {', '.join(protocols.NAMES)}" if size else "the input is empty"
     )
