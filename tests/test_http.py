@@ -302,6 +302,16 @@ def test_a_missing_key_is_named_at_once():
         Transport(Upstream("gemini"))
 
 
+def test_among_several_upstreams_a_vendors_key_goes_to_no_third_party(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "the-paid-key")
+    with pytest.raises(UsageError, match=r"other\.test would be sent OPENAI_API_KEY"):
+        Transport([Upstream("responses", match=("gpt-*",)), Upstream("chat", "https://other.test/v1")])
+    replay = ReplayTransport(stream("chat", [Say("a")]))
+    upstreams = [Upstream("responses", match=("gpt-*",)), Upstream("chat", "https://other.test/v1", api_key="")]
+    assert httpx2.Client(transport=Transport(upstreams, transport=replay)).post(URL, json=HELLO).is_success
+    assert "authorization" not in replay.requests[0].headers
+
+
 def test_a_replay_that_runs_out_says_so():
     client = httpx2.Client(transport=ReplayTransport(b"\xef\xbb\xbf" + RAW.replace(b"\n", b"\r\n")))
     assert client.get(URL).content == RAW

@@ -76,7 +76,7 @@ class Gateway:
         if not listed or not all(isinstance(upstream, Upstream) for upstream in listed):
             raise UsageError("give an Upstream, or a list of them")
         self.limits = limits or DEFAULT_LIMITS
-        self._upstreams = [upstream.with_key(needs_keys) for upstream in listed]
+        self._upstreams = [upstream.with_key(needs_keys, len(listed) == 1) for upstream in listed]
         self._traits = traits
         self._record = Path(record) if record else None
         if self._record:

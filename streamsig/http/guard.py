@@ -7,13 +7,7 @@ from urllib.parse import parse_qs
 
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.http.gateway import Incoming
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+from streamsig.http.upstreams import is_loopback
 
 
 class Guard:

@@ -1,5 +1,6 @@
 """Where requests go, and with which key."""
 
+import ipaddress
 import os
 import tomllib
 from fnmatch import fnmatchcase
@@ -14,6 +15,13 @@ from streamsig import protocols
 from streamsig.errors import UsageError, excerpt
 from streamsig.models import Traits, traits_of
 from streamsig.protocols.endpoint import Operation
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,7 +48,11 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
             raise UsageError("base_url must start with http:// or https://")
 
     def __repr__(self) -> str:
-        return f"<Upstream {self.protocol} at {httpx.URL(self.url('model', 'generate')).host}>"
+        return f"<Upstream {self.protocol} at {self.host}>"
+
+    @property
+    def host(self) -> str:
+        return httpx.URL(self.url("model", "generate")).host
 
     def serves(self, model: str) -> bool:
         return any(fnmatchcase(model, pattern) for pattern in self.match)
@@ -51,13 +63,17 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
         url = endpoint.url(base_url.rstrip("/"), model, operation)
         return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
-    def with_key(self, is_needed: bool) -> "Upstream":
+    def with_key(self, is_needed: bool, is_alone: bool) -> "Upstream":
         """With the key read from the environment. A host of the user's own may need none."""
         variables = (self.key_env,) if self.key_env else protocols.get(self.protocol).endpoint.key_variables
         found = self.api_key if self.api_key is not None else next(filter(None, map(os.environ.get, variables)), "")
         key = found.strip()
         if not key and (self.key_env or (is_needed and not self.base_url)):
             raise UsageError(f"the {self.protocol} upstream needs a key: set {' or '.join(variables)}")
+        # A lone upstream may have the vendor's variable set for it, as with the SDKs. Among several, it is the vendor's.
+        is_third_party = self.host != Upstream(self.protocol).host and not is_loopback(self.host)
+        if key and is_third_party and not (is_alone or self.key_env or self.api_key):
+            raise UsageError(f'{self.host} would be sent {variables[0]}: give its key_env, or api_key = "" for none')
         if not (key.isascii() and key.isprintable()):
             raise UsageError(f"the key of the {self.protocol} upstream has characters that no key has")
         return replace(self, api_key=key)

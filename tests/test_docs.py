@@ -1,0 +1,82 @@
+"""The examples in the README and docs/, with fixtures in the place of the vendors' servers."""
+
+import re
+import shlex
+import tomllib
+
+import httpx
+import pytest
+
+from streamsig import cli
+from streamsig.http import load_config
+from streamsig.testing import ReplayTransport
+from tests.support.reading import FOLDER, ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+VENDORS = {"api.anthropic.com": "claude", "generativelanguage.googleapis.com": "gemini", "api.openai.com": "responses"}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, language)], ids=lambda page: page.name)
+
+
+@pytest.fixture(autouse=True)
+def in_the_checkout_with_fake_vendors(monkeypatch):
+    def vendor(request):
+        return ReplayTransport(FOLDER / VENDORS[request.url.host] / "thinking-tools.sse")
+
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", lambda _, sent: vendor(sent).handle_request(sent))
+    monkeypatch.setattr(
+        httpx.AsyncHTTPTransport, "handle_async_request", lambda _, sent: vendor(sent).handle_async_request(sent)
+    )
+    for name in ("ANTHROPIC_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY"):
+        monkeypatch.setenv(name, "made-up")
+
+
+@pages_with("python")
+def test_python_prints_what_the_page_shows(page, capsys):
+    names = {}
+    for code, shown in zip(blocks(page, "python"), blocks(page, "text"), strict=True):
+        exec(compile(code, page.name, "exec"), names)
+        assert capsys.readouterr().out == shown
+
+
+@pages_with("console")
+def test_commands_print_what_the_page_shows(page, capsys):
+    for block in blocks(page, "console"):
+        command, _, shown = block.partition("\n")
+        assert cli.main(shlex.split(command.removeprefix("$ streamsig"))) == 0
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), capsys.readouterr().out)
+
+
+def test_every_other_command_runs_as_far_as_listening(monkeypatch):
+    monkeypatch.setenv("OPENROUTER_API_KEY", "made-up")
+    monkeypatch.setattr("uvicorn.Server.run", lambda _, sockets: sockets[0].close())
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    script = "".join(block for page in PAGES for block in blocks(page, "sh"))
+    commands = re.findall(r"(?:^|bin/)streamsig (.*)", script, re.M)
+    assert len(commands) >= 5
+    for command in commands:
+        assert cli.main(shlex.split(command) + ["--port", "0"] * command.startswith("serve")) == 0, command
+
+
+def test_the_configurations_load(tmp_path):
+    codex, routing = blocks(ROOT / "docs/proxy.md", "toml")
+    assert tomllib.loads(codex)["model_provider"] in tomllib.loads(codex)["model_providers"]
+    (tmp_path / "routing.toml").write_text(routing)
+    config = load_config(tmp_path / "routing.toml")
+    assert [upstream.protocol for upstream in config.upstreams if upstream.serves("fast")] == ["gemini", "chat"]
+    assert config.traits["deepseek-*"].needs_reasoning_content
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower(), anchor
