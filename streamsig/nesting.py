@@ -48,7 +48,7 @@ class Nesting:
     def _mask_escapes(self, data: bytes) -> bytes:
         """Afterwards, every quote opens or closes a string."""
         if self._in_escape and data:
-            data, self._in_escape = b"_" + data[1:], False
+            data, self._in_escape = b"_" + data[1:] if data[0] in b'"\\' else data, False
         if _BACKSLASH in data:
             data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
             self._in_escape = data[-1] == _BACKSLASH

@@ -308,7 +308,7 @@ def test_among_several_upstreams_a_vendors_key_goes_to_no_third_party(monkeypatc
         Transport([Upstream("responses", match=("gpt-*",)), Upstream("chat", "https://other.test/v1")])
     replay = ReplayTransport(stream("chat", [Say("a")]))
     upstreams = [Upstream("responses", match=("gpt-*",)), Upstream("chat", "https://other.test/v1", api_key="")]
-    assert httpx2.Client(transport=Transport(upstreams, transport=replay)).post(URL, json=HELLO).is_success
+    assert sdk_client(upstreams, transport=replay).post(f"{URL}v1/messages", json=HELLO).is_success
     assert "authorization" not in replay.requests[0].headers
 
 

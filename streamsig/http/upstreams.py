@@ -70,7 +70,7 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
         key = found.strip()
         if not key and (self.key_env or (is_needed and not self.base_url)):
             raise UsageError(f"the {self.protocol} upstream needs a key: set {' or '.join(variables)}")
-        # A lone upstream may have the vendor's variable set for it, as with the SDKs. Among several, it is the vendor's.
+        # For a lone upstream, users set the vendor's variable as they do for its SDK. Among several, it is ambiguous.
         is_third_party = self.host != Upstream(self.protocol).host and not is_loopback(self.host)
         if key and is_third_party and not (is_alone or self.key_env or self.api_key):
             raise UsageError(f'{self.host} would be sent {variables[0]}: give its key_env, or api_key = "" for none')
