@@ -12,7 +12,8 @@ STATEMENTS = ["import streamsig", "import streamsig; streamsig.Transcoder('gemin
 
 def milliseconds(statement):
     code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-    return float(subprocess.check_output([sys.executable, "-c", code])) * 1000
+    # -E: whatever the environment says, bytecode is cached, as it is for an installed package.
+    return float(subprocess.check_output([sys.executable, "-E", "-c", code])) * 1000
 
 
 def run():
