@@ -16,11 +16,11 @@ Edit: TypeAlias = Callable[[ev.Event], Iterable[ev.Event]]
 
 
 class Recode(StreamReader[bytes]):
+    """From the decoder straight to the encoder."""
+
     def __init__(self, upstream: str, client: str, context: Context) -> None:
         self.error_bytes = b""
         self.is_spent = False
-        self.events_sent = 0
-        """Counted only where they are relayed."""
         self._encoder = protocols.get(client).encoder(context)
         super().__init__(upstream, context, self._sink())
 
@@ -28,18 +28,6 @@ class Recode(StreamReader[bytes]):
         """The client's bytes for a frame whose decoding failed."""
         self._fail(error)
         return b"".join(self.blocks.out)
-
-    def renamed(self, data: bytes, raw: bytes | None) -> bytes:
-        """The frame of a relayed event, with the model's name replaced if one was given."""
-        context = self.blocks.context
-        try:
-            if context.model and b'"model' in data:
-                payload = load_object(data, context.limits)
-                if protocols.get(self._protocol).rename_model(payload, context.model):
-                    return self._encoder.frame(dumps(payload))
-            return raw or self._encoder.frame(data)
-        except StreamsigError:  # only after the end, where frames are not decoded
-            return raw or b""
 
     def keepalive(self) -> bytes:
         return b"" if self.blocks.over else self._encoder.keepalive(ev.KeepAlive())
@@ -87,6 +75,7 @@ class Relay(Recode):
     """Each frame is parsed, so that faults and usage are known, and then sent on as it came."""
 
     def __init__(self, protocol: str, context: Context, watch: Watch | None) -> None:
+        self.events_sent = 0
         self._watch = watch
         self._owes_line_feed = False  # a frame ends at its CR, but some clients know only CRLF
         super().__init__(protocol, protocol, Context(context.model, context.limits))  # it has nothing to note
@@ -94,6 +83,18 @@ class Relay(Recode):
 
     def recover(self, error: StreamsigError, data: bytes, raw: bytes) -> bytes:
         return self._relay_error(error, data, raw) if isinstance(error, UpstreamError) else self._report(error)
+
+    def renamed(self, data: bytes, raw: bytes | None) -> bytes:
+        """The frame of an event, with the model's name replaced if one was given."""
+        context = self.blocks.context
+        try:
+            if context.model and b'"model' in data:
+                payload = load_object(data, context.limits)
+                if protocols.get(self._protocol).rename_model(payload, context.model):
+                    return self._encoder.frame(dumps(payload))
+            return raw or self._encoder.frame(data)
+        except StreamsigError:  # only after the end, where frames are not decoded
+            return raw or b""
 
     def read(self, chunk: bytes) -> list[bytes]:
         out: list[bytes] = []

@@ -43,8 +43,9 @@ class Transcoder:
         self.notes = context.notes
         """What was left out or changed."""
         self._is_closed = False
-        if self.is_native:
-            self._pipeline: Recode = Relay(upstream, context, watch)
+        self._relay = Relay(upstream, context, watch) if self.is_native else None
+        if self._relay:
+            self._pipeline: Recode = self._relay
         elif watch or edit:
             self._pipeline = Hooked(upstream, client, context, watch, edit)
         else:
@@ -86,9 +87,9 @@ class Transcoder:
                 self._handle(event)
         except StreamsigError as error:
             return self._pipeline.recover(error, data, chunk)
-        if self.is_native:
-            self._pipeline.events_sent += 1
-            return self._pipeline.renamed(data, chunk) if self.model else chunk
+        if relay := self._relay:
+            relay.events_sent += 1
+            return relay.renamed(data, chunk) if self.model else chunk
         return b"".join(out)
 
     def close(self, cause: StreamsigError | None = None) -> bytes:

@@ -1,97 +1,47 @@
 """Gemini requests in."""
 
-from itertools import groupby
-from typing import Any
-
-from msgspec import Struct
-
 from streamsig import conversation as neutral
 from streamsig.context import ToolName
-from streamsig.errors import RequestError, SignatureError
-from streamsig.jsonio import JSONObject, dump_text
+from streamsig.errors import RequestError
+from streamsig.jsonio import JSONObject
 from streamsig.models import EFFORTS
 from streamsig.protocols.gemini import wire
-from streamsig.protocols.gemini.spelling import camel_cased, signature_of, unwrapped
+from streamsig.protocols.gemini.contents import Content, Part, messages_of
+from streamsig.protocols.gemini.spelling import camel_cased, unwrapped
 from streamsig.requests.job import Job
-from streamsig.requests.parsing import given, media_at, not_portable, typed, unread
+from streamsig.requests.parsing import given, not_portable, typed, unread
 from streamsig.requests.schemas import from_openapi
-from streamsig.signature.carried import GEMINI, GEMINI_NEXT, Carried
-from streamsig.signature.gemini_shape import is_sentinel
-from streamsig.signature.packing import is_pack, standard_alphabet, unpack
 
-_UNSIGNED_THOUGHT = Carried(GEMINI)
 _SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
-_SERVER_SIDE = ("executable_code", "code_execution_result", "tool_call", "tool_response")
 
 
-class _Camel(Struct, rename="camel", gc=False):
-    pass
-
-
-class FileData(_Camel):
-    file_uri: str
-    mime_type: str | None = None
-
-
-class FunctionCall(_Camel):
-    name: str
-    id: str | None = None
-    args: JSONObject | None = None
-
-
-class FunctionResponse(_Camel):
-    name: str = ""
-    id: str | None = None
-    response: Any = None
-    parts: "list[Part] | None" = None
-
-
-class Part(_Camel):
-    text: str | None = None
-    thought: bool | None = None
-    thought_signature: str | None = None
-    function_call: FunctionCall | None = None
-    function_response: FunctionResponse | None = None
-    inline_data: wire.Blob | None = None
-    file_data: FileData | None = None
-    executable_code: wire.Unread | None = None
-    code_execution_result: wire.Unread | None = None
-    tool_call: wire.Unread | None = None
-    tool_response: wire.Unread | None = None
-
-
-class Content(_Camel):
-    role: str | None = None
-    parts: list[Part] | None = None
-
-
-class Declaration(_Camel):
+class Declaration(wire.Camel):
     name: str
     description: str | None = None
     parameters: JSONObject | None = None
     parameters_json_schema: JSONObject | None = None
 
 
-class Tool(_Camel):
+class Tool(wire.Camel):
     function_declarations: list[Declaration] | None = None
 
 
-class CallingConfig(_Camel):
+class CallingConfig(wire.Camel):
     mode: str | None = None
     allowed_function_names: list[str] | None = None
 
 
-class ToolConfig(_Camel):
+class ToolConfig(wire.Camel):
     function_calling_config: CallingConfig | None = None
 
 
-class ThinkingConfig(_Camel):
+class ThinkingConfig(wire.Camel):
     include_thoughts: bool | None = None
     thinking_budget: int | None = None
     thinking_level: str | None = None
 
 
-class GenerationConfig(_Camel):
+class GenerationConfig(wire.Camel):
     max_output_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -106,7 +56,7 @@ class GenerationConfig(_Camel):
     thinking_config: ThinkingConfig | None = None
 
 
-class Request(_Camel):
+class Request(wire.Camel):
     contents: list[Content]
     model: str | None = None
     system_instruction: Content | str | None = None
@@ -137,7 +87,7 @@ def read(body: JSONObject, job: Job) -> neutral.Conversation:
     return neutral.Conversation(
         history_field="contents",
         system=[part.text for part in system if part.text],
-        messages=_messages(request.contents, body["contents"], job),
+        messages=messages_of(request.contents, body["contents"], job),
         tools=[_tool(declared) for tool in request.tools or () for declared in tool.function_declarations or ()],
         tool_choice=_tool_choice((request.tool_config or ToolConfig()).function_calling_config),
         thinking=_thinking(config.thinking_config),
@@ -150,142 +100,6 @@ def read(body: JSONObject, job: Job) -> neutral.Conversation:
 
 def recognises_request(body: JSONObject) -> bool:
     return "contents" in unwrapped(body)[0]
-
-
-def _messages(contents: list[Content], raw: list[JSONObject], job: Job) -> list[neutral.Message]:
-    messages = []
-    # The SDK stores one content for each chunk of the stream, so a step is a run of them.
-    for is_model, run in groupby(enumerate(contents), lambda pair: pair[1].role in ("model", "assistant")):
-        if is_model:
-            messages.append(neutral.Message("assistant", _Step(job).read(list(run), raw)))
-            continue
-        for at, content in run:
-            parts = [
-                converted
-                for index, part in enumerate(content.parts or ())
-                if (converted := _of_user(at, index, part, raw[at]["parts"][index], job))
-            ]
-            is_system = content.role == "system" and all(isinstance(part, neutral.Text) for part in parts)
-            messages.append(neutral.Message("system" if is_system else "user", parts))
-    return messages
-
-
-class _Step:
-    """The model's parts, with runs of text and of thought joined and each signature before what it signs."""
-
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._parts: list[neutral.Part] = []
-        self._run: list[str] = []
-        self._run_is_thought = False
-        self._has_pack = False
-
-    def read(self, contents: list[tuple[int, Content]], raw: list[JSONObject]) -> list[neutral.Part]:
-        for at, content in contents:
-            for index, part in enumerate(content.parts or ()):
-                if kind := _server_side_kind(part):
-                    self._job.drop_content(f"contents[{at}].parts[{index}]", kind)
-                else:
-                    self._add(at, part, part.thought_signature or signature_of(raw[at]["parts"][index])[1])
-        self._end_run(contents[-1][0])
-        if self._has_pack:  # the thought parts repeat what the packs hold
-            return [p for p in self._parts if type(p) is not neutral.Reasoning or p.carried is not _UNSIGNED_THOUGHT]
-        return self._parts
-
-    def _add(self, at: int, part: Part, signature: str) -> None:
-        if part.thought:
-            self._extend_run(at, part.text or "", is_thought=True)
-        if signature and not is_sentinel(signature):
-            self._sign(at, signature, bool(part.thought))
-        if part.thought:
-            return
-        if part.text:
-            self._extend_run(at, part.text, is_thought=False)
-        if call := part.function_call:
-            self._end_run(at)
-            self._parts.append(neutral.Call(at, call.id or "", call.name, call.args or {}))
-        elif media := _media(at, part):
-            self._end_run(at)
-            self._parts.append(media)
-
-    def _sign(self, at: int, signature: str, is_thought: bool) -> None:
-        if not is_pack(signature):
-            own = Carried(GEMINI if is_thought else GEMINI_NEXT, standard_alphabet(signature))
-            if is_thought:
-                self._end_run(at, Carried.parse(signature) or own)
-            else:
-                self._end_run(at)
-                self._parts.append(neutral.Reasoning(at, "", Carried.parse(signature) or own))
-            return
-        self._has_pack = True
-        self._end_run(at)
-        self._parts += _unpacked(at, signature, self._job)
-
-    def _extend_run(self, at: int, text: str, is_thought: bool) -> None:
-        if is_thought != self._run_is_thought:
-            self._end_run(at)
-        self._run.append(text)
-        self._run_is_thought = is_thought
-
-    def _end_run(self, at: int, carried: Carried = _UNSIGNED_THOUGHT) -> None:
-        if self._run:
-            text = "".join(self._run)
-            self._parts.append(neutral.Reasoning(at, text, carried) if self._run_is_thought else neutral.Text(text))
-            self._run.clear()
-
-
-def _server_side_kind(part: Part) -> str | None:
-    if part.text is not None or part.function_call:
-        return None
-    return next((kind for kind in _SERVER_SIDE if getattr(part, kind)), None)
-
-
-def _unpacked(at: int, signature: str, job: Job) -> list[neutral.Reasoning]:
-    try:
-        return [neutral.Reasoning(at, text, carried) for carried, text in unpack(signature)]
-    except SignatureError as error:
-        job.note("signature_dropped", f"contents[{at}]", error.message)
-        return []
-
-
-def _of_user(at: int, index: int, part: Part, raw: JSONObject, job: Job) -> neutral.Part | None:
-    if response := part.function_response:
-        return _result(at, response)
-    if part.text is not None:
-        return neutral.Text(part.text)
-    if media := _media(at, part):
-        return media
-    if kind := _server_side_kind(part):
-        job.drop_content(f"contents[{at}].parts[{index}]", kind)
-    elif part.function_call or unread(raw, Part):
-        raise RequestError(
-            f"contents[{at}].parts[{index}]", "this kind of user part cannot be given to another upstream"
-        )
-    return None
-
-
-def _result(at: int, response: FunctionResponse) -> neutral.Result:
-    value, is_error = response.response, False
-    if isinstance(value, dict):
-        is_error = bool(value.get("error"))
-        if len(value) == 1 and ("output" in value or is_error):  # Gemini's convention for wrapping a plain result
-            (value,) = value.values()
-    content: list[neutral.Content] = (
-        [] if value is None else [neutral.Text(value if isinstance(value, str) else dump_text(value))]
-    )
-    for part in response.parts or ():
-        content.append(_media(at, part) or neutral.Text(part.text or ""))
-    return neutral.Result(at, response.id or "", content, is_error, response.name)
-
-
-def _media(at: int, part: Part) -> neutral.Media | None:
-    if blob := part.inline_data:
-        return neutral.Media(at, blob.mime_type.lower(), standard_alphabet(blob.data))
-    if file := part.file_data:
-        media = media_at(at, file.file_uri, "application/octet-stream")
-        media.media_type = file.mime_type or media.media_type
-        return media
-    return None
 
 
 def _tool(declared: Declaration) -> neutral.Tool:

@@ -7,22 +7,22 @@ from msgspec import Struct
 from streamsig.jsonio import JSONObject
 
 
-class _Camel(Struct, rename="camel", gc=False):
+class Camel(Struct, rename="camel", gc=False):
     pass
 
 
-class Unread(_Camel):
+class Unread(Camel):
     """An object of which only the presence matters."""
 
 
-class PartialArg(_Camel):
+class PartialArg(Camel):
     json_path: str
     string_value: str | None = None
     number_value: int | float | None = None
     bool_value: bool | None = None
 
 
-class FunctionCall(_Camel):
+class FunctionCall(Camel):
     id: str | None = None
     name: str | None = None
     args: JSONObject | None = None
@@ -30,12 +30,12 @@ class FunctionCall(_Camel):
     will_continue: bool | None = None
 
 
-class Blob(_Camel):
+class Blob(Camel):
     mime_type: str = ""
     data: str = ""
 
 
-class Part(_Camel):
+class Part(Camel):
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
@@ -51,35 +51,35 @@ class Part(_Camel):
 PARTS_WITHOUT_COUNTERPART = ("file_data", "executable_code", "code_execution_result", "tool_call", "tool_response")
 
 
-class Content(_Camel):
+class Content(Camel):
     parts: list[Part] | None = None
 
 
-class WebSource(_Camel):
+class WebSource(Camel):
     uri: str = ""
     title: str = ""
 
 
-class GroundingChunk(_Camel):
+class GroundingChunk(Camel):
     web: WebSource | None = None
 
 
-class Segment(_Camel):
+class Segment(Camel):
     start_index: int = 0
     end_index: int = 0
 
 
-class GroundingSupport(_Camel):
+class GroundingSupport(Camel):
     segment: Segment | None = None
     grounding_chunk_indices: list[int] = []
 
 
-class Grounding(_Camel):
+class Grounding(Camel):
     grounding_chunks: list[GroundingChunk] | None = None
     grounding_supports: list[GroundingSupport] | None = None
 
 
-class Candidate(_Camel):
+class Candidate(Camel):
     index: int | None = None
     content: Content | None = None
     finish_reason: str | None = None
@@ -87,7 +87,7 @@ class Candidate(_Camel):
     grounding_metadata: Grounding | None = None
 
 
-class Usage(_Camel):
+class Usage(Camel):
     prompt_token_count: int | None = None
     tool_use_prompt_token_count: int | None = None
     cached_content_token_count: int | None = None
@@ -95,11 +95,11 @@ class Usage(_Camel):
     thoughts_token_count: int | None = None
 
 
-class PromptFeedback(_Camel):
+class PromptFeedback(Camel):
     block_reason: str | None = None
 
 
-class Chunk(_Camel):
+class Chunk(Camel):
     candidates: list[Candidate] | None = None
     usage_metadata: Usage | None = None
     prompt_feedback: PromptFeedback | None = None

@@ -98,7 +98,7 @@ class ResponsesEncoder(WireEncoder):
     def text_start(self, event: ev.TextStart) -> bytes:
         self._annotations, self._characters_before = [], self._characters
         added = self._add(b"msg", b'"type":"message","role":"assistant"', b'"status":"in_progress","content":[]')
-        return added + _PART_ADDED % (next(self._numbers), self._where, _EMPTY_TEXT_PART)
+        return added + self._item_event(_PART_ADDED, _EMPTY_TEXT_PART)
 
     def text(self, text: str) -> bytes:
         self._characters += len(text)
@@ -116,10 +116,7 @@ class ResponsesEncoder(WireEncoder):
     def text_end(self, event: ev.TextEnd) -> bytes:
         text = self._take_string()
         part = _TEXT_PART % (text, b",".join(self._annotations))
-        ends = (
-            _TEXT_DONE % (next(self._numbers), self._where, text),
-            _PART_DONE % (next(self._numbers), self._where, part),
-        )
+        ends = self._item_event(_TEXT_DONE, text), self._item_event(_PART_DONE, part)
         return b"".join((*ends, self._done(b'"status":"completed","content":[%b]' % part)))
 
     def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
@@ -128,7 +125,7 @@ class ResponsesEncoder(WireEncoder):
 
     def reasoning(self, text: str) -> bytes:
         is_first, quoted = not self._string, self._keep(text)
-        added = _SUMMARY_ADDED % (next(self._numbers), self._where, _SUMMARY_PART % b'""') if is_first and text else b""
+        added = self._item_event(_SUMMARY_ADDED, _SUMMARY_PART % b'""') if is_first and text else b""
         return added + _SUMMARY % (next(self._numbers), self._where, quoted) if text else b""
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
@@ -140,11 +137,7 @@ class ResponsesEncoder(WireEncoder):
         if self._string:
             text = self._take_string()
             part = _SUMMARY_PART % text
-            ends = _SUMMARY_DONE % (next(self._numbers), self._where, text) + _SUMMARY_PART_DONE % (
-                next(self._numbers),
-                self._where,
-                part,
-            )
+            ends = self._item_event(_SUMMARY_DONE, text) + self._item_event(_SUMMARY_PART_DONE, part)
         return ends + self._done(b'"summary":[%b],"encrypted_content":%b' % (part, value))
 
     def call_start(self, event: ev.CallStart) -> bytes:
@@ -154,9 +147,9 @@ class ResponsesEncoder(WireEncoder):
         if tool.kind == "tool_search":
             item = b'"type":"tool_search_call","execution":"client",' + call
             return self._add(b"tsc", item, b'"status":"in_progress","arguments":{}')
-        call += b',"name":%b' % dumps(tool.name) + (
-            b',"namespace":%b' % dumps(tool.namespace) if tool.namespace else b""
-        )
+        call += b',"name":%b' % dumps(tool.name)
+        if tool.namespace:
+            call += b',"namespace":%b' % dumps(tool.namespace)
         if tool.kind == "custom":
             return self._add(b"ctc", b'"type":"custom_tool_call",' + call, b'"status":"in_progress","input":""')
         return self._add(b"fc", b'"type":"function_call",' + call, b'"status":"in_progress","arguments":""')
@@ -169,18 +162,14 @@ class ResponsesEncoder(WireEncoder):
     def call_end(self, event: ev.CallEnd) -> bytes:
         text, status = self._take_string(), b'"status":"completed"' if event.complete else b'"status":"incomplete"'
         if self._tool_kind == "function":
-            end = _ARGUMENTS_DONE % (next(self._numbers), self._where, text) if event.complete else b""
+            end = self._item_event(_ARGUMENTS_DONE, text) if event.complete else b""
             return end + self._done(b'%b,"arguments":%b' % (status, text))
         arguments = whole_arguments(loads(text), self.context.limits) or {}
         if self._tool_kind == "tool_search":
             return self._done(b'%b,"arguments":%b' % (status, dumps(arguments)))
         if isinstance(arguments.get("input"), str):
             text = dumps(arguments["input"])
-        ends = _INPUT % (next(self._numbers), self._where, text) + _INPUT_DONE % (
-            next(self._numbers),
-            self._where,
-            text,
-        )
+        ends = self._item_event(_INPUT, text) + self._item_event(_INPUT_DONE, text)
         return ends + self._done(b'%b,"input":%b' % (status, text))
 
     def image(self, event: ev.Image) -> bytes:
@@ -195,12 +184,9 @@ class ResponsesEncoder(WireEncoder):
 
     def finish(self, event: ev.Finish) -> bytes:
         ending = self._response, b",".join(self._output), _usage(event.usage)
-        details = _INCOMPLETE.get(event.reason)
-        return (
-            _UNFINISHED % (next(self._numbers), *ending, details)
-            if details
-            else _COMPLETED % (next(self._numbers), *ending)
-        )
+        if details := _INCOMPLETE.get(event.reason):
+            return _UNFINISHED % (next(self._numbers), *ending, details)
+        return _COMPLETED % (next(self._numbers), *ending)
 
     def failure(self, event: ev.Failure) -> bytes:
         """Said twice: the SDK raises at `error`, and Codex reads only `response.failed`."""
@@ -211,16 +197,17 @@ class ResponsesEncoder(WireEncoder):
             "message": error["message"],
         }
         for_the_sdk = _ERROR % (next(self._numbers), dumps(error["code"]), dumps(error["message"]), dumps(error))
-        return (
-            opening
-            + for_the_sdk
-            + _FAILED % (next(self._numbers), self._response, b",".join(self._output), dumps(brief))
-        )
+        for_codex = _FAILED % (next(self._numbers), self._response, b",".join(self._output), dumps(brief))
+        return opening + for_the_sdk + for_codex
 
     def _describe(self, start: ev.Start, known_id: str = "") -> None:
         self._id = self.bare_id(start).encode()
         response_id = dumps(known_id) if known_id else b'"resp_%b"' % self._id
         self._response = _RESPONSE % (response_id, int(time.time()), dumps(self.model(start)))
+
+    def _item_event(self, template: bytes, value: bytes) -> bytes:
+        """Deltas fill their templates themselves, to spare this call."""
+        return template % (next(self._numbers), self._where, value)
 
     def _keep(self, text: str) -> bytes:
         """Add a delta to the open item's string, and return it quoted."""
