@@ -211,6 +211,17 @@ def test_interleaved_calls_arrive_whole_and_text_between_them_is_kept(client):
 
 
 @others("responses")
+def test_ciphertext_that_only_the_last_event_holds_comes_home(client):
+    turn = events("responses", [Think("why", signatures.gpt()), Use("call_1", "weather", {})])
+    for event in turn[:-1]:
+        if "item" in event:
+            event["item"] = {key: value for key, value in event["item"].items() if key != "encrypted_content"}
+    _, reasoning, call, _ = replayed("responses", client, sse(*turn))["input"]
+    assert (reasoning["encrypted_content"], reasoning["summary"][0]["text"]) == (signatures.gpt(), "why")
+    assert call["call_id"] == "call_1"
+
+
+@others("responses")
 def test_interleaved_responses_calls_arrive_whole(client):
     turn = events("responses", [Use("a", "f", {"n": 0}), Use("b", "f", {"n": 1})], size=4)
     first, second = turn[1:6], turn[6:11]

@@ -12,6 +12,7 @@ from streamsig.failures import upstream_error
 from streamsig.jsonio import JSONObject, convert
 from streamsig.limits import RECORD_BYTES
 from streamsig.protocols.responses import items, wire
+from streamsig.signature.carried import RESPONSES, Carried
 
 
 class ResponsesDecoder(WireDecoder[wire.Event]):
@@ -23,6 +24,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._open: dict[int, items.OpenItem] = {}
         self._opened: Counter[type[items.OpenItem]] = Counter()
         self._last_done = -1
+        self._unsigned: set[int] = set()  # reasoning that was done without ciphertext
         self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
@@ -90,6 +92,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
     def _done(self, index: int, item: wire.Item) -> None:
         (self._open.get(index) or self._add(index, item)).done(item)
         del self._open[index]
+        if item.type == "reasoning" and not item.encrypted_content:
+            self._unsigned.add(index)
         self._last_done = max(self._last_done, index)
 
     def _end(self, response: wire.Response, outcome: str) -> None:
@@ -122,6 +126,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             elif streamed[kind] < 0:
                 self._open.pop(index, None)
                 self._done(index, item)
+            elif index in self._unsigned and item.encrypted_content:
+                self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
 
     def usage(self) -> ev.Usage | None:
         if (usage := self._counts) is None:
