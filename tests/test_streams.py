@@ -210,6 +210,18 @@ def test_interleaved_calls_arrive_whole_and_text_between_them_is_kept(client):
     assert (seen.parsed_calls, seen.text) == ([("f", {"n": 0}), ("f", {"s": "}"})], "hm")
 
 
+@pytest.mark.parametrize(("upstream", "client"), [pair for pair in CROSS if pair[0] != "chat"])
+@pytest.mark.parametrize("vendor", ["claude", "gemini", "responses"])
+def test_a_signature_comes_home_whatever_model_the_client_asks_for(upstream, client, vendor):
+    signature = signatures.ISSUE[upstream]()
+    raw = stream(
+        upstream, [Think("why", "" if upstream == "gemini" else signature), Use("c", "weather", {}, signature)]
+    )
+    request = next_request(client, run(upstream, client, raw)[0])
+    turn = translate_request(request, client=client, upstream=upstream, requested_model=MODELS[vendor])
+    assert signature.encode() in turn.body and turn.model == MODELS[vendor]
+
+
 @others("responses")
 def test_ciphertext_that_only_the_last_event_holds_comes_home(client):
     turn = events("responses", [Think("why", signatures.gpt()), Use("call_1", "weather", {})])

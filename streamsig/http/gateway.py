@@ -120,7 +120,7 @@ class Gateway:
             body,
             client=route.client,
             upstream=upstream.protocol,
-            model=upstream.model or requested,
+            model=upstream.model or (requested if route.client == upstream.protocol else None),
             requested_model=requested,
             stream=stream,
             traits=self._traits,

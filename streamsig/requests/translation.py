@@ -89,14 +89,12 @@ def translate_request(
     if stream is None:
         stream = source.has_model_in_url or request.get("stream") is True
     target = Target.of(upstream, upstream_model, antigravity=antigravity, traits=traits)
-    job = Job(
-        target,
-        destination.rules(target),
-        model=upstream_model,
-        traits=traits_of(upstream_model, traits),
-        stream=stream,
-        limits=limits,
-    )
+    known = traits_of(upstream_model, traits)
+    is_described = model or antigravity or known != traits_of(upstream_model)
+    if upstream != client and target.is_of_another_vendor and not is_described:
+        # Only the client's usual name, which says nothing of the model that will answer or of what it signs.
+        target, known = Target(upstream), Traits()
+    job = Job(target, destination.rules(target), model=upstream_model, traits=known, stream=stream, limits=limits)
 
     is_enveloped = upstream == client and "request" in request
     adds_envelope = antigravity and not is_enveloped

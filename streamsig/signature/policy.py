@@ -44,6 +44,11 @@ class Target(Struct, frozen=True):
         return cls(protocol, traits_of(model, traits).family if model else _FAMILIES.get(protocol), antigravity)
 
     @property
+    def is_of_another_vendor(self) -> bool:
+        """The protocol is one signing vendor's, and the model another's."""
+        return self.family in _FAMILIES.values() and self.family != _FAMILIES.get(self.protocol, self.family)
+
+    @property
     def is_claude_in_gemini(self) -> bool:
         """Only Antigravity serves that, so its rules hold whether or not its envelope is used."""
         return self.protocol == "gemini" and self.family == "claude"
