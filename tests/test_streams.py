@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from streamsig import LimitError, MalformedError, UpstreamError, translate_request
+from streamsig import LimitError, Limits, MalformedError, UpstreamError, translate_request
 from tests.support import signatures
 from tests.support.clients import next_request
 from tests.support.reading import FOLDER, payloads, read, run, seen_by
@@ -326,6 +326,11 @@ def string(text):
 )
 def test_partial_args_in_any_order(arguments, expected):
     assert seen_by("claude", "gemini", partial(*arguments)).parsed_calls == [("f", expected)]
+
+
+def test_partial_args_count_as_held_data():
+    raw = partial(*((f"$.key{number}", string("x")) for number in range(100)))
+    assert "max_held_bytes" in run("gemini", "chat", raw, limits=Limits(max_held_bytes=5000))[1].error.message
 
 
 def test_partial_args_stream_and_a_cut_one_is_not_closed():

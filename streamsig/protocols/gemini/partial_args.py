@@ -7,6 +7,8 @@ the rest is gathered, and the arguments that it touched are written again at the
 import re
 from typing import Any
 
+from msgspec import Struct
+
 from streamsig.context import Context
 from streamsig.errors import MalformedError, excerpt
 from streamsig.jsonio import JSONObject, dump_text, loads, quote
@@ -17,80 +19,96 @@ _VALUE_BYTES = 200
 _LONGEST_PATH = 16_384
 
 
+class _Container(Struct, gc=False):
+    """An object or array that has been opened in the text, and not yet closed."""
+
+    start: str
+    """Of every path inside it, such as "$.stops." or "$.stops["."""
+    closer: str
+    members: set[str]
+    """Each as its path goes on, such as "name" or "0]"."""
+    outer: "_Container | None"
+
+
 class PartialArguments:
-    __slots__ = ("_context", "_gathered", "_held", "_members", "_open_string", "_path", "_written")
+    __slots__ = ("_context", "_gathered", "_held", "_innermost", "_open_string", "_written")
 
     def __init__(self, context: Context, given: JSONObject | None) -> None:
         self._context = context
-        self._held = 0
         self._written: list[str] = []
+        self._held = 0  # what that costs; like HeldText, it may use what the budget has left
         self._gathered = _Gathered(context, given, rewrites=list(given)) if given else None
-        self._path = ["$"]  # of the last value written, as "$", "key" and "[0]"
-        self._members: list[set[str]] = [set()]  # the steps so far in each container along that path
+        self._innermost = _Container("$.", "}", set(), None)
         self._open_string: str | None = None  # the path of a string whose closing quote is still to come
 
     def add(self, argument: wire.PartialArg) -> str:
         string, json_path = argument.string_value, argument.json_path
         if string is not None and json_path == self._open_string:
-            text = quote(string)[1:-1] if string else ""
+            if not string:
+                return ""
+            text = quote(string)[1:-1]
         elif self._gathered is None and (lead_in := self._lead_in(json_path)):
             self._open_string = None if string is None else json_path
             text = lead_in + (dump_text(_scalar(argument)) if string is None else quote(string)[:-1])
         else:
             return self._gather(argument)
-        if text:
-            self._written.append(text)
-            self._held += _VALUE_BYTES + len(text)
-            self._context.budget.hold(_VALUE_BYTES + len(text))
+        self._written.append(text)
+        self._held += _VALUE_BYTES + len(text)
+        if self._held > self._context.budget.left:
+            self._context.budget.hold(self._held)
         return text
 
     def close(self) -> str:
-        self._context.budget.release(self._held)
         if self._gathered:
             return ("," if self._written else "{") + self._gathered.close()[1:]
-        return self._close_to(1) + "}" if self._written else "{}"
+        return self._close_values() + "}" if self._written else "{}"
 
     def _lead_in(self, json_path: str) -> str | None:
         """The text from the last value up to this one. None unless that is next in the document."""
-        if len(json_path) > _LONGEST_PATH:
+        if len(json_path) > 2 * self._context.limits.max_json_depth:  # it may be too deep; gathering checks
             return None
-        path, last = json_path.replace("[", ".[").split("."), self._path
-        if path[0] != "$" or not 1 < len(path) <= self._context.limits.max_json_depth or "" in path:
-            return None
-        depth, shortest = 1, min(len(path), len(last)) - 1
-        while depth < shortest and path[depth] == last[depth]:
-            depth += 1
-        step, members = path[depth], self._members[depth - 1]
-        if depth > 1 and last[depth][0] == "[":
-            opening = "" if step == f"[{len(members)}]" else None
-        else:
-            opening = None if step[0] == "[" or step in members else quote(step) + ":"
-        if opening is None:
-            return None
-        inner = path[depth + 1 :]
-        for later in inner:
-            if later[0] == "[" and later != "[0]":
+        container, text = self._innermost, "" if self._open_string is None else '"'
+        while not json_path.startswith(container.start):
+            if container.outer is None:
                 return None
-            opening += "[" if later == "[0]" else f"{{{quote(later)}:"
-
-        closing = self._close_to(depth) + "," if self._written else "{"
+            container, text = container.outer, text + container.closer
+        start, members = container.start, container.members
+        step, *inner = json_path[len(start) :].replace("[", ".[").split(".")
+        if container.closer == "]":
+            if step != f"{len(members)}]":
+                return None
+            text += ","
+        elif step and step not in members:
+            text += f"{',' if members else '{'}{quote(step)}:"
+        else:
+            return None
+        last = step
+        for later in inner:
+            if later == "[0]":
+                start, last, text = f"{start}{last}[", "0]", text + "["
+                container = _Container(start, "]", {last}, container)
+            elif later and later[0] != "[":
+                start, last, text = f"{start}{last}.", later, f"{text}{{{quote(later)}:"
+                container = _Container(start, "}", {last}, container)
+            else:
+                return None
         members.add(step)
-        if inner or depth < len(self._members):
-            self._members[depth:] = [{later} for later in inner]
-        self._path = path
-        return closing + opening
+        self._innermost = container
+        return text
 
-    def _close_to(self, depth: int) -> str:
-        """The text that ends the last value, and the containers around it that lie deeper than step `depth`."""
-        text = "" if self._open_string is None else '"'
-        for step in self._path[:depth:-1]:
-            text += "]" if step[0] == "[" else "}"
+    def _close_values(self) -> str:
+        """The text that ends the last value, and every container but the arguments themselves."""
+        text, container = "" if self._open_string is None else '"', self._innermost
+        while container.outer:
+            container, text = container.outer, text + container.closer
+        self._innermost, self._open_string = container, None
         return text
 
     def _gather(self, argument: wire.PartialArg) -> str:
         closing = ""
         if self._gathered is None:
-            closing, self._open_string = self._close_to(1), None
+            closing = self._close_values()
+            self._context.budget.hold(self._held)
             so_far = loads("".join(self._written) + closing + "}", self._context.limits) if self._written else {}
             self._gathered = _Gathered(self._context, so_far, rewrites=[])
         self._gathered.add(argument)
