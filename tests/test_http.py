@@ -252,6 +252,15 @@ def test_a_conversation_survives_a_change_of_host(upstream, client):
     assert (sdk.text, hosts[1].refusals) == ("It is sunny.", [REFUSALS[upstream]])
 
 
+def test_the_retry_has_the_sentinel_whatever_model_the_client_asks_for():
+    hosts, sdk = [FakeUpstream("gemini", [[("weather", {})]]), FakeUpstream("gemini")], CLIENTS["claude"]()
+    sdk.say("Hi")
+    for host in hosts:
+        http = sdk_client(Upstream("gemini"), transport=httpx.MockTransport(host.handle))
+        sdk.step(MODELS["claude"], "http://127.0.0.1", http)
+    assert (sdk.text, hosts[1].refusals) == ("It is sunny.", [REFUSALS["gemini"]])
+
+
 async def test_a_redirect_is_not_followed():
     response, requests = await posted([Answer(b"", status=307, headers={"location": "http://elsewhere.test/"})], HELLO)
     assert (response.status_code, len(requests), "location" in response.headers) == (502, 1, False)

@@ -19,7 +19,6 @@ from streamsig.http.replies import Reply
 from streamsig.http.upstreams import Upstream
 from streamsig.jsonio import dumps, load_object
 from streamsig.limits import UNLIMITED
-from streamsig.models import Traits
 from streamsig.protocols.endpoint import Operation
 from streamsig.requests.translation import Turn
 from streamsig.signature.stripping import without_reasoning
@@ -46,13 +45,12 @@ class Exchange:
         upstream: Upstream,
         turn: Turn,
         client_headers: Mapping[str, str],
-        traits: Mapping[str, Traits] | None,
         record: Path | None,
     ) -> None:
         self.turn = turn
         self.transcoder = turn.transcoder()
         self.error: StreamsigError | None = None
-        self._upstream, self._traits, self._record = upstream, traits, record
+        self._upstream, self._record = upstream, record
         self._endpoint = protocols.get(upstream.protocol).endpoint
         self._counting = self._endpoint.counting if route.operation == "count" else None
         self._url = upstream.url(
@@ -84,7 +82,7 @@ class Exchange:
             return False
         self._may_retry = False
         turn = self.turn
-        stripped = without_reasoning(self._body, turn.upstream, model=turn.model, traits=self._traits, limits=UNLIMITED)
+        stripped = without_reasoning(self._body, turn.upstream, traits={"*": turn.traits}, limits=UNLIMITED)
         if stripped is None:
             return False
         log.warning("%s: the upstream refused a signature; retrying once without reasoning", self._name)

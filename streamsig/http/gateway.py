@@ -126,7 +126,7 @@ class Gateway:
             traits=self._traits,
             limits=self.limits,
         )
-        return Exchange(route, upstream, turn, incoming.headers, self._traits, self._record)
+        return Exchange(route, upstream, turn, incoming.headers, self._record)
 
     def _counted(self, client: str, upstream: str, body: bytes) -> bytes:
         """The generation request inside a request to count."""

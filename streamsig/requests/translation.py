@@ -31,6 +31,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     upstream: str
     model: str | None
     """The upstream's. Gemini takes it, and `stream`, in the URL."""
+    traits: Traits
+    """What that model was taken to be."""
     stream: bool
     echoed_model: str | None
     asked: Asked
@@ -113,6 +115,7 @@ def translate_request(
         client=client,
         upstream=upstream,
         model=upstream_model,
+        traits=known,
         stream=stream,
         echoed_model=echoed_model,
         asked=asked,
