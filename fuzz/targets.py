@@ -22,6 +22,7 @@ from streamsig.events import Failure, Finish
 from streamsig.framing import Framer
 from streamsig.protocols import NAMES
 from streamsig.signature import protobuf
+from tests.support.streams import pieces
 
 MODELS = [
     "gemini-3-pro-preview",
@@ -32,11 +33,6 @@ MODELS = [
     "deepseek-chat",
     None,
 ]
-
-
-def pieces(data):
-    size = len(data) % 61 + 1
-    return [data[at : at + size] for at in range(0, len(data), size)]
 
 
 def framed(chunks):
@@ -52,8 +48,8 @@ def framed(chunks):
 
 
 def framing(data):
-    whole = framed([data])
-    assert whole == framed(pieces(data)) == framed(data.splitlines(keepends=True)), "the chunking changed the frames"
+    whole, cut = framed([data]), pieces(data, len(data) % 61 + 1)
+    assert whole == framed(cut) == framed(data.splitlines(keepends=True)), "the chunking changed the frames"
     with suppress(StreamsigError):
         recordings.identify([recordings.cleaned(data)])
 

@@ -9,6 +9,8 @@ from streamsig.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.signature.carried import Carried
 
+SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
+
 # Each part's `at` is the index in the client's history where it stood, for notes and errors.
 
 
@@ -121,7 +123,7 @@ class Conversation(Struct, kw_only=True):
     thinking: Thinking | None = None
     max_tokens: int | None = None
     sampling: dict[str, float] = {}
-    """Under Chat's names: temperature, top_p, top_k, seed, presence_penalty, frequency_penalty."""
+    """Under the names in SAMPLING, which are Chat's."""
     stop: list[str] = []
     output: OutputFormat | None = None
 

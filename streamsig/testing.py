@@ -140,7 +140,7 @@ def _as_asked(data: bytes, request: Any) -> tuple[int, dict[str, str], bytes]:
     is_json = data.startswith((b"{", b"["))
     if not _wants_whole(protocol, request):
         return 200, EVENT_STREAM, b"".join(transcode([data], upstream=protocol, client=protocol)) if is_json else data
-    if is_json and protocols.is_event(data, UNLIMITED) and data.startswith(b"{"):
+    if data.startswith(b"{") and protocols.is_event(data, UNLIMITED):
         return 200, JSON, data
     try:
         return 200, JSON, collect(protocol, data)

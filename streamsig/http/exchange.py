@@ -59,6 +59,7 @@ class Exchange:
         self._headers = self._upstream_headers(client_headers)
         self._body = turn.body
         self._may_retry = True
+        self._has_begun = False
         self._array = _ArrayWriter() if route.wants_array else None
         self._began = time.monotonic()
         self._is_logged = False
@@ -89,10 +90,13 @@ class Exchange:
         self._body, self.transcoder = stripped, turn.transcoder()
         return True
 
-    def retries_stream(self) -> bool:
-        """The same for a refusal that came as an event, with status 200."""
+    def piece_unless_retrying(self, data: bytes) -> bytes | None:
+        """None to send the request again: a refusal came as an event, before the client was sent any of the turn."""
         error = self.transcoder.error
-        return error is not None and self.retries(400, error.message)
+        if error and not self._has_begun and self.retries(400, error.message):
+            return None
+        self._has_begun = self.transcoder.started
+        return self.piece(data)
 
     def tap(self, suffix: str = ".sse") -> Callable[[bytes], None] | None:
         return Recording(self._record, self.turn.upstream, suffix).write if self._record else None
@@ -167,9 +171,8 @@ class Exchange:
         """Made afresh, so that no credential or cookie of the client's can be among them."""
         endpoint = self._endpoint
         headers = {**replies.JSON, "user-agent": "streamsig", "accept-encoding": "gzip", **endpoint.headers}
-        for name in endpoint.relayed_headers if self.turn.client == self.turn.upstream else ():
-            if (value := client_headers.get(name, "")) and value.isascii() and value.isprintable():
-                headers[name] = value
+        if self.turn.client == self.turn.upstream:
+            headers |= replies.plain_headers(client_headers, endpoint.relayed_headers)
         if key := self._upstream.api_key:
             name, scheme = endpoint.key_header
             headers[name] = scheme + key

@@ -54,14 +54,13 @@ class Forward(_Forward):
         return self.send() if exchange.retries(response.status_code, body) else exchange.reply(response, body)
 
     def __iter__(self) -> Generator[bytes, None, None]:
-        exchange, has_begun, reply = self._exchange, False, None
+        exchange, reply = self._exchange, None
         while reply is None:
             with Stream(self._response, exchange.transcoder, exchange.tap()) as pieces:
                 for piece in pieces:
-                    if not has_begun and exchange.retries_stream():
+                    if (out := exchange.piece_unless_retrying(piece)) is None:
                         break
-                    has_begun = exchange.transcoder.started
-                    yield exchange.piece(piece)
+                    yield out
                 else:
                     break
             reply = self.send()
@@ -97,16 +96,15 @@ class AsyncForward(_Forward):
         return await self.send() if exchange.retries(response.status_code, body) else exchange.reply(response, body)
 
     async def __aiter__(self) -> AsyncGenerator[bytes, None]:
-        exchange, has_begun, reply = self._exchange, False, None
+        exchange, reply = self._exchange, None
         while reply is None:
             self._stream = AsyncStream(self._response, exchange.transcoder, exchange.tap())
             self._stream.keepalive = self._keepalive
             async with aclosing(self._stream.__aiter__()) as pieces:
                 async for piece in pieces:
-                    if not has_begun and exchange.retries_stream():
+                    if (out := exchange.piece_unless_retrying(piece)) is None:
                         break
-                    has_begun = exchange.transcoder.started
-                    yield exchange.piece(piece)
+                    yield out
                 else:
                     break
             reply = await self.send()

@@ -1,6 +1,6 @@
 """Answers that are complete at once, errors among them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -28,11 +28,12 @@ def error_reply(error: StreamsigError, client: str) -> Reply:
 
 def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """Those of the upstream's that a client acts on. Cookies and the account's details stay behind."""
-    return {
-        name: value
-        for name in _KEPT_HEADERS
-        if (value := headers.get(name, "")).isascii() and value.isprintable() and value
-    }
+    return plain_headers(headers, _KEPT_HEADERS)
+
+
+def plain_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
+    """Those of `names` that are set, and safe to send on."""
+    return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}
 
 
 def client_status(upstream_status: int) -> int:

@@ -50,9 +50,7 @@ def validate(value: str, depth: Depth = "basic") -> None:
         raise SignatureError("starts with neither E nor R")
     if depth == "prefix":
         return
-    payload = _payload(text)
-    if depth != "base64" and not payload.startswith(b"\x12"):
-        raise SignatureError("its payload does not start with 0x12")
+    payload = _payload(text, b"" if depth == "base64" else b"\x12")
     if depth == "strict":
         _describe(text[0], payload)
 
@@ -61,13 +59,10 @@ def parse(value: str) -> ClaudeSignature:
     """Validate strictly, in any of the three forms, and report what the envelope says."""
     text = strip_group(value)
     if not text.startswith("C"):
-        validate(text)
-        return _describe(text[0], _payload(text))
+        validate(text, "prefix")
+        return _describe(text[0], _payload(text, b"\x12"))
     check_length(text)
-    payload = _payload(text)
-    if not payload.startswith(b"\x08"):
-        raise SignatureError("its payload does not start with 0x08")
-    return _describe("CAIS", payload)
+    return _describe("CAIS", _payload(text, b"\x08"))
 
 
 def to_e_form(value: str) -> str:
@@ -96,13 +91,15 @@ def _decode(text: str | bytes) -> bytes:
         raise SignatureError("not padded standard base64") from None
 
 
-def _payload(text: str) -> bytes:
-    layer = _decode(text)
-    if text[0] != "R":
-        return layer
-    if not layer.startswith(b"E"):
-        raise SignatureError("its inner layer does not start with E")
-    return _decode(layer)
+def _payload(text: str, first_byte: bytes) -> bytes:
+    payload = _decode(text)
+    if text[0] == "R":
+        if not payload.startswith(b"E"):
+            raise SignatureError("its inner layer does not start with E")
+        payload = _decode(payload)
+    if not payload.startswith(first_byte):
+        raise SignatureError(f"its payload does not start with 0x{first_byte.hex()}")
+    return payload
 
 
 def _describe(form: str, payload: bytes) -> ClaudeSignature:

@@ -70,9 +70,9 @@ def dropped_code(carried: Carried) -> NoteCode:
     return "content_dropped" if carried.prefix in (GEMINI, CHAT) and not carried.signature else "signature_dropped"
 
 
-def found_in(path: str, value: str, native_prefix: str, item_id: str = "") -> Found:
+def found_in(path: str, value: str, native_prefix: str, item_id: str = "", first_call: bool = False) -> Found:
     carried = Carried.parse(value)
-    return Found(path, carried or Carried(native_prefix, value, item_id), carried is not None)
+    return Found(path, carried or Carried(native_prefix, value, item_id), carried is not None, first_call)
 
 
 def objects(holder: JSONObject, key: str) -> Iterator[tuple[int, JSONObject]]:

@@ -14,8 +14,6 @@ from streamsig.protocols.chat.details import Before
 from streamsig.requests.job import Job
 from streamsig.requests.parsing import file_at, given, media_at, not_portable, typed, unread
 
-_SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
-
 
 class File(Struct):
     file_data: str | None = None
@@ -134,7 +132,7 @@ def read(body: JSONObject, job: Job) -> neutral.Conversation:
         parallel_calls=request.parallel_tool_calls,
         thinking=_thinking(request),
         max_tokens=request.max_completion_tokens or request.max_tokens,
-        sampling=given(request, _SAMPLING),
+        sampling=given(request, neutral.SAMPLING),
         stop=[request.stop] if isinstance(request.stop, str) else request.stop or [],
         output=_output(request.response_format),
     )

@@ -112,17 +112,18 @@ class _Step:
             self._parts.append(media)
 
     def _sign(self, at: int, signature: str, is_thought: bool) -> None:
-        if not is_pack(signature):
-            own = Carried(GEMINI if is_thought else GEMINI_NEXT, standard_alphabet(signature))
-            if is_thought:
-                self._end_run(at, Carried.parse(signature) or own)
-            else:
-                self._end_run(at)
-                self._parts.append(neutral.Reasoning(at, "", Carried.parse(signature) or own))
+        if is_pack(signature):
+            self._has_pack = True
+            self._end_run(at)
+            self._parts += _unpacked(at, signature, self._job)
             return
-        self._has_pack = True
-        self._end_run(at)
-        self._parts += _unpacked(at, signature, self._job)
+        prefix = GEMINI if is_thought else GEMINI_NEXT
+        carried = Carried.parse(signature) or Carried(prefix, standard_alphabet(signature))
+        if is_thought:
+            self._end_run(at, carried)
+        else:
+            self._end_run(at)
+            self._parts.append(neutral.Reasoning(at, "", carried))
 
     def _extend_run(self, at: int, text: str, is_thought: bool) -> None:
         if is_thought != self._run_is_thought:

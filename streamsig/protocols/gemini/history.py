@@ -6,18 +6,11 @@ from msgspec import Struct
 
 from streamsig.errors import SignatureError
 from streamsig.jsonio import JSONObject
-from streamsig.protocols.gemini.spelling import (
-    SIGNATURE_PLACE,
-    call_of,
-    response_of,
-    set_signature,
-    signature_of,
-    unwrapped,
-)
+from streamsig.protocols.gemini.spelling import call_of, response_of, set_signature, signature_of, unwrapped
 from streamsig.signature.carried import GEMINI, GEMINI_NEXT, QUOTED_PREFIXES, Carried
 from streamsig.signature.gemini_shape import SENTINEL
 from streamsig.signature.packing import PACK_START, is_pack, unpack
-from streamsig.signature.review import Found, Review, objects, remove
+from streamsig.signature.review import Found, Review, found_in, objects, remove
 
 CARRIER_MARKS = (PACK_START.encode(), *QUOTED_PREFIXES)
 
@@ -64,7 +57,7 @@ def review(body: JSONObject, review: Review) -> None:
             emptied |= {at for at, _ in run.contents[1 if parts else 0 :]}
     remove(unwrapped(body)[0], "contents", emptied)
 
-    is_everywhere = review.sentinels == "every_step" or (review.has_carriers)
+    is_everywhere = review.sentinels == "every_step" or review.has_carriers
     if review.traits.family != "claude" and (is_everywhere or review.sentinels == "current_turn"):
         for run in runs[0 if is_everywhere else current_turn_start(runs) :]:
             if (first := run.first_call) and not signature_of(first[1])[1]:
@@ -111,13 +104,12 @@ def _review_run(run: Run, review: Review) -> list[JSONObject] | None:
 def _review_own(path: str, part: JSONObject, is_thought: bool, is_first_call: bool, review: Review) -> bool:
     """Returns whether the part stays."""
     place, value = signature_of(part)
-    carrier = Carried.parse(value)
-    carried = carrier or Carried(GEMINI if is_thought else GEMINI_NEXT, value)
-    decision = review.judge(Found(f"{path}.{'.'.join(place)}", carried, carrier is not None, is_first_call))
+    prefix = GEMINI if is_thought else GEMINI_NEXT
+    decision = review.judge(found_in(f"{path}.{'.'.join(place)}", value, prefix, first_call=is_first_call))
     if decision is None:
         is_misplaced = bool(response_of(part)) or len(place) > 1 or not value
         if review.sentinels == "every_step" and is_misplaced:
-            review.change("content_moved", path, f"a signature belongs in {SIGNATURE_PLACE[0]}, on the model's parts")
+            review.change("content_moved", path, "a signature belongs in thoughtSignature, on the model's parts")
             set_signature(part, "" if response_of(part) else value)
         return True
     set_signature(part, decision.signature)

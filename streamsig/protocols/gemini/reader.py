@@ -12,8 +12,6 @@ from streamsig.requests.job import Job
 from streamsig.requests.parsing import given, not_portable, typed, unread
 from streamsig.requests.schemas import from_openapi
 
-_SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
-
 
 class Declaration(wire.Camel):
     name: str
@@ -83,7 +81,7 @@ def read(body: JSONObject, job: Job) -> neutral.Conversation:
     system = [Part(text=instruction)] if isinstance(instruction, str) else (instruction and instruction.parts) or []
     if any(part.inline_data or part.file_data for part in system):
         raise RequestError("systemInstruction", "only text can be given to another upstream")
-    sampling = given(config, _SAMPLING)
+    sampling = given(config, neutral.SAMPLING)
     return neutral.Conversation(
         history_field="contents",
         system=[part.text for part in system if part.text],

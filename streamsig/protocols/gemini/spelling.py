@@ -10,8 +10,6 @@ from streamsig.signature.review import text_at
 _FREE_FORM = {"args", "response", "parameters", "parametersJsonSchema", "responseSchema", "responseJsonSchema"}
 _LISTS = {"contents", "parts", "tools", "functionDeclarations"}  # protobuf's JSON takes one member for a list of it
 _SIGNATURE_KEYS = ("thoughtSignature", "thought_signature")
-
-SIGNATURE_PLACE = ("thoughtSignature",)
 _SIGNATURE_PLACES = (
     *((key,) for key in _SIGNATURE_KEYS),
     *((call, key) for call in ("functionCall", "function_call") for key in _SIGNATURE_KEYS),

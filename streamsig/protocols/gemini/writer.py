@@ -3,7 +3,7 @@
 import re
 
 from streamsig.context import MADE_UP_CALL
-from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
+from streamsig.conversation import SAMPLING, Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.jsonio import JSONObject, present
 from streamsig.requests import arranging, schemas, settings
 from streamsig.requests.job import Job
@@ -14,7 +14,6 @@ from streamsig.signature.policy import Target
 
 _RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
 _CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))
-_SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _MOST_STOP_SEQUENCES = 5
 
@@ -166,7 +165,7 @@ def _tool_config(conversation: Conversation, job: Job) -> JSONObject | None:
 def _generation_config(conversation: Conversation, job: Job) -> JSONObject:
     max_tokens = settings.max_tokens_for(conversation, job)
     thinking = _thinking_config(conversation, job)
-    taken: tuple[str, ...] = _SAMPLING
+    taken: tuple[str, ...] = SAMPLING
     if job.target.is_claude_in_gemini and thinking and thinking.get("thinkingBudget"):
         taken = ()
         max_tokens = max_tokens or job.traits.max_output_tokens
