@@ -4,9 +4,9 @@ import argparse
 import os
 import platform
 
-from benchmarks import growth, hostile, imports, load, requests, speed
+from benchmarks import growth, hostile, load, requests, speed
 
-PARTS = {"speed": speed, "imports": imports, "requests": requests, "growth": growth, "hostile": hostile, "load": load}
+PARTS = {"speed": speed, "requests": requests, "growth": growth, "hostile": hostile, "load": load}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default, all")

@@ -12,7 +12,6 @@ with atheris.instrument_imports(include=["streamsig"]):
     from fuzz.seeds import seeds
     from fuzz.targets import TARGETS
     from streamsig import protocols
-    from streamsig.framing import json_array  # noqa: F401  (imported on first use, which would be too late)
 
     for name in protocols.NAMES:
         protocols.get(name)

@@ -13,15 +13,15 @@ from streamsig import (
     Transcoder,
     error_body,
     inspect_signature,
-    recordings,
     signature,
     translate_request,
     translate_response,
 )
 from streamsig.events import Failure, Finish
-from streamsig.framing import Framer
+from streamsig.formats.sse import Framer
 from streamsig.protocols import NAMES
-from streamsig.signature import protobuf
+from streamsig.provenance import protobuf
+from streamsig.testing import recordings
 from tests.support.streams import pieces
 
 MODELS = [

@@ -4,12 +4,25 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from streamsig.context import ToolName
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
-from streamsig.signature.carried import Carried
+from streamsig.provenance.carried import Carried
 
 SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
+
+ToolKind: TypeAlias = Literal["function", "custom", "tool_search"]
+
+
+MADE_UP_CALL = "call_ss_"
+
+
+class ToolName(Struct, frozen=True, gc=False):
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str = ""
+    kind: ToolKind = "function"
+
 
 # Each part's `at` is the index in the client's history where it stood, for notes and errors.
 

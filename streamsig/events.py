@@ -15,7 +15,7 @@ from typing import ClassVar, Literal, TypeAlias
 from msgspec import Struct
 
 from streamsig.errors import StreamsigError
-from streamsig.signature.carried import Carried
+from streamsig.provenance.carried import Carried
 
 StopReason: TypeAlias = Literal["end", "tool_calls", "length", "filter"]
 Signs: TypeAlias = Literal["text", "call", "image", "empty", "first_call", "nothing"]

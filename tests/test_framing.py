@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamsig import LimitError, Limits, MalformedError
-from streamsig.framing import Framer
-from streamsig.nesting import Nesting
+from streamsig.formats.nesting import Nesting
+from streamsig.formats.sse import Framer
 from tests.support.reading import seen_by
 from tests.support.streams import gemini_turn, pieces, sse
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from streamsig import Decoder, Encoder, TruncatedError
 from streamsig import events as ev
+from streamsig.provenance.packing import is_pack, unpack
 from streamsig.signature import CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, RESPONSES, Carried
-from streamsig.signature.packing import is_pack, unpack
 from tests.support.streams import PROTOCOLS
 from tests.test_framing import CUTS, cut
 

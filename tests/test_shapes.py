@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamsig import SignatureError, inspect_signature, signature
-from streamsig.signature import Carried, claude_shape, gemini_shape, gpt_shape
+from streamsig.provenance import claude_shape, gemini_shape, gpt_shape
+from streamsig.signature import Carried
 from tests.support.signatures import UUID, b64, cais, claude, field, gemini, gpt, message, noise, shapeless, vertex
 
 

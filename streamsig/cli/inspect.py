@@ -8,17 +8,18 @@ import re
 import msgspec
 
 from streamsig import events as ev
-from streamsig import protocols, recordings
+from streamsig import protocols
 from streamsig.cli.terminal import read_input, say, write
-from streamsig.decoding import Decoder
 from streamsig.errors import MalformedError, shorten
-from streamsig.jsonio import JSONObject, load_object, present
-from streamsig.signature.carried import Carried, is_carried
-from streamsig.signature.history import check_history, signatures_in
-from streamsig.signature.inspection import inspect_carried, inspect_signature
-from streamsig.signature.packing import is_pack, unpack
-from streamsig.signature.policy import Target, decide
-from streamsig.signature.review import Finding
+from streamsig.formats.jsonio import JSONObject, load_object, present
+from streamsig.provenance.carried import Carried, is_carried
+from streamsig.provenance.inspection import inspect_carried, inspect_signature
+from streamsig.provenance.packing import is_pack, unpack
+from streamsig.provenance.policy import Target, decide
+from streamsig.requests.review import Finding
+from streamsig.signature.checking import check_history, signatures_in
+from streamsig.testing import recordings
+from streamsig.translate.decoding import Decoder
 
 _FILE_NAME = re.compile(r".{1,250}\.[A-Za-z]{1,6}")  # base64 has no dots
 _ONE_VALUE = re.compile(rb"\s*+(?!data:)[^\s{\[]++\s*+")

@@ -2,11 +2,12 @@
 
 import argparse
 
-from streamsig import protocols, recordings
+from streamsig import protocols
 from streamsig.cli.terminal import open_input, report, say, write
 from streamsig.cli.timeline import Timeline
 from streamsig.errors import MalformedError
-from streamsig.transcoder import Transcoder
+from streamsig.testing import recordings
+from streamsig.translate.transcoder import Transcoder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

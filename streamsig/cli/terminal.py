@@ -4,9 +4,9 @@ import io
 import sys
 from typing import cast
 
-from streamsig import recordings
 from streamsig.errors import redact
 from streamsig.limits import DEFAULT_LIMITS
+from streamsig.testing import recordings
 
 
 def open_input(name: str) -> io.BufferedReader:

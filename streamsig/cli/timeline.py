@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from streamsig import events as ev
 from streamsig.errors import shorten
-from streamsig.framing import Framer
-from streamsig.jsonio import load_object
+from streamsig.formats.jsonio import load_object
+from streamsig.formats.sse import Framer
 from streamsig.limits import UNLIMITED
-from streamsig.signature.carried import Carried
-from streamsig.signature.packing import is_pack, unpack
-from streamsig.transcoder import Transcoder
+from streamsig.provenance.carried import Carried
+from streamsig.provenance.packing import is_pack, unpack
+from streamsig.translate.transcoder import Transcoder
 
 _WIDTH = 88
 _CARRYING_FIELDS = ("signature", "encrypted_content", "thoughtSignature", "data")

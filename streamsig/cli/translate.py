@@ -4,7 +4,7 @@ import argparse
 
 from streamsig import protocols
 from streamsig.cli.terminal import read_input, report, write
-from streamsig.requests.translation import translate_request
+from streamsig.translate.turn import translate_request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

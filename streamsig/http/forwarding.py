@@ -5,10 +5,10 @@ from contextlib import aclosing, closing
 
 import httpx
 
+from streamsig.gateway.exchange import Exchange
+from streamsig.gateway.replies import Reply
 from streamsig.http import bodies
-from streamsig.http.exchange import Exchange
 from streamsig.http.libraries import as_failure, read_errors
-from streamsig.http.replies import Reply
 from streamsig.http.wrapping import AsyncStream, Stream
 
 CLIENT_WENT_AWAY = 499

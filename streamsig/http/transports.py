@@ -6,11 +6,11 @@ from typing import Any, Unpack
 
 import httpx
 
+from streamsig.gateway.replies import Reply
+from streamsig.gateway.routing import Gateway, Incoming, Settings
+from streamsig.gateway.upstreams import Upstream
 from streamsig.http.forwarding import POOL, AsyncForward, Forward
-from streamsig.http.gateway import Gateway, Incoming, Settings
 from streamsig.http.libraries import library_of, streamed_response
-from streamsig.http.replies import Reply
-from streamsig.http.upstreams import Upstream
 from streamsig.http.wrapping import KEEPALIVE_SECONDS
 
 TIMEOUT = httpx.Timeout(600, connect=10)

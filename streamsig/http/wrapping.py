@@ -8,11 +8,12 @@ from typing import Any, Self, Unpack
 from httpx_sse import EventSource, ServerSentEvent
 
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.http import bodies, replies
+from streamsig.gateway import replies
+from streamsig.http import bodies
 from streamsig.http.background import BackgroundReader
 from streamsig.http.libraries import as_failure, read_errors
-from streamsig.requests.translation import Turn
-from streamsig.transcoder import Options, Transcoder
+from streamsig.translate.transcoder import Options, Transcoder
+from streamsig.translate.turn import Turn
 
 KEEPALIVE_SECONDS = 10.0
 

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 
 Operation: TypeAlias = Literal["generate", "stream", "count"]
 

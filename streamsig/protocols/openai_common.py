@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from streamsig.conversation import Media
 from streamsig.errors import ErrorKind, RequestError, StreamsigError
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 
 BASE_URL = "https://api.openai.com/v1"
 

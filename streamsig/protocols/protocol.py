@@ -5,17 +5,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from streamsig.blocks import Blocks
-from streamsig.codec import WireDecoder, WireEncoder
-from streamsig.context import Context
 from streamsig.conversation import Conversation
 from streamsig.errors import StreamsigError
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.endpoint import Endpoint
+from streamsig.provenance.policy import Target
 from streamsig.requests.job import Job
 from streamsig.requests.names import Rules
-from streamsig.signature.policy import Target
-from streamsig.signature.review import Finding, Review
+from streamsig.requests.review import Finding, Review
+from streamsig.streams.blocks import Blocks
+from streamsig.streams.codec import WireDecoder, WireEncoder
+from streamsig.streams.context import Context
 
 
 class Protocol(Struct, frozen=True, kw_only=True):

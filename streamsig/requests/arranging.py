@@ -8,12 +8,12 @@ from collections import defaultdict
 
 from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.errors import SignatureError, excerpt
+from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, UNSIGNED, Carried
+from streamsig.provenance.packing import entry_of
+from streamsig.provenance.policy import decide
 from streamsig.requests.job import Job
 from streamsig.requests.names import CallIds
-from streamsig.signature.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, UNSIGNED, Carried
-from streamsig.signature.packing import entry_of
-from streamsig.signature.policy import decide
-from streamsig.signature.review import dropped_code
+from streamsig.requests.review import dropped_code
 
 NO_RESULT = "(no result)"
 

@@ -1,15 +1,14 @@
 """One translation: where it is going, and what it has had to change."""
 
-from streamsig.codec import whole_arguments
 from streamsig.conversation import Call, Conversation, Media, Tool
 from streamsig.errors import RequestError, SignatureError, excerpt
-from streamsig.jsonio import JSONObject, dump_text
+from streamsig.formats.jsonio import JSONObject, dump_text, whole_arguments
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits
 from streamsig.notes import Note, NoteCode
+from streamsig.provenance.packing import decode_base64
+from streamsig.provenance.policy import Target
 from streamsig.requests.names import Rules, ToolNames
-from streamsig.signature.packing import decode_base64
-from streamsig.signature.policy import Target
 
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 

@@ -5,7 +5,7 @@ from hashlib import blake2s
 
 from msgspec import Struct
 
-from streamsig.context import MADE_UP_CALL, ToolName
+from streamsig.conversation import MADE_UP_CALL, ToolName
 
 _LONGEST_NAME = 64
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_-]")

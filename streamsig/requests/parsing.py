@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from streamsig.conversation import Media
 from streamsig.errors import LimitError, MalformedError, RequestError
-from streamsig.jsonio import JSONObject, convert, load_object
+from streamsig.formats.jsonio import JSONObject, convert, load_object
+from streamsig.formats.media import guess_media_type, split_data_url
 from streamsig.limits import Limits
-from streamsig.media import guess_media_type, split_data_url
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from streamsig.errors import RequestError
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 
 # Only under these keywords are there further schemas; anywhere else, an object is data or a list of names.
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "defs")

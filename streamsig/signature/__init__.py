@@ -1,48 +1,27 @@
 """Signatures: their carriers, their shapes, and the policy on where each may go."""
 
-from typing import TYPE_CHECKING
-
-from streamsig.lazy import exports
-
-if TYPE_CHECKING:
-    from streamsig.failures import is_signature_refusal
-    from streamsig.signature.carried import (
-        CHAT,
-        CLAUDE,
-        CLAUDE_REDACTED,
-        GEMINI,
-        GEMINI_NEXT,
-        RESPONSES,
-        Carried,
-        claude,
-        gemini_next,
-        gemini_thought,
-        is_carried,
-        is_gemini,
-    )
-    from streamsig.signature.gemini_shape import SENTINEL, SENTINELS
-    from streamsig.signature.history import check_history, signatures_in
-    from streamsig.signature.inspection import Inspection, inspect_signature
-    from streamsig.signature.policy import Decision, Target, decide
-    from streamsig.signature.review import Finding, Found
-    from streamsig.signature.stripping import sanitise, without_carried_reasoning, without_reasoning
-else:
-    __getattr__ = exports(
-        __name__,
-        {
-            "streamsig.failures": "is_signature_refusal",
-            "streamsig.signature.carried": (
-                "CHAT CLAUDE CLAUDE_REDACTED GEMINI GEMINI_NEXT RESPONSES Carried claude "
-                "gemini_next gemini_thought is_carried is_gemini"
-            ),
-            "streamsig.signature.gemini_shape": "SENTINEL SENTINELS",
-            "streamsig.signature.history": "check_history signatures_in",
-            "streamsig.signature.inspection": "Inspection inspect_signature",
-            "streamsig.signature.policy": "Decision Target decide",
-            "streamsig.signature.review": "Finding Found",
-            "streamsig.signature.stripping": "sanitise without_carried_reasoning without_reasoning",
-        },
-    )
+from streamsig.protocols.upstream_errors import is_signature_refusal
+from streamsig.provenance.carried import (
+    CHAT,
+    CLAUDE,
+    CLAUDE_REDACTED,
+    GEMINI,
+    GEMINI_NEXT,
+    RESPONSES,
+    Carried,
+    claude,
+    gemini_next,
+    gemini_thought,
+    is_carried,
+    is_gemini,
+)
+from streamsig.provenance.gemini_shape import SENTINEL, SENTINELS
+from streamsig.provenance.inspection import Inspection, inspect_signature
+from streamsig.provenance.policy import Decision, Target, decide
+from streamsig.requests.review import Finding, Found
+from streamsig.signature import claude_shape
+from streamsig.signature.checking import check_history, signatures_in
+from streamsig.signature.stripping import sanitise, without_carried_reasoning, without_reasoning
 
 __all__ = [
     "CHAT",
@@ -61,6 +40,7 @@ __all__ = [
     "Target",
     "check_history",
     "claude",
+    "claude_shape",
     "decide",
     "gemini_next",
     "gemini_thought",

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from streamsig import protocols
-from streamsig.jsonio import JSONObject, dumps
+from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits, traits_of
+from streamsig.provenance.gemini_shape import is_sentinel
+from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.requests.parsing import load_request
-from streamsig.signature.gemini_shape import is_sentinel
-from streamsig.signature.policy import Decision, Target, decide
-from streamsig.signature.review import Found, Review, text_at
+from streamsig.requests.review import Found, Review, text_at
 
 _ESCAPED_LETTERS = (b"\\u006", b"\\u007", b"\\u003a", b"\\u003A")  # could spell a prefix that the scan would miss
 

@@ -1,6 +1,6 @@
 """Chat Completions, as OpenAI and the many compatible hosts speak it."""
 
-from streamsig.protocols.chat import history, reader, wire, writer
+from streamsig.protocols.chat import reader, review, wire, writer
 from streamsig.protocols.chat.decoder import ChatDecoder
 from streamsig.protocols.chat.encoder import ChatEncoder
 from streamsig.protocols.chat.endpoint import ENDPOINT
@@ -18,8 +18,8 @@ PROTOCOL = Protocol(
     read=reader.read,
     write=writer.write,
     rules=lambda _: writer.RULES,
-    review=history.review,
-    carrier_marks=history.CARRIER_MARKS,
+    review=review.review,
+    carrier_marks=review.CARRIER_MARKS,
     recognises_request=reader.recognises_request,
     endpoint=ENDPOINT,
 )

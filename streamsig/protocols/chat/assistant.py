@@ -3,12 +3,12 @@
 from msgspec import Struct
 
 from streamsig.conversation import Call, Media, Part, Reasoning, Text
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.chat import details
 from streamsig.protocols.chat.details import Before, Entry
+from streamsig.provenance.carried import GEMINI_NEXT, RESPONSES, UNSIGNED, Carried
+from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.requests.parsing import typed
-from streamsig.signature.carried import GEMINI_NEXT, RESPONSES, UNSIGNED, Carried
-from streamsig.signature.gemini_shape import is_sentinel
 
 _START = Before()
 _ENTRIES = list[Entry]

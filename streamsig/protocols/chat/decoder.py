@@ -3,16 +3,16 @@
 import msgspec
 
 from streamsig import events as ev
-from streamsig.blocks import Blocks
-from streamsig.calls import Call
-from streamsig.codec import WireDecoder
 from streamsig.errors import MalformedError
-from streamsig.failures import upstream_error
-from streamsig.jsonio import dump_text
-from streamsig.limits import RECORD_BYTES
-from streamsig.media import split_data_url
+from streamsig.formats.jsonio import dump_text
+from streamsig.formats.media import split_data_url
 from streamsig.protocols.chat import wire
 from streamsig.protocols.chat.reasoning import ReasoningReader
+from streamsig.protocols.upstream_errors import upstream_error
+from streamsig.streams.blocks import Blocks
+from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.calls import Call
+from streamsig.streams.codec import WireDecoder
 
 
 class _Slot(msgspec.Struct):

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from streamsig.jsonio import JSONObject
-from streamsig.signature.carried import (
+from streamsig.formats.jsonio import JSONObject
+from streamsig.provenance.carried import (
     CHAT,
     CLAUDE,
     CLAUDE_REDACTED,
@@ -13,7 +13,7 @@ from streamsig.signature.carried import (
     UNSIGNED,
     Carried,
 )
-from streamsig.signature.packing import carry_entry, entry_of
+from streamsig.provenance.packing import carry_entry, entry_of
 
 TEXT, SUMMARY, ENCRYPTED = "reasoning.text", "reasoning.summary", "reasoning.encrypted"
 

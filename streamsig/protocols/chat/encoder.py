@@ -7,13 +7,13 @@ import time
 from collections import Counter
 
 from streamsig import events as ev
-from streamsig.codec import WireEncoder, data_frame
-from streamsig.context import Context
-from streamsig.jsonio import JSONObject, dumps, quote_ascii
-from streamsig.limits import HeldText
-from streamsig.media import data_url
+from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
+from streamsig.formats.media import data_url
 from streamsig.protocols.chat.details import entries_of
 from streamsig.protocols.openai_common import error_body
+from streamsig.streams.budget import HeldText
+from streamsig.streams.codec import WireEncoder, data_frame
+from streamsig.streams.context import Context
 
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_calls", "length": "length", "filter": "content_filter"}
 

@@ -5,9 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from streamsig import conversation as neutral
-from streamsig.context import ToolName
+from streamsig.conversation import ToolName
 from streamsig.errors import RequestError, excerpt
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.chat import assistant, wire
 from streamsig.protocols.chat.details import Before

@@ -1,10 +1,10 @@
 """Reasoning in a Chat stream, where the same text may come twice: as a plain field and in `reasoning_details`."""
 
-from streamsig.blocks import Blocks
-from streamsig.jsonio import JSONObject, convert
-from streamsig.limits import RECORD_BYTES
+from streamsig.formats.jsonio import JSONObject, convert
 from streamsig.protocols.chat import details
-from streamsig.signature.carried import CLAUDE_REDACTED, GEMINI_NEXT, UNSIGNED
+from streamsig.provenance.carried import CLAUDE_REDACTED, GEMINI_NEXT, UNSIGNED
+from streamsig.streams.blocks import Blocks
+from streamsig.streams.budget import RECORD_BYTES
 
 
 class ReasoningReader:

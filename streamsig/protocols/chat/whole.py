@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 
 
 def assemble(chunks: list[JSONObject]) -> JSONObject:

@@ -3,15 +3,15 @@
 import re
 
 from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Text
-from streamsig.jsonio import JSONObject, present
-from streamsig.media import data_url
+from streamsig.formats.jsonio import JSONObject, present
+from streamsig.formats.media import data_url
 from streamsig.protocols.chat import details
 from streamsig.protocols.openai_common import filename_of
+from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
+from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.requests import arranging, schemas, settings
 from streamsig.requests.job import Job, arguments_text, as_text
 from streamsig.requests.names import Rules
-from streamsig.signature.carried import CHAT, GEMINI_NEXT, Carried
-from streamsig.signature.gemini_shape import SENTINEL
 
 RULES = Rules(call_id=re.compile(r".{1,40}"))
 

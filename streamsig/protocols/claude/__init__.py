@@ -1,6 +1,6 @@
 """Anthropic Messages."""
 
-from streamsig.protocols.claude import history, reader, wire, writer
+from streamsig.protocols.claude import reader, review, wire, writer
 from streamsig.protocols.claude.decoder import ClaudeDecoder
 from streamsig.protocols.claude.encoder import ClaudeEncoder, error_body
 from streamsig.protocols.claude.endpoint import ENDPOINT
@@ -18,8 +18,8 @@ PROTOCOL = Protocol(
     read=reader.read,
     write=writer.write,
     rules=lambda _: Rules(),
-    review=history.review,
-    carrier_marks=history.CARRIER_MARKS,
+    review=review.review,
+    carrier_marks=review.CARRIER_MARKS,
     recognises_request=reader.recognises_request,
     endpoint=ENDPOINT,
 )

@@ -3,15 +3,15 @@
 import msgspec
 
 from streamsig import events as ev
-from streamsig.blocks import Blocks
-from streamsig.calls import Call
-from streamsig.codec import WireDecoder
 from streamsig.errors import MalformedError, excerpt
-from streamsig.failures import upstream_error
-from streamsig.jsonio import JSONObject, convert, dump_text
-from streamsig.limits import RECORD_BYTES
+from streamsig.formats.jsonio import JSONObject, convert, dump_text
 from streamsig.protocols.claude import wire
-from streamsig.signature.carried import CLAUDE, CLAUDE_REDACTED, Carried
+from streamsig.protocols.upstream_errors import upstream_error
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, Carried
+from streamsig.streams.blocks import Blocks
+from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.calls import Call
+from streamsig.streams.codec import WireDecoder
 
 _BLOCK_OF_DELTA = {
     "text_delta": "text",

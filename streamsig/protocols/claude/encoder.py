@@ -1,11 +1,11 @@
 """Anthropic Messages events out."""
 
 from streamsig import events as ev
-from streamsig.codec import WireEncoder, named_frame
-from streamsig.context import Context
 from streamsig.errors import ErrorKind, StreamsigError
-from streamsig.jsonio import JSONObject, dumps, quote_ascii
-from streamsig.signature.carried import CLAUDE, CLAUDE_REDACTED
+from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
+from streamsig.streams.codec import WireEncoder, named_frame
+from streamsig.streams.context import Context
 
 _STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
 _ERROR_TYPES: dict[ErrorKind, str] = {

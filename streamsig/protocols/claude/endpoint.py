@@ -2,7 +2,7 @@
 
 import re
 
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only, versioned
 
 _COUNTED = "model messages system tools tool_choice thinking output_config context_management mcp_servers"

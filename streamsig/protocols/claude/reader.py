@@ -5,13 +5,13 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from streamsig import conversation as neutral
-from streamsig.context import ToolName
+from streamsig.conversation import ToolName
 from streamsig.errors import RequestError, excerpt
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
 from streamsig.requests.job import Job
 from streamsig.requests.parsing import given, media_at, not_portable, typed, unread
-from streamsig.signature.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # differs with every request, and so defeats other vendors' caches
 

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 
-from streamsig.codec import whole_arguments
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject, whole_arguments
 
 
 def assemble(events: list[JSONObject]) -> JSONObject:

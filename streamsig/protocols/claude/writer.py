@@ -1,11 +1,11 @@
 """Anthropic Messages requests out."""
 
 from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
-from streamsig.jsonio import JSONObject, present
-from streamsig.protocols.claude.history import open_turn_lacks_thinking
+from streamsig.formats.jsonio import JSONObject, present
+from streamsig.protocols.claude.review import open_turn_lacks_thinking
+from streamsig.provenance.carried import CLAUDE_REDACTED
 from streamsig.requests import arranging, schemas, settings
 from streamsig.requests.job import Job, as_text
-from streamsig.signature.carried import CLAUDE_REDACTED
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know

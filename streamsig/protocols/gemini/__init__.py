@@ -1,6 +1,6 @@
 """Gemini's generateContent, also inside the envelope of Antigravity and Code Assist."""
 
-from streamsig.protocols.gemini import history, reader, validation, wire, writer
+from streamsig.protocols.gemini import reader, review, validation, wire, writer
 from streamsig.protocols.gemini.decoder import GeminiDecoder
 from streamsig.protocols.gemini.encoder import GeminiEncoder, error_body
 from streamsig.protocols.gemini.endpoint import ENDPOINT
@@ -17,8 +17,8 @@ PROTOCOL = Protocol(
     read=reader.read,
     write=writer.write,
     rules=writer.rules,
-    review=history.review,
-    carrier_marks=history.CARRIER_MARKS,
+    review=review.review,
+    carrier_marks=review.CARRIER_MARKS,
     recognises_request=reader.recognises_request,
     endpoint=ENDPOINT,
     check_history=validation.check_history,

@@ -5,14 +5,14 @@ from typing import Any
 
 from streamsig import conversation as neutral
 from streamsig.errors import RequestError, SignatureError
-from streamsig.jsonio import JSONObject, dump_text
+from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.gemini import wire
 from streamsig.protocols.gemini.spelling import signature_of
+from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, Carried
+from streamsig.provenance.gemini_shape import is_sentinel
+from streamsig.provenance.packing import is_pack, standard_alphabet, unpack
 from streamsig.requests.job import Job
 from streamsig.requests.parsing import media_at, unread
-from streamsig.signature.carried import GEMINI, GEMINI_NEXT, Carried
-from streamsig.signature.gemini_shape import is_sentinel
-from streamsig.signature.packing import is_pack, standard_alphabet, unpack
 
 _UNSIGNED_THOUGHT = Carried(GEMINI)
 _SERVER_SIDE = ("executable_code", "code_execution_result", "tool_call", "tool_response")

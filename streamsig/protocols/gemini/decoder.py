@@ -3,16 +3,16 @@
 import msgspec
 
 from streamsig import events as ev
-from streamsig.blocks import Blocks
-from streamsig.calls import Call
-from streamsig.codec import WireDecoder
 from streamsig.errors import MalformedError
-from streamsig.failures import upstream_error
-from streamsig.jsonio import dump_text
+from streamsig.formats.jsonio import dump_text
 from streamsig.protocols.gemini import wire
 from streamsig.protocols.gemini.offsets import Offsets
 from streamsig.protocols.gemini.partial_args import PartialArguments
-from streamsig.signature.carried import GEMINI, Carried
+from streamsig.protocols.upstream_errors import upstream_error
+from streamsig.provenance.carried import GEMINI, Carried
+from streamsig.streams.blocks import Blocks
+from streamsig.streams.calls import Call
+from streamsig.streams.codec import WireDecoder
 
 _FILTERS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT
     IMAGE_RECITATION MODEL_ARMOR ESCALATION"""

@@ -1,14 +1,15 @@
 """Gemini chunks out."""
 
 from streamsig import events as ev
-from streamsig.codec import WireEncoder, data_frame, whole_arguments
-from streamsig.context import MADE_UP_CALL, Context
+from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import ErrorKind, StreamsigError
-from streamsig.jsonio import JSONObject, dumps, quote_ascii
-from streamsig.limits import RECORD_BYTES, HeldText
+from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii, whole_arguments
 from streamsig.protocols.gemini.offsets import Offsets
-from streamsig.signature.carried import GEMINI_NEXT, Carried
-from streamsig.signature.packing import has_only_base64, is_canonical_base64, pack
+from streamsig.provenance.carried import GEMINI_NEXT, Carried
+from streamsig.provenance.packing import has_only_base64, is_canonical_base64, pack
+from streamsig.streams.budget import RECORD_BYTES, HeldText
+from streamsig.streams.codec import WireEncoder, data_frame
+from streamsig.streams.context import Context
 
 _FINISH_REASONS = {"end": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}
 _STATUSES: dict[ErrorKind, str] = {

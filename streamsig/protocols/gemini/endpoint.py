@@ -3,7 +3,7 @@
 import re
 
 from streamsig.errors import RequestError, excerpt
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.endpoint import Counting, Endpoint, Operation, versioned
 
 _METHODS: dict[Operation, str] = {

@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from streamsig.context import Context
 from streamsig.errors import MalformedError, excerpt
-from streamsig.jsonio import JSONObject, dump_text, loads, quote
+from streamsig.formats.jsonio import JSONObject, dump_text, loads, quote
 from streamsig.protocols.gemini import wire
+from streamsig.streams.context import Context
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[([0-9]{1,400})\]|\[('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\]|.""", re.S)
 _VALUE_BYTES = 200

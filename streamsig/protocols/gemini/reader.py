@@ -1,9 +1,9 @@
 """Gemini requests in."""
 
 from streamsig import conversation as neutral
-from streamsig.context import ToolName
+from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.models import EFFORTS
 from streamsig.protocols.gemini import wire
 from streamsig.protocols.gemini.contents import Content, Part, messages_of

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
+from streamsig.requests.review import text_at
 from streamsig.requests.schemas import camel_case
-from streamsig.signature.review import text_at
 
 # Their contents are the user's own, so their keys stay as they are.
 _FREE_FORM = {"args", "response", "parameters", "parametersJsonSchema", "responseSchema", "responseJsonSchema"}

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from streamsig.errors import excerpt
-from streamsig.jsonio import JSONObject
-from streamsig.protocols.gemini.history import Run, current_turn_start, runs_of
+from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.gemini.review import Run, current_turn_start, runs_of
 from streamsig.protocols.gemini.spelling import call_of, response_of, signature_of, unwrapped
-from streamsig.signature.review import Finding, objects, text_at
+from streamsig.requests.review import Finding, objects, text_at
 
 
 def check_history(body: JSONObject) -> Iterator[Finding]:

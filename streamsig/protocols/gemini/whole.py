@@ -1,6 +1,6 @@
 """A whole response from our own stream."""
 
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 
 
 def assemble(chunks: list[JSONObject]) -> JSONObject:

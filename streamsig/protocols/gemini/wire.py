@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 
 
 class Camel(Struct, rename="camel", gc=False):

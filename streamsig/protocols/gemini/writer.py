@@ -2,15 +2,25 @@
 
 import re
 
-from streamsig.context import MADE_UP_CALL
-from streamsig.conversation import SAMPLING, Call, Conversation, Media, Message, Part, Reasoning, Result, Text
-from streamsig.jsonio import JSONObject, present
+from streamsig.conversation import (
+    MADE_UP_CALL,
+    SAMPLING,
+    Call,
+    Conversation,
+    Media,
+    Message,
+    Part,
+    Reasoning,
+    Result,
+    Text,
+)
+from streamsig.formats.jsonio import JSONObject, present
+from streamsig.provenance.carried import GEMINI_NEXT
+from streamsig.provenance.gemini_shape import SENTINEL
+from streamsig.provenance.policy import Target
 from streamsig.requests import arranging, schemas, settings
 from streamsig.requests.job import Job
 from streamsig.requests.names import Rules
-from streamsig.signature.carried import GEMINI_NEXT
-from streamsig.signature.gemini_shape import SENTINEL
-from streamsig.signature.policy import Target
 
 _RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
 _CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))

@@ -2,11 +2,11 @@
 
 from streamsig.protocols.openai_common import error_body
 from streamsig.protocols.protocol import Protocol
-from streamsig.protocols.responses import history, reader, wire, writer
+from streamsig.protocols.responses import reader, review, wire, writer
 from streamsig.protocols.responses.decoder import ResponsesDecoder
 from streamsig.protocols.responses.encoder import ResponsesEncoder, assemble
 from streamsig.protocols.responses.endpoint import ENDPOINT
-from streamsig.signature.carried import QUOTED_PREFIXES
+from streamsig.provenance.carried import QUOTED_PREFIXES
 
 PROTOCOL = Protocol(
     decoder=ResponsesDecoder,
@@ -18,7 +18,7 @@ PROTOCOL = Protocol(
     read=reader.read,
     write=writer.write,
     rules=lambda _: writer.RULES,
-    review=history.review,
+    review=review.review,
     carrier_marks=QUOTED_PREFIXES,
     recognises_request=reader.recognises_request,
     endpoint=ENDPOINT,

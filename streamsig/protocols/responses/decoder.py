@@ -5,14 +5,14 @@ from collections import Counter
 import msgspec
 
 from streamsig import events as ev
-from streamsig.blocks import Blocks
-from streamsig.codec import WireDecoder
 from streamsig.errors import MalformedError, TruncatedError, excerpt
-from streamsig.failures import upstream_error
-from streamsig.jsonio import JSONObject, convert
-from streamsig.limits import RECORD_BYTES
+from streamsig.formats.jsonio import JSONObject, convert
 from streamsig.protocols.responses import items, wire
-from streamsig.signature.carried import RESPONSES, Carried
+from streamsig.protocols.upstream_errors import upstream_error
+from streamsig.provenance.carried import RESPONSES, Carried
+from streamsig.streams.blocks import Blocks
+from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.codec import WireDecoder
 
 
 class ResponsesDecoder(WireDecoder[wire.Event]):

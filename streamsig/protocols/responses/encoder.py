@@ -8,12 +8,13 @@ import time
 from itertools import count
 
 from streamsig import events as ev
-from streamsig.codec import WireEncoder, named_frame, whole_arguments
-from streamsig.context import Context, ToolKind, random_id
-from streamsig.jsonio import JSONObject, dumps, loads, quote_ascii
-from streamsig.limits import RECORD_BYTES
+from streamsig.conversation import ToolKind
+from streamsig.formats.jsonio import JSONObject, dumps, loads, quote_ascii, whole_arguments
 from streamsig.protocols.openai_common import error_body
-from streamsig.signature.carried import RESPONSES
+from streamsig.provenance.carried import RESPONSES
+from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.codec import WireEncoder, named_frame
+from streamsig.streams.context import Context, random_id
 
 _INCOMPLETE = {"length": b'{"reason":"max_output_tokens"}', "filter": b'{"reason":"content_filter"}'}
 # Codex retries a failed response unless it knows the code to be final.

@@ -1,11 +1,11 @@
 """An output item while it streams. Its content may come in deltas, in done events or in both, and is sent once."""
 
 from streamsig import events as ev
-from streamsig.blocks import Blocks
 from streamsig.errors import MalformedError
-from streamsig.jsonio import dump_text
+from streamsig.formats.jsonio import dump_text
 from streamsig.protocols.responses import wire
-from streamsig.signature.carried import RESPONSES, Carried
+from streamsig.provenance.carried import RESPONSES, Carried
+from streamsig.streams.blocks import Blocks
 
 
 class OpenItem:

@@ -5,14 +5,14 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from streamsig import conversation as neutral
-from streamsig.context import ToolName
+from streamsig.conversation import ToolName
 from streamsig.errors import RequestError, excerpt
-from streamsig.jsonio import JSONObject, dump_text
+from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.models import Effort
 from streamsig.protocols.responses.tools import TOOL_SEARCH, Tool, Toolbox, plain_namespace
+from streamsig.provenance.carried import RESPONSES, UNSIGNED, Carried
 from streamsig.requests.job import Job
 from streamsig.requests.parsing import file_at, given, media_at, not_portable, typed, unread
-from streamsig.signature.carried import RESPONSES, UNSIGNED, Carried
 
 # Calls that the client ran with one of OpenAI's own tools. The tools cannot come along, but their results must.
 _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")

@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from streamsig import conversation as neutral
-from streamsig.context import ToolName
+from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.requests.job import Job
 
 TOOL_SEARCH = "tool_search"

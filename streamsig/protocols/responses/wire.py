@@ -4,7 +4,7 @@ from typing import Any, TypeAlias, get_args
 
 from msgspec import Struct
 
-from streamsig.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject
 
 
 class Annotation(Struct, gc=False):

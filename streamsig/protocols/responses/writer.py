@@ -3,8 +3,8 @@
 import re
 
 from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
-from streamsig.jsonio import JSONObject, present
-from streamsig.media import data_url
+from streamsig.formats.jsonio import JSONObject, present
+from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.requests import arranging, schemas, settings
 from streamsig.requests.job import Job, arguments_text

@@ -1,0 +1,1 @@
+"""JSON, server-sent events and data URLs. Nothing here knows about models."""

@@ -1,0 +1,198 @@
+"""Server-sent events, after section 9.2.6 of the WHATWG HTML standard.
+
+Beyond the standard: a frame that starts with `{` is bare JSON, which is how Gemini reports an error and how HTTP
+error bodies and one-event-per-line files look; and a stream that starts with `[` is a JSON array.
+"""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from copy import copy
+from typing import TYPE_CHECKING
+
+from streamsig.errors import MalformedError
+from streamsig.formats.frame import Frame, without_line_ends
+from streamsig.formats.nesting import Nesting
+from streamsig.limits import DEFAULT_LIMITS, Limits
+
+if TYPE_CHECKING:
+    from streamsig.formats.json_array import ArrayFramer
+
+_CR, _LF = b"\r\n"
+# How vendors write a frame. After the data come a line end and a tail, and the other line end must not be in it.
+_USUAL_HEAD = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?data: ")
+_ENDINGS = (b"\n", b"\n", _CR), (b"\r", b"\n\r\n", _LF)
+_USUAL_FRAME = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?+data: (.*+)\n\r?\n")
+
+_STRETCH = 2048
+_LINE_END = re.compile(rb"[\r\n]")
+_FRAME_END = re.compile(rb"\n\r?\n|\n\r|\r\r\n?")
+_FILLER = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+[\r\n])++")
+_DATA_FIELD = re.compile(rb"^data(?:: ?(.*))?$", re.M)
+_LEADING_SPACE = re.compile(rb"[ \t]*")
+
+
+class Framer:
+    """Each byte is scanned once, however the input is cut."""
+
+    def __init__(self, limits: Limits = DEFAULT_LIMITS) -> None:
+        self._limits = limits
+        self._buffer = bytearray()
+        self._scanned = 0
+        self._filler = 0  # bytes of comments and blank lines since the last event
+        self._opened = False  # past the place where a BOM, an array or a web page would show
+        self._bare: Nesting | None = None
+        self._array: ArrayFramer | None = None
+        self._head = b""  # of the last sole frame, up to its data
+        self._line_end, self._tail, self._other_line_end = _ENDINGS[0]
+        self._room = limits.max_event_bytes  # the largest chunk that may take the short cut; 0 inside a frame
+
+    def sole_frame(self, chunk: bytes) -> bytes | None:
+        """The data of a chunk that is exactly one frame as vendors write it. Otherwise None: give it to `feed`.
+
+        Most chunks are laid out like the one before, which three byte operations confirm.
+        """
+        body = chunk.removeprefix(self._head)
+        data, _, rest = body.partition(self._line_end)
+        if rest == self._tail and len(body) < len(chunk) <= self._room and self._other_line_end not in data:
+            return data
+        if len(chunk) > self._room or (usual := _USUAL_HEAD.match(chunk)) is None:
+            return None
+        self._head, self._opened = usual[0], True
+        self._line_end, self._tail, self._other_line_end = _ENDINGS[chunk[-2] == _CR]
+        data, _, rest = chunk[usual.end() :].partition(self._line_end)
+        return data if rest == self._tail and self._other_line_end not in data else None
+
+    def feed(self, chunk: bytes) -> Iterable[Frame]:
+        """Consume the result before the next call: a fault is raised in its place among the frames."""
+        if (data := self.sole_frame(chunk)) is not None:
+            return ((data, chunk),)
+        return self._array.feed(chunk) if self._array else self._split(chunk)
+
+    def close(self) -> Frame:
+        """The last frame, if it lacked its blank line. Only parsing it can tell whether it is whole."""
+        raw = bytes(self._buffer)
+        if raw.startswith(b"{"):
+            return without_line_ends(raw), None
+        data = _data_of(raw) if raw else None
+        return (data, raw.rstrip(b"\r\n") + b"\n\n") if data else (None, None)
+
+    def _split(self, chunk: bytes) -> Iterator[Frame]:
+        self._room = 0
+        self._buffer += chunk
+        quick_tries = 2  # before and after one odd frame; a try may scan the whole buffer, so they must be few
+        while self._buffer:
+            if not self._opened and not self._open():
+                break
+            if self._array:
+                chunk, self._buffer = bytes(self._buffer), bytearray()
+                yield from self._array.feed(chunk)
+                return
+            if quick_tries and not self._scanned:
+                quick_tries -= 1
+                yield from self._usual_frames()
+            if not self._buffer or (frame := self._next_frame()) is None:
+                break
+            yield frame
+        self._check_size(len(self._buffer))
+        if self._opened and not self._buffer and not self._filler:
+            self._room = self._limits.max_event_bytes
+
+    def _usual_frames(self) -> Iterator[Frame]:
+        buffered, at = bytes(self._buffer), 0
+        while usual := _USUAL_FRAME.match(buffered, at):
+            data, raw = usual[1].removesuffix(b"\r"), usual[0]
+            if _CR in data or len(raw) > self._limits.max_event_bytes:
+                break
+            at, self._filler = usual.end(), 0
+            yield data, raw
+        del self._buffer[:at]
+
+    def _open(self) -> bool:
+        """Look at how the input begins. False while it is too early to say."""
+        buffer = self._buffer
+        if not self._filler:
+            if len(buffer) < len(BOM_UTF8) and BOM_UTF8.startswith(buffer):
+                return False
+            if buffer.startswith(BOM_UTF8):
+                self._skip(len(BOM_UTF8))
+        if buffer.startswith((b" ", b"\t")) and (space := _LEADING_SPACE.match(buffer)):
+            self._skip(space.end())
+        if buffer.startswith(b"<"):
+            raise MalformedError("the upstream sent an HTML page, not a stream of events")
+        if buffer.startswith(b"["):
+            from streamsig.formats.json_array import ArrayFramer
+
+            self._array = ArrayFramer(self._limits)
+        self._opened = bool(buffer) and buffer[0] not in b"\r\n"
+        return bool(buffer)
+
+    def _next_frame(self) -> Frame | None:
+        buffer = self._buffer
+        if buffer[0] in b":\r\n":
+            return self._next_filler()
+        if buffer.startswith(b"{"):
+            return self._next_bare_json()
+        is_in_a_long_line = self._scanned and buffer.find(_LF, self._scanned) == buffer.find(_CR, self._scanned)
+        end = None if is_in_a_long_line else _FRAME_END.search(buffer, self._scanned)
+        if end is None:
+            self._scanned = len(buffer) - 1
+            return None
+        raw = self._take(end.end())
+        self._filler = 0
+        return _data_of(raw), raw
+
+    def _next_filler(self) -> Frame | None:
+        filler = _FILLER.match(self._buffer) if _LINE_END.search(self._buffer, self._scanned) else None
+        if filler is None:
+            self._scanned = len(self._buffer)
+            return None
+        return None, self._skip(filler.end())
+
+    def _next_bare_json(self) -> Frame | None:
+        """Bare JSON ends with the line that closes its first brace. Only the stretch where it does is read by line."""
+        buffer = self._buffer
+        nesting = self._bare = self._bare or Nesting()
+        while not nesting.has_been_closed and self._scanned < len(buffer):
+            stretch, ahead = bytes(buffer[self._scanned : self._scanned + _STRETCH]), copy(nesting)
+            ahead.follow(stretch)
+            if not ahead.has_been_closed:
+                nesting = self._bare = ahead
+                self._scanned += len(stretch)
+                continue
+            for line in stretch.splitlines(keepends=True):
+                nesting.follow(line)
+                if nesting.has_been_closed:
+                    break
+                self._scanned += len(line)
+        line_end = _LINE_END.search(buffer, self._scanned)
+        if line_end is None:
+            self._scanned = len(buffer)
+            return None
+        self._bare, self._filler = None, 0
+        return without_line_ends(self._take(line_end.start())), None
+
+    def _skip(self, size: int) -> bytes:
+        self._filler += size
+        if self._filler > self._limits.max_event_bytes:
+            raise self._limits.exceeded("max_event_bytes", "a run of comments and blank lines")
+        return self._take(size)
+
+    def _take(self, size: int) -> bytes:
+        self._check_size(size)
+        taken = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        self._scanned = 0
+        return taken
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limits.max_event_bytes:
+            raise self._limits.exceeded("max_event_bytes", "an event")
+
+
+def _data_of(frame: bytes) -> bytes | None:
+    data = bytearray()
+    for field in _DATA_FIELD.finditer(frame.replace(b"\r", b"\n")):
+        data += field[1] or b""
+        data += b"\n"
+    return bytes(data[:-1]) if data else None

@@ -1,0 +1,106 @@
+"""The signatures of a Messages request that stays one."""
+
+from streamsig.formats.jsonio import JSONObject
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, QUOTED_PREFIXES
+from streamsig.requests.names import CallIds, Rules
+from streamsig.requests.review import Review, found_in, objects, remove, text_at
+
+CARRIER_MARKS = (*QUOTED_PREFIXES, b'"encrypted_index":""', b'"encrypted_index": ""')
+
+_SIGNED_BLOCKS = {"thinking": ("signature", CLAUDE), "redacted_thinking": ("data", CLAUDE_REDACTED)}
+
+
+def review(body: JSONObject, review: Review) -> None:
+    emptied, lost_thinking, last_step_is_foreign = set(), False, False
+    for at, message in objects(body, "messages"):
+        if message.get("role") == "assistant":
+            last_step_is_foreign = _review_blocks(message, f"messages[{at}]", review)
+            lost_thinking |= last_step_is_foreign
+            if last_step_is_foreign and not message["content"]:
+                emptied.add(at)
+    if review.has_carriers:
+        _repair_ids(body, review)
+    remove(body, "messages", emptied)
+    has_budget = text_at(body, "thinking", "type") == "enabled"
+    messages = [message for _, message in objects(body, "messages")]
+    if lost_thinking and has_budget and open_turn_lacks_thinking(messages, last_step_is_foreign):
+        review.change("setting_dropped", "thinking", "the open tool turn does not begin with a thinking block")
+        del body["thinking"]
+        _drop_thinking_edits(body)
+
+
+def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: bool) -> bool:
+    """A thinking budget is refused in the middle of a tool turn that does not start with a thinking block."""
+    first_step: list[str] | None = None
+    is_answered = False
+    for message in reversed(messages):
+        kinds = [text_at(block, "type") for _, block in objects(message, "content")]
+        if message.get("role") != "assistant":
+            is_answered |= "tool_result" in kinds
+        elif is_answered:
+            if first_step is None and last_step_is_foreign and not _starts_thinking(kinds):
+                return True
+            first_step, is_answered = kinds, False
+        else:
+            break
+    return first_step is not None and not _starts_thinking(first_step)
+
+
+def _starts_thinking(kinds: list[str]) -> bool:
+    return bool(kinds) and kinds[0] in _SIGNED_BLOCKS
+
+
+def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
+    """Returns whether a block was dropped."""
+    dropped = set()
+    for index, block in objects(message, "content"):
+        if block.get("citations"):
+            _drop_foreign_citations(block, f"{path}.content[{index}]", review)
+        field, prefix = _SIGNED_BLOCKS.get(text_at(block, "type"), ("", ""))
+        if not field:
+            continue
+        found = found_in(f"{path}.content[{index}].{field}", text_at(block, field), prefix)
+        decision = review.judge(found)
+        if decision is None:
+            continue
+        if decision.action == "drop_block" or not (decision.is_kept or block.get("thinking")):
+            dropped.add(index)
+        elif found.carried.prefix == CLAUDE_REDACTED:
+            message["content"][index] = {"type": "redacted_thinking", "data": decision.signature}
+        else:
+            text = text_at(block, "thinking")
+            message["content"][index] = {"type": "thinking", "thinking": text, "signature": decision.signature}
+    if dropped:  # another model's turn may hold a blank text block, which Anthropic never writes and refuses
+        blocks = objects(message, "content")
+        dropped |= {i for i, block in blocks if block.get("type") == "text" and not text_at(block, "text").strip()}
+    remove(message, "content", dropped)
+    return bool(dropped)
+
+
+def _drop_foreign_citations(block: JSONObject, path: str, review: Review) -> None:
+    if ours := {index for index, citation in objects(block, "citations") if citation.get("encrypted_index") == ""}:
+        review.change("content_dropped", f"{path}.citations", "Anthropic takes back only its own citations")
+        remove(block, "citations", ours)
+        if not block["citations"]:
+            del block["citations"]
+
+
+def _repair_ids(body: JSONObject, review: Review) -> None:
+    """The client kept the ids that another upstream gave its calls."""
+    ids, renamed = CallIds(Rules()), {}
+    for at, message in objects(body, "messages"):
+        for index, block in objects(message, "content"):
+            if block.get("type") == "tool_use":
+                given = text_at(block, "id")
+                block["id"] = renamed[given] = ids.upstream(given)
+                if block["id"] != given:
+                    review.change("renamed", f"messages[{at}].content[{index}].id", "Anthropic would refuse the id")
+            elif block.get("type") == "tool_result" and (given := text_at(block, "tool_use_id")) in renamed:
+                block["tool_use_id"] = renamed[given]
+
+
+def _drop_thinking_edits(body: JSONObject) -> None:
+    """Claude Code asks for old thinking to be managed, which is refused once thinking is off."""
+    if isinstance(management := body.get("context_management"), dict):
+        edits = objects(management, "edits")
+        remove(management, "edits", {i for i, edit in edits if text_at(edit, "type").startswith("clear_thinking")})

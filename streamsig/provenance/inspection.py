@@ -1,0 +1,120 @@
+"""Who issued a value, as far as its shape shows."""
+
+import binascii
+import re
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from streamsig.errors import SignatureError, redact
+from streamsig.provenance import claude_shape, gemini_shape, gpt_shape
+from streamsig.provenance.carried import CHAT, Carried
+from streamsig.provenance.packing import entry_of, is_pack, standard_alphabet, unpack
+from streamsig.provenance.protobuf import check_length
+
+Provider: TypeAlias = Literal["claude", "gemini", "gemini_bypass", "gpt", "unknown"]
+
+_VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
+_CLAUDE_START = re.compile(rb"(?:\x08.)?\x12%b\x0a%b\x08" % (_VARINT, _VARINT), re.S)
+_GEMINI_START = re.compile(rb"(?:\x12%b)?\x0a%b\x01" % (_VARINT, _VARINT))
+
+
+class Inspection(Struct, frozen=True):
+    provider: Provider
+    envelope: str | None = None
+    details: dict[str, str | int] = {}
+    reason: str = ""
+    """Why the provider is unknown."""
+    carrier: str | None = None
+    """The prefix that the value came behind, or "pack" for a Gemini client's."""
+    blocks: "tuple[Inspection, ...]" = ()
+    """What a pack holds. The other fields are then those of its first signature."""
+
+
+def inspect_signature(value: object, *, as_gemini: bool = False) -> Inspection:
+    """Never raises. `as_gemini` says that the value is known to be Gemini's, which admits the weakest shape."""
+    if not isinstance(value, str):
+        return Inspection("unknown", reason=f"a {type(value).__name__}, not a string")
+    value = value.strip()
+    try:
+        check_length(value)
+        if is_pack(value):
+            blocks = tuple(inspect_carried(carried) for carried, _ in unpack(value))
+            known = next((block for block in blocks if block.provider != "unknown"), None)
+            first = known or Inspection("unknown", reason="the pack holds no signature of a known shape")
+            return replace(first, carrier="pack", blocks=blocks)
+    except SignatureError as error:
+        return Inspection("unknown", reason=error.message)
+    carried = Carried.parse(value)
+    return inspect_carried(carried) if carried else _inspect(value, as_gemini)
+
+
+def inspect_carried(carried: Carried) -> Inspection:
+    signature = carried.signature
+    if carried.prefix == CHAT and signature:
+        try:
+            entry = entry_of(carried)
+        except SignatureError as error:
+            return Inspection("unknown", reason=error.message, carrier=CHAT)
+        signature = str(entry.get("signature") or entry.get("data") or "")
+    if not signature:
+        return Inspection("unknown", reason="the carrier holds no signature", carrier=carried.prefix)
+    return replace(_inspect(signature, carried.issuer == "gemini"), carrier=carried.prefix)
+
+
+def provider_other_than(expected: str, value: str) -> Inspection | None:
+    """The inspection of a bare value, if it proves another issuer. The first bytes usually rule that out."""
+    if _suspect(value) in (None, expected):
+        return None
+    found = _inspect(value, as_gemini=False)
+    return None if found.provider in ("unknown", expected) else found
+
+
+def _suspect(value: str) -> str | None:
+    if value.startswith(gpt_shape.START):
+        return "gpt"
+    if value.startswith("R") or "#" in value:
+        return "claude"
+    try:
+        start = binascii.a2b_base64(standard_alphabet(value[:16]))
+    except ValueError:
+        return None
+    return "gemini" if _GEMINI_START.match(start) else "claude" if _CLAUDE_START.match(start) else None
+
+
+def _inspect(value: str, as_gemini: bool) -> Inspection:
+    if gemini_shape.is_sentinel(value):
+        return Inspection("gemini_bypass", "sentinel")
+    try:
+        if value.startswith(gpt_shape.START):
+            return Inspection("gpt", "fernet", _details(gpt_shape.parse(value)))
+    except SignatureError as error:
+        return Inspection("unknown", reason=f"starts like OpenAI's, but: {error.message}")
+
+    claude = gemini = None
+    try:
+        claude = claude_shape.parse(value)
+    except SignatureError as error:
+        reason = f"not Claude's ({error.message})"
+    try:
+        gemini = gemini_shape.parse(value)
+    except SignatureError as error:
+        if not claude:
+            return Inspection("unknown", reason=error.message)
+    # A Gemini body that starts with 0x08 can parse as a channel block, though never as one with signature bytes.
+    if claude and (claude.signature_bytes or not (gemini and gemini.proves_gemini)):
+        return Inspection("claude", claude.form, _details(claude))
+    assert gemini
+    if gemini.proves_gemini or (as_gemini and gemini.envelope != "unknown"):
+        return Inspection("gemini", gemini.envelope, _details(gemini))
+    if gemini.envelope == "bare_uuid":
+        return Inspection("unknown", "bare_uuid", _details(gemini), "a bare UUID, which anyone may have made")
+    return Inspection("unknown", reason=f"{reason}, and in no envelope of Gemini's or OpenAI's")
+
+
+def _details(shape: Struct) -> dict[str, str | int]:
+    known = {name: value for name, value in asdict(shape).items() if value is not None}
+    return {
+        name: redact(v) if isinstance(v, str) else v for name, v in known.items() if name not in ("form", "envelope")
+    }

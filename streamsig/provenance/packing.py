@@ -1,0 +1,74 @@
+"""The two carrier formats that hold JSON: a Gemini client's pack, and a `chat:` entry."""
+
+import base64
+import binascii
+
+from streamsig.errors import SignatureError, StreamsigError
+from streamsig.formats.jsonio import JSONObject, convert, dumps, load_object, loads
+from streamsig.provenance.carried import CHAT, Carried
+
+_PAIRS = list[tuple[str, str]]
+_PACK_MARK = b"streamsig:"
+PACK_START = base64.b64encode(_PACK_MARK)[:13].decode()
+"""How every pack begins: the characters that the mark alone decides."""
+
+_BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
+
+
+def standard_alphabet(value: str) -> str:
+    """Google's Python SDK sends all base64 back URL-safe."""
+    return value.replace("-", "+").replace("_", "/")
+
+
+def has_only_base64(value: str) -> bool:
+    """Whether every character is of the standard alphabet."""
+    return value.isascii() and not value.encode().translate(None, _BASE64)
+
+
+def is_canonical_base64(value: str) -> bool:
+    """Whether decoding and encoding it again gives the same text."""
+    try:
+        return base64.b64encode(decode_base64(value)).decode() == value
+    except SignatureError:
+        return False
+
+
+def decode_base64(value: str) -> bytes:
+    """Either alphabet, with or without padding."""
+    bare = standard_alphabet(value).rstrip("=")
+    try:
+        return binascii.a2b_base64(bare + "=" * (-len(bare) % 4), strict_mode=True)
+    except ValueError:
+        raise SignatureError("not base64") from None
+
+
+def pack(blocks: list[tuple[Carried, str]]) -> str:
+    """Reasoning blocks, each a signature and its text, as one `thoughtSignature`."""
+    return base64.b64encode(_PACK_MARK + dumps([(carried.value, text) for carried, text in blocks])).decode()
+
+
+def is_pack(value: str) -> bool:
+    return value.startswith(PACK_START)
+
+
+def unpack(value: str) -> list[tuple[Carried, str]]:
+    try:
+        pairs = convert(loads(decode_base64(value).removeprefix(_PACK_MARK)), _PAIRS)
+    except StreamsigError:
+        raise SignatureError("a damaged pack of carriers") from None
+    blocks = [(carried, text) for carrier, text in pairs if (carried := Carried.parse(carrier))]
+    if len(blocks) < len(pairs):
+        raise SignatureError("a pack holds a value that is no carrier")
+    return blocks
+
+
+def carry_entry(entry: JSONObject) -> Carried:
+    """A `reasoning_details` entry, which the caller has rid of its text."""
+    return Carried(CHAT, base64.urlsafe_b64encode(dumps(entry)).decode())
+
+
+def entry_of(carried: Carried) -> JSONObject:
+    try:
+        return load_object(decode_base64(carried.signature))
+    except StreamsigError:
+        raise SignatureError("a damaged reasoning_details entry") from None

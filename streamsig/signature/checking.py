@@ -1,0 +1,88 @@
+"""Why a request's history would be refused."""
+
+from streamsig import protocols
+from streamsig.conversation import Call, Result
+from streamsig.errors import RequestError, SignatureError, excerpt
+from streamsig.formats.jsonio import JSONObject
+from streamsig.limits import DEFAULT_LIMITS, Limits
+from streamsig.models import Traits
+from streamsig.provenance import claude_shape
+from streamsig.provenance.carried import CLAUDE
+from streamsig.provenance.inspection import inspect_carried
+from streamsig.provenance.policy import Target, decide
+from streamsig.requests.job import Job
+from streamsig.requests.parsing import load_request
+from streamsig.requests.review import Finding, Found, Review, text_at
+
+
+def signatures_in(body: bytes, protocol: str, *, limits: Limits = DEFAULT_LIMITS) -> list[Found]:
+    """Every signature and carrier in a request, with its path."""
+    found: list[Found] = []
+    protocols.get(protocol).review(load_request(body, limits), Review(found.append, Traits()))
+    return found
+
+
+def check_history(
+    body: bytes,
+    protocol: str,
+    *,
+    model: str | None = None,
+    depth: claude_shape.Depth = "basic",
+    limits: Limits = DEFAULT_LIMITS,
+) -> list[Finding]:
+    """The faults of a request, were it sent as it is to an upstream of its own protocol.
+
+    `depth` is how far Claude's thinking signatures are validated. Raises RequestError if the body is no JSON object.
+    """
+    request = load_request(body, limits)
+    target = Target.of(protocol, model or text_at(request, "model"))
+    faults = (_signature_fault(found, target, depth) for found in signatures_in(body, protocol, limits=limits))
+    check = protocols.get(protocol).check_history
+    return [*filter(None, faults), *(check(request) if check else _pairing_faults(request, protocol))]
+
+
+def _signature_fault(found: Found, target: Target, depth: claude_shape.Depth) -> Finding | None:
+    carried, shape = found.carried, inspect_carried(found.carried)
+    if found.is_carrier:
+        return Finding(found.path, "compatibility", f"a {carried.prefix} carrier, which no upstream reads as it is")
+    if shape.provider == "gemini_bypass":
+        return None if found.first_call else Finding(found.path, "sentinel", "a sentinel, but not on a first call")
+    if not carried.signature:
+        return Finding(found.path, "shape", "the signature is missing or empty")
+    if target.protocol == "claude" and carried.prefix == CLAUDE and target.family in ("claude", None):
+        try:
+            if shape.envelope != "CAIS":
+                claude_shape.validate(carried.signature, depth)
+        except SignatureError as error:
+            return Finding(found.path, "shape", f"not a Claude signature: {error.message}", target.family is not None)
+    decision = decide(carried, target, first_call=found.first_call)
+    if decision.action != "keep":
+        return Finding(found.path, "shape", decision.reason, target.family is not None)
+    if carried.issuer == "gemini" and (shape.provider == "unknown" or shape.envelope == "bare_uuid"):
+        return Finding(found.path, "shape", shape.reason or "a bare UUID, which is not to be replayed", is_fatal=False)
+    return None
+
+
+def _pairing_faults(request: JSONObject, protocol: str) -> list[Finding]:
+    try:
+        conversation = protocols.get(protocol).read(request, Job(Target(protocol)))
+    except RequestError as error:
+        return [Finding(error.field, "pairing", f"calls and results were not checked: {error.message}", False)]
+    faults: list[tuple[int, str]] = []
+    awaited: dict[str, Call] = {}
+    missed: list[Call] = []
+    is_answering = False
+    for message in conversation.messages:
+        results = [part for part in message.parts if isinstance(part, Result)]
+        for result in results:
+            if not awaited.pop(result.call_id, None):
+                faults.append((result.at, f"the result for {excerpt(result.call_id)} follows no call that awaits it"))
+        if not results and (is_answering or message.role != "assistant"):
+            missed += awaited.values()
+            awaited.clear()
+        is_answering = bool(results)
+        awaited |= {part.id: part for part in message.parts if isinstance(part, Call)}
+    if is_answering:
+        missed += awaited.values()
+    faults += ((call.at, f"the call {excerpt(call.id)} has no result") for call in missed)
+    return [Finding(conversation.place(at), "pairing", problem) for at, problem in sorted(faults)]

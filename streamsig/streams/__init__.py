@@ -1,0 +1,1 @@
+"""What every decoder and encoder is built from."""

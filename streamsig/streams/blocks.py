@@ -1,0 +1,238 @@
+"""The one owner of block order and lifecycle.
+
+Decoders say what arrived, in whatever order it did. This turns that into the grammar of `events`: one block open at
+a time, each opened and closed once. What arrives while a call's arguments are still open waits its turn.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from streamsig import events as ev
+from streamsig.conversation import MADE_UP_CALL
+from streamsig.errors import LimitError, MalformedError, StreamsigError, excerpt
+from streamsig.provenance.carried import GEMINI_NEXT, UNSIGNED, Carried
+from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.calls import Call
+from streamsig.streams.context import Context, random_id
+from streamsig.streams.sink import Sink
+
+
+class Blocks:
+    def __init__(self, context: Context, sink: Sink) -> None:
+        self.context = context
+        self.out: list[Any] = []
+        """What the sink has made."""
+        self.started: ev.Start | None = None
+        self.over = False
+        self.is_flowing = False
+        """Started, and not over."""
+        self.characters = 0
+        """Of text so far."""
+        self.unsigned = UNSIGNED
+        """What closes reasoning that the upstream has not signed."""
+
+        self._sink = sink
+        self._text_is_open = False
+        self._text_continues = False  # open, and no signature stands before the next delta
+        self._reasoning_is_open = False
+        self._call: Call | None = None
+        self._waiting: deque[tuple[Callable[[], None], int]] = deque()
+        self._signatures: list[Carried] = []  # for the next part
+        self._citations: list[ev.Citation] = []  # for the next text
+        self._call_ids: set[str] = set()
+        self._first_call: tuple[str, bool] | None = None  # its id, and whether it was signed
+
+    def emit(self, event: ev.Event) -> None:
+        self.out.append(getattr(self._sink, event.kind)(event))
+
+    def start(self, response_id: str | None, model: str | None, usage: ev.Usage | None) -> None:
+        # Claude Code merges turns that share an id, and some upstreams repeat theirs.
+        if not response_id or self.context.asked:
+            response_id = random_id()
+        self.started = ev.Start(response_id, model or "", usage)
+        self.is_flowing = True
+        self.emit(self.started)
+
+    def text(self, text: str) -> None:
+        if not self._text_continues:
+            if not text or self._must_wait(len(text), self.text, text):
+                return
+            self._begin_part("text")
+            self._text_is_open = self._text_continues = True
+            for event in (ev.TextStart(), *self._citations):
+                self.emit(event)
+            self._citations.clear()
+        if text:
+            self.characters += len(text)
+            self.out.append(self._sink.text(text))
+
+    def cite(self, citation: ev.Citation) -> None:
+        # Most clients' protocols make us keep citations, and one long source can be cited any number of times.
+        self.context.budget.hold(RECORD_BYTES + len(citation.url) + len(citation.title) + len(citation.quote))
+        if self._text_is_open:
+            self.emit(citation)
+        else:
+            self._citations.append(citation)
+
+    def end_text(self) -> None:
+        if self._text_is_open:
+            self._text_is_open = self._text_continues = False
+            self.emit(ev.TextEnd())
+
+    def reasoning(self, text: str, item_id: str = "") -> None:
+        if not text:
+            return
+        if not self._reasoning_is_open:
+            if self._must_wait(len(text), self.reasoning, text, item_id):
+                return
+            self._open_reasoning(item_id)
+        self.out.append(self._sink.reasoning(text))
+
+    def sign(self, carried: Carried) -> None:
+        """Close the open reasoning with its signature. If none is open, the signature is a block without text."""
+        if self._must_wait(len(carried.signature), self.sign, carried):
+            return
+        if not self._reasoning_is_open:
+            self._open_reasoning(carried.item_id)
+        self._reasoning_is_open = False
+        self.emit(ev.ReasoningEnd(carried))
+
+    def end_reasoning(self) -> None:
+        if self._reasoning_is_open:
+            self._reasoning_is_open = False
+            self.emit(ev.ReasoningEnd(self.unsigned))
+        elif self._waiting:
+            self._must_wait(0, self.end_reasoning)
+
+    def sign_next(self, signature: str) -> None:
+        """A Gemini signature for whichever part comes next."""
+        if self._waiting and self._must_wait(len(signature), self.sign_next, signature):
+            return
+        self.end_reasoning()
+        self.context.budget.hold(RECORD_BYTES + len(signature))
+        self._signatures.append(Carried(GEMINI_NEXT, signature))
+        self._text_continues = False
+
+    def image(self, image: ev.Image) -> None:
+        if not self._must_wait(len(image.data), self.image, image):
+            self._begin_part("image")
+            self.emit(image)
+
+    def call(self, call_id: str | None, name: str, namespace: str = "") -> Call:
+        asked = self.context.asked
+        if not call_id or call_id in self._call_ids or (asked and call_id in asked.call_ids):
+            if call_id:
+                self.context.note("renamed", "call", f"the id {excerpt(call_id)} is already in use and was replaced")
+            call_id = MADE_UP_CALL + random_id()
+        self.context.budget.hold(RECORD_BYTES + len(call_id) + len(name))
+        self._call_ids.add(call_id)
+        call = Call(ev.CallStart(call_id, name, namespace))
+        if not self._must_wait(0, self._open_call, call):
+            self._open_call(call)
+        return call
+
+    def arguments(self, call: Call, text: str) -> None:
+        if not text:
+            return
+        if call is self._call:
+            call.add(text)
+            self.out.append(self._sink.arguments(text))
+            if self._waiting:
+                self._resume()
+        elif call.waiting is not None:
+            self.context.budget.hold(RECORD_BYTES + len(text))
+            call.add(text)
+            call.waiting.append(text)
+        elif not text.isspace():
+            raise MalformedError("arguments arrived for a call that had ended")
+
+    def end_call(self, call: Call) -> None:
+        call.ended = True
+        # Cut arguments stay open: should an error follow, the client must not have seen the call completed.
+        if call is self._call and (not call.size or call.is_whole()):
+            self._close_call()
+        if self._waiting:
+            self._resume()
+
+    def finish(self, reason: ev.StopReason, raw_reason: str, usage: ev.Usage | None) -> None:
+        while self._call:
+            self._close_call(was_cut=reason == "length" and not self._call.ended)
+            self._resume()
+        first_id, is_signed = self._first_call or ("", True)
+        self._begin_part("nothing" if is_signed else "first_call", "" if is_signed else first_id)
+        if self._citations:
+            self.context.note("content_dropped", "citations", "no text came for them to cite")
+        self.emit(ev.Finish("tool_calls" if reason == "end" and self._first_call else reason, usage, raw_reason))
+        self.end()
+
+    def fail(self, error: StreamsigError) -> None:
+        if self._signatures and not self._call:
+            with suppress(LimitError):
+                self._begin_part("nothing")
+        self.end()
+        self.emit(ev.Failure(error))
+
+    def end(self) -> None:
+        self.over, self.is_flowing = True, False
+
+    def _begin_part(self, signs: ev.Signs, call_id: str = "") -> None:
+        """Close what is open, and send the signatures that were waiting for a part. Only the last is this part's."""
+        if self._text_is_open:
+            self.end_text()
+        if self._reasoning_is_open:
+            self.end_reasoning()
+        if self._signatures:
+            *earlier, last = signatures = self._signatures
+            self._signatures = []
+            is_ending = signs in ("first_call", "nothing")
+            for carried in earlier:
+                self.emit(ev.PartSignature(carried, "nothing" if is_ending else "empty"))
+            self.emit(ev.PartSignature(last, signs, call_id))
+            for carried in signatures:
+                self.context.budget.release(RECORD_BYTES + len(carried.signature))
+
+    def _open_reasoning(self, item_id: str) -> None:
+        self._begin_part("empty")
+        self._reasoning_is_open = True
+        self.emit(ev.ReasoningStart(item_id))
+
+    def _open_call(self, call: Call) -> None:
+        self._first_call = self._first_call or (call.start.id, bool(self._signatures))
+        self._begin_part("call", call.start.id)
+        self.emit(call.start)
+        for text in call.waiting or ():
+            self.context.budget.release(RECORD_BYTES + len(text))
+            self.out.append(self._sink.arguments(text))
+        call.waiting = None
+        self._call = call
+
+    def _close_call(self, was_cut: bool = False) -> None:
+        call, self._call = self._call, None
+        assert call
+        if call.size or was_cut:
+            self.emit(ev.CallEnd(call.is_whole()))
+        else:
+            self.out.append(self._sink.arguments("{}"))
+            self.emit(ev.CallEnd())
+
+    def _make_way(self) -> bool:
+        """Close the open call if nothing more can come for it. Chat never says so, but whole JSON does."""
+        if self._call and (self._call.ended or self._call.is_whole()):
+            self._close_call()
+        return self._call is None
+
+    def _must_wait(self, size: int, step: Callable[..., None], *arguments: object) -> bool:
+        if self._call is None or self._make_way():
+            return False
+        self.context.budget.hold(RECORD_BYTES + size)
+        self._waiting.append((partial(step, *arguments), RECORD_BYTES + size))
+        return True
+
+    def _resume(self) -> None:
+        while self._waiting and self._make_way():
+            step, size = self._waiting.popleft()
+            self.context.budget.release(size)
+            step()

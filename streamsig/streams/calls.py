@@ -1,0 +1,39 @@
+"""A tool call on its way through a stream."""
+
+from streamsig.events import CallStart
+from streamsig.formats.nesting import Nesting
+
+_MOST_UNSCANNED = 2048
+
+
+class Call:
+    """A decoder's handle on a call. It knows whether the arguments are whole, without keeping them."""
+
+    __slots__ = ("_nesting", "_unscanned", "ended", "is_known_whole", "size", "start", "waiting")
+
+    def __init__(self, start: CallStart) -> None:
+        self.start = start
+        self.size = 0
+        self.ended = False
+        self.is_known_whole = False
+        """Set by a decoder that wrote the JSON itself."""
+        self.waiting: list[str] | None = []
+        """The arguments that came while another call was open. None once this one has opened."""
+        self._unscanned = ""
+        self._nesting: Nesting | None = None
+
+    def add(self, text: str) -> None:
+        self.size += len(text)
+        self._unscanned = unscanned = self._unscanned + text
+        if len(unscanned) > _MOST_UNSCANNED:  # scanning each delta would cost more than transcoding it
+            self._scan()
+
+    def is_whole(self) -> bool:
+        return self.is_known_whole or self._scan().closed
+
+    def _scan(self) -> Nesting:
+        nesting = self._nesting = self._nesting or Nesting()
+        if self._unscanned:
+            nesting.follow(self._unscanned.encode("utf-8", "surrogatepass"))
+            self._unscanned = ""
+        return nesting

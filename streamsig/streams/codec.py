@@ -1,0 +1,195 @@
+"""What every protocol's decoder and encoder build on."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+import msgspec
+
+from streamsig import events as ev
+from streamsig.errors import FailedStopError, MalformedError, excerpt
+from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, convert, load_object
+from streamsig.streams.blocks import Blocks
+from streamsig.streams.context import Context
+
+Wire = TypeVar("Wire")
+
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
+
+
+class WireDecoder(ABC, Generic[Wire]):
+    """Tells `Blocks` what each of the upstream's events says. Raises a StreamsigError at a fault."""
+
+    parser: ClassVar[msgspec.json.Decoder[Any]]
+    stop_reasons: ClassVar[dict[str, ev.StopReason | None]]
+    """None stands for a reason that means failure."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
+        self.context = blocks.context
+        self.was_whole = False
+        """The upstream sent a whole response instead of a stream."""
+        self.reads_content = True
+        """Off when events are relayed unchanged, and only their order, usage and ending matter."""
+        self.parse: Callable[[bytes], Wire] = self.parser.decode
+        self.surely_shallow = 2 * self.context.limits.max_json_depth  # each level takes two brackets
+
+    def decode(self, data: bytes) -> None:
+        if len(data) > self.surely_shallow:
+            check_shape(data, self.context.limits)
+        try:
+            event = self.parse(data)
+        except DECODE_ERRORS:
+            self.decode_slowly(data)
+        else:
+            self.handle(event)
+
+    def decode_slowly(self, data: bytes) -> None:
+        if data.strip() == b"[DONE]":
+            self.done()
+        elif data.strip():
+            self.unusual(load_object(data, self.context.limits))
+
+    @abstractmethod
+    def handle(self, event: Wire) -> None: ...
+
+    @abstractmethod
+    def usage(self) -> ev.Usage | None:
+        """The latest counts."""
+
+    def unusual(self, payload: JSONObject) -> None:
+        """An event that the fast parser refused: it has a lone surrogate, an unknown type or a fault."""
+        self.handle(convert(payload, cast("type[Wire]", self.parser.type)))
+
+    def done(self) -> None:
+        """`[DONE]`, which gateways add to streams of any protocol."""
+        self.end_of_input()
+
+    def end_of_input(self) -> None:
+        """Finish the turn, in a protocol where it may end without a last event."""
+
+    def start(self, response_id: str | None, model: str | None) -> None:
+        self.blocks.start(response_id, model, self.usage())
+
+    def begin_whole(self) -> None:
+        self.was_whole = self.reads_content = True
+
+    def require_start(self, what: str) -> None:
+        if not self.blocks.started:
+            raise MalformedError(f"{what} arrived before the stream's first event")
+
+    def stop_reason(self, raw: str, detail: str | None = None) -> ev.StopReason:
+        reason = self.stop_reasons.get(raw, "end")
+        if reason is None:
+            raise FailedStopError(f"the upstream stopped with {raw}" + (f": {detail}" if detail else ""))
+        return reason
+
+    def finish(self, raw: str) -> None:
+        reason = self.stop_reason(raw)
+        if raw and raw not in self.stop_reasons:
+            self.context.note("ending", "stop reason", f"{excerpt(raw)} has no counterpart, and ends the turn")
+        self.blocks.finish(reason, raw, self.usage())
+
+    def leave_out(self, place: str, kind: str) -> None:
+        self.context.note("content_dropped", place, f"{excerpt(kind)} has no counterpart in other protocols")
+
+
+class WireEncoder(ABC):
+    """Writes events in the client's protocol. Each event goes to the method that its `kind` names."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def encode(self, event: ev.Event) -> bytes:
+        data: bytes = getattr(self, event.kind)(event)
+        return data
+
+    def model(self, event: ev.Start) -> str:
+        return self.context.model or event.model or "unknown"
+
+    @staticmethod
+    def bare_id(event: ev.Start) -> str:
+        """The turn's id, short and plain enough to go inside the id of anything in it."""
+        tail = event.id.removeprefix("msg_").removeprefix("resp_").removeprefix("chatcmpl-")[-48:]
+        return tail if tail.isalnum() and tail.isascii() else _NOT_IN_AN_ID.sub("", tail)
+
+    def resume(self, start: ev.Start, events_sent: int) -> None:
+        """Take over a stream whose events have passed through unchanged so far, for a keep-alive or an error."""
+
+    def relay_error(self, data: bytes, frame: bytes) -> bytes:
+        """An error from an upstream of this same protocol."""
+        return frame
+
+    @staticmethod
+    @abstractmethod
+    def frame(data: bytes) -> bytes:
+        """One event's JSON as SSE."""
+
+    @abstractmethod
+    def start(self, event: ev.Start) -> bytes: ...
+
+    def text_start(self, event: ev.TextStart) -> bytes:
+        return b""
+
+    @abstractmethod
+    def text(self, text: str) -> bytes: ...
+
+    def text_delta(self, event: ev.TextDelta) -> bytes:
+        return self.text(event.text)
+
+    @abstractmethod
+    def citation(self, event: ev.Citation) -> bytes: ...
+
+    def text_end(self, event: ev.TextEnd) -> bytes:
+        return b""
+
+    def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
+        return b""
+
+    @abstractmethod
+    def reasoning(self, text: str) -> bytes: ...
+
+    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
+        return self.reasoning(event.text)
+
+    @abstractmethod
+    def reasoning_end(self, event: ev.ReasoningEnd) -> bytes: ...
+
+    def part_signature(self, event: ev.PartSignature) -> bytes:
+        return self.reasoning_start(ev.ReasoningStart()) + self.reasoning_end(ev.ReasoningEnd(event.carried))
+
+    @abstractmethod
+    def call_start(self, event: ev.CallStart) -> bytes: ...
+
+    @abstractmethod
+    def arguments(self, text: str) -> bytes: ...
+
+    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
+        return self.arguments(event.text)
+
+    def call_end(self, event: ev.CallEnd) -> bytes:
+        return b""
+
+    @abstractmethod
+    def image(self, event: ev.Image) -> bytes: ...
+
+    @abstractmethod
+    def keepalive(self, event: ev.KeepAlive) -> bytes: ...
+
+    @abstractmethod
+    def finish(self, event: ev.Finish) -> bytes: ...
+
+    @abstractmethod
+    def failure(self, event: ev.Failure) -> bytes: ...
+
+
+def data_frame(data: bytes) -> bytes:
+    return b"data: %b\n\n" % data
+
+
+def named_frame(data: bytes) -> bytes:
+    """With the `event:` line that repeats the type, which Anthropic's clients need."""
+    name = load_object(data).get("type")
+    is_plain = isinstance(name, str) and name.isascii() and name.isprintable()
+    return b"event: %b\ndata: %b\n\n" % (str(name).encode(), data) if is_plain else data_frame(data)

@@ -1,0 +1,48 @@
+"""What the decoder and the encoder of one stream share."""
+
+import os
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+
+from streamsig.conversation import ToolName
+from streamsig.limits import DEFAULT_LIMITS, Limits
+from streamsig.notes import Note, NoteCode
+from streamsig.streams.budget import Budget
+
+_MOST_NOTES = 200
+
+
+class Asked(Struct, frozen=True):
+    """What a stream needs to know of the request that it answers."""
+
+    tools: Mapping[str, ToolName] = {}
+    """By the name that the upstream was given."""
+    call_ids: Collection[str] = ()
+    """Those in the history: Claude Code deletes a call whose id it has seen before."""
+    reencode: bool = False
+    """The upstream speaks a dialect, so even a client of its protocol cannot take its bytes."""
+
+
+class Context:
+    __slots__ = ("asked", "budget", "limits", "model", "notes")
+
+    def __init__(self, model: str | None = None, limits: Limits | None = None, asked: Asked | None = None) -> None:
+        self.model = model
+        self.limits = limits or DEFAULT_LIMITS
+        self.asked = asked
+        self.budget = Budget(self.limits)
+        self.notes: list[Note] = []
+
+    def note(self, code: NoteCode, place: str, message: str) -> None:
+        if len(self.notes) < _MOST_NOTES:
+            self.notes.append(Note(code, place, message))
+        elif len(self.notes) == _MOST_NOTES:
+            self.notes.append(Note("more_notes", "stream", "further notes are not kept, so that memory stays flat"))
+
+    def tool(self, upstream_name: str, namespace: str = "") -> ToolName:
+        return (self.asked and self.asked.tools.get(upstream_name)) or ToolName(upstream_name, namespace)
+
+
+def random_id() -> str:
+    return os.urandom(12).hex()

@@ -1,0 +1,1 @@
+"""Joins one protocol to another."""

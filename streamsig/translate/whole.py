@@ -1,0 +1,59 @@
+"""Responses that are not streamed. They go through the same events as those that are."""
+
+from streamsig import protocols
+from streamsig.formats.jsonio import JSONObject, dumps, load_object
+from streamsig.formats.sse import Framer
+from streamsig.limits import UNLIMITED, Limits
+from streamsig.notes import Note
+from streamsig.translate.transcoder import Transcoder
+
+
+def translate_response(
+    body: bytes,
+    *,
+    upstream: str,
+    client: str,
+    model: str | None = None,
+    limits: Limits | None = None,
+    notes: list[Note] | None = None,
+) -> bytes:
+    """The client's body for the upstream's. Notes are appended to `notes`.
+
+    Raises a StreamsigError, which `error_body` renders for the client, if the body is malformed or reports a failure.
+    """
+    transcoder = Transcoder(upstream, client, model=model, limits=limits)
+    out = translate_whole(body, transcoder)
+    if notes is not None:
+        notes += transcoder.notes
+    return out
+
+
+def translate_whole(body: bytes, transcoder: Transcoder) -> bytes:
+    limits, client = transcoder.limits, protocols.get(transcoder.client)
+    if len(body) > limits.max_event_bytes:
+        raise limits.exceeded("max_event_bytes", "the response")
+    payload = load_object(body, limits)
+    stream = transcoder.feed(dumps(payload)) + transcoder.close()
+    if transcoder.is_native and (protocols.recognise(body) == transcoder.client or not transcoder.error):
+        is_renamed = transcoder.model and client.rename_model(payload, transcoder.model)
+        return dumps(payload) if is_renamed else body
+    if transcoder.error:
+        raise transcoder.error
+    return _assemble(transcoder.client, stream)
+
+
+def collect(protocol: str, stream: bytes) -> bytes:
+    """The whole response that says what any finished stream does."""
+    transcoder = Transcoder(protocol, protocol, edit=lambda event: (event,))
+    ours = transcoder.feed(stream) + transcoder.close()
+    if transcoder.error:
+        raise transcoder.error
+    return _assemble(protocol, ours)
+
+
+def _assemble(protocol: str, stream: bytes) -> bytes:
+    """The whole response that says what one of our own finished streams does."""
+    payloads: list[JSONObject] = [
+        load_object(data, UNLIMITED) for data, _ in Framer(UNLIMITED).feed(stream) if data and data != b"[DONE]"
+    ]
+    return dumps(protocols.get(protocol).assemble(payloads))
