@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.models import Effort
 from streamsig.provenance.carried import Carried
 
@@ -16,7 +16,7 @@ ToolKind: TypeAlias = Literal["function", "custom", "tool_search"]
 MADE_UP_CALL = "call_ss_"
 
 
-class ToolName(Struct, frozen=True, gc=False):
+class ToolName(Struct, frozen=True):
     """A tool as the client knows it."""
 
     name: str
@@ -27,11 +27,11 @@ class ToolName(Struct, frozen=True, gc=False):
 # Each part's `at` is the index in the client's history where it stood, for notes and errors.
 
 
-class Text(Struct, gc=False):
+class Text(Record):
     text: str
 
 
-class Media(Struct, gc=False):
+class Media(Record):
     """An image or a file, as base64 `data` or by `url`."""
 
     at: int
@@ -45,7 +45,7 @@ class Media(Struct, gc=False):
         return self.media_type.startswith("image/")
 
 
-class Reasoning(Struct, gc=False):
+class Reasoning(Record):
     at: int
     text: str
     carried: Carried
@@ -54,7 +54,7 @@ class Reasoning(Struct, gc=False):
 Content: TypeAlias = Text | Media
 
 
-class Result(Struct, gc=False):
+class Result(Record):
     at: int
     call_id: str
     content: list[Content]
@@ -79,7 +79,7 @@ class Result(Struct, gc=False):
         return [part for part in self.content if type(part) is Media]
 
 
-class Call(Struct, gc=False):
+class Call(Record):
     at: int
     id: str
     name: str
@@ -91,7 +91,7 @@ class Call(Struct, gc=False):
 Part: TypeAlias = Text | Media | Reasoning | Call | Result
 
 
-class Message(Struct, gc=False):
+class Message(Record):
     role: Literal["system", "user", "assistant"]
     parts: list[Part]
     answered: list[tuple[Call, Result]] = []
@@ -99,7 +99,7 @@ class Message(Struct, gc=False):
     lost_reasoning: bool = False
 
 
-class Tool(Struct, gc=False):
+class Tool(Record):
     name: ToolName
     description: str
     schema: JSONObject

@@ -18,10 +18,10 @@ from streamsig.errors import StreamsigError
 from streamsig.provenance.carried import Carried
 
 StopReason: TypeAlias = Literal["end", "tool_calls", "length", "filter"]
-Signs: TypeAlias = Literal["text", "call", "image", "empty", "first_call", "nothing"]
+SignedPart: TypeAlias = Literal["text", "call", "image", "empty", "first_call", "nothing"]
 
 
-class Usage(Struct, frozen=True, gc=False):
+class Usage(Struct, frozen=True):
     input_tokens: int = 0
     """All of the prompt, cache reads and writes included."""
     output_tokens: int = 0
@@ -35,28 +35,28 @@ class Usage(Struct, frozen=True, gc=False):
         return self.input_tokens + self.output_tokens
 
 
-class Event(Struct, frozen=True, gc=False):
+class _Event(Struct, frozen=True):
     kind: ClassVar[str]
     """Also the name of the encoder's method that writes it."""
 
 
-class Start(Event, frozen=True):
+class Start(_Event, frozen=True):
     kind = "start"
     id: str
     model: str
     usage: Usage | None = None
 
 
-class TextStart(Event, frozen=True):
+class TextStart(_Event, frozen=True):
     kind = "text_start"
 
 
-class TextDelta(Event, frozen=True):
+class TextDelta(_Event, frozen=True):
     kind = "text_delta"
     text: str
 
 
-class Citation(Event, frozen=True):
+class Citation(_Event, frozen=True):
     """A web source for characters `start` to `end`, counted over all the text of the turn."""
 
     kind = "citation"
@@ -68,67 +68,67 @@ class Citation(Event, frozen=True):
     """The words of the source, where the upstream gives them."""
 
 
-class TextEnd(Event, frozen=True):
+class TextEnd(_Event, frozen=True):
     kind = "text_end"
 
 
-class ReasoningStart(Event, frozen=True):
+class ReasoningStart(_Event, frozen=True):
     kind = "reasoning_start"
     item_id: str = ""
     """The id of a Responses reasoning item, if it is known already."""
 
 
-class ReasoningDelta(Event, frozen=True):
+class ReasoningDelta(_Event, frozen=True):
     kind = "reasoning_delta"
     text: str
 
 
-class ReasoningEnd(Event, frozen=True):
+class ReasoningEnd(_Event, frozen=True):
     kind = "reasoning_end"
     carried: Carried
     """The block's signature and its issuer. The signature is empty if the upstream gave none."""
 
 
-class PartSignature(Event, frozen=True):
+class PartSignature(_Event, frozen=True):
     """A Gemini signature that belongs to visible output."""
 
     kind = "part_signature"
     carried: Carried
-    signs: Signs
+    signs: SignedPart
     """The block that follows, or an empty part. At the end of the turn: its unsigned first call, or nothing."""
     call_id: str = ""
 
 
-class CallStart(Event, frozen=True):
+class CallStart(_Event, frozen=True):
     kind = "call_start"
     id: str
     name: str
     namespace: str = ""
 
 
-class ArgumentsDelta(Event, frozen=True):
+class ArgumentsDelta(_Event, frozen=True):
     kind = "arguments_delta"
     text: str
 
 
-class CallEnd(Event, frozen=True):
+class CallEnd(_Event, frozen=True):
     kind = "call_end"
     complete: bool = True
     """False if the upstream itself cut the arguments short."""
 
 
-class Image(Event, frozen=True):
+class Image(_Event, frozen=True):
     kind = "image"
     media_type: str
     data: str
     """Base64."""
 
 
-class KeepAlive(Event, frozen=True):
+class KeepAlive(_Event, frozen=True):
     kind = "keepalive"
 
 
-class Finish(Event, frozen=True):
+class Finish(_Event, frozen=True):
     kind = "finish"
     reason: StopReason
     usage: Usage | None = None
@@ -136,6 +136,14 @@ class Finish(Event, frozen=True):
     """The upstream's own word for it."""
 
 
-class Failure(Event, frozen=True, gc=True):  # the traceback of its error leads back to whoever holds it
+class Failure(_Event, frozen=True):
     kind = "failure"
     error: StreamsigError
+
+
+Event: TypeAlias = (
+    (Start | Finish | Failure | KeepAlive | PartSignature | Image)
+    | (TextStart | TextDelta | Citation | TextEnd)
+    | (ReasoningStart | ReasoningDelta | ReasoningEnd)
+    | (CallStart | ArgumentsDelta | CallEnd)
+)

@@ -20,7 +20,7 @@ NoteCode: TypeAlias = Literal[
 ]
 
 
-class Note(Struct, frozen=True, gc=False):
+class Note(Struct, frozen=True):
     code: NoteCode
     place: str
     """A path in the request, or the block or field of the stream."""
@@ -28,3 +28,16 @@ class Note(Struct, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return f"{self.code} at {self.place}: {self.message}"
+
+
+class Notes(list[Note]):
+    """Collects notes. With `most`, it keeps that many and then one that says so, which bounds a stream's memory."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self._most = most
+
+    def add(self, code: NoteCode, place: str, message: str) -> None:
+        if self._most is None or len(self) < self._most:
+            self.append(Note(code, place, message))
+        elif len(self) == self._most:
+            self.append(Note("more_notes", "stream", "further notes are not kept, so that memory stays flat"))

@@ -10,7 +10,7 @@ from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.endpoint import Endpoint
 from streamsig.provenance.policy import Target
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import Finding, Review
 from streamsig.streams.blocks import Blocks
@@ -29,8 +29,8 @@ class Protocol(Struct, frozen=True, kw_only=True):
     model_field: tuple[str, str]
     """The key that names the model in an event, and the key of the object that may wrap it."""
 
-    read: Callable[[JSONObject, Job], Conversation]
-    write: Callable[[Conversation, Job], JSONObject]
+    read: Callable[[JSONObject, TranslationJob], Conversation]
+    write: Callable[[Conversation, TranslationJob], JSONObject]
     rules: Callable[[Target], Rules]
     has_model_in_url: bool = False
     review: Callable[[JSONObject, Review], None]

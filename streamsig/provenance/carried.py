@@ -31,7 +31,7 @@ PREFIXES = tuple(ISSUERS)
 QUOTED_PREFIXES = tuple(f'"{prefix}'.encode() for prefix in PREFIXES)
 
 
-class Carried(Struct, frozen=True, gc=False):
+class Carried(Struct, frozen=True):
     """A signature and its provenance."""
 
     prefix: str

@@ -54,7 +54,7 @@ class Target(Struct, frozen=True):
         return self.protocol == "gemini" and self.family == "claude"
 
 
-class Decision(Struct, frozen=True, gc=False):
+class Decision(Struct, frozen=True):
     action: Action
     reason: str
     signature: str = ""

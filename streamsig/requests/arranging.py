@@ -11,14 +11,14 @@ from streamsig.errors import SignatureError, excerpt
 from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, UNSIGNED, Carried
 from streamsig.provenance.packing import entry_of
 from streamsig.provenance.policy import decide
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import CallIds
 from streamsig.requests.review import dropped_code
 
 NO_RESULT = "(no result)"
 
 
-def arrange(conversation: Conversation, job: Job) -> set[str]:
+def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     """Returns the ids of the history's calls, both as the client and as the upstream knows them."""
     pairing = _Pairing(conversation, job)
     messages = pairing.steps()
@@ -43,7 +43,7 @@ def arrange(conversation: Conversation, job: Job) -> set[str]:
     return known_ids
 
 
-def move_generated_media(conversation: Conversation, job: Job) -> None:
+def move_generated_media(conversation: Conversation, job: TranslationJob) -> None:
     """For an upstream that takes images only from the user: the model can still see the ones that it made."""
     messages = []
     for message in conversation.messages:
@@ -57,7 +57,7 @@ def move_generated_media(conversation: Conversation, job: Job) -> None:
     conversation.messages = messages
 
 
-def drop_trailing_reasoning(conversation: Conversation, job: Job) -> None:
+def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> None:
     """For an upstream that refuses a step whose last word is reasoning."""
     for message in conversation.messages:
         while message.parts and type(last := message.parts[-1]) is Reasoning:
@@ -66,7 +66,7 @@ def drop_trailing_reasoning(conversation: Conversation, job: Job) -> None:
     conversation.messages = [message for message in conversation.messages if message.parts]
 
 
-def open_with_user(conversation: Conversation, job: Job) -> None:
+def open_with_user(conversation: Conversation, job: TranslationJob) -> None:
     if not conversation.messages or conversation.messages[0].role == "assistant":
         job.note("content_added", conversation.place(0), "the history must open with a user message")
         conversation.messages.insert(0, Message("user", [Text("(start)")]))
@@ -75,7 +75,7 @@ def open_with_user(conversation: Conversation, job: Job) -> None:
 class _Pairing:
     """Finds each result's call: the latest step that awaits its id or, failing that, its name."""
 
-    def __init__(self, conversation: Conversation, job: Job) -> None:
+    def __init__(self, conversation: Conversation, job: TranslationJob) -> None:
         self._conversation, self._job = conversation, job
         self._results: dict[int, Result] = {}  # by the identity of the call
         self._by_id: dict[str, list[Call]] = {}  # each list has the next call last
@@ -144,7 +144,7 @@ class _Pairing:
         return None
 
 
-def _settle_reasoning(message: Message, conversation: Conversation, job: Job) -> None:
+def _settle_reasoning(message: Message, conversation: Conversation, job: TranslationJob) -> None:
     blocks = [part for part in message.parts if type(part) is Reasoning]
     if not blocks:
         return

@@ -2,10 +2,10 @@
 
 from streamsig.conversation import Call, Conversation, Media, Tool
 from streamsig.errors import RequestError, SignatureError, excerpt
-from streamsig.formats.jsonio import JSONObject, dump_text, whole_arguments
+from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits
-from streamsig.notes import Note, NoteCode
+from streamsig.notes import Notes
 from streamsig.provenance.packing import decode_base64
 from streamsig.provenance.policy import Target
 from streamsig.requests.names import Rules, ToolNames
@@ -13,7 +13,7 @@ from streamsig.requests.names import Rules, ToolNames
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 
 
-class Job:
+class TranslationJob:
     def __init__(
         self,
         target: Target,
@@ -28,10 +28,8 @@ class Job:
         self.rules = rules or Rules()
         self.traits = traits or Traits()
         self.names = ToolNames(self.rules)
-        self.notes: list[Note] = []
-
-    def note(self, code: NoteCode, place: str, message: str) -> None:
-        self.notes.append(Note(code, place, message))
+        self.notes = Notes()
+        self.note = self.notes.add
 
     def drop_settings(self, names: list[str], within: str = "") -> None:
         for name in names:
@@ -55,7 +53,7 @@ class Job:
     def arguments_object(self, call: Call, conversation: Conversation) -> JSONObject:
         if not isinstance(call.arguments, str):
             return call.arguments
-        arguments = whole_arguments(call.arguments or "{}", self.limits)
+        arguments = complete_arguments(call.arguments or "{}", self.limits)
         if arguments is None:
             self.note("content_moved", conversation.place(call.at), "arguments that are no JSON object were wrapped")
             return {"unparsed_arguments": call.arguments}

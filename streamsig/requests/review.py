@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Traits
-from streamsig.notes import Note, NoteCode
+from streamsig.notes import NoteCode, Notes
 from streamsig.provenance.carried import CHAT, GEMINI, Carried
 from streamsig.provenance.policy import Decision
 
 
-class Found(Struct, frozen=True):
+class LocatedSignature(Struct, frozen=True):
     path: str
     carried: Carried
     is_carrier: bool
@@ -20,7 +20,7 @@ class Found(Struct, frozen=True):
     first_call: bool = False
 
 
-Judge: TypeAlias = Callable[[Found], Decision | None]
+Judge: TypeAlias = Callable[[LocatedSignature], Decision | None]
 """None leaves the value exactly as it is."""
 
 Sentinels: TypeAlias = Literal["none", "current_turn", "every_step"]
@@ -43,12 +43,12 @@ class Review:
         self.sentinels = sentinels
         """Which unsigned first calls get the sentinel even though no carrier is in the history."""
         self.strips_unsigned = strips_unsigned
-        self.notes: list[Note] = []
+        self.notes = Notes()
         self.is_changed = False
         self.has_carriers = False
         self._judge = judge
 
-    def judge(self, found: Found) -> Decision | None:
+    def judge(self, found: LocatedSignature) -> Decision | None:
         """What to do with it, or None if nothing."""
         self.has_carriers |= found.is_carrier
         decision = self._judge(found)
@@ -57,12 +57,12 @@ class Review:
         self.is_changed = True
         if decision.action != "keep":
             code: NoteCode = "signature_reencoded" if decision.is_kept else dropped_code(found.carried)
-            self.notes.append(Note(code, found.path, decision.reason))
+            self.notes.add(code, found.path, decision.reason)
         return decision
 
     def change(self, code: NoteCode, path: str, message: str) -> None:
         self.is_changed = True
-        self.notes.append(Note(code, path, message))
+        self.notes.add(code, path, message)
 
 
 def dropped_code(carried: Carried) -> NoteCode:
@@ -70,9 +70,9 @@ def dropped_code(carried: Carried) -> NoteCode:
     return "content_dropped" if carried.prefix in (GEMINI, CHAT) and not carried.signature else "signature_dropped"
 
 
-def found_in(path: str, value: str, native_prefix: str, item_id: str = "", first_call: bool = False) -> Found:
+def locate(path: str, value: str, native_prefix: str, item_id: str = "", first_call: bool = False) -> LocatedSignature:
     carried = Carried.parse(value)
-    return Found(path, carried or Carried(native_prefix, value, item_id), carried is not None, first_call)
+    return LocatedSignature(path, carried or Carried(native_prefix, value, item_id), carried is not None, first_call)
 
 
 def objects(holder: JSONObject, key: str) -> Iterator[tuple[int, JSONObject]]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from streamsig.conversation import Conversation, Thinking, ToolChoice
 from streamsig.models import EFFORTS, Effort
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 
 _BUDGETS: dict[Effort, int] = {
     "none": 0,
@@ -18,7 +18,7 @@ _BUDGETS: dict[Effort, int] = {
 _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12_000, "medium"))
 
 
-def wanted_thinking(conversation: Conversation, job: Job) -> Thinking | None:
+def wanted_thinking(conversation: Conversation, job: TranslationJob) -> Thinking | None:
     thinking = conversation.thinking
     if thinking and job.traits.thinking == "none":
         if not is_off(thinking):
@@ -31,7 +31,7 @@ def is_off(thinking: Thinking) -> bool:
     return thinking.effort == "none" or thinking.budget == 0
 
 
-def effort_for(thinking: Thinking, job: Job) -> Effort | None:
+def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
     """The nearest that the model takes; between two, the higher."""
     wanted = thinking.effort
     if wanted is None and thinking.budget is not None:
@@ -45,7 +45,7 @@ def effort_for(thinking: Thinking, job: Job) -> Effort | None:
     return nearest
 
 
-def budget_for(thinking: Thinking, job: Job) -> int:
+def budget_for(thinking: Thinking, job: TranslationJob) -> int:
     """Within the model's range. 0 means off."""
     traits = job.traits
     wanted = _BUDGETS[thinking.effort or "medium"] if thinking.budget is None else thinking.budget
@@ -57,7 +57,7 @@ def budget_for(thinking: Thinking, job: Job) -> int:
     return budget
 
 
-def max_tokens_for(conversation: Conversation, job: Job, least: int = 1) -> int | None:
+def max_tokens_for(conversation: Conversation, job: TranslationJob, least: int = 1) -> int | None:
     wanted = conversation.max_tokens
     if wanted is None:
         return None
@@ -67,7 +67,7 @@ def max_tokens_for(conversation: Conversation, job: Job, least: int = 1) -> int 
     return fitted
 
 
-def sampling_for(conversation: Conversation, job: Job, taken: Collection[str]) -> dict[str, float]:
+def sampling_for(conversation: Conversation, job: TranslationJob, taken: Collection[str]) -> dict[str, float]:
     sampling = {}
     for name, value in conversation.sampling.items():
         if name in taken and job.traits.takes_sampling:
@@ -77,13 +77,13 @@ def sampling_for(conversation: Conversation, job: Job, taken: Collection[str]) -
     return sampling
 
 
-def stop_for(conversation: Conversation, job: Job, most: int) -> list[str] | None:
+def stop_for(conversation: Conversation, job: TranslationJob, most: int) -> list[str] | None:
     if len(conversation.stop) > most:
         job.note("setting_dropped", "stop", f"the upstream takes {most} stop sequences, not {len(conversation.stop)}")
     return conversation.stop[:most] or None
 
 
-def tool_choice_for(conversation: Conversation, job: Job) -> tuple[str | None, list[str]]:
+def tool_choice_for(conversation: Conversation, job: TranslationJob) -> tuple[str | None, list[str]]:
     """The mode, and the upstream's names of the tools that the choice is confined to."""
     choice: ToolChoice | None = conversation.tool_choice
     if choice is None or not conversation.tools:

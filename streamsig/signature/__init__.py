@@ -18,7 +18,7 @@ from streamsig.provenance.carried import (
 from streamsig.provenance.gemini_shape import SENTINEL, SENTINELS
 from streamsig.provenance.inspection import Inspection, inspect_signature
 from streamsig.provenance.policy import Decision, Target, decide
-from streamsig.requests.review import Finding, Found
+from streamsig.requests.review import Finding, LocatedSignature
 from streamsig.signature import claude_shape
 from streamsig.signature.checking import check_history, signatures_in
 from streamsig.signature.stripping import sanitise, without_carried_reasoning, without_reasoning
@@ -35,8 +35,8 @@ __all__ = [
     "Carried",
     "Decision",
     "Finding",
-    "Found",
     "Inspection",
+    "LocatedSignature",
     "Target",
     "check_history",
     "claude",

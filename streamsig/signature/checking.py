@@ -10,14 +10,14 @@ from streamsig.provenance import claude_shape
 from streamsig.provenance.carried import CLAUDE
 from streamsig.provenance.inspection import inspect_carried
 from streamsig.provenance.policy import Target, decide
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import load_request
-from streamsig.requests.review import Finding, Found, Review, text_at
+from streamsig.requests.review import Finding, LocatedSignature, Review, text_at
 
 
-def signatures_in(body: bytes, protocol: str, *, limits: Limits = DEFAULT_LIMITS) -> list[Found]:
+def signatures_in(body: bytes, protocol: str, *, limits: Limits = DEFAULT_LIMITS) -> list[LocatedSignature]:
     """Every signature and carrier in a request, with its path."""
-    found: list[Found] = []
+    found: list[LocatedSignature] = []
     protocols.get(protocol).review(load_request(body, limits), Review(found.append, Traits()))
     return found
 
@@ -41,7 +41,7 @@ def check_history(
     return [*filter(None, faults), *(check(request) if check else _pairing_faults(request, protocol))]
 
 
-def _signature_fault(found: Found, target: Target, depth: claude_shape.Depth) -> Finding | None:
+def _signature_fault(found: LocatedSignature, target: Target, depth: claude_shape.Depth) -> Finding | None:
     carried, shape = found.carried, inspect_carried(found.carried)
     if found.is_carrier:
         return Finding(found.path, "compatibility", f"a {carried.prefix} carrier, which no upstream reads as it is")
@@ -65,7 +65,7 @@ def _signature_fault(found: Found, target: Target, depth: claude_shape.Depth) ->
 
 def _pairing_faults(request: JSONObject, protocol: str) -> list[Finding]:
     try:
-        conversation = protocols.get(protocol).read(request, Job(Target(protocol)))
+        conversation = protocols.get(protocol).read(request, TranslationJob(Target(protocol)))
     except RequestError as error:
         return [Finding(error.field, "pairing", f"calls and results were not checked: {error.message}", False)]
     faults: list[tuple[int, str]] = []

@@ -9,7 +9,7 @@ from streamsig.models import Traits, traits_of
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.requests.parsing import load_request
-from streamsig.requests.review import Found, Review, text_at
+from streamsig.requests.review import LocatedSignature, Review, text_at
 
 _ESCAPED_LETTERS = (b"\\u006", b"\\u007", b"\\u003a", b"\\u003A")  # could spell a prefix that the scan would miss
 
@@ -24,7 +24,7 @@ def without_carried_reasoning(
     request = load_request(body, limits)
     target = Target.of(protocol, text_at(request, "model"))
 
-    def judge(found: Found) -> Decision | None:
+    def judge(found: LocatedSignature) -> Decision | None:
         if protocol == "chat":  # its entries have no prefix: the model's family says which are foreign
             return decide(found.carried, target, first_call=found.first_call) if target.family else None
         return Decision("drop_block", "another upstream issued it") if found.is_carrier else None
@@ -43,7 +43,7 @@ def without_reasoning(
     """Without any reasoning, yet acceptable: the retry after an upstream has refused a signature."""
     request = load_request(body, limits)
 
-    def judge(found: Found) -> Decision | None:
+    def judge(found: LocatedSignature) -> Decision | None:
         is_needed = found.first_call and is_sentinel(found.carried.signature)
         return None if is_needed else Decision("drop_block", "all reasoning is stripped")
 
@@ -66,7 +66,7 @@ def sanitise(
     if target.family is None:
         target = Target.of(protocol)
 
-    def judge(found: Found) -> Decision:
+    def judge(found: LocatedSignature) -> Decision:
         decision = decide(found.carried, target, first_call=found.first_call, by_shape=True)
         keeps_parts = protocol == "gemini" and decision.action == "drop_block"
         return Decision("drop_signature", decision.reason) if keeps_parts else decision

@@ -15,7 +15,7 @@ from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import LimitError, MalformedError, StreamsigError, excerpt
 from streamsig.provenance.carried import GEMINI_NEXT, UNSIGNED, Carried
 from streamsig.streams.budget import RECORD_BYTES
-from streamsig.streams.calls import Call
+from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import Context, random_id
 from streamsig.streams.sink import Sink
 
@@ -38,7 +38,7 @@ class Blocks:
         self._text_is_open = False
         self._text_continues = False  # open, and no signature stands before the next delta
         self._reasoning_is_open = False
-        self._call: Call | None = None
+        self._call: StreamedCall | None = None
         self._waiting: deque[tuple[Callable[[], None], int]] = deque()
         self._signatures: list[Carried] = []  # for the next part
         self._citations: list[ev.Citation] = []  # for the next text
@@ -50,7 +50,7 @@ class Blocks:
 
     def start(self, response_id: str | None, model: str | None, usage: ev.Usage | None) -> None:
         # Claude Code merges turns that share an id, and some upstreams repeat theirs.
-        if not response_id or self.context.asked:
+        if not response_id or self.context.request_facts:
             response_id = random_id()
         self.started = ev.Start(response_id, model or "", usage)
         self.is_flowing = True
@@ -62,7 +62,8 @@ class Blocks:
                 return
             self._begin_part("text")
             self._text_is_open = self._text_continues = True
-            for event in (ev.TextStart(), *self._citations):
+            self.emit(ev.TextStart())
+            for event in self._citations:
                 self.emit(event)
             self._citations.clear()
         if text:
@@ -121,20 +122,20 @@ class Blocks:
             self._begin_part("image")
             self.emit(image)
 
-    def call(self, call_id: str | None, name: str, namespace: str = "") -> Call:
-        asked = self.context.asked
-        if not call_id or call_id in self._call_ids or (asked and call_id in asked.call_ids):
+    def call(self, call_id: str | None, name: str, namespace: str = "") -> StreamedCall:
+        request_facts = self.context.request_facts
+        if not call_id or call_id in self._call_ids or (request_facts and call_id in request_facts.call_ids):
             if call_id:
                 self.context.note("renamed", "call", f"the id {excerpt(call_id)} is already in use and was replaced")
             call_id = MADE_UP_CALL + random_id()
         self.context.budget.hold(RECORD_BYTES + len(call_id) + len(name))
         self._call_ids.add(call_id)
-        call = Call(ev.CallStart(call_id, name, namespace))
+        call = StreamedCall(ev.CallStart(call_id, name, namespace))
         if not self._must_wait(0, self._open_call, call):
             self._open_call(call)
         return call
 
-    def arguments(self, call: Call, text: str) -> None:
+    def arguments(self, call: StreamedCall, text: str) -> None:
         if not text:
             return
         if call is self._call:
@@ -149,10 +150,10 @@ class Blocks:
         elif not text.isspace():
             raise MalformedError("arguments arrived for a call that had ended")
 
-    def end_call(self, call: Call) -> None:
+    def end_call(self, call: StreamedCall) -> None:
         call.ended = True
         # Cut arguments stay open: should an error follow, the client must not have seen the call completed.
-        if call is self._call and (not call.size or call.is_whole()):
+        if call is self._call and (not call.size or call.is_complete()):
             self._close_call()
         if self._waiting:
             self._resume()
@@ -178,7 +179,7 @@ class Blocks:
     def end(self) -> None:
         self.over, self.is_flowing = True, False
 
-    def _begin_part(self, signs: ev.Signs, call_id: str = "") -> None:
+    def _begin_part(self, signs: ev.SignedPart, call_id: str = "") -> None:
         """Close what is open, and send the signatures that were waiting for a part. Only the last is this part's."""
         if self._text_is_open:
             self.end_text()
@@ -199,7 +200,7 @@ class Blocks:
         self._reasoning_is_open = True
         self.emit(ev.ReasoningStart(item_id))
 
-    def _open_call(self, call: Call) -> None:
+    def _open_call(self, call: StreamedCall) -> None:
         self._first_call = self._first_call or (call.start.id, bool(self._signatures))
         self._begin_part("call", call.start.id)
         self.emit(call.start)
@@ -213,14 +214,14 @@ class Blocks:
         call, self._call = self._call, None
         assert call
         if call.size or was_cut:
-            self.emit(ev.CallEnd(call.is_whole()))
+            self.emit(ev.CallEnd(call.is_complete()))
         else:
             self.out.append(self._sink.arguments("{}"))
             self.emit(ev.CallEnd())
 
     def _make_way(self) -> bool:
         """Close the open call if nothing more can come for it. Chat never says so, but whole JSON does."""
-        if self._call and (self._call.ended or self._call.is_whole()):
+        if self._call and (self._call.ended or self._call.is_complete()):
             self._close_call()
         return self._call is None
 

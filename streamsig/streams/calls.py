@@ -6,16 +6,16 @@ from streamsig.formats.nesting import Nesting
 _MOST_UNSCANNED = 2048
 
 
-class Call:
+class StreamedCall:
     """A decoder's handle on a call. It knows whether the arguments are whole, without keeping them."""
 
-    __slots__ = ("_nesting", "_unscanned", "ended", "is_known_whole", "size", "start", "waiting")
+    __slots__ = ("_nesting", "_unscanned", "ended", "is_known_complete", "size", "start", "waiting")
 
     def __init__(self, start: CallStart) -> None:
         self.start = start
         self.size = 0
         self.ended = False
-        self.is_known_whole = False
+        self.is_known_complete = False
         """Set by a decoder that wrote the JSON itself."""
         self.waiting: list[str] | None = []
         """The arguments that came while another call was open. None once this one has opened."""
@@ -28,8 +28,8 @@ class Call:
         if len(unscanned) > _MOST_UNSCANNED:  # scanning each delta would cost more than transcoding it
             self._scan()
 
-    def is_whole(self) -> bool:
-        return self.is_known_whole or self._scan().closed
+    def is_complete(self) -> bool:
+        return self.is_known_complete or self._scan().closed
 
     def _scan(self) -> Nesting:
         nesting = self._nesting = self._nesting or Nesting()

@@ -33,10 +33,10 @@ class WireDecoder(ABC, Generic[Wire]):
         self.reads_content = True
         """Off when events are relayed unchanged, and only their order, usage and ending matter."""
         self.parse: Callable[[bytes], Wire] = self.parser.decode
-        self.surely_shallow = 2 * self.context.limits.max_json_depth  # each level takes two brackets
+        self.max_unchecked_bytes = 2 * self.context.limits.max_json_depth  # each level takes two brackets
 
     def decode(self, data: bytes) -> None:
-        if len(data) > self.surely_shallow:
+        if len(data) > self.max_unchecked_bytes:
             check_shape(data, self.context.limits)
         try:
             event = self.parse(data)
@@ -49,7 +49,7 @@ class WireDecoder(ABC, Generic[Wire]):
         if data.strip() == b"[DONE]":
             self.done()
         elif data.strip():
-            self.unusual(load_object(data, self.context.limits))
+            self.handle_untyped(load_object(data, self.context.limits))
 
     @abstractmethod
     def handle(self, event: Wire) -> None: ...
@@ -58,7 +58,7 @@ class WireDecoder(ABC, Generic[Wire]):
     def usage(self) -> ev.Usage | None:
         """The latest counts."""
 
-    def unusual(self, payload: JSONObject) -> None:
+    def handle_untyped(self, payload: JSONObject) -> None:
         """An event that the fast parser refused: it has a lone surrogate, an unknown type or a fault."""
         self.handle(convert(payload, cast("type[Wire]", self.parser.type)))
 

@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from streamsig.conversation import ToolName
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.notes import Note, NoteCode
+from streamsig.notes import Notes
 from streamsig.streams.budget import Budget
 
 _MOST_NOTES = 200
 
 
-class Asked(Struct, frozen=True):
+class RequestFacts(Struct, frozen=True):
     """What a stream needs to know of the request that it answers."""
 
     tools: Mapping[str, ToolName] = {}
@@ -25,23 +25,22 @@ class Asked(Struct, frozen=True):
 
 
 class Context:
-    __slots__ = ("asked", "budget", "limits", "model", "notes")
+    __slots__ = ("budget", "limits", "model", "note", "notes", "request_facts")
 
-    def __init__(self, model: str | None = None, limits: Limits | None = None, asked: Asked | None = None) -> None:
+    def __init__(
+        self, model: str | None = None, limits: Limits | None = None, request_facts: RequestFacts | None = None
+    ) -> None:
         self.model = model
         self.limits = limits or DEFAULT_LIMITS
-        self.asked = asked
+        self.request_facts = request_facts
         self.budget = Budget(self.limits)
-        self.notes: list[Note] = []
-
-    def note(self, code: NoteCode, place: str, message: str) -> None:
-        if len(self.notes) < _MOST_NOTES:
-            self.notes.append(Note(code, place, message))
-        elif len(self.notes) == _MOST_NOTES:
-            self.notes.append(Note("more_notes", "stream", "further notes are not kept, so that memory stays flat"))
+        self.notes = Notes(_MOST_NOTES)
+        self.note = self.notes.add
 
     def tool(self, upstream_name: str, namespace: str = "") -> ToolName:
-        return (self.asked and self.asked.tools.get(upstream_name)) or ToolName(upstream_name, namespace)
+        return (self.request_facts and self.request_facts.tools.get(upstream_name)) or ToolName(
+            upstream_name, namespace
+        )
 
 
 def random_id() -> str:

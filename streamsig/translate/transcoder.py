@@ -7,7 +7,7 @@ from streamsig.errors import StreamsigError, TruncatedError, UsageError
 from streamsig.events import Usage
 from streamsig.formats.jsonio import DECODE_ERRORS, check_shape
 from streamsig.limits import Limits
-from streamsig.streams.context import Asked, Context
+from streamsig.streams.context import Context, RequestFacts
 from streamsig.translate.pipelines import Edit, Hooked, Recode, Relay, Watch
 
 
@@ -34,11 +34,11 @@ class Transcoder:
         limits: Limits | None = None,
         watch: Watch | None = None,
         edit: Edit | None = None,
-        asked: Asked | None = None,
+        request_facts: RequestFacts | None = None,
     ) -> None:
-        context = Context(model, limits, asked)
+        context = Context(model, limits, request_facts)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
-        self.is_native = upstream == client and not edit and not (asked and asked.reencode)
+        self.is_native = upstream == client and not edit and not (request_facts and request_facts.reencode)
         """The upstream's events pass unchanged."""
         self.notes = context.notes
         """What was left out or changed."""
@@ -52,7 +52,7 @@ class Transcoder:
             self._pipeline = Recode(upstream, client, context)
         wire = self._pipeline.wire
         self._blocks, self._sole_frame = self._pipeline.blocks, self._pipeline.framer.sole_frame
-        self._parse, self._handle, self._surely_shallow = wire.parse, wire.handle, wire.surely_shallow
+        self._parse, self._handle, self._max_unchecked_bytes = wire.parse, wire.handle, wire.max_unchecked_bytes
 
     @property
     def error(self) -> StreamsigError | None:
@@ -77,7 +77,7 @@ class Transcoder:
         # Nearly every chunk is one small frame in the middle of a turn, and is spared the layers for the rest.
         out = blocks.out = []
         try:
-            if len(data) > self._surely_shallow:
+            if len(data) > self._max_unchecked_bytes:
                 check_shape(data, self.limits)
             try:
                 event = self._parse(data)

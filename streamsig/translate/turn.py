@@ -13,10 +13,10 @@ from streamsig.notes import Note
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.requests.arranging import arrange
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import load_request
-from streamsig.requests.review import Found, Review, Sentinels, text_at
-from streamsig.streams.context import Asked
+from streamsig.requests.review import LocatedSignature, Review, Sentinels, text_at
+from streamsig.streams.context import RequestFacts
 from streamsig.translate.pipelines import Edit, Watch
 from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import translate_whole
@@ -35,7 +35,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     """What that model was taken to be."""
     stream: bool
     echoed_model: str | None
-    asked: Asked
+    request_facts: RequestFacts
     limits: Limits
 
     def transcoder(self, *, watch: Watch | None = None, edit: Edit | None = None) -> Transcoder:
@@ -47,7 +47,7 @@ class Turn(Struct, frozen=True, kw_only=True):
             limits=self.limits,
             watch=watch,
             edit=edit,
-            asked=self.asked,
+            request_facts=self.request_facts,
         )
 
     def translate_response(self, body: bytes) -> bytes:
@@ -96,16 +96,18 @@ def translate_request(
     if upstream != client and target.is_of_another_vendor and not is_described:
         # Only the client's usual name, which says nothing of the model that will answer or of what it signs.
         target, known = Target(upstream), Traits()
-    job = Job(target, destination.rules(target), model=upstream_model, traits=known, stream=stream, limits=limits)
+    job = TranslationJob(
+        target, destination.rules(target), model=upstream_model, traits=known, stream=stream, limits=limits
+    )
 
     is_enveloped = upstream == client and "request" in request
     adds_envelope = antigravity and not is_enveloped
     if upstream == client and not (adds_envelope and target.is_claude_in_gemini):
         is_changed = _review(request, job, is_model_given=model is not None)
-        asked = Asked(reencode=adds_envelope)
+        request_facts = RequestFacts(reencode=adds_envelope)
         echoed_model = requested_model if requested_model != upstream_model else None
     else:
-        request, asked = _rewrite(request, client, job)
+        request, request_facts = _rewrite(request, client, job)
         is_changed, echoed_model = True, requested_model
     if adds_envelope:
         request = present(model=job.required_model(), project=project, request=request)
@@ -118,12 +120,12 @@ def translate_request(
         traits=known,
         stream=stream,
         echoed_model=echoed_model,
-        asked=asked,
+        request_facts=request_facts,
         limits=limits,
     )
 
 
-def _rewrite(request: JSONObject, client: str, job: Job) -> tuple[JSONObject, Asked]:
+def _rewrite(request: JSONObject, client: str, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:
     try:
         conversation = protocols.get(client).read(request, job)
         conversation.tools = list({job.tool_name(tool): tool for tool in conversation.tools}.values())
@@ -134,14 +136,14 @@ def _rewrite(request: JSONObject, client: str, job: Job) -> tuple[JSONObject, As
     for name, tool in job.names.by_upstream_name.items():
         if name != tool.name:
             job.note("renamed", "tools", f"{excerpt(tool.name)} is called {excerpt(name)} upstream")
-    return written, Asked(job.names.by_upstream_name, call_ids, reencode=True)
+    return written, RequestFacts(job.names.by_upstream_name, call_ids, reencode=True)
 
 
-def _review(request: JSONObject, job: Job, is_model_given: bool) -> bool:
+def _review(request: JSONObject, job: TranslationJob, is_model_given: bool) -> bool:
     """Change in place only what has to be, in a request that stays in its protocol. Returns whether anything was."""
     target = job.target
 
-    def judge(found: Found) -> Decision | None:
+    def judge(found: LocatedSignature) -> Decision | None:
         if not found.is_carrier and not (is_model_given and target.family and found.carried.signature):
             return None
         if is_sentinel(found.carried.signature) and target.family == "gemini" and not found.is_carrier:

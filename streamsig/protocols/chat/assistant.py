@@ -14,7 +14,7 @@ _START = Before()
 _ENTRIES = list[Entry]
 
 
-class Placed(Struct, gc=False):
+class Placed(Struct):
     part: Reasoning | Media
     before: Before
     id: str | None = None

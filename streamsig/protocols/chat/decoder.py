@@ -11,7 +11,7 @@ from streamsig.protocols.chat.reasoning import ReasoningReader
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
-from streamsig.streams.calls import Call
+from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 
 
@@ -19,7 +19,7 @@ class _Slot(msgspec.Struct):
     """What is known of the call at one index. Its id may come before its name."""
 
     id: str | None = None
-    call: Call | None = None
+    call: StreamedCall | None = None
     signature: str | None = None
     is_custom: bool = False
 
@@ -185,7 +185,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             return False
         if call_id and slot.id and call_id != slot.id:
             return True
-        return bool(arguments.strip()) and slot.call.is_whole()
+        return bool(arguments.strip()) and slot.call.is_complete()
 
     def _end_calls(self) -> None:
         for slot in self._slots.values():

@@ -27,14 +27,14 @@ _PREFIX_OF_DATA = {
 _NOT_CARRIED = ("text", "summary", "before")
 
 
-class Before(Struct, frozen=True, gc=False):
+class Before(Struct, frozen=True):
     """How much of the message came before an entry: Chat itself keeps no order between its fields."""
 
     text: int = 0
     calls: int = 0
 
 
-class Entry(Struct, gc=False):
+class Entry(Struct):
     type: str | None = None
     format: str | None = None
     index: int | None = None

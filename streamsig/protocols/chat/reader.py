@@ -11,7 +11,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.chat import assistant, wire
 from streamsig.protocols.chat.details import Before
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import file_at, given, media_at, not_portable, typed, unread
 
 
@@ -26,7 +26,7 @@ class Audio(Struct):
     format: str
 
 
-class Part(Struct, gc=False):
+class Part(Struct):
     type: str = ""
     text: str | None = None
     refusal: str | None = None
@@ -42,7 +42,7 @@ class Image(Struct):
     before: Before = Before()
 
 
-class Message(Struct, gc=False):
+class Message(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part] | None = None
     name: str | None = None
@@ -121,7 +121,7 @@ class Request(Struct):
     stop: str | list[str] | None = None
 
 
-def read(body: JSONObject, job: Job) -> neutral.Conversation:
+def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     request = typed(body, Request)
     job.drop_settings(unread(body, Request))
     return neutral.Conversation(
@@ -142,7 +142,7 @@ def recognises_request(body: JSONObject) -> bool:
     return "messages" in body
 
 
-def _message(at: int, message: Message, job: Job) -> neutral.Message:
+def _message(at: int, message: Message, job: TranslationJob) -> neutral.Message:
     if isinstance(message.content, str):
         content: list[neutral.Content] = [neutral.Text(message.content)]
     else:
@@ -210,7 +210,7 @@ def _content(at: int, index: int, part: Part) -> neutral.Content:
     raise RequestError(place, f"{excerpt(part.type)} holds no text, image or file that another upstream can be given")
 
 
-def _tools(request: Request, job: Job) -> list[neutral.Tool]:
+def _tools(request: Request, job: TranslationJob) -> list[neutral.Tool]:
     functions = request.functions or []
     for index, tool in enumerate(request.tools or ()):
         if tool.function:

@@ -5,7 +5,7 @@ from streamsig.formats.jsonio import JSONObject, convert
 from streamsig.protocols.chat import details
 from streamsig.provenance.carried import GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import SENTINEL
-from streamsig.requests.review import Found, Review, objects, remove, text_at
+from streamsig.requests.review import LocatedSignature, Review, objects, remove, text_at
 
 CARRIER_MARKS = (b'"reasoning_details"', b'"thought_signature"')
 
@@ -55,7 +55,7 @@ def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
             unsigned[index] = entry.format or ""
             continue
         is_first_call = entry.id is not None and entry.id == _first_call(message).get("id")
-        decision = review.judge(Found(here, details.carried_of(entry, fields), False, is_first_call))
+        decision = review.judge(LocatedSignature(here, details.carried_of(entry, fields), False, is_first_call))
         if decision and decision.is_kept:
             fields["signature" if entry.signature else "data"] = decision.signature
         elif decision:
@@ -77,7 +77,9 @@ def _review_calls(message: JSONObject, path: str, review: Review) -> bool:
     for position, (here, holder) in enumerate([*holders, (path, message)]):
         if signature := text_at(holder, *_GOOGLE_PLACE):
             is_first_call = position == 0 and holder is not message
-            found = Found(f"{here}.{'.'.join(_GOOGLE_PLACE)}", Carried(GEMINI_NEXT, signature), False, is_first_call)
+            found = LocatedSignature(
+                f"{here}.{'.'.join(_GOOGLE_PLACE)}", Carried(GEMINI_NEXT, signature), False, is_first_call
+            )
             if review.judge(found):
                 del holder["extra_content"]
                 holder.pop("thought_signature", None)

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from msgspec import Struct
-
-from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject, Record
 
 
-class GoogleExtra(Struct, gc=False):
+class GoogleExtra(Record):
     thought_signature: str | None = None
 
 
-class ExtraContent(Struct, gc=False):
+class ExtraContent(Record):
     google: GoogleExtra | None = None
 
     @property
@@ -19,17 +17,17 @@ class ExtraContent(Struct, gc=False):
         return self.google.thought_signature if self.google else None
 
 
-class Function(Struct, gc=False):
+class Function(Record):
     name: str | None = None
     arguments: str | JSONObject | None = None
 
 
-class Custom(Struct, gc=False):
+class Custom(Record):
     name: str | None = None
     input: str | None = None
 
 
-class ToolCall(Struct, gc=False):
+class ToolCall(Record):
     index: int | None = None
     id: str | None = None
     function: Function | None = None
@@ -37,13 +35,13 @@ class ToolCall(Struct, gc=False):
     extra_content: ExtraContent | None = None
 
 
-class ContentPart(Struct, gc=False):
+class ContentPart(Record):
     type: str = ""
     text: str | None = None
     thinking: "list[ContentPart] | str | None" = None
 
 
-class UrlCitation(Struct, gc=False):
+class UrlCitation(Record):
     url: str
     title: str | None = None
     start_index: int | None = None
@@ -51,26 +49,26 @@ class UrlCitation(Struct, gc=False):
     content: str | None = None
 
 
-class Annotation(Struct, gc=False):
+class Annotation(Record):
     type: str = ""
     url_citation: UrlCitation | None = None
 
 
-class Url(Struct, gc=False):
+class Url(Record):
     url: str
 
 
-class Image(Struct, gc=False):
+class Image(Record):
     image_url: Url
     id: str | None = None
 
 
-class Audio(Struct, gc=False):
+class Audio(Record):
     data: str | None = None
     transcript: str | None = None
 
 
-class Delta(Struct, gc=False):
+class Delta(Record):
     content: str | list[ContentPart] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
@@ -84,7 +82,7 @@ class Delta(Struct, gc=False):
     extra_content: ExtraContent | None = None
 
 
-class Choice(Struct, gc=False):
+class Choice(Record):
     index: int | None = None
     delta: Delta | None = None
     message: Delta | None = None
@@ -92,13 +90,13 @@ class Choice(Struct, gc=False):
     error: Any = None
 
 
-class TokenDetails(Struct, gc=False):
+class TokenDetails(Record):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class Usage(Struct, gc=False):
+class Usage(Record):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
@@ -108,11 +106,11 @@ class Usage(Struct, gc=False):
     cached_tokens: int | None = None
 
 
-class Groq(Struct, gc=False):
+class Groq(Record):
     usage: Usage | None = None
 
 
-class Chunk(Struct, gc=False):
+class Chunk(Record):
     id: str | None = None
     model: str | None = None
     choices: list[Choice] | None = None

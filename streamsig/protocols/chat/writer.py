@@ -10,7 +10,7 @@ from streamsig.protocols.openai_common import filename_of
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import Job, arguments_text, as_text
+from streamsig.requests.job import TranslationJob, arguments_text, as_text
 from streamsig.requests.names import Rules
 
 RULES = Rules(call_id=re.compile(r".{1,40}"))
@@ -20,7 +20,7 @@ _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3",
 _MOST_STOP_SEQUENCES = 4
 
 
-def write(conversation: Conversation, job: Job) -> JSONObject:
+def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if job.target.family != "gemini":
         arranging.move_generated_media(conversation, job)
     system = "\n\n".join(filter(None, conversation.system))
@@ -60,7 +60,7 @@ def write(conversation: Conversation, job: Job) -> JSONObject:
     )
 
 
-def _assistant(message: Message, conversation: Conversation, job: Job) -> JSONObject:
+def _assistant(message: Message, conversation: Conversation, job: TranslationJob) -> JSONObject:
     texts: list[str] = []
     unsigned: list[str] = []
     calls: list[JSONObject] = []
@@ -103,7 +103,7 @@ def _assistant(message: Message, conversation: Conversation, job: Job) -> JSONOb
 
 
 def _sign_calls(
-    calls: list[JSONObject], entries: list[JSONObject], late: JSONObject | None, place: str, job: Job
+    calls: list[JSONObject], entries: list[JSONObject], late: JSONObject | None, place: str, job: TranslationJob
 ) -> None:
     first_id = calls[0]["id"]
     if not any(entry.get("id") == first_id for entry in entries):
@@ -121,7 +121,7 @@ def _sign_calls(
                 call["extra_content"] = {"google": {"thought_signature": signature}}
 
 
-def _results(message: Message, conversation: Conversation, job: Job) -> list[JSONObject]:
+def _results(message: Message, conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     """A tool message holds only text, so media follows the last of them in a user message."""
     messages: list[JSONObject] = []
     following: list[Part] = []
@@ -137,7 +137,7 @@ def _results(message: Message, conversation: Conversation, job: Job) -> list[JSO
     return messages
 
 
-def _content(parts: list[Part], conversation: Conversation, job: Job) -> str | list[JSONObject]:
+def _content(parts: list[Part], conversation: Conversation, job: TranslationJob) -> str | list[JSONObject]:
     """A string where one will do: many hosts take nothing else."""
     if not any(type(part) is Media for part in parts):
         return "\n\n".join([part.text for part in parts if type(part) is Text])
@@ -148,7 +148,7 @@ def _content(parts: list[Part], conversation: Conversation, job: Job) -> str | l
     ]
 
 
-def _media(media: Media, conversation: Conversation, job: Job) -> JSONObject:
+def _media(media: Media, conversation: Conversation, job: TranslationJob) -> JSONObject:
     job.check_link(media, conversation)
     url = media.url or data_url(media.media_type, media.data)
     if media.is_image:
@@ -162,7 +162,7 @@ def _media(media: Media, conversation: Conversation, job: Job) -> JSONObject:
     return {"type": "file", "file": {"filename": filename_of(media), "file_data": url}}
 
 
-def _tool_choice(conversation: Conversation, job: Job) -> JSONObject | str | None:
+def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject | str | None:
     mode, names = settings.tool_choice_for(conversation, job)
     functions = [{"type": "function", "function": {"name": name}} for name in names]
     if mode == "required" and len(names) == 1:

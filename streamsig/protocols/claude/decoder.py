@@ -10,7 +10,7 @@ from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
-from streamsig.streams.calls import Call
+from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 
 _BLOCK_OF_DELTA = {
@@ -25,7 +25,7 @@ _BLOCK_OF_DELTA = {
 class _OpenBlock(msgspec.Struct):
     type: str
     first_character: int
-    call: Call | None = None
+    call: StreamedCall | None = None
     input: object = None
     signature: list[str] = []
     citations: list[wire.Citation] = []
@@ -82,7 +82,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         elif self.reads_content:
             self.blocks.emit(ev.KeepAlive())
 
-    def unusual(self, payload: JSONObject) -> None:
+    def handle_untyped(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
         if event_type == "error" or payload.get("error"):
             raise upstream_error(payload)
@@ -91,7 +91,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self._start(convert(payload, wire.Message))
             self._stop()
         elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
-            super().unusual(payload)
+            super().handle_untyped(payload)
 
     def _start(self, message: wire.Message) -> None:
         if self._has_had_block:

@@ -10,13 +10,13 @@ from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import given, media_at, not_portable, typed, unread
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # differs with every request, and so defeats other vendors' caches
 
 
-class Block(Struct, gc=False):
+class Block(Struct):
     type: str
     text: str | None = None
     thinking: str | None = None
@@ -51,7 +51,7 @@ class OutputConfig(Struct):
     format: Format | None = None
 
 
-class Message(Struct, gc=False):
+class Message(Struct):
     role: Literal["user", "assistant", "system"]
     content: str | list[Block]
     output_config: OutputConfig | None = None
@@ -95,7 +95,7 @@ class Request(Struct):
     stop_sequences: list[str] | None = None
 
 
-def read(body: JSONObject, job: Job) -> neutral.Conversation:
+def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     request = typed(body, Request)
     job.drop_settings(unread(body, Request))
     history = _History(job)
@@ -135,7 +135,7 @@ def recognises_request(body: JSONObject) -> bool:
 
 
 class _History:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TranslationJob) -> None:
         self._job = job
         self.loaded_tools: dict[str, None] = {}  # referenced or called, in order
 
@@ -226,7 +226,7 @@ class _History:
         raise RequestError(place, "has no data or URL")
 
 
-def _tools(tools: list[Tool], loaded: dict[str, None], job: Job) -> list[neutral.Tool]:
+def _tools(tools: list[Tool], loaded: dict[str, None], job: TranslationJob) -> list[neutral.Tool]:
     """A deferred tool is declared once the client's search has loaded it. Anthropic's own search cannot come along."""
     defers = not any((tool.type or "").startswith("tool_search_tool") for tool in tools)
     declared, deferred = [], {}

@@ -3,7 +3,7 @@
 from streamsig.formats.jsonio import JSONObject
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, QUOTED_PREFIXES
 from streamsig.requests.names import CallIds, Rules
-from streamsig.requests.review import Review, found_in, objects, remove, text_at
+from streamsig.requests.review import Review, locate, objects, remove, text_at
 
 CARRIER_MARKS = (*QUOTED_PREFIXES, b'"encrypted_index":""', b'"encrypted_index": ""')
 
@@ -59,7 +59,7 @@ def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
         field, prefix = _SIGNED_BLOCKS.get(text_at(block, "type"), ("", ""))
         if not field:
             continue
-        found = found_in(f"{path}.content[{index}].{field}", text_at(block, field), prefix)
+        found = locate(f"{path}.content[{index}].{field}", text_at(block, field), prefix)
         decision = review.judge(found)
         if decision is None:
             continue

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from streamsig.formats.jsonio import JSONObject, whole_arguments
+from streamsig.formats.jsonio import JSONObject, complete_arguments
 
 
 def assemble(events: list[JSONObject]) -> JSONObject:
@@ -23,7 +23,7 @@ def assemble(events: list[JSONObject]) -> JSONObject:
             case "content_block_stop":
                 block = message["content"][-1]
                 if arguments := pieces.pop("partial_json", None):
-                    block["input"] = whole_arguments("".join(arguments)) or {}
+                    block["input"] = complete_arguments("".join(arguments)) or {}
                 block |= {field: "".join(texts) for field, texts in pieces.items()}
                 pieces.clear()
             case "message_delta":

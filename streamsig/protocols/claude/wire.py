@@ -2,16 +2,14 @@
 
 from typing import Any, TypeAlias, get_args
 
-from msgspec import Struct
-
-from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject, Record
 
 
-class OutputDetails(Struct, gc=False):
+class OutputDetails(Record):
     thinking_tokens: int | None = None
 
 
-class Usage(Struct, gc=False):
+class Usage(Record):
     input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
@@ -19,14 +17,14 @@ class Usage(Struct, gc=False):
     output_tokens_details: OutputDetails | None = None
 
 
-class Citation(Struct, gc=False):
+class Citation(Record):
     type: str = ""
     url: str | None = None
     title: str | None = None
     cited_text: str | None = None
 
 
-class Block(Struct, gc=False):
+class Block(Record):
     """All kinds in one, since new kinds appear and must be skipped."""
 
     type: str
@@ -40,7 +38,7 @@ class Block(Struct, gc=False):
     input: Any = None
 
 
-class Delta(Struct, gc=False):
+class Delta(Record):
     type: str
     text: str | None = None
     thinking: str | None = None
@@ -49,7 +47,7 @@ class Delta(Struct, gc=False):
     citation: Citation | None = None
 
 
-class Message(Struct, gc=False):
+class Message(Record):
     id: str | None = None
     model: str | None = None
     content: list[Block] | None = None
@@ -57,38 +55,38 @@ class Message(Struct, gc=False):
     usage: Usage | None = None
 
 
-class Stop(Struct, gc=False):
+class Stop(Record):
     stop_reason: str | None = None
 
 
-class MessageStart(Struct, tag="message_start", gc=False):
+class MessageStart(Record, tag="message_start"):
     message: Message
 
 
-class BlockStart(Struct, tag="content_block_start", gc=False):
+class BlockStart(Record, tag="content_block_start"):
     index: int
     content_block: Block
 
 
-class BlockDelta(Struct, tag="content_block_delta", gc=False):
+class BlockDelta(Record, tag="content_block_delta"):
     index: int
     delta: Delta
 
 
-class BlockStop(Struct, tag="content_block_stop", gc=False):
+class BlockStop(Record, tag="content_block_stop"):
     index: int
 
 
-class MessageDelta(Struct, tag="message_delta", gc=False):
+class MessageDelta(Record, tag="message_delta"):
     delta: Stop
     usage: Usage | None = None
 
 
-class MessageStop(Struct, tag="message_stop", gc=False):
+class MessageStop(Record, tag="message_stop"):
     pass
 
 
-class Ping(Struct, tag="ping", gc=False):
+class Ping(Record, tag="ping"):
     pass
 
 

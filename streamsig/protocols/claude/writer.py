@@ -5,14 +5,14 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
 from streamsig.provenance.carried import CLAUDE_REDACTED
 from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import Job, as_text
+from streamsig.requests.job import TranslationJob, as_text
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
 _LEAST_BUDGET = 1024
 
 
-def write(conversation: Conversation, job: Job) -> JSONObject:
+def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     arranging.move_generated_media(conversation, job)
     messages = _messages(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
@@ -47,7 +47,7 @@ def write(conversation: Conversation, job: Job) -> JSONObject:
     )
 
 
-def _messages(conversation: Conversation, job: Job) -> list[JSONObject]:
+def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     for message in conversation.messages:
         message.parts = _without_blank_text(message.parts)
     arranging.drop_trailing_reasoning(conversation, job)
@@ -74,7 +74,7 @@ def _without_blank_text(parts: list[Part]) -> list[Part]:
     return [part for part in parts if type(part) is not Text or (part.text and not part.text.isspace())]
 
 
-def _block(part: Part, conversation: Conversation, job: Job) -> JSONObject:
+def _block(part: Part, conversation: Conversation, job: TranslationJob) -> JSONObject:
     if type(part) is Text:
         return {"type": "text", "text": part.text}
     if type(part) is Call:
@@ -94,7 +94,7 @@ def _block(part: Part, conversation: Conversation, job: Job) -> JSONObject:
     return {"type": "image" if part.is_image else "document", "source": source}
 
 
-def _result(call: Call, result: Result, conversation: Conversation, job: Job) -> JSONObject:
+def _result(call: Call, result: Result, conversation: Conversation, job: TranslationJob) -> JSONObject:
     block: JSONObject = {"type": "tool_result", "tool_use_id": call.id}
     if content := [_block(part, conversation, job) for part in _without_blank_text([*result.content])]:
         block["content"] = content
@@ -114,7 +114,7 @@ def _add_breakpoints(preamble: list[JSONObject], messages: list[JSONObject]) -> 
         block["cache_control"] = {"type": "ephemeral"}
 
 
-def _tool_choice(conversation: Conversation, job: Job) -> JSONObject | None:
+def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     mode, names = settings.tool_choice_for(conversation, job)
     if mode == "required" and not job.traits.takes_forced_tools:
         job.note("setting_changed", "tool_choice", "this model cannot be forced to call a tool; it chooses")
@@ -129,7 +129,7 @@ def _tool_choice(conversation: Conversation, job: Job) -> JSONObject | None:
     return choice if mode else None
 
 
-def _thinking(conversation: Conversation, job: Job, max_tokens: int) -> tuple[JSONObject | None, str | None]:
+def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) -> tuple[JSONObject | None, str | None]:
     """The `thinking` setting, and the effort that goes with it."""
     thinking = settings.wanted_thinking(conversation, job)
     if thinking is None:
@@ -162,7 +162,7 @@ def _why_no_budget(conversation: Conversation, messages: list[JSONObject], choic
     return None
 
 
-def _sampling(conversation: Conversation, job: Job, is_thinking: bool) -> dict[str, float]:
+def _sampling(conversation: Conversation, job: TranslationJob, is_thinking: bool) -> dict[str, float]:
     # Since Opus 4.1, temperature and top_p exclude each other.
     taken = () if is_thinking else ("temperature" if "temperature" in conversation.sampling else "top_p", "top_k")
     sampling = settings.sampling_for(conversation, job, taken)
@@ -172,7 +172,7 @@ def _sampling(conversation: Conversation, job: Job, is_thinking: bool) -> dict[s
     return sampling
 
 
-def _output_format(conversation: Conversation, job: Job) -> JSONObject | None:
+def _output_format(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     output = conversation.output
     if output and output.schema is None:
         job.note("setting_dropped", "response_format", "Claude takes a schema, but has no mode for JSON of any shape")

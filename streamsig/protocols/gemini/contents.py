@@ -11,7 +11,7 @@ from streamsig.protocols.gemini.spelling import signature_of
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.packing import is_pack, standard_alphabet, unpack
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, unread
 
 _UNSIGNED_THOUGHT = Carried(GEMINI)
@@ -55,7 +55,7 @@ class Content(wire.Camel):
     parts: list[Part] | None = None
 
 
-def messages_of(contents: list[Content], raw: list[JSONObject], job: Job) -> list[neutral.Message]:
+def messages_of(contents: list[Content], raw: list[JSONObject], job: TranslationJob) -> list[neutral.Message]:
     messages = []
     # The SDK stores one content for each chunk of the stream, so a step is a run of them.
     for is_model, run in groupby(enumerate(contents), lambda pair: pair[1].role in ("model", "assistant")):
@@ -76,7 +76,7 @@ def messages_of(contents: list[Content], raw: list[JSONObject], job: Job) -> lis
 class _Step:
     """The model's parts, with runs of text and of thought joined and each signature before what it signs."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TranslationJob) -> None:
         self._job = job
         self._parts: list[neutral.Part] = []
         self._run: list[str] = []
@@ -144,7 +144,7 @@ def _server_side_kind(part: Part) -> str | None:
     return next((kind for kind in _SERVER_SIDE if getattr(part, kind)), None)
 
 
-def _unpacked(at: int, signature: str, job: Job) -> list[neutral.Reasoning]:
+def _unpacked(at: int, signature: str, job: TranslationJob) -> list[neutral.Reasoning]:
     try:
         return [neutral.Reasoning(at, text, carried) for carried, text in unpack(signature)]
     except SignatureError as error:
@@ -152,7 +152,7 @@ def _unpacked(at: int, signature: str, job: Job) -> list[neutral.Reasoning]:
         return []
 
 
-def _of_user(at: int, index: int, part: Part, raw: JSONObject, job: Job) -> neutral.Part | None:
+def _of_user(at: int, index: int, part: Part, raw: JSONObject, job: TranslationJob) -> neutral.Part | None:
     if response := part.function_response:
         return _result(at, response)
     if part.text is not None:

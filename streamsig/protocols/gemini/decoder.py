@@ -11,7 +11,7 @@ from streamsig.protocols.gemini.partial_args import PartialArguments
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import GEMINI, Carried
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.calls import Call
+from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 
 _FILTERS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT
@@ -36,7 +36,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         self._raw_reason = ""
         self._is_blocked = False
         self._counts: wire.Usage | None = None
-        self._streamed_call: tuple[Call, PartialArguments] | None = None
+        self._streamed_call: tuple[StreamedCall, PartialArguments] | None = None
         self._offsets = Offsets()
 
     def handle(self, event: wire.Chunk) -> None:
@@ -137,9 +137,9 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         else:
             self._end_call(call, dump_text(piece.args or {}))
 
-    def _end_call(self, call: Call, last_text: str) -> None:
+    def _end_call(self, call: StreamedCall, last_text: str) -> None:
         self.blocks.arguments(call, last_text)
-        call.is_known_whole = True
+        call.is_known_complete = True
         self.blocks.end_call(call)
 
     def _end_streamed_call(self) -> None:

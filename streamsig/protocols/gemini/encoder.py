@@ -3,7 +3,7 @@
 from streamsig import events as ev
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import ErrorKind, StreamsigError
-from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii, whole_arguments
+from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, quote_ascii
 from streamsig.protocols.gemini.offsets import Offsets
 from streamsig.provenance.carried import GEMINI_NEXT, Carried
 from streamsig.provenance.packing import has_only_base64, is_canonical_base64, pack
@@ -41,7 +41,7 @@ class GeminiEncoder(WireEncoder):
         self._identity: JSONObject = {}
         self._tail = b"}"  # the identity as the end of a chunk
         self._held = HeldText(context.budget)  # the open block's reasoning or arguments
-        self._riders: list[tuple[Carried, str]] = []
+        self._unsent_blocks: list[tuple[Carried, str]] = []
         self._call: JSONObject = {}
         self._has_cut_call = False
         self._citations: list[ev.Citation] = []
@@ -54,7 +54,7 @@ class GeminiEncoder(WireEncoder):
 
     def text(self, text: str) -> bytes:
         self._offsets.add(text)
-        if self._riders and text:
+        if self._unsent_blocks and text:
             return self._part(self._signed({"text": text}))
         return _TEXT % (quote_ascii(text).encode(), self._tail)
 
@@ -67,9 +67,9 @@ class GeminiEncoder(WireEncoder):
         return _THOUGHT % (quote_ascii(text).encode(), self._tail)
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
-        rider = event.carried, self._held.take()
-        self.context.budget.hold(_size(*rider))
-        self._riders.append(rider)
+        block = event.carried, self._held.take()
+        self.context.budget.hold(_size(*block))
+        self._unsent_blocks.append(block)
         return b""
 
     def call_start(self, event: ev.CallStart) -> bytes:
@@ -82,7 +82,7 @@ class GeminiEncoder(WireEncoder):
         return b""
 
     def call_end(self, event: ev.CallEnd) -> bytes:
-        arguments = whole_arguments(self._held.take(), self.context.limits)
+        arguments = complete_arguments(self._held.take(), self.context.limits)
         if arguments is None:
             self._has_cut_call = True
             self.context.note("content_dropped", "functionCall", "its arguments are not a whole JSON object")
@@ -94,9 +94,9 @@ class GeminiEncoder(WireEncoder):
             self.context.note("content_dropped", "inlineData", "the image is not valid base64")
             return b""
         part: JSONObject = {"inlineData": {"mimeType": event.media_type, "data": event.data}}
-        if self._riders and _is_native(self._riders[-1][0]):
-            part["thoughtSignature"] = self._riders[-1][0].signature
-            self.context.budget.release(_size(*self._riders.pop()))
+        if self._unsent_blocks and _is_native(self._unsent_blocks[-1][0]):
+            part["thoughtSignature"] = self._unsent_blocks[-1][0].signature
+            self.context.budget.release(_size(*self._unsent_blocks.pop()))
         return self._part(part)
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
@@ -125,11 +125,11 @@ class GeminiEncoder(WireEncoder):
         return _CHUNK % (dumps(part), self._tail)
 
     def _signed(self, part: JSONObject) -> JSONObject:
-        if riders := self._riders:
-            is_lone = len(riders) == 1 and _is_native(riders[0][0])
-            part["thoughtSignature"] = riders[0][0].signature if is_lone else pack(riders)
-            self.context.budget.release(sum(_size(*rider) for rider in riders))
-            riders.clear()
+        if blocks := self._unsent_blocks:
+            is_lone = len(blocks) == 1 and _is_native(blocks[0][0])
+            part["thoughtSignature"] = blocks[0][0].signature if is_lone else pack(blocks)
+            self.context.budget.release(sum(_size(*block) for block in blocks))
+            blocks.clear()
         return part
 
     def _grounding(self) -> JSONObject:

@@ -19,7 +19,7 @@ _VALUE_BYTES = 200
 _LONGEST_PATH = 16_384
 
 
-class _Container(Struct, gc=False):
+class _Container(Struct):
     """An object or array that has been opened in the text, and not yet closed."""
 
     start: str

@@ -8,7 +8,7 @@ from streamsig.models import EFFORTS
 from streamsig.protocols.gemini import wire
 from streamsig.protocols.gemini.contents import Content, Part, messages_of
 from streamsig.protocols.gemini.spelling import camel_cased, unwrapped
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import given, not_portable, typed, unread
 from streamsig.requests.schemas import from_openapi
 
@@ -64,7 +64,7 @@ class Request(wire.Camel):
     cached_content: str | None = None
 
 
-def read(body: JSONObject, job: Job) -> neutral.Conversation:
+def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     body = camel_cased(unwrapped(body)[0])
     request = typed(body, Request)
     if request.cached_content:

@@ -10,7 +10,7 @@ from streamsig.protocols.gemini.spelling import call_of, response_of, set_signat
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, QUOTED_PREFIXES, Carried
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.packing import PACK_START, is_pack, unpack
-from streamsig.requests.review import Found, Review, found_in, objects, remove
+from streamsig.requests.review import LocatedSignature, Review, locate, objects, remove
 
 CARRIER_MARKS = (PACK_START.encode(), *QUOTED_PREFIXES)
 
@@ -105,7 +105,7 @@ def _review_own(path: str, part: JSONObject, is_thought: bool, is_first_call: bo
     """Returns whether the part stays."""
     place, value = signature_of(part)
     prefix = GEMINI if is_thought else GEMINI_NEXT
-    decision = review.judge(found_in(f"{path}.{'.'.join(place)}", value, prefix, first_call=is_first_call))
+    decision = review.judge(locate(f"{path}.{'.'.join(place)}", value, prefix, first_call=is_first_call))
     if decision is None:
         is_misplaced = bool(response_of(part)) or len(place) > 1 or not value
         if review.sentinels == "every_step" and is_misplaced:
@@ -125,7 +125,7 @@ def _restore(path: str, part: JSONObject, pack: str, review: Review) -> list[JSO
         blocks = []
     thoughts = []
     for carried, text in blocks or [(Carried(GEMINI_NEXT), "")]:  # a damaged pack is judged as an empty carrier
-        decision = review.judge(Found(path, carried, is_carrier=True))
+        decision = review.judge(LocatedSignature(path, carried, is_carrier=True))
         if decision and decision.is_kept and carried.prefix == GEMINI_NEXT:
             set_signature(part, decision.signature)
         elif decision and decision.is_kept:

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from msgspec import Struct
-
-from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject, Record
 
 
-class Camel(Struct, rename="camel", gc=False):
+class Camel(Record, rename="camel"):
     pass
 
 

@@ -19,7 +19,7 @@ from streamsig.provenance.carried import GEMINI_NEXT
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Target
 from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 
 _RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
@@ -32,7 +32,7 @@ def rules(target: Target) -> Rules:
     return _CLAUDE_RULES if target.is_claude_in_gemini else _RULES
 
 
-def write(conversation: Conversation, job: Job) -> JSONObject:
+def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if job.target.is_claude_in_gemini:
         arranging.move_generated_media(conversation, job)
         for message in conversation.messages:
@@ -60,7 +60,7 @@ def write(conversation: Conversation, job: Job) -> JSONObject:
     )
 
 
-def _fit_for_claude(message: Message, conversation: Conversation, job: Job) -> None:
+def _fit_for_claude(message: Message, conversation: Conversation, job: TranslationJob) -> None:
     """Antigravity wants every signature on a thought that has text, and no text after a call."""
     before: list[Part] = []
     after: list[Part] = []
@@ -76,7 +76,7 @@ def _fit_for_claude(message: Message, conversation: Conversation, job: Job) -> N
     message.parts = before + after
 
 
-def _model_parts(message: Message, conversation: Conversation, job: Job) -> list[JSONObject]:
+def _model_parts(message: Message, conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     parts: list[JSONObject] = []
     waiting = ""  # the signature of the next part
     first_call: JSONObject | None = None
@@ -124,7 +124,7 @@ def _media(media: Media) -> JSONObject:
     return {"inlineData": {"mimeType": media.media_type, "data": media.data}}
 
 
-def _responses(message: Message, job: Job) -> list[JSONObject]:
+def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
     """One content of responses and nothing else. Media that cannot go inside them follows in another."""
     responses, following = [], []
     for call, result in message.answered:
@@ -143,11 +143,11 @@ def _response(result: Result) -> JSONObject:
     return {"error": result.text} if result.is_error else {"output": result.text}
 
 
-def _id(call: Call, job: Job) -> JSONObject:
+def _id(call: Call, job: TranslationJob) -> JSONObject:
     return {"id": call.id} if not call.id.startswith(MADE_UP_CALL) or job.target.is_claude_in_gemini else {}
 
 
-def _declarations(conversation: Conversation, job: Job) -> list[JSONObject]:
+def _declarations(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     declarations = []
     for index, tool in enumerate(conversation.tools):
         declaration: JSONObject = {"name": job.tool_name(tool), "description": tool.description}
@@ -164,7 +164,7 @@ def _declarations(conversation: Conversation, job: Job) -> list[JSONObject]:
     return declarations
 
 
-def _tool_config(conversation: Conversation, job: Job) -> JSONObject | None:
+def _tool_config(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     mode, names = settings.tool_choice_for(conversation, job)
     if mode is None:
         return None
@@ -172,7 +172,7 @@ def _tool_config(conversation: Conversation, job: Job) -> JSONObject | None:
     return {"functionCallingConfig": present(mode=calling, allowedFunctionNames=names or None)}
 
 
-def _generation_config(conversation: Conversation, job: Job) -> JSONObject:
+def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONObject:
     max_tokens = settings.max_tokens_for(conversation, job)
     thinking = _thinking_config(conversation, job)
     taken: tuple[str, ...] = SAMPLING
@@ -194,7 +194,7 @@ def _generation_config(conversation: Conversation, job: Job) -> JSONObject:
     )
 
 
-def _thinking_config(conversation: Conversation, job: Job) -> JSONObject | None:
+def _thinking_config(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     thinking = settings.wanted_thinking(conversation, job)
     if thinking is None:
         return None

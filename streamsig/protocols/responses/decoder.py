@@ -54,7 +54,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             case wire.Ending():
                 self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
 
-    def unusual(self, payload: JSONObject) -> None:
+    def handle_untyped(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
         if wire.is_whole(payload):
             self.begin_whole()
@@ -64,7 +64,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         elif event_type == "keepalive":
             self.blocks.emit(ev.KeepAlive())
         elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
-            super().unusual(payload)
+            super().handle_untyped(payload)
 
     def _unannounced(self, event: wire.Delta) -> items.OpenItem:
         """Some hosts send text with no output_item.added. A call cannot do without: it has the name."""

@@ -9,7 +9,7 @@ from itertools import count
 
 from streamsig import events as ev
 from streamsig.conversation import ToolKind
-from streamsig.formats.jsonio import JSONObject, dumps, loads, quote_ascii, whole_arguments
+from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, loads, quote_ascii
 from streamsig.protocols.openai_common import error_body
 from streamsig.provenance.carried import RESPONSES
 from streamsig.streams.budget import RECORD_BYTES
@@ -165,7 +165,7 @@ class ResponsesEncoder(WireEncoder):
         if self._tool_kind == "function":
             end = self._item_event(_ARGUMENTS_DONE, text) if event.complete else b""
             return end + self._done(b'%b,"arguments":%b' % (status, text))
-        arguments = whole_arguments(loads(text), self.context.limits) or {}
+        arguments = complete_arguments(loads(text), self.context.limits) or {}
         if self._tool_kind == "tool_search":
             return self._done(b'%b,"arguments":%b' % (status, dumps(arguments)))
         if isinstance(arguments.get("input"), str):

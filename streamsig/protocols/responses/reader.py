@@ -11,7 +11,7 @@ from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.models import Effort
 from streamsig.protocols.responses.tools import TOOL_SEARCH, Tool, Toolbox, plain_namespace
 from streamsig.provenance.carried import RESPONSES, UNSIGNED, Carried
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import file_at, given, media_at, not_portable, typed, unread
 
 # Calls that the client ran with one of OpenAI's own tools. The tools cannot come along, but their results must.
@@ -19,7 +19,7 @@ _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "comput
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", *(f"{kind}_output" for kind in _BUILT_IN_CALLS))
 
 
-class Part(Struct, gc=False):
+class Part(Struct):
     type: str = ""
     text: str | None = None
     refusal: str | None = None
@@ -30,7 +30,7 @@ class Part(Struct, gc=False):
     filename: str | None = None
 
 
-class Item(Struct, gc=False):
+class Item(Struct):
     type: str | None = None
     id: str | None = None
     role: Literal["user", "assistant", "system", "developer"] | None = None
@@ -91,7 +91,7 @@ class Request(Struct):
     top_p: float | None = None
 
 
-def read(body: JSONObject, job: Job) -> neutral.Conversation:
+def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     for field, what in {"previous_response_id": "history", "conversation": "history", "prompt": "prompt"}.items():
         if body.get(field):
             raise not_portable(field, f"a stored {what}")
@@ -125,7 +125,7 @@ def recognises_request(body: JSONObject) -> bool:
     return "input" in body
 
 
-def _message(at: int, item: Item, toolbox: Toolbox, job: Job) -> neutral.Message | None:
+def _message(at: int, item: Item, toolbox: Toolbox, job: TranslationJob) -> neutral.Message | None:
     kind = item.type or ("message" if item.role or not item.id else "item_reference")
     if kind == "message":
         return _spoken(at, item)

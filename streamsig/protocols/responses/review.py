@@ -4,7 +4,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.responses.writer import RULES
 from streamsig.provenance.carried import RESPONSES
 from streamsig.requests.names import CallIds
-from streamsig.requests.review import Review, found_in, objects, remove, text_at
+from streamsig.requests.review import Review, locate, objects, remove, text_at
 
 _STAND_ALONE = ("message", "function_call", "custom_tool_call")  # whole without their id
 
@@ -34,7 +34,7 @@ def _review_item(item: JSONObject, path: str, review: Review) -> tuple[bool, boo
         if review.strips_unsigned:
             review.change("content_dropped", path, "all reasoning is stripped")
         return review.strips_unsigned, False
-    found = found_in(f"{path}.encrypted_content", value, RESPONSES, text_at(item, "id"))
+    found = locate(f"{path}.encrypted_content", value, RESPONSES, text_at(item, "id"))
     decision = review.judge(found)
     if decision and decision.is_kept:
         item |= {"id": found.carried.item_id, "encrypted_content": decision.signature}

@@ -6,7 +6,7 @@ from streamsig import conversation as neutral
 from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
-from streamsig.requests.job import Job
+from streamsig.requests.job import TranslationJob
 
 TOOL_SEARCH = "tool_search"
 
@@ -34,7 +34,7 @@ def plain_namespace(name: str | None) -> str:
 
 
 class Toolbox:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TranslationJob) -> None:
         self._job = job
         self._tools: list[tuple[neutral.Tool, bool]] = []  # each with whether it is deferred
         self._client_searches = False

@@ -2,12 +2,10 @@
 
 from typing import Any, TypeAlias, get_args
 
-from msgspec import Struct
-
-from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject, Record
 
 
-class Annotation(Struct, gc=False):
+class Annotation(Record):
     type: str = ""
     url: str | None = None
     title: str | None = None
@@ -15,14 +13,14 @@ class Annotation(Struct, gc=False):
     end_index: int | None = None
 
 
-class Part(Struct, gc=False):
+class Part(Record):
     type: str = ""
     text: str | None = None
     refusal: str | None = None
     annotations: list[Annotation] | None = None
 
 
-class Item(Struct, gc=False):
+class Item(Record):
     """All kinds in one, since new kinds appear and must be skipped."""
 
     type: str
@@ -40,24 +38,24 @@ class Item(Struct, gc=False):
     output_format: str | None = None
 
 
-class TokenDetails(Struct, gc=False):
+class TokenDetails(Record):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class Usage(Struct, gc=False):
+class Usage(Record):
     input_tokens: int | None = None
     output_tokens: int | None = None
     input_tokens_details: TokenDetails | None = None
     output_tokens_details: TokenDetails | None = None
 
 
-class Incomplete(Struct, gc=False):
+class Incomplete(Record):
     reason: str | None = None
 
 
-class Response(Struct, gc=False):
+class Response(Record):
     id: str | None = None
     model: str | None = None
     status: str | None = None
@@ -67,7 +65,7 @@ class Response(Struct, gc=False):
     error: Any = None
 
 
-class Opening(Struct, gc=False):
+class Opening(Record):
     response: Response
 
 
@@ -80,7 +78,7 @@ class Queued(Opening, tag="response.queued"): ...
 class InProgress(Opening, tag="response.in_progress"): ...
 
 
-class Ending(Struct, gc=False):
+class Ending(Record):
     response: Response
 
 
@@ -93,7 +91,7 @@ class Unfinished(Ending, tag="response.incomplete"): ...
 class Failed(Ending, tag="response.failed"): ...
 
 
-class OfItem(Struct, kw_only=True, gc=False):
+class OfItem(Record, kw_only=True):
     """Items are known by their index: one host changes their ids with every event."""
 
     output_index: int = 0

@@ -7,7 +7,7 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import Job, arguments_text
+from streamsig.requests.job import TranslationJob, arguments_text
 from streamsig.requests.names import Rules
 
 RULES = Rules(call_id=re.compile(r".{1,64}"))
@@ -15,7 +15,7 @@ RULES = Rules(call_id=re.compile(r".{1,64}"))
 _LEAST_OUTPUT_TOKENS = 16
 
 
-def write(conversation: Conversation, job: Job) -> JSONObject:
+def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     arranging.move_generated_media(conversation, job)
     arranging.drop_trailing_reasoning(conversation, job)
     items: list[JSONObject] = []
@@ -56,7 +56,9 @@ def write(conversation: Conversation, job: Job) -> JSONObject:
     )
 
 
-def _step(message: Message, reasoning_ids: set[str], conversation: Conversation, job: Job) -> list[JSONObject]:
+def _step(
+    message: Message, reasoning_ids: set[str], conversation: Conversation, job: TranslationJob
+) -> list[JSONObject]:
     items: list[JSONObject] = []
     for part in message.parts:
         if type(part) is Text:
@@ -81,14 +83,14 @@ def _step(message: Message, reasoning_ids: set[str], conversation: Conversation,
     return items
 
 
-def _output(result: Result, conversation: Conversation, job: Job) -> str | list[JSONObject]:
+def _output(result: Result, conversation: Conversation, job: TranslationJob) -> str | list[JSONObject]:
     if not result.media:
         return result.flagged_text
     content: list[Content] = [Text("Error:"), *result.content] if result.is_error else result.content
     return [_content(part, conversation, job) for part in content]
 
 
-def _content(part: Content, conversation: Conversation, job: Job) -> JSONObject:
+def _content(part: Content, conversation: Conversation, job: TranslationJob) -> JSONObject:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     job.check_link(part, conversation)
@@ -101,7 +103,7 @@ def _content(part: Content, conversation: Conversation, job: Job) -> JSONObject:
     return {"type": "input_file", "filename": filename_of(part), "file_data": data_url(part.media_type, part.data)}
 
 
-def _tool_choice(conversation: Conversation, job: Job) -> JSONObject | str | None:
+def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject | str | None:
     mode, names = settings.tool_choice_for(conversation, job)
     functions = [{"type": "function", "name": name} for name in names]
     if mode == "required" and len(names) == 1:
@@ -109,7 +111,7 @@ def _tool_choice(conversation: Conversation, job: Job) -> JSONObject | str | Non
     return {"type": "allowed_tools", "mode": mode, "tools": functions} if names and mode != "none" else mode
 
 
-def _reasoning(conversation: Conversation, job: Job) -> JSONObject | None:
+def _reasoning(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     thinking = settings.wanted_thinking(conversation, job)
     if thinking is None:
         return None
