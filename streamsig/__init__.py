@@ -22,6 +22,8 @@ from streamsig.translate.transcoder import Transcoder, atranscode, transcode
 from streamsig.translate.turn import Turn, translate_request
 from streamsig.translate.whole import translate_response
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Decoder",
     "Encoder",

@@ -1,4 +1,4 @@
-"""A request in no protocol's words: what readers make and writers take."""
+"""A request in neutral terms. Readers build a `Conversation`, and writers turn it into the upstream's request."""
 
 from typing import Literal, TypeAlias
 
@@ -12,8 +12,8 @@ SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "freque
 
 ToolKind: TypeAlias = Literal["function", "custom", "tool_search"]
 
-
 MADE_UP_CALL = "call_ss_"
+"""The start of every call id that streamsig invents."""
 
 
 class ToolName(Struct, frozen=True):
@@ -60,23 +60,20 @@ class Result(Record):
     content: list[Content]
     is_error: bool = False
     name: str = ""
-    """Of the tool. Gemini pairs by it when there are no ids."""
+    """The tool's name. Gemini pairs results with calls by name when there are no ids."""
 
     @property
     def text(self) -> str:
-        content = self.content
-        if len(content) == 1 and type(content[0]) is Text:
-            return content[0].text
-        return "\n".join(part.text for part in content if isinstance(part, Text))
+        return "\n".join([part.text for part in self.content if isinstance(part, Text)])
 
     @property
     def flagged_text(self) -> str:
-        """For the protocols that have no error flag."""
+        """The text, marked if it is an error, for protocols that have no error flag."""
         return f"Error: {self.text}" if self.is_error else self.text
 
     @property
     def media(self) -> list[Media]:
-        return [part for part in self.content if type(part) is Media]
+        return [part for part in self.content if isinstance(part, Media)]
 
 
 class Call(Record):
@@ -84,7 +81,7 @@ class Call(Record):
     id: str
     name: str
     arguments: JSONObject | str
-    """As the client's protocol holds them; converted only if the upstream's differs."""
+    """An object or JSON text, as the client sent it. A writer converts it only if it needs the other form."""
     namespace: str = ""
 
 
@@ -95,7 +92,7 @@ class Message(Record):
     role: Literal["system", "user", "assistant"]
     parts: list[Part]
     answered: list[tuple[Call, Result]] = []
-    """Once the history is arranged: each of this message's calls with its result, which is then no part of any."""
+    """Each of this message's calls with its result. Arranging fills it, and takes the results out of `parts`."""
     lost_reasoning: bool = False
 
 
@@ -136,7 +133,7 @@ class Conversation(Struct, kw_only=True):
     thinking: Thinking | None = None
     max_tokens: int | None = None
     sampling: dict[str, float] = {}
-    """Under the names in SAMPLING, which are Chat's."""
+    """The keys are from SAMPLING, which uses Chat's names."""
     stop: list[str] = []
     output: OutputFormat | None = None
 

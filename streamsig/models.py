@@ -1,4 +1,4 @@
-"""What each model takes and refuses: the one table behind effort, sampling and token limits."""
+"""What each model accepts: efforts, sampling settings and token limits."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -20,16 +20,16 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Whose signatures it reads: "claude", "gemini", "gpt", another name, or "any" for a router."""
     thinking: Literal["unknown", "none", "budget", "adaptive", "level", "effort"] = "unknown"
     efforts: tuple[Effort, ...] = ("low", "medium", "high")
-    """Those that it takes. "none" is among them if its thinking can be switched off."""
+    """The efforts that it accepts. They include "none" if its thinking can be switched off."""
     least_budget: int = 1024
     most_budget: int | None = None
     max_output_tokens: int | None = None
     takes_sampling: bool = True
     takes_forced_tools: bool = True
     takes_prefill: bool = True
-    """A history that ends with the assistant's words."""
+    """It accepts a history that ends with an assistant message."""
     takes_result_media: bool = True
-    """Images inside a Gemini function response."""
+    """It accepts images inside a Gemini function response."""
     needs_call_signature: bool = False
     needs_reasoning_content: bool = False
 
@@ -84,7 +84,7 @@ TABLE: dict[str, Traits] = {
 
 
 def traits_of(model: str | None, overrides: Mapping[str, Traits] | None = None) -> Traits:
-    """`overrides` maps shell-style patterns, matched against the name as it is, to traits. They are tried first."""
+    """Return a model's traits. `overrides` maps shell-style patterns to traits, and is tried before the table."""
     name = (model or "")[:256]
     for pattern, traits in (overrides or {}).items():
         if fnmatchcase(name, pattern):

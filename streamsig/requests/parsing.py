@@ -34,7 +34,7 @@ def request_too_large(limits: Limits) -> LimitError:
 
 
 def typed(value: Any, shape: type[T], field: str = "") -> T:
-    """`value` is what stands at `field` in the request."""
+    """Convert `value` to `shape`. An error names `field`, the value's path in the request."""
     try:
         return convert(value, shape)
     except MalformedError as error:
@@ -47,7 +47,7 @@ def typed(value: Any, shape: type[T], field: str = "") -> T:
 
 
 def unread(fields: JSONObject, shape: type[Struct]) -> list[str]:
-    """The settings that were given and that `shape` has no place for."""
+    """Return the keys of `fields` that have a value and that `shape` does not read."""
     return [key for key, value in fields.items() if key not in shape.__struct_encode_fields__ and _is_set(value)]
 
 
@@ -56,14 +56,14 @@ def given(source: object, names: Iterable[str]) -> dict[str, float]:
 
 
 def media_at(at: int, url: str, usual_type: str, filename: str | None = None) -> Media:
-    """From a data URL or a link. `usual_type` is for a link whose name does not tell."""
+    """Read a data URL or a link. `usual_type` is assumed if the link's ending does not show the type."""
     if inline := split_data_url(url):
         return Media(at, inline[0] or usual_type, inline[1], filename=filename or "")
     return Media(at, guess_media_type(url, usual_type), url=url, filename=filename or "")
 
 
 def file_at(at: int, data: str, filename: str | None) -> Media:
-    """From OpenAI's `file_data`, which may be a data URL, a link or bare base64."""
+    """Read OpenAI's `file_data`, which may be a data URL, a link or bare base64."""
     media_type = guess_media_type(filename or "", "application/pdf")
     if ":" in data[:8]:
         return media_at(at, data, media_type, filename)
@@ -71,7 +71,7 @@ def file_at(at: int, data: str, filename: str | None) -> Media:
 
 
 def not_portable(field: str, what: str) -> RequestError:
-    return RequestError(field, f"{what} is kept by one vendor, and another upstream cannot be given it")
+    return RequestError(field, f"{what} is stored by one vendor, and cannot be sent to another upstream")
 
 
 def _is_set(value: object) -> bool:

@@ -1,11 +1,11 @@
-"""JSON Schemas in the forms that upstreams take."""
+"""Convert JSON Schemas to the forms that upstreams accept."""
 
 from collections.abc import Callable
 
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 
-# Only under these keywords are there further schemas; anywhere else, an object is data or a list of names.
+# Only these keywords hold further schemas. Under any other, an object is plain data.
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "defs")
 _IN_LIST = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
 _SINGLE = ("items", "additionalProperties", "not", "contains", "if", "then", "else")
@@ -21,7 +21,7 @@ _DEEPEST = 60
 
 
 def with_subschemas(schema: JSONObject, change: Callable[[JSONObject], JSONObject]) -> JSONObject:
-    """A copy in which `change` has been applied to each schema directly inside."""
+    """Return a copy in which `change` has been applied to each schema directly inside."""
 
     def apply(member: object) -> object:
         return change(member) if isinstance(member, dict) else member
@@ -38,7 +38,7 @@ def with_subschemas(schema: JSONObject, change: Callable[[JSONObject], JSONObjec
 
 
 def from_openapi(schema: JSONObject) -> JSONObject:
-    """JSON Schema for Gemini's dialect: upper-case types, `nullable`, counts as strings, and the SDK's snake case."""
+    """Convert Gemini's dialect (upper-case types, `nullable`, counts as strings, snake case) to JSON Schema."""
     renamed = {"ref": "$ref", "defs": "$defs"}
     schema = with_subschemas(
         {renamed.get(key) or camel_case(key): value for key, value in schema.items()}, from_openapi
@@ -63,7 +63,7 @@ def camel_case(key: str) -> str:
 
 
 def object_root(schema: JSONObject) -> JSONObject:
-    """Anthropic and OpenAI refuse a root that is a reference or a union, so its branches are merged into one object."""
+    """Merge a root that is a reference or a union into one object, since Anthropic and OpenAI reject those."""
     if schema.get("type") == "object" and "properties" in schema and schema.keys().isdisjoint(("$ref", *_COMBINATORS)):
         return schema
     root = _flattened(schema, schema, set())
@@ -71,7 +71,7 @@ def object_root(schema: JSONObject) -> JSONObject:
 
 
 def closed(schema: JSONObject) -> JSONObject:
-    """For Anthropic's structured output: objects are closed, and bounds that it refuses become description."""
+    """Fit a schema to Anthropic's structured output: close objects, and describe in words the bounds it rejects."""
     schema = with_subschemas(schema, closed)
     if schema.get("type") == "object" or "properties" in schema:
         schema["additionalProperties"] = False
@@ -83,7 +83,7 @@ def closed(schema: JSONObject) -> JSONObject:
 
 
 def to_openapi(root: JSONObject, field: str) -> JSONObject:
-    """Narrowed to the keywords that Gemini's `parameters` takes, with references written out."""
+    """Keep only the keywords that Gemini's `parameters` accepts, and write references out in full."""
     nodes = 0
 
     def narrow(schema: JSONObject, within: tuple[str, ...], depth: int) -> JSONObject:

@@ -32,7 +32,7 @@ def is_off(thinking: Thinking) -> bool:
 
 
 def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
-    """The nearest that the model takes; between two, the higher."""
+    """Return the nearest effort that the model accepts. Of two that are equally near, the higher wins."""
     wanted = thinking.effort
     if wanted is None and thinking.budget is not None:
         wanted = next((effort for most, effort in _EFFORT_UP_TO if thinking.budget <= most), "high")
@@ -46,7 +46,7 @@ def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
 
 
 def budget_for(thinking: Thinking, job: TranslationJob) -> int:
-    """Within the model's range. 0 means off."""
+    """Return a thinking budget within the model's range, or 0 to switch thinking off."""
     traits = job.traits
     wanted = _BUDGETS[thinking.effort or "medium"] if thinking.budget is None else thinking.budget
     if wanted == 0 and ("none" in traits.efforts or traits.thinking == "unknown"):
@@ -84,7 +84,7 @@ def stop_for(conversation: Conversation, job: TranslationJob, most: int) -> list
 
 
 def tool_choice_for(conversation: Conversation, job: TranslationJob) -> tuple[str | None, list[str]]:
-    """The mode, and the upstream's names of the tools that the choice is confined to."""
+    """Return the mode, and the upstream names of the tools that the model may choose from."""
     choice: ToolChoice | None = conversation.tool_choice
     if choice is None or not conversation.tools:
         if choice and choice.mode == "required":
