@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from streamsig.errors import MalformedError
 from streamsig.formats.frame import Frame, without_line_ends
 from streamsig.formats.nesting import Nesting
-from streamsig.limits import DEFAULT_LIMITS, Limits
+from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 
 if TYPE_CHECKING:
     from streamsig.formats.json_array import ArrayFramer
@@ -188,6 +188,17 @@ class Framer:
     def _check_size(self, size: int) -> None:
         if size > self._limits.max_event_bytes:
             raise self._limits.exceeded("max_event_bytes", "an event")
+
+
+class OutputReader:
+    """Reads the SSE that a transcoder wrote back into JSON."""
+
+    def __init__(self) -> None:
+        self._framer = Framer(UNLIMITED)
+
+    def payloads(self, output: bytes) -> list[bytes]:
+        """Return the JSON object of each event that `output` completes. Comments and `[DONE]` are skipped."""
+        return [data for data, _ in self._framer.feed(output) if data and data.lstrip().startswith(b"{")]
 
 
 def _data_of(frame: bytes) -> bytes | None:

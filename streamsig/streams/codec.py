@@ -51,6 +51,14 @@ class WireDecoder(ABC, Generic[Wire]):
         elif data.strip():
             self.handle_untyped(load_object(data, self.context.limits))
 
+    def is_whole(self, payload: JSONObject) -> bool:
+        """Return True if the payload is a response that was not streamed, and differs in form from an event."""
+        return False
+
+    def decode_whole(self, payload: JSONObject) -> None:
+        """Report a payload that `is_whole` accepted. By default it is read as one event."""
+        self.handle_untyped(payload)
+
     @abstractmethod
     def handle(self, event: Wire) -> None: ...
 

@@ -7,8 +7,10 @@ from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError, UsageError
 from streamsig.formats.frame import Frame
+from streamsig.formats.jsonio import load_object
 from streamsig.formats.sse import Framer
 from streamsig.limits import Limits
+from streamsig.protocols import ProtocolName
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import Context
 from streamsig.streams.sink import EventSink, Sink
@@ -66,7 +68,15 @@ class StreamReader(Generic[Out]):
     def _decode_opening(self, data: bytes) -> None:
         """Until the turn has started, an event that we skip or refuse may be another protocol's."""
         try:
-            self.wire.decode(data)
+            payload = load_object(data, self.blocks.context.limits)
+        except MalformedError:
+            payload = {}
+        try:
+            if self.wire.is_whole(payload):
+                self.wire.begin_whole()
+                self.wire.decode_whole(payload)
+            else:
+                self.wire.decode(data)
         except MalformedError:
             self._refuse_other_protocol(data)
             raise
@@ -104,7 +114,7 @@ class StreamReader(Generic[Out]):
 class Decoder:
     """An upstream's bytes in, events out. A fault is a last `Failure` event, not an exception."""
 
-    def __init__(self, protocol: str, *, limits: Limits | None = None) -> None:
+    def __init__(self, protocol: ProtocolName, *, limits: Limits | None = None) -> None:
         context = Context(limits=limits)
         self.notes = context.notes
         self._reader = StreamReader[ev.Event](protocol, context, EventSink(lambda event: event))
@@ -119,7 +129,7 @@ class Decoder:
 class Encoder:
     """Events in, a client's bytes out. The events must keep the order that `streamsig.events` describes."""
 
-    def __init__(self, protocol: str, *, model: str | None = None, limits: Limits | None = None) -> None:
+    def __init__(self, protocol: ProtocolName, *, model: str | None = None, limits: Limits | None = None) -> None:
         context = Context(model, limits)
         self.notes = context.notes
         self._wire = protocols.get(protocol).encoder(context)

@@ -7,15 +7,19 @@ from streamsig.errors import StreamsigError, TruncatedError, UsageError
 from streamsig.events import Usage
 from streamsig.formats.jsonio import DECODE_ERRORS, check_shape
 from streamsig.limits import Limits
+from streamsig.protocols import ProtocolName
 from streamsig.streams.context import Context, RequestFacts
 from streamsig.translate.pipelines import Edit, Hooked, Recode, Relay, Watch
 
 
-class Options(TypedDict, total=False):
+class TranscoderOptions(TypedDict, total=False):
     model: str | None
     limits: Limits | None
     watch: Watch | None
     edit: Edit | None
+
+
+Options = TranscoderOptions
 
 
 class Transcoder:
@@ -25,10 +29,12 @@ class Transcoder:
     each one; with it, even equal protocols are encoded afresh.
     """
 
+    _request_facts: RequestFacts | None = None
+
     def __init__(
         self,
-        upstream: str,
-        client: str,
+        upstream: ProtocolName,
+        client: ProtocolName,
         *,
         model: str | None = None,
         limits: Limits | None = None,
@@ -36,6 +42,7 @@ class Transcoder:
         edit: Edit | None = None,
         request_facts: RequestFacts | None = None,
     ) -> None:
+        request_facts = request_facts or self._request_facts
         context = Context(model, limits, request_facts)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
         self.is_native = upstream == client and not edit and not (request_facts and request_facts.reencode)
@@ -146,13 +153,25 @@ class Transcoder:
         return bytes(chunk)
 
 
-def transcode(chunks: Iterable[bytes], *, upstream: str, client: str, **options: Unpack[Options]) -> Iterator[bytes]:
+class TurnTranscoder(Transcoder):
+    """The transcoder that a `Turn` makes. It knows the request that the stream answers."""
+
+    def __init__(
+        self, upstream: ProtocolName, client: ProtocolName, facts: RequestFacts, **options: Unpack[TranscoderOptions]
+    ) -> None:
+        self._request_facts = facts
+        super().__init__(upstream, client, **options)
+
+
+def transcode(
+    chunks: Iterable[bytes], *, upstream: ProtocolName, client: ProtocolName, **options: Unpack[TranscoderOptions]
+) -> Iterator[bytes]:
     """The client's bytes, as the upstream's arrive."""
     return Transcoder(upstream, client, **options).stream(chunks)
 
 
 def atranscode(
-    chunks: AsyncIterable[bytes], *, upstream: str, client: str, **options: Unpack[Options]
+    chunks: AsyncIterable[bytes], *, upstream: ProtocolName, client: ProtocolName, **options: Unpack[TranscoderOptions]
 ) -> AsyncIterator[bytes]:
     """`transcode` for an async source."""
     return Transcoder(upstream, client, **options).astream(chunks)

@@ -1,18 +1,19 @@
 """Responses that are not streamed. They go through the same events as those that are."""
 
 from streamsig import protocols
-from streamsig.formats.jsonio import JSONObject, dumps, load_object
-from streamsig.formats.sse import Framer
+from streamsig.formats.jsonio import dumps, load_object
+from streamsig.formats.sse import OutputReader
 from streamsig.limits import UNLIMITED, Limits
 from streamsig.notes import Note
+from streamsig.protocols import ProtocolName
 from streamsig.translate.transcoder import Transcoder
 
 
 def translate_response(
     body: bytes,
     *,
-    upstream: str,
-    client: str,
+    upstream: ProtocolName,
+    client: ProtocolName,
     model: str | None = None,
     limits: Limits | None = None,
     notes: list[Note] | None = None,
@@ -42,7 +43,7 @@ def translate_whole(body: bytes, transcoder: Transcoder) -> bytes:
     return _assemble(transcoder.client, stream)
 
 
-def collect(protocol: str, stream: bytes) -> bytes:
+def collect(protocol: ProtocolName, stream: bytes) -> bytes:
     """The whole response that says what any finished stream does."""
     transcoder = Transcoder(protocol, protocol, edit=lambda event: (event,))
     ours = transcoder.feed(stream) + transcoder.close()
@@ -51,9 +52,7 @@ def collect(protocol: str, stream: bytes) -> bytes:
     return _assemble(protocol, ours)
 
 
-def _assemble(protocol: str, stream: bytes) -> bytes:
+def _assemble(protocol: ProtocolName, stream: bytes) -> bytes:
     """The whole response that says what one of our own finished streams does."""
-    payloads: list[JSONObject] = [
-        load_object(data, UNLIMITED) for data, _ in Framer(UNLIMITED).feed(stream) if data and data != b"[DONE]"
-    ]
+    payloads = [load_object(data, UNLIMITED) for data in OutputReader().payloads(stream)]
     return dumps(protocols.get(protocol).assemble(payloads))
