@@ -32,6 +32,19 @@ def cases(keep=lambda path, client: True):
     return pytest.mark.parametrize(("upstream", "client", "raw"), values, ids=ids)
 
 
+def cut_positions(upstream, client, raw, end):
+    """Return the positions before `end` at which to cut a fixture.
+
+    An encoder never sees the cuts inside a line, so every byte is tried only with the relay and one foreign client.
+    The other clients get the start and the middle of each line.
+    """
+    next_protocol = PROTOCOLS[(PROTOCOLS.index(upstream) + 1) % len(PROTOCOLS)]
+    if client in (upstream, next_protocol):
+        return range(end)
+    lines = re.finditer(rb".*\n?", raw[:end])
+    return sorted({at for line in lines for at in (line.start(), sum(line.span()) // 2) if at < end})
+
+
 def succeeds_across(path, client):
     return path.stem not in FAILING and path.parent.name != client
 
@@ -40,7 +53,7 @@ def succeeds_across(path, client):
 def test_where_the_bytes_are_cut_changes_nothing(upstream, client, raw):
     expected = steady(run(upstream, client, raw)[0])
     assert steady(run(upstream, client, *(raw[at : at + 1] for at in range(len(raw))))[0]) == expected
-    for at in range(len(raw)):
+    for at in cut_positions(upstream, client, raw, len(raw)):
         assert steady(run(upstream, client, raw[:at], raw[at:])[0]) == expected, at
 
 
@@ -49,7 +62,7 @@ def test_a_stream_that_ends_at_any_byte_before_its_end_fails(upstream, client, r
     complete = read(client, run(upstream, client, raw)[0])
     ending = {"claude": b'"message_stop"}', "gemini": b'"finishReason"', "responses": b'"response.completed",'}
     is_finished_at = raw.index(ending[upstream]) if upstream in ending else raw.rindex(b'"finish_reason":"')
-    for at in range(is_finished_at + 12):
+    for at in cut_positions(upstream, client, raw, is_finished_at + 12):
         out, transcoder = run(upstream, client, raw[:at])
         seen = read(client, out)
         assert isinstance(transcoder.error, TruncatedError), at

@@ -1,6 +1,7 @@
 """The vendors' SDKs, each keeping a conversation as its users would."""
 
 import json
+import ssl
 
 import anthropic
 import httpx2
@@ -9,6 +10,10 @@ from google import genai
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 KEY = "the-client's-own-key"
+
+# Without these options, each `genai.Client` spends most of its time loading certificates that no test uses.
+TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+SHARED_TLS = {"client_args": {"verify": TLS}, "async_client_args": {"verify": TLS, "ssl": TLS}}
 
 
 class Client:
@@ -49,7 +54,7 @@ class Gemini(Client):
         self.history.append({"role": "user", "parts": [{"text": text}]})
 
     def step(self, model, url, http, stream=True):
-        sdk = genai.Client(api_key=KEY, http_options={"base_url": url, "httpx_client": http})
+        sdk = genai.Client(api_key=KEY, http_options={"base_url": url, "httpx_client": http} | SHARED_TLS)
         tools = [{"function_declarations": [{"name": "weather", "parameters_json_schema": SCHEMA}]}]
         config = {
             "tools": tools,
