@@ -8,6 +8,10 @@ import httpx2
 import openai
 from google import genai
 
+from streamsig import translate_request
+from tests.support.reading import run
+from tests.support.streams import MODELS
+
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 KEY = "the-client's-own-key"
 
@@ -141,3 +145,11 @@ def next_request(protocol, stream):
         client.say("Thanks.")
     client.step("m", "http://127.0.0.1", http)
     return requests[1]
+
+
+def replayed(upstream, client, raw, model=None):
+    """What the upstream is sent once the client's SDK has consumed the stream and asked again."""
+    request = next_request(client, run(upstream, client, raw)[0])
+    return json.loads(
+        translate_request(request, client=client, upstream=upstream, model=model or MODELS[upstream]).body
+    )

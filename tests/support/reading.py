@@ -125,3 +125,10 @@ def seen_by(client, upstream, *chunks, **options):
 def steady(raw):
     """Without what differs from one run to the next: made-up ids and the time."""
     return re.sub(rb'(?<![0-9a-zA-Z])[0-9a-f]{24}(?![0-9a-zA-Z])|"created(_at)?":\d+', b"", raw)
+
+
+def read_fixture(name):
+    return (FOLDER / name).read_bytes()
+
+
+REQUEST_FILE = FOLDER / "claude-request.json"

@@ -3,7 +3,7 @@
 import json
 
 from streamsig import translate_request
-from tests.support.streams import MODELS
+from tests.support.streams import MODELS, stream
 
 PNG, PDF = "iVBORw0KGgo+/A==", "JVBERi0xLjQ="
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -147,3 +147,29 @@ RICH = {
         ],
     },
 }
+
+
+def client_stream(turn, *blocks):
+    transcoder = turn.transcoder()
+    return transcoder.feed(stream(turn.upstream, blocks)) + transcoder.close()
+
+
+TOOLS = [{"type": "function", "function": {"name": name}} for name in "fg"]
+
+
+def from_chat(upstream, model=None, **settings):
+    return translate({"messages": [user("U")]} | settings, "chat", upstream, model)
+
+
+def thinking_of(body):
+    claude = body.get("thinking", {}) | body.get("output_config", {})
+    others = (
+        body.get("generationConfig", {}).get("thinkingConfig")
+        or body.get("reasoning")
+        or {"effort": body.get("reasoning_effort")}
+    )
+    return {
+        key: value
+        for key, value in (claude or others).items()
+        if value is not None and key not in ("display", "includeThoughts", "summary")
+    }

@@ -3,6 +3,10 @@
 import json
 from dataclasses import dataclass
 
+import pytest
+
+from tests.support import signatures
+
 PROTOCOLS = ("claude", "gemini", "responses", "chat")
 MODELS = {"claude": "claude-sonnet-4-5", "gemini": "gemini-3-pro-preview", "responses": "gpt-5", "chat": "x-ai/grok-4"}
 PAIRS = [(upstream, client) for upstream in PROTOCOLS for client in PROTOCOLS]
@@ -293,3 +297,20 @@ def whole(protocol, blocks):
         "content": [shapes[type(b)](b) for b in blocks],
         "stop_reason": "tool_use" if calls else "end_turn",
     }
+
+
+GEMINI_CALL = {"functionCall": {"name": "weather", "args": {"city": "Oslo"}}}
+
+
+def foreign_clients(protocol):
+    return pytest.mark.parametrize("client", [client for client in PROTOCOLS if client != protocol])
+
+
+def unfinished_stream(upstream):
+    """A stream up to and including its text."""
+    turn = events(upstream, [Say("so far")])
+    return sse(*turn[: next(at for at, event in enumerate(turn) if "so far" in str(event)) + 1])
+
+
+def signed_turn(upstream):
+    return [Think("why", signatures.ISSUE[upstream]()), Say("answer"), Use("call_1", "f", {"n": 10**30})]

@@ -1,0 +1,98 @@
+"""The proxy on a loopback socket, with clients and upstreams that stall or disconnect."""
+
+import asyncio
+import socket
+import threading
+from contextlib import contextmanager
+
+import httpx
+import pytest
+import uvicorn
+
+from streamsig.http import Proxy, Upstream
+from tests.support.http import HELLO
+from tests.support.reading import read
+from tests.support.streams import chat_chunk, frame
+from tests.support.upstreams import Server, eventually
+
+
+@contextmanager
+def running(behave, **options):
+    """A proxy on a thread before an upstream that behaves so. Afterwards, no connection or task may be left."""
+    with Server(behave=behave) as upstream:
+        proxy, loop = Proxy(Upstream("chat", upstream.url), **options), asyncio.new_event_loop()
+        server = uvicorn.Server(uvicorn.Config(proxy, ws="none", log_config=None))
+        listener = socket.create_server(("127.0.0.1", 0))
+        thread = threading.Thread(target=loop.run_until_complete, args=(server.serve([listener]),))
+        thread.start()
+        try:
+            assert eventually(lambda: server.started)
+            tasks = len(asyncio.all_tasks(loop))
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1/messages", upstream
+            assert eventually(lambda: not upstream.connections and not server.server_state.connections)
+            assert eventually(lambda: len(asyncio.all_tasks(loop)) == tasks)
+        finally:
+            server.should_exit = True
+            thread.join()
+            loop.close()
+
+
+def begin_then(ending):
+    def behave(handler):
+        handler.begin()
+        handler.chunk(frame(chat_chunk({"content": "so far"})))
+        ending(handler)
+
+    return behave
+
+
+def test_a_client_that_disconnects_in_the_middle():
+    with (
+        running(begin_then(lambda handler: handler.stall())) as (url, upstream),
+        httpx.stream("POST", url, json=HELLO) as response,
+    ):
+        assert b"message_start" in next(response.iter_bytes()) and upstream.connections
+
+
+def test_a_client_that_disconnects_before_the_upstream_answers():
+    with running(lambda handler: handler.stall()) as (url, _), pytest.raises(httpx.ReadTimeout):
+        httpx.post(url, json=HELLO, timeout=0.3)
+
+
+def test_a_slow_client_holds_the_upstream_back():
+    blocked = threading.Event()
+
+    def flood(handler):
+        handler.connection.settimeout(1)
+        try:
+            for _ in range(4000):
+                handler.chunk(frame(chat_chunk({"content": "x" * 50_000})))
+        except TimeoutError:
+            blocked.set()
+            handler.stall()
+
+    with running(begin_then(flood)) as (url, _), httpx.stream("POST", url, json=HELLO):
+        assert blocked.wait(30)
+
+
+def test_an_upstream_that_stalls():
+    with running(begin_then(lambda handler: handler.stall()), timeout=0.5, keepalive=0.02) as (url, _):
+        out = httpx.post(url, json=HELLO).content
+    assert b"event: ping" in out and (read("claude", out).text, read("claude", out).error["type"]) == (
+        "so far",
+        "timeout_error",
+    )
+
+
+def test_an_upstream_that_resets():
+    with running(begin_then(lambda handler: handler.reset())) as (url, _):
+        assert "connection to the upstream failed" in httpx.post(url, json=HELLO).text
+    with running(lambda handler: handler.reset()) as (url, _):
+        assert httpx.post(url, json=HELLO).status_code == 502
+
+
+def test_an_upstream_that_answers_429():
+    with running(lambda handler: handler.reply(429, b'{"error":{"message":"Slow."}}', retry_after="3")) as (url, _):
+        response = httpx.post(url, json=HELLO)
+    assert (response.status_code, response.headers["retry-after"]) == (429, "3")
+    assert response.json()["error"] == {"type": "rate_limit_error", "message": "Slow."}
