@@ -15,8 +15,8 @@ from streamsig.formats.jsonio import JSONObject, load_object, present
 from streamsig.provenance.carried import Carried, is_carried
 from streamsig.provenance.inspection import inspect_carried, inspect_signature
 from streamsig.provenance.packing import is_pack, unpack
-from streamsig.provenance.policy import Target, decide
 from streamsig.requests.review import Finding
+from streamsig.signature import Target, decide
 from streamsig.signature.checking import check_history, signatures_in
 from streamsig.testing import recordings
 from streamsig.translate.decoding import Decoder

@@ -9,7 +9,7 @@ from streamsig.conversation import Conversation
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.endpoint import Endpoint
-from streamsig.provenance.policy import Target
+from streamsig.provenance.policy import SignatureSupport, Target
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import Finding, Review
@@ -22,9 +22,9 @@ class Protocol(Struct, frozen=True, kw_only=True):
     decoder: Callable[[Blocks], WireDecoder[Any]]
     encoder: Callable[[Context], WireEncoder]
     recognises: Callable[[JSONObject], bool]
-    """Whether an event or whole response can only be this protocol's."""
+    """Returns True if an event or whole response can belong to no other protocol."""
     assemble: Callable[[list[JSONObject]], JSONObject]
-    """The whole response for the events that this protocol's encoder wrote."""
+    """Builds the whole response from the events that this protocol's encoder wrote."""
     error_body: Callable[[StreamsigError], JSONObject]
     model_field: tuple[str, str]
     """The key that names the model in an event, and the key of the object that may wrap it."""
@@ -33,18 +33,19 @@ class Protocol(Struct, frozen=True, kw_only=True):
     write: Callable[[Conversation, TranslationJob], JSONObject]
     rules: Callable[[Target], Rules]
     has_model_in_url: bool = False
+    signatures: SignatureSupport
     review: Callable[[JSONObject, Review], None]
     """Walks the signatures of a request, and changes it in place as they are judged."""
     carrier_marks: tuple[bytes, ...]
-    """A request with a carrier holds one of these."""
+    """Every request that holds a carrier contains one of these, so the others need no parsing."""
     check_history: Callable[[JSONObject], Iterable[Finding]] | None = None
-    """The protocol's own rules, if they go beyond pairing calls and results by id."""
+    """Checks the protocol's own rules for a history. Without it, calls and results are paired by id."""
     recognises_request: Callable[[JSONObject], bool]
 
     endpoint: Endpoint
 
     def rename_model(self, payload: JSONObject, model: str) -> bool:
-        """Whether that changed anything."""
+        """Set the model name in an event that has one. Return True if it changed."""
         key, wrapper = self.model_field
         holder = payload.get(wrapper, payload)
         if not isinstance(holder, dict) or holder.get(key, model) == model:

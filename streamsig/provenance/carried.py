@@ -1,4 +1,4 @@
-"""Carriers: a signature behind a prefix that names its issuer. Clients store them: they never change."""
+"""A carrier is a signature behind a prefix that names its issuer. Clients store carriers, so the format is fixed."""
 
 from urllib.parse import quote, unquote
 
@@ -19,15 +19,24 @@ RESPONSES = "responses:"
 CHAT = "chat:"
 """Unsigned reasoning, or a `reasoning_details` entry of a format that has no prefix of its own."""
 
-ISSUERS = {
-    GEMINI: "gemini",
-    GEMINI_NEXT: "gemini",
-    CLAUDE: "claude",
-    CLAUDE_REDACTED: "claude",
-    RESPONSES: "responses",
-    CHAT: "chat",
+
+class _Kind(Struct, frozen=True):
+    issuer: str
+    family: str | None
+    signs_next_part: bool = False
+    may_be_empty: bool = False
+
+
+_KINDS = {
+    GEMINI: _Kind("gemini", "gemini", may_be_empty=True),
+    GEMINI_NEXT: _Kind("gemini", "gemini", signs_next_part=True),
+    CLAUDE: _Kind("claude", "claude"),
+    CLAUDE_REDACTED: _Kind("claude", "claude"),
+    RESPONSES: _Kind("responses", "gpt"),
+    CHAT: _Kind("chat", None, may_be_empty=True),
 }
-PREFIXES = tuple(ISSUERS)
+SIGNING_FAMILIES = {kind.family for kind in _KINDS.values() if kind.family}
+PREFIXES = tuple(_KINDS)
 QUOTED_PREFIXES = tuple(f'"{prefix}'.encode() for prefix in PREFIXES)
 
 
@@ -37,11 +46,11 @@ class Carried(Struct, frozen=True):
     prefix: str
     signature: str = ""
     item_id: str = ""
-    """For Responses, whose ciphertext is valid only under the id of its item."""
+    """The id of a Responses reasoning item, whose ciphertext is not valid under another id."""
 
     @classmethod
     def parse(cls, value: str) -> "Carried | None":
-        """Take a carrier apart. None if the value has no prefix."""
+        """Take a carrier apart. Return None if the value has no prefix."""
         if not value.startswith(PREFIXES):
             return None
         name, colon, rest = value.partition(":")
@@ -52,8 +61,22 @@ class Carried(Struct, frozen=True):
 
     @property
     def issuer(self) -> str:
-        """The protocol of the upstream that it came from."""
-        return ISSUERS[self.prefix]
+        """The protocol of the upstream that issued the signature."""
+        return _KINDS[self.prefix].issuer
+
+    @property
+    def family(self) -> str | None:
+        """The family of models that the prefix stands for."""
+        return _KINDS[self.prefix].family
+
+    @property
+    def signs_next_part(self) -> bool:
+        return _KINDS[self.prefix].signs_next_part
+
+    @property
+    def is_unsigned(self) -> bool:
+        """True for reasoning that its upstream never signed. Any other empty carrier is damaged."""
+        return not self.signature and _KINDS[self.prefix].may_be_empty
 
     @property
     def value(self) -> str:
@@ -70,17 +93,17 @@ UNSIGNED = Carried(CHAT)
 
 
 def claude(signature: str) -> str:
-    """The carrier of a Claude thinking signature."""
+    """Return the carrier of a Claude thinking signature."""
     return CLAUDE + signature
 
 
 def gemini_thought(signature: str | None) -> str:
-    """The carrier of a Gemini thought's signature; None stands for a thought that had none."""
+    """Return the carrier of a Gemini thought's signature; None stands for a thought that had none."""
     return GEMINI + (signature or "")
 
 
 def gemini_next(signature: str) -> str:
-    """The carrier of the signature of the Gemini part that will follow it."""
+    """Return the carrier of the signature of the Gemini part that will follow it."""
     return GEMINI_NEXT + signature
 
 

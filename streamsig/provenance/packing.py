@@ -10,23 +10,23 @@ from streamsig.provenance.carried import CHAT, Carried
 _PAIRS = list[tuple[str, str]]
 _PACK_MARK = b"streamsig:"
 PACK_START = base64.b64encode(_PACK_MARK)[:13].decode()
-"""How every pack begins: the characters that the mark alone decides."""
+"""Every pack starts with these characters. Later ones depend on the bytes after the mark."""
 
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 
 
 def standard_alphabet(value: str) -> str:
-    """Google's Python SDK sends all base64 back URL-safe."""
+    """Convert from the URL-safe alphabet, in which Google's Python SDK returns all base64."""
     return value.replace("-", "+").replace("_", "/")
 
 
 def has_only_base64(value: str) -> bool:
-    """Whether every character is of the standard alphabet."""
+    """True if every character is in the standard alphabet."""
     return value.isascii() and not value.encode().translate(None, _BASE64)
 
 
 def is_canonical_base64(value: str) -> bool:
-    """Whether decoding and encoding it again gives the same text."""
+    """True if decoding the value and encoding it again gives the same text."""
     try:
         return base64.b64encode(decode_base64(value)).decode() == value
     except SignatureError:
@@ -34,7 +34,7 @@ def is_canonical_base64(value: str) -> bool:
 
 
 def decode_base64(value: str) -> bytes:
-    """Either alphabet, with or without padding."""
+    """Decode either alphabet, with or without padding."""
     bare = standard_alphabet(value).rstrip("=")
     try:
         return binascii.a2b_base64(bare + "=" * (-len(bare) % 4), strict_mode=True)
@@ -43,7 +43,7 @@ def decode_base64(value: str) -> bytes:
 
 
 def pack(blocks: list[tuple[Carried, str]]) -> str:
-    """Reasoning blocks, each a signature and its text, as one `thoughtSignature`."""
+    """Pack reasoning blocks, each a signature and its text, into one `thoughtSignature`."""
     return base64.b64encode(_PACK_MARK + dumps([(carried.value, text) for carried, text in blocks])).decode()
 
 
@@ -63,7 +63,7 @@ def unpack(value: str) -> list[tuple[Carried, str]]:
 
 
 def carry_entry(entry: JSONObject) -> Carried:
-    """A `reasoning_details` entry, which the caller has rid of its text."""
+    """Wrap a `reasoning_details` entry. The caller must have removed its text."""
     return Carried(CHAT, base64.urlsafe_b64encode(dumps(entry)).decode())
 
 

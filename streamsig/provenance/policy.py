@@ -1,64 +1,65 @@
-"""The one decision on whether a signature may go to an upstream, and in what form.
+"""Decide whether a signature may go to an upstream, and in what form.
 
-Provenance decides: the prefix, or the protocol whose field held the value. Shape counts only where it proves another
-issuer, because many real signatures have no shape that anyone outside their issuer knows.
+A signature's prefix names the *family* of models that can read it. The upstream's *protocol* declares which prefixes
+it accepts. The shape of a signature counts only where it proves that another family issued it, because many real
+signatures have no publicly known shape. Antigravity, the one *provider* with rules of its own, is at the end.
 """
 
-from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from streamsig.errors import SignatureError, UsageError, shorten
-from streamsig.models import ANY_FAMILY, Traits, traits_of
+from streamsig.errors import SignatureError, shorten
+from streamsig.models import ANY_FAMILY, traits_of
 from streamsig.provenance import claude_shape
-from streamsig.provenance.carried import CHAT, CLAUDE, GEMINI, GEMINI_NEXT, RESPONSES, Carried, is_carried
+from streamsig.provenance.carried import CHAT, CLAUDE, SIGNING_FAMILIES, Carried, is_carried
 from streamsig.provenance.gemini_shape import SENTINEL, is_sentinel
 from streamsig.provenance.inspection import inspect_carried, inspect_signature, provider_other_than
-from streamsig.provenance.packing import entry_of, has_only_base64, is_pack, standard_alphabet, unpack
+from streamsig.provenance.packing import entry_of, has_only_base64, is_pack, standard_alphabet
 
 Action: TypeAlias = Literal["keep", "reencode", "drop_block", "drop_signature", "sentinel"]
 
-_FAMILIES = {"claude": "claude", "gemini": "gemini", "responses": "gpt"}  # of each protocol's own vendor
-_NATIVE_PREFIXES = {"claude": CLAUDE, "gemini": GEMINI_NEXT, "responses": RESPONSES, "gpt": RESPONSES}
+
+class SignatureSupport(Struct, frozen=True, kw_only=True):
+    """What a protocol declares about signatures."""
+
+    prefixes: tuple[str, ...]
+    """The carriers whose signatures it accepts."""
+    bare_prefix: str | None = None
+    """The prefix that a value without one stands for, when it is found in this protocol's own field."""
+    vendor_family: str | None = None
+    """The models of the vendor that defined it. None if it serves every family alike."""
+    signs_parts: bool = False
+    """Signatures sit on calls and text too, and the first call of a step must have one."""
+    accepts_unsigned_reasoning: bool = False
+    served_by_antigravity: bool = False
 
 
 class Target(Struct, frozen=True):
+    """The upstream that a signature is going to."""
+
     protocol: str
+    """Its name, for messages."""
+    support: SignatureSupport
     family: str | None = None
-    """Of the model. None if its name does not say."""
+    """The model's family, or None if its name does not show one."""
     antigravity: bool = False
 
-    @classmethod
-    def of(
-        cls,
-        protocol: str,
-        model: str | None = None,
-        *,
-        antigravity: bool = False,
-        traits: Mapping[str, Traits] | None = None,
-    ) -> "Target":
-        """Without a model, the protocol's own vendor is meant."""
-        if protocol not in (*_FAMILIES, "chat"):
-            raise UsageError(f"unknown protocol {protocol!r}")
-        return cls(protocol, traits_of(model, traits).family if model else _FAMILIES.get(protocol), antigravity)
+    @property
+    def is_antigravity_claude(self) -> bool:
+        """Only Antigravity serves Claude in this protocol, so its rules apply even without its envelope."""
+        return self.support.served_by_antigravity and self.family == "claude"
 
     @property
-    def is_of_another_vendor(self) -> bool:
-        """The protocol is one signing vendor's, and the model another's."""
-        return self.family in _FAMILIES.values() and self.family != _FAMILIES.get(self.protocol, self.family)
-
-    @property
-    def is_claude_in_gemini(self) -> bool:
-        """Only Antigravity serves that, so its rules hold whether or not its envelope is used."""
-        return self.protocol == "gemini" and self.family == "claude"
+    def needs_signed_first_call(self) -> bool:
+        return self.support.signs_parts and not self.is_antigravity_claude
 
 
 class Decision(Struct, frozen=True):
     action: Action
     reason: str
     signature: str = ""
-    """What to send, without any prefix."""
+    """The value to send, without any prefix."""
 
     @property
     def is_kept(self) -> bool:
@@ -68,133 +69,116 @@ class Decision(Struct, frozen=True):
         return f"<Decision {self.action} {shorten(self.signature) if self.signature else ''}: {self.reason}>"
 
 
-def decide(
-    signature: str | Carried,
-    target: Target,
-    *,
-    provenance: str | None = None,
-    first_call: bool = False,
-    by_shape: bool = False,
-) -> Decision:
-    """What becomes of one signature on its way to `target`.
-
-    `provenance` is the protocol whose field held a value that has no prefix. `first_call` says that it signs the first
-    call of a step. `by_shape` is the stricter rule, which also drops what does not look like the target's own.
-    """
-    carried = signature if isinstance(signature, Carried) else _carried(signature, provenance)
-    outcome = _judge(carried, target, first_call, by_shape) if carried else "nothing says who issued it"
-    if isinstance(outcome, Decision):
-        return outcome
-    if target.protocol == "gemini" and not target.is_claude_in_gemini and first_call:
-        return Decision("sentinel", outcome, SENTINEL)
-    is_on_a_part = target.protocol == "gemini" and carried is not None and carried.prefix == GEMINI_NEXT
-    keeps_text = target.family == "kimi" and target.protocol in ("claude", "chat") and carried and carried.signature
-    return Decision("drop_signature" if is_on_a_part or keeps_text else "drop_block", outcome)
+def decide(carried: Carried | None, target: Target, *, first_call: bool = False, by_shape: bool = False) -> Decision:
+    """Return what becomes of a signature. None stands for one whose issuer is unknown."""
+    decision = _judge(carried, target, first_call, by_shape) if carried else _drop("nothing says who issued it")
+    if decision.is_kept:
+        return decision
+    if first_call and target.needs_signed_first_call:
+        return Decision("sentinel", decision.reason, SENTINEL)
+    if carried:
+        keeps_part = carried.signs_next_part and target.support.signs_parts
+        keeps_text = carried.signature and target.family == "kimi" and target.support.accepts_unsigned_reasoning
+        if keeps_part or keeps_text:
+            return Decision("drop_signature", decision.reason)
+    return decision
 
 
-def _carried(value: str, provenance: str | None) -> Carried | None:
-    if is_pack(value):
-        try:
-            return next((carried for carried, _ in reversed(unpack(value)) if carried.signature), None)
-        except SignatureError:
-            return None
-    if carried := Carried.parse(value):
-        return carried
-    if is_sentinel(value):
-        return Carried(GEMINI_NEXT, value)
-    found = inspect_signature(value).provider
-    prefix = _NATIVE_PREFIXES.get(provenance or "") or _NATIVE_PREFIXES.get(found)
-    if prefix == GEMINI_NEXT and found == "claude":
-        prefix = GEMINI  # Claude signs only thoughts
-    return Carried(prefix, value) if prefix else None
+def _drop(reason: str) -> Decision:
+    return Decision("drop_block", reason)
 
 
-def _judge(carried: Carried, target: Target, first_call: bool, by_shape: bool) -> Decision | str:
-    """A decision to send it, or the reason not to."""
-    value, issuer = carried.signature, carried.issuer
+def _judge(carried: Carried, target: Target, first_call: bool, by_shape: bool) -> Decision:
+    """Settle the special cases, and pass every ordinary signature to `_judge_by_prefix`."""
+    value = carried.signature
     if carried.prefix == CHAT:
-        return _judge_chat(carried, target)
+        return _judge_chat_entry(carried, target)
     if not value:
-        return "its upstream did not sign it" if carried.prefix == GEMINI else "a damaged carrier: it is empty"
-    if issuer == "gemini":
-        if is_sentinel(value):
-            is_in_place = first_call and (target.protocol == "gemini" or target.family == "gemini")
-            return Decision("keep", "a sentinel", value) if is_in_place else "a sentinel belongs on a first Gemini call"
-        if proof := provider_other_than("gemini", value):
-            if proof.provider == "claude":
-                return _judge_antigravity_claude(carried, target)
-            if target.family != proof.provider or target.protocol != "gemini":
-                return f"its shape shows that {proof.provider} issued it"
-        elif target.is_claude_in_gemini and (by_shape or provider_other_than("claude", value)):
-            return "a Claude model cannot read Gemini's signature"
-    elif carried.prefix == CLAUDE and target.is_claude_in_gemini:
-        return _judge_for_antigravity(value)
+        return _drop("its upstream did not sign it" if carried.is_unsigned else "a damaged carrier: it is empty")
+    if carried.prefix == CLAUDE and target.is_antigravity_claude:
+        return _judge_anthropic_for_antigravity(value)
+    if carried.family != "gemini":
+        return _judge_by_prefix(carried, target, by_shape)
 
-    family = _FAMILIES[issuer]
-    if target.protocol == "chat" and target.family not in (family, ANY_FAMILY):
-        return f"{family} issued it, and the model's family is {target.family or 'not known from its name'}"
-    if target.protocol not in ("chat", issuer):
-        return f"{family} issued it, and only its issuer can read it"
-    if is_carried(value) or is_pack(value) or (issuer == "gemini" and not has_only_base64(standard_alphabet(value))):
-        return "a damaged carrier: what it holds is no signature"
-    return _judge_shape(carried, target, by_shape)
+    if is_sentinel(value):
+        if first_call and (target.support.signs_parts or target.family == "gemini"):
+            return Decision("keep", "a sentinel", value)
+        return _drop("a sentinel belongs on a first Gemini call")
+    # Antigravity puts the signatures of other families in Gemini's fields.
+    if proof := provider_other_than("gemini", value):
+        if proof.provider == "claude":
+            return _judge_claude_from_antigravity(carried, target)
+        if target.family != proof.provider or not target.support.served_by_antigravity:
+            return _drop(f"its shape shows that {proof.provider} issued it")
+    elif target.is_antigravity_claude and (by_shape or provider_other_than("claude", value)):
+        return _drop("a Claude model cannot read Gemini's signature")
+    return _judge_by_prefix(carried, target, by_shape)
 
 
-def _judge_shape(carried: Carried, target: Target, by_shape: bool) -> Decision | str:
+def _judge_by_prefix(carried: Carried, target: Target, by_shape: bool) -> Decision:
+    value, family = carried.signature, carried.family
+    if target.support.vendor_family is None and target.family not in (family, ANY_FAMILY):
+        return _drop(f"{family} issued it, and the model's family is {target.family or 'not known from its name'}")
+    if carried.prefix not in target.support.prefixes:
+        return _drop(f"{family} issued it, and only its issuer can read it")
+    if is_carried(value) or is_pack(value) or (family == "gemini" and not has_only_base64(standard_alphabet(value))):
+        return _drop("a damaged carrier: what it holds is no signature")
+    return _judge_by_shape(carried, target, by_shape)
+
+
+def _judge_by_shape(carried: Carried, target: Target, must_match: bool) -> Decision:
     value, family = carried.signature, target.family
-    is_settled = family in (None, ANY_FAMILY) or family == carried.issuer == "gemini"  # its shape was seen above
-    if family and not is_settled and (proof := provider_other_than(family, value)):
-        return f"its shape shows that {proof.provider} issued it, and the model's family is {family}"
-    if by_shape and family in _FAMILIES.values():
-        found = inspect_carried(carried)
-        if found.provider != family or found.envelope == "bare_uuid":
-            return f"it does not have a shape that {family} takes back"
+    is_checked = family == carried.family == "gemini"  # by `_judge`
+    if family and family != ANY_FAMILY and not is_checked and (proof := provider_other_than(family, value)):
+        return _drop(f"its shape shows that {proof.provider} issued it, and the model's family is {family}")
+    if must_match and family in SIGNING_FAMILIES:
+        shape = inspect_carried(carried)
+        if shape.provider != family or shape.envelope == "bare_uuid":
+            return _drop(f"it does not have a shape that {family} takes back")
     is_wrapped = carried.prefix == CLAUDE and (value.startswith("R") or "#" in value)
     if is_wrapped and provider_other_than("gemini", value):
-        return _to_anthropic(value)
+        return _in_anthropic_form(value)
     return Decision("keep", "it is going back to its issuer", value)
 
 
-def _judge_chat(carried: Carried, target: Target) -> Decision | str:
-    if target.protocol != "chat":
-        return "only a Chat upstream takes it back"
+def _judge_chat_entry(carried: Carried, target: Target) -> Decision:
+    if CHAT not in target.support.prefixes:
+        return _drop("only a Chat upstream takes it back")
     if carried.signature:
         try:
-            source = traits_of(str(entry_of(carried).get("format"))).family
+            family = traits_of(str(entry_of(carried).get("format"))).family
         except SignatureError as error:
-            return f"a damaged carrier: {error.message}"
-        if source and target.family not in (None, ANY_FAMILY, source):
-            return f"its format shows that {source} issued it, and the model's family is {target.family}"
+            return _drop(f"a damaged carrier: {error.message}")
+        if family and target.family not in (None, ANY_FAMILY, family):
+            return _drop(f"its format shows that {family} issued it, and the model's family is {target.family}")
     return Decision("keep", "it is going back to a Chat upstream", carried.signature)
 
 
-def _judge_antigravity_claude(carried: Carried, target: Target) -> Decision | str:
-    """A Claude signature that came in Gemini's protocol."""
-    if target.protocol == "gemini" and target.family is None:
+def _judge_claude_from_antigravity(carried: Carried, target: Target) -> Decision:
+    if target.support.served_by_antigravity and target.family is None:
         return Decision("keep", "the model may be the one that issued it", carried.signature)
-    if target.is_claude_in_gemini:
-        return _in_r_form(carried.signature)
-    if target.protocol == "claude" and target.family == "claude" and carried.prefix == GEMINI:
-        return _to_anthropic(carried.signature)
-    return "its shape shows that claude issued it"
+    if target.is_antigravity_claude:
+        return _in_antigravity_form(carried.signature)
+    if target.support.vendor_family == target.family == "claude" and not carried.signs_next_part:
+        return _in_anthropic_form(carried.signature)
+    return _drop("its shape shows that claude issued it")
 
 
-def _judge_for_antigravity(value: str) -> Decision | str:
-    """A Claude signature that came in Claude's protocol."""
-    found = inspect_signature(value)
-    if found.envelope == "R" or found.details.get("infrastructure_class") == "infra_google":
-        return _in_r_form(value)
-    return "Antigravity takes only Claude signatures that were issued on Google's infrastructure"
+def _judge_anthropic_for_antigravity(value: str) -> Decision:
+    shape = inspect_signature(value)
+    if shape.envelope == "R" or shape.details.get("infrastructure_class") == "infra_google":
+        return _in_antigravity_form(value)
+    return _drop("Antigravity takes only Claude signatures that were issued on Google's infrastructure")
 
 
-def _in_r_form(value: str) -> Decision | str:
+def _in_antigravity_form(value: str) -> Decision:
     r_form = claude_shape.antigravity_form(value)
     if r_form is None:
-        return "Antigravity does not take the CAIS envelope"
+        return _drop("Antigravity does not take the CAIS envelope")
     return Decision("keep" if r_form == value else "reencode", "Antigravity takes the R form", r_form)
 
 
-def _to_anthropic(value: str) -> Decision:
+def _in_anthropic_form(value: str) -> Decision:
     bare = claude_shape.strip_group(value)
-    sent = claude_shape.to_e_form(bare) if bare.startswith("R") else bare
-    return Decision("keep" if sent == value else "reencode", "Anthropic takes a single layer of base64", sent)
+    e_form = claude_shape.to_e_form(bare) if bare.startswith("R") else bare
+    return Decision("keep" if e_form == value else "reencode", "Anthropic takes a single layer of base64", e_form)

@@ -154,7 +154,7 @@ def _settle_reasoning(message: Message, conversation: Conversation, job: Transla
         message.parts = []
         return
     if len(blocks) > 1:
-        message.parts = _rejoined(message.parts, job.target.is_claude_in_gemini)
+        message.parts = _rejoined(message.parts, job.target.is_antigravity_claude)
 
     kept: list[Part] = []
     for part in message.parts:
@@ -169,7 +169,7 @@ def _settle_reasoning(message: Message, conversation: Conversation, job: Transla
                 if decision.action == "drop_block" or not part.text:
                     continue
                 part.carried = UNSIGNED
-            if job.target.is_claude_in_gemini and part.carried.prefix == CLAUDE:
+            if job.target.is_antigravity_claude and part.carried.prefix == CLAUDE:
                 part.carried = Carried(GEMINI, part.carried.signature)
         kept.append(part)
     message.parts = kept

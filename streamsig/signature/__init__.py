@@ -17,10 +17,11 @@ from streamsig.provenance.carried import (
 )
 from streamsig.provenance.gemini_shape import SENTINEL, SENTINELS
 from streamsig.provenance.inspection import Inspection, inspect_signature
-from streamsig.provenance.policy import Decision, Target, decide
+from streamsig.provenance.policy import Action, Decision, SignatureSupport
 from streamsig.requests.review import Finding, LocatedSignature
 from streamsig.signature import claude_shape
 from streamsig.signature.checking import check_history, signatures_in
+from streamsig.signature.deciding import Target, decide
 from streamsig.signature.stripping import sanitise, without_carried_reasoning, without_reasoning
 
 __all__ = [
@@ -32,11 +33,13 @@ __all__ = [
     "RESPONSES",
     "SENTINEL",
     "SENTINELS",
+    "Action",
     "Carried",
     "Decision",
     "Finding",
     "Inspection",
     "LocatedSignature",
+    "SignatureSupport",
     "Target",
     "check_history",
     "claude",

@@ -1,4 +1,4 @@
-"""Why a request's history would be refused."""
+"""List the signatures in a request, and find why an upstream would reject its history."""
 
 from streamsig import protocols
 from streamsig.conversation import Call, Result
@@ -6,17 +6,18 @@ from streamsig.errors import RequestError, SignatureError, excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits
+from streamsig.protocols import ProtocolName
 from streamsig.provenance import claude_shape
 from streamsig.provenance.carried import CLAUDE
 from streamsig.provenance.inspection import inspect_carried
-from streamsig.provenance.policy import Target, decide
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import load_request
 from streamsig.requests.review import Finding, LocatedSignature, Review, text_at
+from streamsig.signature.deciding import Target, decide
 
 
-def signatures_in(body: bytes, protocol: str, *, limits: Limits = DEFAULT_LIMITS) -> list[LocatedSignature]:
-    """Every signature and carrier in a request, with its path."""
+def signatures_in(body: bytes, protocol: ProtocolName, *, limits: Limits = DEFAULT_LIMITS) -> list[LocatedSignature]:
+    """Return every signature and carrier in a request, with its path."""
     found: list[LocatedSignature] = []
     protocols.get(protocol).review(load_request(body, limits), Review(found.append, Traits()))
     return found
@@ -24,15 +25,15 @@ def signatures_in(body: bytes, protocol: str, *, limits: Limits = DEFAULT_LIMITS
 
 def check_history(
     body: bytes,
-    protocol: str,
+    protocol: ProtocolName,
     *,
     model: str | None = None,
     depth: claude_shape.Depth = "basic",
     limits: Limits = DEFAULT_LIMITS,
 ) -> list[Finding]:
-    """The faults of a request, were it sent as it is to an upstream of its own protocol.
+    """Return the faults that an upstream of the request's own protocol would find in it.
 
-    `depth` is how far Claude's thinking signatures are validated. Raises RequestError if the body is no JSON object.
+    `depth` says how far to validate Claude's signatures. Raises RequestError if the body is not a JSON object.
     """
     request = load_request(body, limits)
     target = Target.of(protocol, model or text_at(request, "model"))
@@ -49,7 +50,7 @@ def _signature_fault(found: LocatedSignature, target: Target, depth: claude_shap
         return None if found.first_call else Finding(found.path, "sentinel", "a sentinel, but not on a first call")
     if not carried.signature:
         return Finding(found.path, "shape", "the signature is missing or empty")
-    if target.protocol == "claude" and carried.prefix == CLAUDE and target.family in ("claude", None):
+    if carried.prefix == target.support.bare_prefix == CLAUDE and target.family in ("claude", None):
         try:
             if shape.envelope != "CAIS":
                 claude_shape.validate(carried.signature, depth)
@@ -58,14 +59,14 @@ def _signature_fault(found: LocatedSignature, target: Target, depth: claude_shap
     decision = decide(carried, target, first_call=found.first_call)
     if decision.action != "keep":
         return Finding(found.path, "shape", decision.reason, target.family is not None)
-    if carried.issuer == "gemini" and (shape.provider == "unknown" or shape.envelope == "bare_uuid"):
+    if carried.family == "gemini" and (shape.provider == "unknown" or shape.envelope == "bare_uuid"):
         return Finding(found.path, "shape", shape.reason or "a bare UUID, which is not to be replayed", is_fatal=False)
     return None
 
 
-def _pairing_faults(request: JSONObject, protocol: str) -> list[Finding]:
+def _pairing_faults(request: JSONObject, protocol: ProtocolName) -> list[Finding]:
     try:
-        conversation = protocols.get(protocol).read(request, TranslationJob(Target(protocol)))
+        conversation = protocols.get(protocol).read(request, TranslationJob(Target.of(protocol)))
     except RequestError as error:
         return [Finding(error.field, "pairing", f"calls and results were not checked: {error.message}", False)]
     faults: list[tuple[int, str]] = []

@@ -1,4 +1,4 @@
-"""Take reasoning out of a request that goes upstream in its own protocol. Each returns None if nothing changes."""
+"""Remove reasoning from a request that keeps its protocol. Each function returns the new body, or None if unchanged."""
 
 from collections.abc import Mapping
 
@@ -6,18 +6,20 @@ from streamsig import protocols
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits, traits_of
+from streamsig.protocols import ProtocolName
 from streamsig.provenance.gemini_shape import is_sentinel
-from streamsig.provenance.policy import Decision, Target, decide
+from streamsig.provenance.policy import Decision
 from streamsig.requests.parsing import load_request
 from streamsig.requests.review import LocatedSignature, Review, text_at
+from streamsig.signature.deciding import Target, decide
 
 _ESCAPED_LETTERS = (b"\\u006", b"\\u007", b"\\u003a", b"\\u003A")  # could spell a prefix that the scan would miss
 
 
 def without_carried_reasoning(
-    body: bytes, protocol: str = "responses", *, limits: Limits = DEFAULT_LIMITS
+    body: bytes, protocol: ProtocolName = "responses", *, limits: Limits = DEFAULT_LIMITS
 ) -> bytes | None:
-    """Without what other upstreams issued. A body that cannot hold any is only scanned, not parsed."""
+    """Remove the reasoning that other upstreams issued. A body with no sign of any is only scanned, not parsed."""
     marks = protocols.get(protocol).carrier_marks
     if not any(mark in body for mark in marks + _ESCAPED_LETTERS):
         return None
@@ -25,7 +27,7 @@ def without_carried_reasoning(
     target = Target.of(protocol, text_at(request, "model"))
 
     def judge(found: LocatedSignature) -> Decision | None:
-        if protocol == "chat":  # its entries have no prefix: the model's family says which are foreign
+        if target.support.vendor_family is None:  # no signature has a prefix here, so the model's family decides
             return decide(found.carried, target, first_call=found.first_call) if target.family else None
         return Decision("drop_block", "another upstream issued it") if found.is_carrier else None
 
@@ -34,13 +36,13 @@ def without_carried_reasoning(
 
 def without_reasoning(
     body: bytes,
-    protocol: str,
+    protocol: ProtocolName,
     *,
     model: str | None = None,
     traits: Mapping[str, Traits] | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> bytes | None:
-    """Without any reasoning, yet acceptable: the retry after an upstream has refused a signature."""
+    """Remove all reasoning and keep the request valid, for a retry after an upstream has rejected a signature."""
     request = load_request(body, limits)
 
     def judge(found: LocatedSignature) -> Decision | None:
@@ -53,13 +55,13 @@ def without_reasoning(
 
 def sanitise(
     body: bytes,
-    protocol: str,
+    protocol: ProtocolName,
     *,
     model: str | None = None,
     traits: Mapping[str, Traits] | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> bytes | None:
-    """With only the signatures that look like the model's own. This drops genuine ones of a shape that is new."""
+    """Keep only the signatures that look like the model's own. Genuine ones of a new shape are dropped too."""
     request = load_request(body, limits)
     model = model or text_at(request, "model")
     target = Target.of(protocol, model, traits=traits)
@@ -68,12 +70,12 @@ def sanitise(
 
     def judge(found: LocatedSignature) -> Decision:
         decision = decide(found.carried, target, first_call=found.first_call, by_shape=True)
-        keeps_parts = protocol == "gemini" and decision.action == "drop_block"
+        keeps_parts = target.support.signs_parts and decision.action == "drop_block"
         return Decision("drop_signature", decision.reason) if keeps_parts else decision
 
     return _reviewed(request, protocol, Review(judge, traits_of(model, traits), sentinels="every_step"))
 
 
-def _reviewed(request: JSONObject, protocol: str, review: Review) -> bytes | None:
+def _reviewed(request: JSONObject, protocol: ProtocolName, review: Review) -> bytes | None:
     protocols.get(protocol).review(request, review)
     return dumps(request) if review.is_changed else None

@@ -10,6 +10,8 @@ from streamsig.formats.jsonio import JSONObject, dumps, present
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits, traits_of
 from streamsig.notes import Note
+from streamsig.protocols import ProtocolName
+from streamsig.provenance.carried import SIGNING_FAMILIES
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.requests.arranging import arrange
@@ -27,8 +29,8 @@ class Turn(Struct, frozen=True, kw_only=True):
 
     body: bytes
     notes: list[Note]
-    client: str
-    upstream: str
+    client: ProtocolName
+    upstream: ProtocolName
     model: str | None
     """The upstream's. Gemini takes it, and `stream`, in the URL."""
     traits: Traits
@@ -64,8 +66,8 @@ class Turn(Struct, frozen=True, kw_only=True):
 def translate_request(
     body: bytes,
     *,
-    client: str,
-    upstream: str,
+    client: ProtocolName,
+    upstream: ProtocolName,
     model: str | None = None,
     requested_model: str | None = None,
     stream: bool | None = None,
@@ -90,19 +92,24 @@ def translate_request(
     upstream_model = model or requested_model
     if stream is None:
         stream = source.has_model_in_url or request.get("stream") is True
-    target = Target.of(upstream, upstream_model, antigravity=antigravity, traits=traits)
-    known = traits_of(upstream_model, traits)
+    known, support = traits_of(upstream_model, traits), destination.signatures
+    target = Target(upstream, support, known.family if upstream_model else support.vendor_family, antigravity)
     is_described = model or antigravity or known != traits_of(upstream_model)
-    if upstream != client and target.is_of_another_vendor and not is_described:
+    if (
+        upstream != client
+        and target.family in SIGNING_FAMILIES
+        and support.vendor_family not in (None, target.family)
+        and not is_described
+    ):
         # Only the client's usual name, which says nothing of the model that will answer or of what it signs.
-        target, known = Target(upstream), Traits()
+        target, known = Target(upstream, support), Traits()
     job = TranslationJob(
         target, destination.rules(target), model=upstream_model, traits=known, stream=stream, limits=limits
     )
 
     is_enveloped = upstream == client and "request" in request
     adds_envelope = antigravity and not is_enveloped
-    if upstream == client and not (adds_envelope and target.is_claude_in_gemini):
+    if upstream == client and not (adds_envelope and target.is_antigravity_claude):
         is_changed = _review(request, job, is_model_given=model is not None)
         request_facts = RequestFacts(reencode=adds_envelope)
         echoed_model = requested_model if requested_model != upstream_model else None
@@ -125,7 +132,7 @@ def translate_request(
     )
 
 
-def _rewrite(request: JSONObject, client: str, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:
+def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:
     try:
         conversation = protocols.get(client).read(request, job)
         conversation.tools = list({job.tool_name(tool): tool for tool in conversation.tools}.values())

@@ -7,6 +7,8 @@ from streamsig.protocols.chat.endpoint import ENDPOINT
 from streamsig.protocols.chat.whole import assemble
 from streamsig.protocols.openai_common import error_body
 from streamsig.protocols.protocol import Protocol
+from streamsig.provenance.carried import PREFIXES
+from streamsig.provenance.policy import SignatureSupport
 
 PROTOCOL = Protocol(
     decoder=ChatDecoder,
@@ -18,6 +20,7 @@ PROTOCOL = Protocol(
     read=reader.read,
     write=writer.write,
     rules=lambda _: writer.RULES,
+    signatures=SignatureSupport(prefixes=PREFIXES, accepts_unsigned_reasoning=True),
     review=review.review,
     carrier_marks=review.CARRIER_MARKS,
     recognises_request=reader.recognises_request,

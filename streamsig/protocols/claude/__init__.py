@@ -6,6 +6,8 @@ from streamsig.protocols.claude.encoder import ClaudeEncoder, error_body
 from streamsig.protocols.claude.endpoint import ENDPOINT
 from streamsig.protocols.claude.whole import assemble
 from streamsig.protocols.protocol import Protocol
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
+from streamsig.provenance.policy import SignatureSupport
 from streamsig.requests.names import Rules
 
 PROTOCOL = Protocol(
@@ -18,6 +20,9 @@ PROTOCOL = Protocol(
     read=reader.read,
     write=writer.write,
     rules=lambda _: Rules(),
+    signatures=SignatureSupport(
+        prefixes=(CLAUDE, CLAUDE_REDACTED), bare_prefix=CLAUDE, vendor_family="claude", accepts_unsigned_reasoning=True
+    ),
     review=review.review,
     carrier_marks=review.CARRIER_MARKS,
     recognises_request=reader.recognises_request,

@@ -6,6 +6,8 @@ from streamsig.protocols.gemini.encoder import GeminiEncoder, error_body
 from streamsig.protocols.gemini.endpoint import ENDPOINT
 from streamsig.protocols.gemini.whole import assemble
 from streamsig.protocols.protocol import Protocol
+from streamsig.provenance.carried import GEMINI, GEMINI_NEXT
+from streamsig.provenance.policy import SignatureSupport
 
 PROTOCOL = Protocol(
     decoder=GeminiDecoder,
@@ -17,6 +19,13 @@ PROTOCOL = Protocol(
     read=reader.read,
     write=writer.write,
     rules=writer.rules,
+    signatures=SignatureSupport(
+        prefixes=(GEMINI, GEMINI_NEXT),
+        bare_prefix=GEMINI_NEXT,
+        vendor_family="gemini",
+        signs_parts=True,
+        served_by_antigravity=True,
+    ),
     review=review.review,
     carrier_marks=review.CARRIER_MARKS,
     recognises_request=reader.recognises_request,

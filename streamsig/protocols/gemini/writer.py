@@ -29,11 +29,11 @@ _MOST_STOP_SEQUENCES = 5
 
 
 def rules(target: Target) -> Rules:
-    return _CLAUDE_RULES if target.is_claude_in_gemini else _RULES
+    return _CLAUDE_RULES if target.is_antigravity_claude else _RULES
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
-    if job.target.is_claude_in_gemini:
+    if job.target.is_antigravity_claude:
         arranging.move_generated_media(conversation, job)
         for message in conversation.messages:
             _fit_for_claude(message, conversation, job)
@@ -101,7 +101,7 @@ def _model_parts(message: Message, conversation: Conversation, job: TranslationJ
         if waiting:
             parts[-1]["thoughtSignature"], waiting = waiting, ""
 
-    if first_call and "thoughtSignature" not in first_call and not job.target.is_claude_in_gemini:
+    if first_call and "thoughtSignature" not in first_call and not job.target.is_antigravity_claude:
         if not waiting:
             job.note("sentinel_added", conversation.place(message.answered[0][0].at), "the first call has no signature")
         first_call["thoughtSignature"] = waiting or SENTINEL  # a signature that came late is this call's
@@ -144,14 +144,14 @@ def _response(result: Result) -> JSONObject:
 
 
 def _id(call: Call, job: TranslationJob) -> JSONObject:
-    return {"id": call.id} if not call.id.startswith(MADE_UP_CALL) or job.target.is_claude_in_gemini else {}
+    return {"id": call.id} if not call.id.startswith(MADE_UP_CALL) or job.target.is_antigravity_claude else {}
 
 
 def _declarations(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     declarations = []
     for index, tool in enumerate(conversation.tools):
         declaration: JSONObject = {"name": job.tool_name(tool), "description": tool.description}
-        if job.target.antigravity or job.target.is_claude_in_gemini:
+        if job.target.antigravity or job.target.is_antigravity_claude:
             declaration["parameters"] = schemas.to_openapi(tool.schema, f"tools[{index}]")
             if declaration["parameters"] != schemas.object_root(tool.schema):
                 job.note("setting_changed", f"tools[{index}]", "the schema was narrowed to what `parameters` takes")
@@ -176,7 +176,7 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
     max_tokens = settings.max_tokens_for(conversation, job)
     thinking = _thinking_config(conversation, job)
     taken: tuple[str, ...] = SAMPLING
-    if job.target.is_claude_in_gemini and thinking and thinking.get("thinkingBudget"):
+    if job.target.is_antigravity_claude and thinking and thinking.get("thinkingBudget"):
         taken = ()
         max_tokens = max_tokens or job.traits.max_output_tokens
         if max_tokens and max_tokens <= thinking["thinkingBudget"]:
@@ -198,7 +198,7 @@ def _thinking_config(conversation: Conversation, job: TranslationJob) -> JSONObj
     thinking = settings.wanted_thinking(conversation, job)
     if thinking is None:
         return None
-    is_claude = job.target.is_claude_in_gemini  # whose signatures cannot go back without their text
+    is_claude = job.target.is_antigravity_claude  # whose signatures cannot go back without their text
     config: JSONObject = {"includeThoughts": (thinking.is_shown or is_claude) and not settings.is_off(thinking)}
     if thinking.effort is None and thinking.budget is None and not is_claude:
         return config

@@ -6,7 +6,8 @@ from streamsig.protocols.responses import reader, review, wire, writer
 from streamsig.protocols.responses.decoder import ResponsesDecoder
 from streamsig.protocols.responses.encoder import ResponsesEncoder, assemble
 from streamsig.protocols.responses.endpoint import ENDPOINT
-from streamsig.provenance.carried import QUOTED_PREFIXES
+from streamsig.provenance.carried import QUOTED_PREFIXES, RESPONSES
+from streamsig.provenance.policy import SignatureSupport
 
 PROTOCOL = Protocol(
     decoder=ResponsesDecoder,
@@ -18,6 +19,7 @@ PROTOCOL = Protocol(
     read=reader.read,
     write=writer.write,
     rules=lambda _: writer.RULES,
+    signatures=SignatureSupport(prefixes=(RESPONSES,), bare_prefix=RESPONSES, vendor_family="gpt"),
     review=review.review,
     carrier_marks=QUOTED_PREFIXES,
     recognises_request=reader.recognises_request,
