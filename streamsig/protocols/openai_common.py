@@ -30,18 +30,16 @@ def error_body(error: StreamsigError) -> JSONObject:
 
 
 def list_models(names: list[str]) -> JSONObject:
-    return {
-        "object": "list",
-        "data": [{"id": n, "object": "model", "created": 0, "owned_by": "streamsig"} for n in names],
-    }
+    models = [{"id": name, "object": "model", "created": 0, "owned_by": "streamsig"} for name in names]
+    return {"object": "list", "data": models}
 
 
 def api_root(base_url: str) -> str:
-    """As in the SDK, the base URL holds the version. A bare host is taken to mean /v1."""
+    """Return the URL that API paths are added to. A base URL includes the version, but a bare host gets /v1."""
     return base_url if urlsplit(base_url).path else f"{base_url}/v1"
 
 
 def filename_of(media: Media) -> str:
-    """OpenAI requires one, and goes by its ending."""
+    """Return the file's name, or make one up: OpenAI requires a name, and reads the file's type from its extension."""
     subtype = media.media_type.partition("/")[2]
     return media.filename or f"file.{'txt' if subtype == 'plain' else subtype}"

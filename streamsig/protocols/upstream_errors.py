@@ -25,7 +25,7 @@ _KIND_OF_STATUS: dict[int, ErrorKind] = {
     408: "timeout",
     529: "overloaded",
 }
-# Only OpenAI has a code for a prompt that is too long.
+# Only OpenAI has a code for a prompt that is too long, so the others are recognised by their wording.
 _OVERFLOW = re.compile(
     r"prompt is too long|context (length|window|limit)|input token count.{0,40}exceeds|input is too long", re.I
 )
@@ -39,7 +39,7 @@ _SIGNATURE_REFUSAL = re.compile(
 
 
 def upstream_error(payload: Any, status: int | None = None) -> UpstreamError:
-    """The error in a parsed event or body. `status` is the HTTP status, where it came with one."""
+    """Return the error in a parsed event or body. `status` is its HTTP status, if it had one."""
     fields = _error_fields(payload)
     wording = next((text for key in ("message", "detail") if isinstance(text := fields.get(key), str) and text), "")
     labels = [fields.get(key) for key in ("code", "status", "type", "status_code")]
@@ -48,7 +48,7 @@ def upstream_error(payload: Any, status: int | None = None) -> UpstreamError:
 
     kinds = [_KIND_OF_CODE.get(label.lower()) for label in labels if isinstance(label, str)]
     kind = next(filter(None, kinds), None)
-    if status and kind in (None, "invalid_request"):  # OpenAI gives that type to most errors
+    if status and kind in (None, "invalid_request"):  # OpenAI labels most errors so, and the status says more
         kind = _KIND_OF_STATUS.get(status, "invalid_request" if status < 500 else "server")
     if kind in (None, "invalid_request", "too_large") and _OVERFLOW.search(wording):
         kind = "context_overflow"
@@ -61,7 +61,7 @@ def upstream_error(payload: Any, status: int | None = None) -> UpstreamError:
 
 
 def http_error(status: int, body: bytes) -> UpstreamError:
-    """The error in an HTTP response, whose body may be anything."""
+    """Return the error in an HTTP response, whose body may be JSON, HTML or anything else."""
     try:
         payload = loads(body)
     except StreamsigError:
@@ -71,7 +71,7 @@ def http_error(status: int, body: bytes) -> UpstreamError:
 
 
 def is_signature_refusal(status: int, body: bytes | str) -> bool:
-    """Whether an upstream refused a request for its reasoning, so that it may take the request without."""
+    """True if the upstream rejected a request because of its signatures, so that a retry without them may succeed."""
     text = body[:20_000] if isinstance(body, str) else body[:20_000].decode(errors="replace")
     return status in (400, 404, 422) and _SIGNATURE_REFUSAL.search(text) is not None
 

@@ -21,8 +21,7 @@ _COMPACT_SIZES = range(70, 73)
 
 
 class ClaudeSignature(Struct, frozen=True, kw_only=True):
-    form: str
-    """E, R or CAIS."""
+    form: str  # E, R or CAIS
     channel_id: int
     routing_class: str
     infrastructure_class: str
@@ -37,13 +36,13 @@ class ClaudeSignature(Struct, frozen=True, kw_only=True):
 
 
 def strip_group(value: str) -> str:
-    """Without the `group#` that caches once put in front."""
+    """Return the value without the `group#` prefix that some signature caches add."""
     value = value.strip()
     return value[value.find("#") + 1 :].strip()
 
 
 def validate(value: str, depth: Depth = "basic") -> None:
-    """Raise SignatureError unless it is in E or R form, to this depth. Only "strict" tells it from Gemini 3."""
+    """Raise SignatureError unless the value is in E or R form. Only the "strict" depth rejects Gemini 3 signatures."""
     text = strip_group(value)
     check_length(text)
     if text[0] not in "ER":
@@ -56,7 +55,7 @@ def validate(value: str, depth: Depth = "basic") -> None:
 
 
 def parse(value: str) -> ClaudeSignature:
-    """Validate strictly, in any of the three forms, and report what the envelope says."""
+    """Return what the envelope says, in any of the three forms. Raises SignatureError if it is not strictly valid."""
     text = strip_group(value)
     if not text.startswith("C"):
         validate(text, "prefix")
@@ -76,7 +75,7 @@ def to_r_form(value: str) -> str:
 
 
 def antigravity_form(value: str) -> str | None:
-    """The R form of a signature whose shape Antigravity takes, or None. It never takes CAIS."""
+    """Return the R form, or None if Antigravity would reject the signature's shape, as it does every CAIS one."""
     try:
         validate(value, "strict")
     except SignatureError:
@@ -132,7 +131,7 @@ def _describe(form: str, payload: bytes) -> ClaudeSignature:
 
 
 def _check_cais(top: dict[int, Value], channel: dict[int, Value], model: bytes | None) -> None:
-    """Only what identifies the format is required, so that a new value upstream cannot erase a history."""
+    """Require only the fields that identify the format, so that a new value from Anthropic does not drop signatures."""
     if not _required(channel, 5, bytes, "the signature bytes"):
         raise SignatureError("the signature bytes are empty")
     if not (model or b"").startswith(b"claude-"):
@@ -161,9 +160,8 @@ def _optional(message: dict[int, Value], number: int, kind: type[T], name: str) 
 def _required(message: dict[int, Value], number: int, kind: type[T], name: str) -> T:
     value = message.get(number)
     if not isinstance(value, kind):
-        raise SignatureError(
-            f"{name} (field {number}) {'has the wrong wire type' if number in message else 'is missing'}"
-        )
+        problem = "has the wrong wire type" if number in message else "is missing"
+        raise SignatureError(f"{name} (field {number}) {problem}")
     return value
 
 

@@ -1,4 +1,4 @@
-"""The shapes of Gemini's thought signatures. Only the envelope is read; what it holds is Google's."""
+"""The shapes of Gemini's thought signatures. Only the envelope is read; its contents are opaque."""
 
 import base64
 import re
@@ -17,16 +17,14 @@ _UUID = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 
 
 class GeminiSignature(Struct, frozen=True):
-    envelope: str
-    """field_2 (Gemini 3), repeated_field_1 (Vertex, 2.5), raw (Vertex), bare_uuid or unknown."""
+    envelope: str  # field_2 (Gemini 3), repeated_field_1 (Vertex, 2.5), raw (Vertex), bare_uuid or unknown
     decoded_bytes: int
-    body: str | None = None
-    """opaque or uuid."""
+    body: str | None = None  # opaque or uuid
     records: int | None = None
 
     @property
     def proves_gemini(self) -> bool:
-        """The other envelopes are too plain to name an issuer."""
+        """True for the envelopes that only Gemini uses. Any issuer could produce the others."""
         return self.envelope in ("field_2", "repeated_field_1")
 
 
@@ -35,7 +33,7 @@ def is_sentinel(value: str) -> bool:
 
 
 def parse(value: str) -> GeminiSignature:
-    """Classify a value that is taken to be Gemini's. Raises SignatureError if it is not even base64."""
+    """Return the shape of a value that is assumed to be Gemini's. Raises SignatureError if it is not base64."""
     value = value.strip()
     check_length(value)
     payload = decode_base64(value)
@@ -52,7 +50,7 @@ def parse(value: str) -> GeminiSignature:
 def _enveloped(payload: bytes) -> GeminiSignature | None:
     top = fields(payload)
     match top:
-        case [(2, bytes(container))]:  # with nothing after it, unlike Claude's
+        case [(2, bytes(container))]:  # Claude's envelope has more fields after this one
             match fields(container):
                 case [(1, bytes(body))] if _UUID.fullmatch(body):
                     return GeminiSignature("field_2", len(payload), "uuid", 1)

@@ -1,4 +1,4 @@
-"""Who issued a value, as far as its shape shows."""
+"""Identify the issuer of a signature from its shape."""
 
 import binascii
 import re
@@ -13,7 +13,7 @@ from streamsig.provenance.carried import CHAT, Carried
 from streamsig.provenance.packing import entry_of, is_pack, standard_alphabet, unpack
 from streamsig.provenance.protobuf import check_length
 
-Provider: TypeAlias = Literal["claude", "gemini", "gemini_bypass", "gpt", "unknown"]
+Issuer: TypeAlias = Literal["claude", "gemini", "gemini_bypass", "gpt", "unknown"]
 
 _VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
 _CLAUDE_START = re.compile(rb"(?:\x08.)?\x12%b\x0a%b\x08" % (_VARINT, _VARINT), re.S)
@@ -21,19 +21,19 @@ _GEMINI_START = re.compile(rb"(?:\x12%b)?\x0a%b\x01" % (_VARINT, _VARINT))
 
 
 class Inspection(Struct, frozen=True):
-    provider: Provider
+    provider: Issuer
     envelope: str | None = None
     details: dict[str, str | int] = {}
     reason: str = ""
-    """Why the provider is unknown."""
+    """Why the issuer is unknown."""
     carrier: str | None = None
-    """The prefix that the value came behind, or "pack" for a Gemini client's."""
+    """The value's carrier prefix, or "pack" for the several carriers that a Gemini client holds as one value."""
     blocks: "tuple[Inspection, ...]" = ()
-    """What a pack holds. The other fields are then those of its first signature."""
+    """The blocks in a pack. The other fields then describe the first whose issuer is known."""
 
 
 def inspect_signature(value: object, *, as_gemini: bool = False) -> Inspection:
-    """Never raises. `as_gemini` says that the value is known to be Gemini's, which admits the weakest shape."""
+    """Return what a value's shape shows; never raise. `as_gemini` also counts ambiguous envelopes as Gemini's."""
     if not isinstance(value, str):
         return Inspection("unknown", reason=f"a {type(value).__name__}, not a string")
     value = value.strip()
@@ -64,14 +64,14 @@ def inspect_carried(carried: Carried) -> Inspection:
 
 
 def provider_other_than(expected: str, value: str) -> Inspection | None:
-    """The inspection of a bare value, if it proves another issuer. The first bytes usually rule that out."""
-    if _suspect(value) in (None, expected):
+    """Return the inspection of a value without a prefix if its shape proves another issuer, or else None."""
+    if _likely_issuer(value) in (None, expected):  # the first bytes usually settle it, which saves a full parse
         return None
     found = _inspect(value, as_gemini=False)
     return None if found.provider in ("unknown", expected) else found
 
 
-def _suspect(value: str) -> str | None:
+def _likely_issuer(value: str) -> Issuer | None:
     if value.startswith(gpt_shape.START):
         return "gpt"
     if value.startswith("R") or "#" in value:
@@ -114,7 +114,6 @@ def _inspect(value: str, as_gemini: bool) -> Inspection:
 
 
 def _details(shape: Struct) -> dict[str, str | int]:
-    known = {name: value for name, value in asdict(shape).items() if value is not None}
-    return {
-        name: redact(v) if isinstance(v, str) else v for name, v in known.items() if name not in ("form", "envelope")
-    }
+    fields = asdict(shape).items()
+    known = {name: value for name, value in fields if value is not None and name not in ("form", "envelope")}
+    return {name: redact(value) if isinstance(value, str) else value for name, value in known.items()}

@@ -8,7 +8,7 @@ Value: TypeAlias = int | bytes | None
 """A varint, a length-delimited field, or None for a fixed-width one."""
 
 MOST_CHARACTERS = 32 * 1024 * 1024
-_MOST_FIELDS = 50_000  # real envelopes have a dozen; noise that happens to parse is refused in milliseconds
+_MOST_FIELDS = 50_000  # real envelopes have a dozen; the limit rejects noise that happens to parse, quickly
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
@@ -20,7 +20,7 @@ def check_length(value: str) -> None:
 
 
 def fields(message: bytes) -> list[tuple[int, Value]]:
-    """Every field with its number, in order. The message must parse to its end."""
+    """Return each field's number and value, in order. Raises SignatureError unless the message parses to its end."""
     found: list[tuple[int, Value]] = []
     at = 0
     while at < len(message):

@@ -1,5 +1,7 @@
 """Restore the order of an assistant message, whose text, calls and reasoning Chat keeps in separate fields."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from streamsig.conversation import Call, Media, Part, Reasoning, Text
@@ -15,94 +17,110 @@ _ENTRIES = list[Entry]
 
 
 class Placed(Struct):
+    """Reasoning or media, with its position among the message's text and calls."""
+
     part: Reasoning | Media
     before: Before
-    id: str | None = None
-    """An image's own, or that of the call or image which a signature signs."""
+    image_id: str | None = None
+    is_part_signature: bool = False  # a Gemini signature that belongs to a call, an image or text
+    signed_id: str | None = None  # the id of that call or image
 
 
-def reasoning_of(at: int, fragments: list[JSONObject], plain: str) -> list[Placed]:
-    """`plain` is `reasoning_content`, which repeats the entries' text and adds whatever was unsigned."""
+def reasoning_of(at: int, fragments: list[JSONObject], reasoning_content: str) -> list[Placed]:
+    """Return the reasoning blocks in a message's `reasoning_details` and `reasoning_content`."""
+    entries = _join_fragments(at, fragments) if fragments else []
     blocks: list[Placed] = []
-    summaries: list[Placed] = []  # waiting for their ciphertext
-    for entry, fields in _whole_entries(at, fragments):
-        if plain and entry.words:
-            plain = plain.replace(entry.words, "", 1) if entry.words in plain else ""
+    summaries: list[Entry] = []  # of a Responses item, whose ciphertext follows in an entry of its own
+    for entry, fields in entries:
         carried = details.carried_of(entry, fields)
-        block = Placed(Reasoning(at, entry.words, carried), entry.before or _START, entry.id)
         if carried is UNSIGNED and entry.summary:
-            summaries.append(block)
+            summaries.append(entry)
         elif carried.prefix == RESPONSES and summaries:
-            text = "\n\n".join(summary.part.text for summary in summaries if isinstance(summary.part, Reasoning))
-            blocks.append(Placed(Reasoning(at, text, carried), summaries[0].before))
+            text = "\n\n".join(summary.words for summary in summaries)
+            blocks.append(_place(at, text, carried, summaries[0].before))
             summaries.clear()
         elif not is_sentinel(carried.signature) and (entry.words or carried is not UNSIGNED):
-            blocks.append(block)
-    blocks = summaries + blocks
-    if plain and (not blocks or not plain.isspace()):
-        opening = sum(block.before == _START and not _signs_a_part(block) for block in blocks)
-        blocks.insert(opening, Placed(Reasoning(at, plain, UNSIGNED), _START))
+            blocks.append(_place(at, entry.words, carried, entry.before, entry.id))
+    blocks = [_place(at, summary.words, UNSIGNED, summary.before) for summary in summaries] + blocks
+
+    unsigned = _text_outside_entries(reasoning_content, entries)
+    if unsigned and not (blocks and unsigned.isspace()):
+        opening_blocks = sum(block.before == _START and not block.is_part_signature for block in blocks)
+        blocks.insert(opening_blocks, _place(at, unsigned, UNSIGNED, _START))
     return blocks
 
 
+def _place(at: int, text: str, carried: Carried, before: Before | None, part_id: str | None = None) -> Placed:
+    return Placed(Reasoning(at, text, carried), before or _START, None, carried.prefix == GEMINI_NEXT, part_id)
+
+
+def google_signature(at: int, signature: str | None, call_id: str | None, before: Before) -> list[Placed]:
+    """Return the block, if any, for a signature in `extra_content`, which is where Google's Chat endpoint keeps it."""
+    if not signature or is_sentinel(signature):
+        return []
+    return [_place(at, "", Carried.parse(signature) or Carried(GEMINI_NEXT, signature), before, call_id)]
+
+
 def in_order(text: str, calls: list[Call], placed: list[Placed]) -> list[Part]:
-    """Where `before` does not say otherwise, reasoning comes first, then text, then calls."""
-    signatures: dict[str | None, tuple[Part]] = {}
-    free, part_ids = [], None
+    """Return the message's parts in order. A signature that names a call or an image goes just before it."""
+    part_ids = {call.id for call in calls} | {block.image_id for block in placed}
+    signatures: dict[str | None, Part] = {}  # one for each id, though `extra_content` may repeat an entry
+    others = []
     for block in placed:
-        if block.id and _signs_a_part(block):
-            part_ids = part_ids or {part.id for part in calls} | {one.id for one in placed if type(one.part) is Media}
-            if block.id in part_ids:
-                signatures[block.id] = (block.part,)  # a client may hold it twice: here, and in extra_content
-                continue
-        free.append(block)
-    if len(free) > 1:
-        free.sort(key=lambda one: (one.before.text, one.before.calls))
+        if block.is_part_signature and block.signed_id and block.signed_id in part_ids:
+            signatures[block.signed_id] = block.part
+        else:
+            others.append(block)
 
     parts: list[Part] = []
-    characters = count = 0
-    for one in (*free, None):
-        text_end, calls_end = (one.before.text, one.before.calls) if one else (len(text), len(calls))
-        if text_end > characters and (piece := text[characters:text_end]):
-            parts.append(Text(piece))
-            characters = text_end
-        for call in calls[count : max(calls_end, 0)]:
-            parts += (*signatures.pop(call.id, ()), call)
-            count += 1
-        if one:
-            parts += (*(signatures.pop(one.id, ()) if type(one.part) is Media else ()), one.part)
+    for part, part_id in _interleave(text, calls, others):
+        if part_id in signatures:
+            parts.append(signatures.pop(part_id))
+        parts.append(part)
     return parts
 
 
-def google_signature(at: int, signature: str | None, call_id: str | None, calls_before: Before) -> list[Placed]:
-    """From `extra_content`, where Google's own Chat endpoint keeps it."""
-    if not signature or is_sentinel(signature):
-        return []
-    return [
-        Placed(Reasoning(at, "", Carried.parse(signature) or Carried(GEMINI_NEXT, signature)), calls_before, call_id)
-    ]
+def _interleave(text: str, calls: list[Call], blocks: list[Placed]) -> Iterator[tuple[Part, str | None]]:
+    """Yield each part with its id. Between one block and the next, text comes before calls."""
+    text_used = calls_used = 0
+    for block in sorted(blocks, key=lambda block: (block.before.text, block.before.calls)):
+        text_end, calls_end = max(block.before.text, text_used), max(block.before.calls, calls_used)
+        yield from _text_then_calls(text[text_used:text_end], calls[calls_used:calls_end])
+        yield block.part, block.image_id
+        text_used, calls_used = text_end, calls_end
+    yield from _text_then_calls(text[text_used:], calls[calls_used:])
 
 
-def _signs_a_part(one: Placed) -> bool:
-    return type(one.part) is Reasoning and one.part.carried.prefix == GEMINI_NEXT
+def _text_then_calls(text: str, calls: list[Call]) -> Iterator[tuple[Part, str | None]]:
+    if text:
+        yield Text(text), None
+    for call in calls:
+        yield call, call.id
 
 
-def _whole_entries(at: int, fragments: list[JSONObject]) -> list[tuple[Entry, JSONObject]]:
-    """Some clients store the stream's fragments as they came: one index, the signature last."""
-    if not fragments:
-        return []
+def _text_outside_entries(reasoning_content: str, entries: list[tuple[Entry, JSONObject]]) -> str:
+    """Return the reasoning that only `reasoning_content` holds: "B" if it is "ABC" and the entries are "A" and "C"."""
+    for entry, _ in entries:
+        if entry.words not in reasoning_content:
+            return ""  # the field rewords the entries, so it adds nothing
+        reasoning_content = reasoning_content.replace(entry.words, "", 1)
+    return reasoning_content
+
+
+def _join_fragments(at: int, fragments: list[JSONObject]) -> list[tuple[Entry, JSONObject]]:
+    """Return each entry with its JSON. Some clients store an entry as it streamed: in pieces, the signature last."""
     place = f"messages[{at}].reasoning_details"
-    entries = typed(fragments, _ENTRIES, place)
-    if len(entries) == 1:
-        return [(entries[0], fragments[0])]
     runs: list[list[tuple[Entry, JSONObject]]] = []
-    for entry, fields in zip(entries, fragments, strict=True):
-        last = runs[-1][-1][0] if runs else None
-        if last and not last.is_signed and last.index == entry.index and entry.type in (None, runs[-1][0][0].type):
+    for entry, fields in zip(typed(fragments, _ENTRIES, place), fragments, strict=True):
+        if runs and _continues(entry, first=runs[-1][0][0], last=runs[-1][-1][0]):
             runs[-1].append((entry, fields))
         else:
             runs.append([(entry, fields)])
     return [_merged(run, place) if len(run) > 1 else run[0] for run in runs]
+
+
+def _continues(entry: Entry, first: Entry, last: Entry) -> bool:
+    return not last.is_signed and entry.index == last.index and entry.type in (None, first.type)
 
 
 def _merged(run: list[tuple[Entry, JSONObject]], place: str) -> tuple[Entry, JSONObject]:

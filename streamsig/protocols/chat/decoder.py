@@ -1,4 +1,4 @@
-"""Chat Completions chunks in."""
+"""Decode a Chat Completions stream: chunks of deltas, then a finish reason, perhaps usage, and `[DONE]`."""
 
 import msgspec
 
@@ -7,7 +7,7 @@ from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import dump_text
 from streamsig.formats.media import split_data_url
 from streamsig.protocols.chat import wire
-from streamsig.protocols.chat.reasoning import ReasoningReader
+from streamsig.protocols.chat.reasoning import ReasoningDecoder
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
@@ -16,7 +16,7 @@ from streamsig.streams.codec import WireDecoder
 
 
 class _Slot(msgspec.Struct):
-    """What is known of the call at one index. Its id may come before its name."""
+    """The tool call at one index of `tool_calls`. `call` is None until its name arrives, which may be after its id."""
 
     id: str | None = None
     call: StreamedCall | None = None
@@ -40,9 +40,9 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
 
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
-        self._reasoning = ReasoningReader(blocks)
+        self._reasoning = ReasoningDecoder(blocks)
         self._slots: dict[int | None, _Slot] = {}
-        self._late_signatures: list[str] = []
+        self._late_signatures: list[str] = []  # each came after its call had begun, and is sent at the end
         self._raw_reason = ""
         self._counts: wire.Usage | None = None
 
@@ -95,14 +95,15 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
     def _delta(self, delta: wire.Delta) -> None:
         plain = delta.reasoning_content or delta.reasoning
         if delta.reasoning_details:
-            self._reasoning.read(plain, delta.reasoning_details, delta.tool_calls[0].id if delta.tool_calls else None)
+            first_call_id = delta.tool_calls[0].id if delta.tool_calls else None
+            self._reasoning.add_entries(delta.reasoning_details, plain, first_call_id)
         elif plain:
-            self._reasoning.plain(plain)
+            self._reasoning.add_plain(plain)
         if delta.extra_content and delta.extra_content.signature:
             self._sign_message(delta, delta.extra_content.signature)
-        if type(delta.content) is str:
+        if isinstance(delta.content, str):
             self.blocks.text(delta.content)
-        elif isinstance(delta.content, list):
+        elif delta.content:
             self._content_parts(delta.content)
         if delta.refusal or delta.annotations or delta.images or delta.audio or delta.function_call:
             self._rare_fields(delta)
@@ -111,7 +112,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self._call(piece)
 
     def _sign_message(self, delta: wire.Delta, signature: str) -> None:
-        """Google's endpoint may sign the message where it means its first call."""
+        """Google's endpoint may put the signature of the first call on the message instead."""
         if not delta.tool_calls:
             self.blocks.sign_next(signature)
         elif not delta.tool_calls[0].extra_content:
@@ -138,7 +139,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.leave_out("annotations", annotation.type)
         for image in delta.images or ():
             if inline := split_data_url(image.image_url.url):
-                if signature := self._reasoning.signature_for(image.id):
+                if signature := self._reasoning.take_signature(image.id):
                     self.blocks.sign_next(signature)
                 self.blocks.image(ev.Image(*inline))
             else:
@@ -169,8 +170,9 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self._late_signatures.append(slot.signature)
 
         if slot.call is None and name:
-            if signature := self._reasoning.signature_for(slot.id) or slot.signature:
+            if signature := self._reasoning.take_signature(slot.id) or slot.signature:
                 self.blocks.sign_next(signature)
+            # A custom tool takes free text, which becomes the arguments {"input": text}.
             slot.call, slot.is_custom = self.blocks.call(slot.id, name), not (function and function.name)
             self.blocks.arguments(slot.call, '{"input":"' if slot.is_custom else "")
         if slot.call:
@@ -180,7 +182,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
 
     @staticmethod
     def _is_another_call(slot: _Slot, call_id: str | None, arguments: str) -> bool:
-        """Some hosts give every call one index, or none. Others repeat the name in each fragment of one call."""
+        """True if a named fragment starts a new call. Some hosts reuse an index; others name every fragment."""
         if slot.call is None:
             return False
         if call_id and slot.id and call_id != slot.id:
@@ -199,13 +201,10 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
     def usage(self) -> ev.Usage | None:
         if (usage := self._counts) is None:
             return None
-        given = usage.prompt_tokens_details or wire.TokenDetails()
-        made = usage.completion_tokens_details or wire.TokenDetails()
+        prompt_details = usage.prompt_tokens_details or wire.TokenDetails()
+        reasoning = (usage.completion_tokens_details or wire.TokenDetails()).reasoning_tokens or 0
         prompt = usage.prompt_tokens or 0
-        return ev.Usage(
-            prompt,
-            max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt),  # some count reasoning only there
-            given.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0,
-            given.cache_write_tokens or 0,
-            made.reasoning_tokens or 0,
-        )
+        # Some hosts count reasoning in the total, but not in `completion_tokens`.
+        output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
+        cached = prompt_details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0
+        return ev.Usage(prompt, output, cached, prompt_details.cache_write_tokens or 0, reasoning)

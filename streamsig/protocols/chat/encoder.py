@@ -1,6 +1,6 @@
-"""Chat Completions chunks out.
+"""Encode events as a Chat Completions stream.
 
-The SDK merges list entries by `index` and concatenates every repeated string, so each entry is sent once, whole.
+OpenAI's SDK merges list entries by `index` and concatenates repeated strings, so each entry is sent only once.
 """
 
 import time
@@ -28,11 +28,11 @@ class ChatEncoder(WireEncoder):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._head = b""  # what every chunk starts with
+        self._head = b""  # the bytes that every chunk starts with
         self._reasoning = HeldText(context.budget)
         self._characters = 0
         self._call_index = 0
-        self._lengths: Counter[str] = Counter()  # of the message's lists
+        self._lengths: Counter[str] = Counter()  # the number of entries sent in each list, such as `tool_calls`
 
     def start(self, event: ev.Start) -> bytes:
         identity = {
@@ -45,7 +45,7 @@ class ChatEncoder(WireEncoder):
         return _CHUNK % (self._head, b'{"role":"assistant"}')
 
     def text(self, text: str) -> bytes:
-        ends_a_split_character = "\udc00" <= text < "\ue000"
+        ends_a_split_character = "\udc00" <= text < "\ue000"  # the client will join the two surrogates
         self._characters += len(text) - ends_a_split_character
         return _TEXT % (self._head, quote_ascii(text).encode())
 
@@ -60,11 +60,11 @@ class ChatEncoder(WireEncoder):
         return _REASONING % (self._head, quote_ascii(text).encode())
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
-        return self._append("reasoning_details", self._placed(entries_of(event.carried, self._reasoning.take())))
+        return self._append("reasoning_details", self._with_position(entries_of(event.carried, self._reasoning.take())))
 
     def part_signature(self, event: ev.PartSignature) -> bytes:
         part_id = self._next_image_id() if event.signs == "image" else event.call_id
-        return self._append("reasoning_details", self._placed(entries_of(event.carried, "", part_id)))
+        return self._append("reasoning_details", self._with_position(entries_of(event.carried, "", part_id)))
 
     def call_start(self, event: ev.CallStart) -> bytes:
         self._call_index = self._lengths["tool_calls"]
@@ -77,13 +77,13 @@ class ChatEncoder(WireEncoder):
     def image(self, event: ev.Image) -> bytes:
         url = data_url(event.media_type, event.data)
         image = {"id": self._next_image_id(), "type": "image_url", "image_url": {"url": url}}
-        return self._append("images", self._placed([image]))
+        return self._append("images", self._with_position([image]))
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
         return b": keep-alive\n\n"
 
     def finish(self, event: ev.Finish) -> bytes:
-        # Usage rides on this chunk: a client that did not ask for it may not expect one without choices.
+        # Usage goes in this chunk, because a client that did not ask for usage may not expect a chunk without choices.
         ending: JSONObject = {"choices": [{"index": 0, "delta": {}, "finish_reason": _FINISH_REASONS[event.reason]}]}
         if event.usage:
             ending["usage"] = _usage(event.usage)
@@ -98,7 +98,7 @@ class ChatEncoder(WireEncoder):
             self._lengths[field] += 1
         return _CHUNK % (self._head, dumps({field: entries})) if entries else b""
 
-    def _placed(self, entries: list[JSONObject]) -> list[JSONObject]:
+    def _with_position(self, entries: list[JSONObject]) -> list[JSONObject]:
         before = {"text": self._characters, "calls": self._lengths["tool_calls"]}
         return [entry | {"before": before} for entry in entries] if any(before.values()) else entries
 

@@ -1,6 +1,6 @@
-"""Chat Completions requests in."""
+"""Read a Chat Completions request into a `Conversation`."""
 
-from typing import Literal
+from typing import Literal, assert_never
 
 from msgspec import Struct
 
@@ -78,9 +78,7 @@ class Choice(Tool):
     allowed_tools: Allowed | None = None
 
 
-class Reasoning(Struct):
-    """OpenRouter's."""
-
+class OpenRouterReasoning(Struct):
     effort: Effort | None = None
     max_tokens: int | None = None
     enabled: bool | None = None
@@ -108,7 +106,7 @@ class Request(Struct):
     tool_choice: Literal["auto", "none", "required"] | Choice | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: Effort | None = None
-    reasoning: Reasoning | None = None
+    reasoning: OpenRouterReasoning | None = None
     response_format: Format | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
@@ -148,13 +146,12 @@ def _message(at: int, message: Message, job: TranslationJob) -> neutral.Message:
     else:
         content = [_content(at, index, part) for index, part in enumerate(message.content or ())]
     if message.role == "assistant":
-        return neutral.Message("assistant", _step(at, message, content))
+        return neutral.Message("assistant", _assistant_parts(at, message, content))
     if message.role in ("tool", "function"):
         if message.tool_call_id is None and not message.name:
             raise RequestError(f"messages[{at}].tool_call_id", "is required")
-        return neutral.Message(
-            "user", [neutral.Result(at, message.tool_call_id or "", content, name=message.name or "")]
-        )
+        result = neutral.Result(at, message.tool_call_id or "", content, name=message.name or "")
+        return neutral.Message("user", [result])
     if message.content is None:
         raise RequestError(f"messages[{at}].content", "is required")
     if message.name:
@@ -163,8 +160,16 @@ def _message(at: int, message: Message, job: TranslationJob) -> neutral.Message:
     return neutral.Message("system" if is_system else "user", [*content])
 
 
-def _step(at: int, message: Message, content: list[neutral.Content]) -> list[neutral.Part]:
-    text = "".join([part.text for part in content if type(part) is neutral.Text]) + (message.refusal or "")
+def _assistant_parts(at: int, message: Message, content: list[neutral.Content]) -> list[neutral.Part]:
+    texts, media = [], []
+    for part in content:
+        if isinstance(part, neutral.Text):
+            texts.append(part.text)
+        elif isinstance(part, neutral.Media):
+            media.append(part)
+        else:
+            assert_never(part)
+    text = "".join(texts) + (message.refusal or "")
     plain = message.reasoning_content or message.reasoning or ""
     placed = assistant.reasoning_of(at, message.reasoning_details or [], plain)
     pieces = message.tool_calls or []
@@ -177,9 +182,7 @@ def _step(at: int, message: Message, content: list[neutral.Content]) -> list[neu
     for index, piece in enumerate(pieces):
         if piece.extra_content:
             placed += assistant.google_signature(at, piece.extra_content.signature, piece.id, Before(len(text), index))
-    for part in content:
-        if type(part) is neutral.Media:
-            placed.append(assistant.Placed(part, Before(len(text))))
+    placed += [assistant.Placed(part, Before(len(text))) for part in media]
     for image in message.images or ():
         placed.append(assistant.Placed(media_at(at, image.image_url.url, "image/png"), image.before, image.id))
     return assistant.in_order(text, calls, placed)
@@ -226,9 +229,8 @@ def _tool_choice(choice: Literal["auto", "none", "required"] | Choice | None) ->
     if not isinstance(choice, Choice):
         return neutral.ToolChoice(choice) if choice else None
     allowed = choice.allowed_tools or Allowed("required", [choice])
-    return neutral.ToolChoice(
-        allowed.mode, [ToolName(t.function.name if t.function else t.type) for t in allowed.tools]
-    )
+    among = [ToolName(tool.function.name if tool.function else tool.type) for tool in allowed.tools]
+    return neutral.ToolChoice(allowed.mode, among)
 
 
 def _thinking(request: Request) -> neutral.Thinking | None:

@@ -1,4 +1,8 @@
-"""Reasoning in a Chat stream, where the same text may come twice: as a plain field and in `reasoning_details`."""
+"""Decode the reasoning in a Chat stream, whose text may come twice: in a plain field and in `reasoning_details`.
+
+Either copy may be ahead, so both are counted, and only the characters beyond the other's count are sent. For example,
+after the plain text "Let me", the entry "Let me think" adds only " think".
+"""
 
 from streamsig.formats.jsonio import JSONObject, convert
 from streamsig.protocols.chat import details
@@ -7,52 +11,55 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
 
 
-class ReasoningReader:
+class ReasoningDecoder:
     def __init__(self, blocks: Blocks) -> None:
         self._blocks = blocks
-        self._lead = 0  # how far the plain field is ahead of the entries, in characters; they may lead instead
-        self._open = details.Entry()  # the last fragment of an entry that has no signature yet
-        self._fields: JSONObject = {}  # all its fragments, merged
-        self._by_id: dict[str, str] = {}  # Gemini signatures for calls that have not begun
+        self._plain_characters = self._entry_characters = 0
+        self._previous = details.Entry()  # the latest fragment of the entry that still awaits its signature
+        self._fields: JSONObject = {}  # the fields of all that entry's fragments, merged
+        self._signatures: dict[str, str] = {}  # Gemini's, by the id of a call or image that has not begun
 
-    def plain(self, text: str) -> None:
-        lead, self._lead = self._lead, self._lead + len(text)
-        self._blocks.reasoning(text if lead >= 0 else text[-lead:])
+    def add_plain(self, text: str) -> None:
+        already_sent = self._entry_characters - self._plain_characters
+        self._plain_characters += len(text)
+        self._blocks.reasoning(text[already_sent:] if already_sent > 0 else text)
 
-    def read(self, plain: str | None, fragments: list[JSONObject], first_call_id: str | None) -> None:
+    def add_entries(self, fragments: list[JSONObject], plain: str | None, first_call_id: str | None) -> None:
+        """Read a delta that has entries. If `plain` only repeats them it is skipped, since they mark the blocks."""
         entries = convert(fragments, list[details.Entry])
-        size = sum(len(entry.words) for entry in entries)
-        is_repeat = bool(plain and size and not self._lead)  # then the entries serve: they show where blocks end
+        is_level = self._plain_characters == self._entry_characters
+        is_repeat = plain and is_level and any(entry.words for entry in entries)
         if plain and not is_repeat:
-            self.plain(plain)
+            self.add_plain(plain)
         for entry, fields in zip(entries, fragments, strict=True):
-            self._fragment(entry, fields, first_call_id)
+            self._add_fragment(entry, fields, first_call_id)
         if is_repeat:
-            self._lead = 0
+            self._plain_characters = self._entry_characters
 
-    def signature_for(self, part_id: str | None) -> str | None:
-        return self._by_id.pop(part_id or "", None)
+    def take_signature(self, part_id: str | None) -> str | None:
+        return self._signatures.pop(part_id or "", None)
 
     def end(self) -> None:
-        """Signatures that came after their call, or name none."""
-        for signature in self._by_id.values():
+        """Send the signatures that no part took: they came after their call, or name an id that never came."""
+        for signature in self._signatures.values():
             self._blocks.sign_next(signature)
-        self._by_id.clear()
+        self._signatures.clear()
 
-    def _fragment(self, entry: details.Entry, fields: JSONObject, first_call_id: str | None) -> None:
-        blocks, earlier = self._blocks, self._open
-        continues = bool(self._fields) and entry.index == earlier.index and entry.type in (None, earlier.type)
+    def _add_fragment(self, entry: details.Entry, fields: JSONObject, first_call_id: str | None) -> None:
+        blocks, previous = self._blocks, self._previous
+        already_sent = max(self._plain_characters - self._entry_characters, 0)
+        continues = bool(self._fields) and entry.index == previous.index and entry.type in (None, previous.type)
         if continues:
-            entry.type, entry.format = earlier.type, entry.format or earlier.format
-        elif earlier.is_of_other_format:
+            entry.type, entry.format = previous.type, entry.format or previous.format
+        elif previous.is_of_other_format:
             blocks.end_reasoning()
-        elif earlier.summary and entry.summary and self._lead <= 0:
+        elif previous.summary and entry.summary and not already_sent:
             blocks.reasoning("\n\n")
         given = {key: value for key, value in fields.items() if value not in (None, "")}
-        self._open, self._fields = entry, (self._fields | given) if continues else given
+        self._previous, self._fields = entry, (self._fields | given) if continues else given
 
-        lead, self._lead = self._lead, self._lead - len(entry.words)
-        blocks.reasoning(entry.words[max(lead, 0) :])
+        self._entry_characters += len(entry.words)
+        blocks.reasoning(entry.words[already_sent:])
         carried = details.carried_of(entry, self._fields)
         if not entry.is_signed:
             blocks.unsigned = carried
@@ -61,14 +68,14 @@ class ReasoningReader:
         if carried.prefix == GEMINI_NEXT:
             self._sign_part(carried.signature, entry.id or first_call_id)
         else:
-            if carried.prefix == CLAUDE_REDACTED:
+            if carried.prefix == CLAUDE_REDACTED:  # a redacted block has no text, so any open text is another block
                 blocks.end_reasoning()
             blocks.sign(carried)
-        self._open, self._fields, blocks.unsigned = details.Entry(), {}, UNSIGNED
+        self._previous, self._fields, blocks.unsigned = details.Entry(), {}, UNSIGNED
 
     def _sign_part(self, signature: str, part_id: str | None) -> None:
-        if part_id and part_id not in self._by_id:
+        if part_id and part_id not in self._signatures:
             self._blocks.context.budget.hold(RECORD_BYTES + len(part_id) + len(signature))
-            self._by_id[part_id] = signature
+            self._signatures[part_id] = signature
         else:
             self._blocks.sign_next(signature)

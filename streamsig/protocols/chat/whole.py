@@ -1,4 +1,4 @@
-"""A whole completion from our own stream."""
+"""Assemble a whole (not streamed) completion from the chunks that `ChatEncoder` wrote."""
 
 from collections import defaultdict
 from typing import Any

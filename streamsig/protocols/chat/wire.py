@@ -1,4 +1,4 @@
-"""The chunks of Chat Completions, with what OpenRouter, DeepSeek, Mistral and Google add, as far as we read them."""
+"""The fields that we read in a Chat Completions chunk, including those of OpenRouter, DeepSeek, Mistral and Google."""
 
 from typing import Any
 
@@ -117,8 +117,7 @@ class Chunk(Record):
     usage: Usage | None = None
     x_groq: Groq | None = None
     error: Any = None
-    message: Any = None
-    """Some hosts write an error's fields at the top."""
+    message: Any = None  # some hosts put an error's message here, with no `error` object around it
 
 
 def recognises(payload: JSONObject) -> bool:

@@ -1,4 +1,4 @@
-"""Anthropic Messages events in."""
+"""Decode an Anthropic Messages stream, in which numbered content blocks start, receive deltas and stop."""
 
 import msgspec
 
@@ -26,10 +26,10 @@ class _OpenBlock(msgspec.Struct):
     type: str
     first_character: int
     call: StreamedCall | None = None
-    input: object = None
-    signature: list[str] = []
+    input: object = None  # the arguments in a call's start event; used only if no deltas follow
+    signature: list[str] = []  # in pieces
     citations: list[wire.Citation] = []
-    held: int = 0
+    held: int = 0  # bytes charged to the budget
 
 
 class ClaudeDecoder(WireDecoder[wire.Event]):
@@ -52,7 +52,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
-        if type(event) is wire.BlockDelta:
+        if isinstance(event, wire.BlockDelta):
             block, delta = self._open.get(event.index), event.delta
             if block is None:
                 raise MalformedError(f"content_block_delta for block {event.index}, which is not open")
@@ -66,20 +66,20 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
                 self.blocks.arguments(block.call, delta.partial_json)
             else:
                 self._other_delta(block, delta)
-        elif type(event) is wire.BlockStart:
+        elif isinstance(event, wire.BlockStart):
             self._start_block(event.index, event.content_block)
-        elif type(event) is wire.BlockStop:
+        elif isinstance(event, wire.BlockStop):
             self._stop_block(event.index)
-        elif type(event) is wire.MessageStart:
+        elif isinstance(event, wire.MessageStart):
             self._start(event.message)
-        elif type(event) is wire.MessageDelta:
+        elif isinstance(event, wire.MessageDelta):
             self.require_start("message_delta")
             self._raw_reason = event.delta.stop_reason or self._raw_reason
-            self._count(event.usage)
-            self.stop_reason(self._raw_reason)
-        elif type(event) is wire.MessageStop:
+            self._update_usage(event.usage)
+            self.stop_reason(self._raw_reason)  # raises if the reason means failure
+        elif isinstance(event, wire.MessageStop):
             self._stop()
-        elif self.reads_content:
+        elif self.reads_content:  # a ping
             self.blocks.emit(ev.KeepAlive())
 
     def handle_untyped(self, payload: JSONObject) -> None:
@@ -96,7 +96,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
     def _start(self, message: wire.Message) -> None:
         if self._has_had_block:
             raise MalformedError("a second message_start arrived in the middle of a message")
-        self._count(message.usage)
+        self._update_usage(message.usage)
         if not self.blocks.started:
             self.start(message.id, message.model)
         self._raw_reason = message.stop_reason or ""
@@ -147,7 +147,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             raise MalformedError(f"{excerpt(delta.type)} is empty, or does not belong in a {block.type} block")
 
     def _add_signature(self, block: _OpenBlock, piece: str) -> None:
-        if piece and block.signature != [piece]:  # a host may cut it in pieces, or send it twice
+        if piece and block.signature != [piece]:  # a host may send a signature in pieces, or twice
             self._hold(block, len(piece))
             block.signature.append(piece)
 
@@ -175,12 +175,12 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self.blocks.sign(Carried(CLAUDE, "".join(block.signature)))
         elif block.type == "thinking":
             self.blocks.end_reasoning()
-        # Text stays open: Claude starts a new block around each cited sentence.
+        # The text is not ended here, because Claude starts a new block around each cited sentence.
         for source in block.citations:
             span = block.first_character, self.blocks.characters
             self.blocks.cite(ev.Citation(source.url or "", source.title or "", *span, source.cited_text or ""))
 
-    def _count(self, update: wire.Usage | None) -> None:
+    def _update_usage(self, update: wire.Usage | None) -> None:
         if self._counts is None:
             self._counts = update
         elif update:

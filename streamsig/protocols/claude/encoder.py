@@ -1,4 +1,4 @@
-"""Anthropic Messages events out."""
+"""Encode events as an Anthropic Messages stream."""
 
 from streamsig import events as ev
 from streamsig.errors import ErrorKind, StreamsigError
@@ -21,7 +21,7 @@ _ERROR_TYPES: dict[ErrorKind, str] = {
     "overloaded": "overloaded_error",
     "server": "api_error",
 }
-_TOO_LONG = "prompt is too long"  # the words on which Claude Code compacts its history
+_TOO_LONG = "prompt is too long"  # Claude Code compacts its history when an error contains these words
 
 _START = b'event: content_block_start\ndata: {"type":"content_block_start","index":%d,"content_block":%b}\n\n'
 _DELTA = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%%d,"delta":{%b:%%b}}\n\n'
@@ -66,7 +66,7 @@ class ClaudeEncoder(WireEncoder):
             "url": event.url,
             "title": event.title,
             "cited_text": event.quote,
-            "encrypted_index": "",  # only Anthropic can make one; by its absence we know our own on the way back
+            "encrypted_index": "",  # only Anthropic can issue one, so an empty one marks the citation as ours
         }
         return _CITATION % (self._index, dumps(citation))
 
@@ -87,9 +87,9 @@ class ClaudeEncoder(WireEncoder):
 
     def part_signature(self, event: ev.PartSignature) -> bytes:
         if event.signs == "nothing":
-            why = "it came after the answer, where a thinking block would hide the answer from Claude Code's hooks"
+            why = "a thinking block after the answer would hide the answer from Claude Code's hooks"
         elif event.signs == "image":
-            why = "it left with its image"
+            why = "the image that it signs was dropped"
         else:
             return super().part_signature(event)
         self.context.note("signature_dropped", f"content[{self._index + 1}]", why)
@@ -106,7 +106,7 @@ class ClaudeEncoder(WireEncoder):
         return _STOP % self._index
 
     def image(self, event: ev.Image) -> bytes:
-        self.context.note("content_dropped", f"content[{self._index + 1}]", "Messages has no generated images")
+        self.context.note("content_dropped", f"content[{self._index + 1}]", "Claude has no block for images")
         return b""
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
@@ -124,7 +124,7 @@ class ClaudeEncoder(WireEncoder):
         return _START % (self._index, block)
 
     def _open_thinking(self) -> bytes:
-        """Not at `reasoning_start`: only its end shows whether a block without text is a redacted one."""
+        """Open the thinking block on first use. At `reasoning_start` it could still turn out to be a redacted block."""
         if self._thinking_is_open:
             return b""
         self._thinking_is_open = True
@@ -144,7 +144,7 @@ def _event(name: str, **fields: object) -> bytes:
 
 def _usage(usage: ev.Usage | None) -> JSONObject:
     usage = usage or ev.Usage()
-    # Here the three input counts add up to the total, and one host reports more cache reads than input.
+    # Claude's three input counts must add up to the total, though one host reports more cache reads than input.
     read = min(usage.cache_read_tokens, usage.input_tokens)
     written = min(usage.cache_write_tokens, usage.input_tokens - read)
     counts: JSONObject = {

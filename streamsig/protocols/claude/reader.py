@@ -1,4 +1,4 @@
-"""Anthropic Messages requests in."""
+"""Read an Anthropic Messages request into a `Conversation`."""
 
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carr
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import given, media_at, not_portable, typed, unread
 
-_BILLING_HEADER = "x-anthropic-billing-header"  # differs with every request, and so defeats other vendors' caches
+_BILLING_HEADER = "x-anthropic-billing-header"  # it changes with every request, which defeats prompt caches
 
 
 class Block(Struct):
@@ -124,7 +124,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
 
 
 def recognises_request(body: JSONObject) -> bool:
-    """By what a Chat request would not have."""
+    """True if the body has a field or a block that a Chat request, which also has `messages`, would not."""
     messages = body.get("messages")
     if not isinstance(messages, list):
         return False
@@ -137,7 +137,7 @@ def recognises_request(body: JSONObject) -> bool:
 class _History:
     def __init__(self, job: TranslationJob) -> None:
         self._job = job
-        self.loaded_tools: dict[str, None] = {}  # referenced or called, in order
+        self.loaded_tools: dict[str, None] = {}  # the tools that the history references or calls, in order
 
     def message(self, at: int, message: Message) -> neutral.Message:
         if isinstance(message.content, str):
@@ -147,14 +147,14 @@ class _History:
             if block.type == "text" and block.text is not None:
                 parts.append(neutral.Text(block.text))
             elif message.role == "assistant":
-                parts += self._of_assistant(at, index, block)
+                parts += self._assistant_parts(at, index, block)
             elif block.type == "tool_result":
                 parts.append(self._result(at, index, block))
             else:
                 parts += self._content(at, f"messages[{at}].content[{index}]", block)
         return neutral.Message(message.role, parts)
 
-    def _of_assistant(self, at: int, index: int, block: Block) -> list[neutral.Part]:
+    def _assistant_parts(self, at: int, index: int, block: Block) -> list[neutral.Part]:
         if block.type == "tool_use" and block.name and isinstance(block.input, dict | None):
             self.loaded_tools[block.name] = None
             return [neutral.Call(at, block.id or "", block.name, block.input or {})]
@@ -165,7 +165,7 @@ class _History:
         if block.type == "redacted_thinking":
             value = block.data or ""
             return [neutral.Reasoning(at, "", Carried.parse(value) or Carried(CLAUDE_REDACTED, value))]
-        if block.type == "compaction" and isinstance(block.content, str):  # it stands for all that came before
+        if block.type == "compaction" and isinstance(block.content, str):  # a summary of the earlier history
             return [neutral.Text(block.content)]
         place = f"messages[{at}].content[{index}]"
         if block.type == "tool_use":
@@ -178,10 +178,7 @@ class _History:
     def _result(self, at: int, index: int, block: Block) -> neutral.Result:
         if block.tool_use_id is None:
             raise RequestError(f"messages[{at}].content[{index}].tool_use_id", "is required")
-        if isinstance(block.content, str):
-            content: list[neutral.Content] = [neutral.Text(block.content)]
-        else:
-            content = self._nested(at, f"messages[{at}].content[{index}].content", block.content)
+        content = self._nested(at, f"messages[{at}].content[{index}].content", block.content)
         return neutral.Result(at, block.tool_use_id, content, bool(block.is_error))
 
     def _nested(self, at: int, place: str, blocks: object) -> list[neutral.Content]:
@@ -227,7 +224,8 @@ class _History:
 
 
 def _tools(tools: list[Tool], loaded: dict[str, None], job: TranslationJob) -> list[neutral.Tool]:
-    """A deferred tool is declared once the client's search has loaded it. Anthropic's own search cannot come along."""
+    """Return the tools to declare. A deferred tool is declared only once the client's search has loaded it."""
+    # Other upstreams cannot run Anthropic's own tool search, so with that one nothing is deferred.
     defers = not any((tool.type or "").startswith("tool_search_tool") for tool in tools)
     declared, deferred = [], {}
     for index, tool in enumerate(tools):

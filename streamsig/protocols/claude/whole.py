@@ -1,4 +1,4 @@
-"""A whole message from our own stream."""
+"""Assemble a whole (not streamed) message from the events that `ClaudeEncoder` wrote."""
 
 from collections import defaultdict
 
@@ -15,7 +15,7 @@ def assemble(events: list[JSONObject]) -> JSONObject:
             case "content_block_start":
                 message["content"].append(event["content_block"])
             case "content_block_delta":
-                _, (field, value) = event["delta"].items()
+                _, (field, value) = event["delta"].items()  # a delta is its type and one other field
                 if field == "citation":
                     message["content"][-1].setdefault("citations", []).append(value)
                 else:

@@ -1,4 +1,4 @@
-"""The stream events of Anthropic Messages, as far as we read them."""
+"""The fields that we read in the stream events of Anthropic Messages."""
 
 from typing import Any, TypeAlias, get_args
 
@@ -25,7 +25,7 @@ class Citation(Record):
 
 
 class Block(Record):
-    """All kinds in one, since new kinds appear and must be skipped."""
+    """One class serves every type of block, so that an unknown type still parses and can be skipped."""
 
     type: str
     text: str | None = None
@@ -82,12 +82,10 @@ class MessageDelta(Record, tag="message_delta"):
     usage: Usage | None = None
 
 
-class MessageStop(Record, tag="message_stop"):
-    pass
+class MessageStop(Record, tag="message_stop"): ...
 
 
-class Ping(Record, tag="ping"):
-    pass
+class Ping(Record, tag="ping"): ...
 
 
 Event: TypeAlias = MessageStart | BlockStart | BlockDelta | BlockStop | MessageDelta | MessageStop | Ping

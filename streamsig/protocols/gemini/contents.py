@@ -1,4 +1,4 @@
-"""The history of a Gemini request, as neutral messages."""
+"""Read the `contents` of a Gemini request, which are its history, into neutral messages."""
 
 from itertools import groupby
 from typing import Any
@@ -15,7 +15,6 @@ from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, unread
 
 _UNSIGNED_THOUGHT = Carried(GEMINI)
-_SERVER_SIDE = ("executable_code", "code_execution_result", "tool_call", "tool_response")
 
 
 class FileData(wire.Camel):
@@ -36,18 +35,10 @@ class FunctionResponse(wire.Camel):
     parts: "list[Part] | None" = None
 
 
-class Part(wire.Camel):
-    text: str | None = None
-    thought: bool | None = None
-    thought_signature: str | None = None
+class Part(wire.BasePart):
     function_call: FunctionCall | None = None
     function_response: FunctionResponse | None = None
-    inline_data: wire.Blob | None = None
     file_data: FileData | None = None
-    executable_code: wire.Unread | None = None
-    code_execution_result: wire.Unread | None = None
-    tool_call: wire.Unread | None = None
-    tool_response: wire.Unread | None = None
 
 
 class Content(wire.Camel):
@@ -57,24 +48,24 @@ class Content(wire.Camel):
 
 def messages_of(contents: list[Content], raw: list[JSONObject], job: TranslationJob) -> list[neutral.Message]:
     messages = []
-    # The SDK stores one content for each chunk of the stream, so a step is a run of them.
+    # The SDK stores one content for each chunk of the stream, so consecutive model contents are one message.
     for is_model, run in groupby(enumerate(contents), lambda pair: pair[1].role in ("model", "assistant")):
         if is_model:
-            messages.append(neutral.Message("assistant", _Step(job).read(list(run), raw)))
+            messages.append(neutral.Message("assistant", _ModelMessage(job).read(list(run), raw)))
             continue
         for at, content in run:
             parts = [
                 converted
                 for index, part in enumerate(content.parts or ())
-                if (converted := _of_user(at, index, part, raw[at]["parts"][index], job))
+                if (converted := _user_part(at, index, part, raw[at]["parts"][index], job))
             ]
             is_system = content.role == "system" and all(isinstance(part, neutral.Text) for part in parts)
             messages.append(neutral.Message("system" if is_system else "user", parts))
     return messages
 
 
-class _Step:
-    """The model's parts, with runs of text and of thought joined and each signature before what it signs."""
+class _ModelMessage:
+    """Collects the model's parts. It joins each run of text or thought, and puts a signature before what it signs."""
 
     def __init__(self, job: TranslationJob) -> None:
         self._job = job
@@ -86,13 +77,13 @@ class _Step:
     def read(self, contents: list[tuple[int, Content]], raw: list[JSONObject]) -> list[neutral.Part]:
         for at, content in contents:
             for index, part in enumerate(content.parts or ()):
-                if kind := _server_side_kind(part):
+                if kind := _server_tool_field(part):
                     self._job.drop_content(f"contents[{at}].parts[{index}]", kind)
                 else:
                     self._add(at, part, part.thought_signature or signature_of(raw[at]["parts"][index])[1])
         self._end_run(contents[-1][0])
-        if self._has_pack:  # the thought parts repeat what the packs hold
-            return [p for p in self._parts if type(p) is not neutral.Reasoning or p.carried is not _UNSIGNED_THOUGHT]
+        if self._has_pack:  # packs hold the reasoning with its text, so unsigned thought parts only repeat it
+            return [part for part in self._parts if not _is_unsigned_thought(part)]
         return self._parts
 
     def _add(self, at: int, part: Part, signature: str) -> None:
@@ -138,10 +129,14 @@ class _Step:
             self._run.clear()
 
 
-def _server_side_kind(part: Part) -> str | None:
+def _is_unsigned_thought(part: neutral.Part) -> bool:
+    return isinstance(part, neutral.Reasoning) and part.carried is _UNSIGNED_THOUGHT
+
+
+def _server_tool_field(part: Part) -> str | None:
     if part.text is not None or part.function_call:
         return None
-    return next((kind for kind in _SERVER_SIDE if getattr(part, kind)), None)
+    return next((kind for kind in wire.SERVER_TOOL_FIELDS if getattr(part, kind)), None)
 
 
 def _unpacked(at: int, signature: str, job: TranslationJob) -> list[neutral.Reasoning]:
@@ -152,19 +147,18 @@ def _unpacked(at: int, signature: str, job: TranslationJob) -> list[neutral.Reas
         return []
 
 
-def _of_user(at: int, index: int, part: Part, raw: JSONObject, job: TranslationJob) -> neutral.Part | None:
+def _user_part(at: int, index: int, part: Part, raw: JSONObject, job: TranslationJob) -> neutral.Part | None:
     if response := part.function_response:
         return _result(at, response)
     if part.text is not None:
         return neutral.Text(part.text)
     if media := _media(at, part):
         return media
-    if kind := _server_side_kind(part):
-        job.drop_content(f"contents[{at}].parts[{index}]", kind)
+    place = f"contents[{at}].parts[{index}]"
+    if kind := _server_tool_field(part):
+        job.drop_content(place, kind)
     elif part.function_call or unread(raw, Part):
-        raise RequestError(
-            f"contents[{at}].parts[{index}]", "this kind of user part cannot be given to another upstream"
-        )
+        raise RequestError(place, "this kind of user part cannot be given to another upstream")
     return None
 
 
@@ -174,11 +168,10 @@ def _result(at: int, response: FunctionResponse) -> neutral.Result:
         is_error = bool(value.get("error"))
         if len(value) == 1 and ("output" in value or is_error):  # Gemini's convention for wrapping a plain result
             (value,) = value.values()
-    content: list[neutral.Content] = (
-        [] if value is None else [neutral.Text(value if isinstance(value, str) else dump_text(value))]
-    )
-    for part in response.parts or ():
-        content.append(_media(at, part) or neutral.Text(part.text or ""))
+    content: list[neutral.Content] = []
+    if value is not None:
+        content.append(neutral.Text(value if isinstance(value, str) else dump_text(value)))
+    content += [_media(at, part) or neutral.Text(part.text or "") for part in response.parts or ()]
     return neutral.Result(at, response.id or "", content, is_error, response.name)
 
 

@@ -1,4 +1,4 @@
-"""Gemini chunks in."""
+"""Decode a Gemini stream. Each chunk is a small response whose parts continue those before it."""
 
 import msgspec
 
@@ -68,7 +68,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._end_streamed_call()
 
     def end_of_input(self) -> None:
-        """Gemini has no last event. Any chunk may bring newer usage, and some hosts put STOP on all of them."""
+        """Finish only now: Gemini has no final event, usage may follow STOP, and some hosts put STOP on every chunk."""
         if self._is_blocked:
             self.blocks.finish("filter", self._raw_reason, self.usage())
         elif self._raw_reason:
@@ -84,7 +84,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
 
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
-        if part.text is None and self._read_other(part):
+        if part.text is None and self._non_text_part(part):
             return
         if part.thought:
             blocks.reasoning(part.text or "")
@@ -97,8 +97,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._offsets.add(part.text)
                 blocks.text(part.text)
 
-    def _read_other(self, part: wire.Part) -> bool:
-        """False for a part that has nothing but its signature."""
+    def _non_text_part(self, part: wire.Part) -> bool:
+        """Send an image, or note a part that is left out. Return False if the part holds neither."""
         if blob := part.inline_data:
             if part.thought or not blob.mime_type.startswith("image/"):
                 self.leave_out("parts", "a draft image" if part.thought else blob.mime_type)
@@ -107,7 +107,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self.blocks.sign_next(part.thought_signature)
             self.blocks.image(ev.Image(blob.mime_type, blob.data))
             return True
-        kind = next((kind for kind in wire.PARTS_WITHOUT_COUNTERPART if getattr(part, kind)), None)
+        kind = next((kind for kind in ("file_data", *wire.SERVER_TOOL_FIELDS) if getattr(part, kind)), None)
         if kind:
             self.leave_out("parts", kind)
         return kind is not None
@@ -150,7 +150,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
     def _cite(self, chunks: list[wire.GroundingChunk], supports: list[wire.GroundingSupport]) -> None:
         sources = {index: chunk.web for index, chunk in enumerate(chunks) if chunk.web}
         if len(sources) < len(chunks):
-            self.leave_out("groundingMetadata", "a source that is no web page")
+            self.leave_out("groundingMetadata", "a source that is not a web page")
         uncited, to_characters = dict(sources), self._offsets.to_characters
         for support in supports:
             segment = support.segment or wire.Segment()
@@ -166,10 +166,6 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if (usage := self._counts) is None:
             return None
         thoughts = usage.thoughts_token_count or 0
-        return ev.Usage(
-            (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0),
-            (usage.candidates_token_count or 0) + thoughts,
-            usage.cached_content_token_count or 0,
-            0,
-            thoughts,
-        )
+        prompt = (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0)
+        output = (usage.candidates_token_count or 0) + thoughts
+        return ev.Usage(prompt, output, usage.cached_content_token_count or 0, reasoning_tokens=thoughts)

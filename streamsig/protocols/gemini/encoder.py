@@ -1,4 +1,7 @@
-"""Gemini chunks out."""
+"""Encode events as a Gemini stream.
+
+Gemini CLI discards thought parts, so reasoning is also packed into the `thoughtSignature` of the next visible part.
+"""
 
 from streamsig import events as ev
 from streamsig.conversation import MADE_UP_CALL
@@ -32,14 +35,12 @@ _THOUGHT = _CHUNK % (b'{"text":%b,"thought":true}', b"%b")
 
 
 class GeminiEncoder(WireEncoder):
-    """Gemini CLI throws thought parts away, so reasoning blocks also ride, packed, on the next part that it keeps."""
-
     frame = staticmethod(data_frame)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._identity: JSONObject = {}
-        self._tail = b"}"  # the identity as the end of a chunk
+        self._tail = b"}"  # the bytes that every chunk ends with: `_identity`, less its opening brace
         self._held = HeldText(context.budget)  # the open block's reasoning or arguments
         self._unsent_blocks: list[tuple[Carried, str]] = []
         self._call: JSONObject = {}
@@ -85,7 +86,7 @@ class GeminiEncoder(WireEncoder):
         arguments = complete_arguments(self._held.take(), self.context.limits)
         if arguments is None:
             self._has_cut_call = True
-            self.context.note("content_dropped", "functionCall", "its arguments are not a whole JSON object")
+            self.context.note("content_dropped", "functionCall", "its arguments are not a complete JSON object")
             return b""
         return self._part(self._signed({"functionCall": {**self._call, "args": arguments}}))
 
@@ -94,7 +95,7 @@ class GeminiEncoder(WireEncoder):
             self.context.note("content_dropped", "inlineData", "the image is not valid base64")
             return b""
         part: JSONObject = {"inlineData": {"mimeType": event.media_type, "data": event.data}}
-        if self._unsent_blocks and _is_native(self._unsent_blocks[-1][0]):
+        if self._unsent_blocks and _needs_no_pack(self._unsent_blocks[-1][0]):
             part["thoughtSignature"] = self._unsent_blocks[-1][0].signature
             self.context.budget.release(_size(*self._unsent_blocks.pop()))
         return self._part(part)
@@ -118,7 +119,7 @@ class GeminiEncoder(WireEncoder):
         return self.relay_error(dumps(error_body(event.error)), b"")
 
     def relay_error(self, data: bytes, frame: bytes) -> bytes:
-        """Bare JSON: after `data:`, Gemini CLI ignores an error and takes the cut answer for a success."""
+        """Return bare JSON. Gemini CLI ignores an error in a `data:` line, and treats the cut answer as a success."""
         return data + b"\n"
 
     def _part(self, part: JSONObject) -> bytes:
@@ -126,7 +127,7 @@ class GeminiEncoder(WireEncoder):
 
     def _signed(self, part: JSONObject) -> JSONObject:
         if blocks := self._unsent_blocks:
-            is_lone = len(blocks) == 1 and _is_native(blocks[0][0])
+            is_lone = len(blocks) == 1 and _needs_no_pack(blocks[0][0])
             part["thoughtSignature"] = blocks[0][0].signature if is_lone else pack(blocks)
             self.context.budget.release(sum(_size(*block) for block in blocks))
             blocks.clear()
@@ -153,8 +154,8 @@ def error_body(error: StreamsigError) -> JSONObject:
     return {"error": {"code": error.status, "message": error.message, "status": _STATUSES[error.kind]}}
 
 
-def _is_native(carried: Carried) -> bool:
-    """Whether a part can hold it as it is. The SDK decodes the field, and encodes it again for the next turn."""
+def _needs_no_pack(carried: Carried) -> bool:
+    """True for a Gemini part's signature that survives the SDK, which decodes the base64 and encodes it again."""
     return carried.prefix == GEMINI_NEXT and is_canonical_base64(carried.signature)
 
 

@@ -1,6 +1,6 @@
-"""Gemini places a citation by bytes of UTF-8, where the other protocols count characters."""
+"""Convert the offsets of citations. Gemini counts bytes of UTF-8, and the other protocols count characters."""
 
-# Both are far beyond a grounded answer. Past either, a character counts as one byte, and time and memory stay flat.
+# These limits bound time and memory, and are far above any cited answer. Past either, a character counts as one byte.
 _MOST_BYTES = 128 * 1024
 _MOST_CONVERSIONS = 4000
 
@@ -9,7 +9,7 @@ class Offsets:
     __slots__ = ("_ascii_start", "_conversions", "_rest")
 
     def __init__(self) -> None:
-        self._ascii_start = 0  # this much of the text needs no conversion, and is not kept
+        self._ascii_start = 0  # the length of the leading ASCII text, which needs no conversion and is not kept
         self._rest = bytearray()
         self._conversions = 0
 

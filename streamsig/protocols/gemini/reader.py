@@ -1,4 +1,4 @@
-"""Gemini requests in."""
+"""Read a Gemini request into a `Conversation`."""
 
 from streamsig import conversation as neutral
 from streamsig.conversation import ToolName
@@ -116,10 +116,8 @@ def _thinking(config: ThinkingConfig | None) -> neutral.Thinking | None:
     if config is None or config == ThinkingConfig():
         return None
     effort = next((effort for effort in EFFORTS if effort == (config.thinking_level or "").lower()), None)
-    is_dynamic = config.thinking_budget is None or config.thinking_budget < 0
-    return neutral.Thinking(
-        effort, None if is_dynamic else config.thinking_budget, config.include_thoughts is not False
-    )
+    budget = None if (config.thinking_budget or 0) < 0 else config.thinking_budget  # -1 lets the model decide
+    return neutral.Thinking(effort, budget, is_shown=config.include_thoughts is not False)
 
 
 def _output(config: GenerationConfig) -> neutral.OutputFormat | None:

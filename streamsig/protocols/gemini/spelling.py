@@ -1,4 +1,4 @@
-"""The several ways in which clients write the same Gemini request."""
+"""Accept the different ways in which clients write the same Gemini request."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.requests.review import text_at
 from streamsig.requests.schemas import camel_case
 
-# Their contents are the user's own, so their keys stay as they are.
+# These fields hold the user's own JSON, whose keys must not be renamed.
 _FREE_FORM = {"args", "response", "parameters", "parametersJsonSchema", "responseSchema", "responseJsonSchema"}
-_LISTS = {"contents", "parts", "tools", "functionDeclarations"}  # protobuf's JSON takes one member for a list of it
+_LISTS = {"contents", "parts", "tools", "functionDeclarations"}  # Google accepts a lone object in place of each
 _SIGNATURE_KEYS = ("thoughtSignature", "thought_signature")
 _SIGNATURE_PLACES = (
     *((key,) for key in _SIGNATURE_KEYS),
@@ -19,25 +19,25 @@ _SIGNATURE_PLACES = (
 
 
 def unwrapped(body: JSONObject) -> tuple[JSONObject, str]:
-    """The request inside Antigravity's envelope, if it has one, and the path to it."""
+    """Return the request without Antigravity's envelope, and the prefix for paths into it."""
     inner = body.get("request")
     return (inner, "request.") if isinstance(inner, dict) else (body, "")
 
 
 def camel_cased(fields: JSONObject) -> JSONObject:
-    """Google's servers take snake case too, and its Python SDK mixes the two. Changes `fields` in place."""
+    """Rename keys to camel case, in place. Google also accepts snake case, and its Python SDK mixes the two."""
     if "_" in "".join(fields):
         renamed = {camel_case(key): value for key, value in fields.items()}
         fields.clear()
         fields |= renamed
     for key, value in fields.items():
-        if type(value) is str or key in _FREE_FORM:
+        if isinstance(value, str) or key in _FREE_FORM:
             continue
-        if type(value) is dict:
+        if isinstance(value, dict):
             fields[key] = [camel_cased(value)] if key in _LISTS else camel_cased(value)
-        elif type(value) is list:
+        elif isinstance(value, list):
             for member in value:
-                if type(member) is dict:
+                if isinstance(member, dict):
                     camel_cased(member)
     return fields
 
@@ -56,7 +56,7 @@ def response_of(part: JSONObject) -> JSONObject | None:
 
 
 def signature_of(part: JSONObject) -> tuple[tuple[str, ...], str]:
-    """The keys under which a part has its signature, and the signature. No keys if it has none."""
+    """Return the keys that lead to a part's signature, and the signature. Both are empty if it has none."""
     if len(part) == 1 and "text" in part:
         return (), ""
     for place in _SIGNATURE_PLACES:
@@ -66,7 +66,7 @@ def signature_of(part: JSONObject) -> tuple[tuple[str, ...], str]:
 
 
 def set_signature(part: JSONObject, signature: str) -> None:
-    """In the canonical place and no other; an empty one removes it."""
+    """Remove the part's signature wherever it is, and put `signature`, unless empty, in `thoughtSignature`."""
     for place in _SIGNATURE_PLACES:
         _holder(part, place).pop(place[-1], None)
     if part.get("extra_content") == {"google": {}}:

@@ -1,4 +1,4 @@
-"""A whole response from our own stream."""
+"""Assemble a whole (not streamed) response from the chunks that `GeminiEncoder` wrote."""
 
 from streamsig.formats.jsonio import JSONObject
 
@@ -11,7 +11,7 @@ def assemble(chunks: list[JSONObject]) -> JSONObject:
             runs[-1].append(part)
         elif part != {"text": ""} or not runs:
             runs.append([part])
-    parts = [run[0] | {"text": "".join(part["text"] for part in run)} if run[1:] else run[0] for run in runs]
+    parts = [run[0] | {"text": "".join(part["text"] for part in run)} if len(run) > 1 else run[0] for run in runs]
     response = chunks[-1]
     response["candidates"][0]["content"]["parts"] = parts
     return response

@@ -1,16 +1,15 @@
-"""The response chunks of Gemini's generateContent, as far as we read them."""
+"""The fields that we read in a response chunk of Gemini's generateContent."""
 
 from typing import Any
 
 from streamsig.formats.jsonio import JSONObject, Record
 
 
-class Camel(Record, rename="camel"):
-    pass
+class Camel(Record, rename="camel"): ...
 
 
 class Unread(Camel):
-    """An object of which only the presence matters."""
+    """An object whose fields are ignored. Only its presence matters."""
 
 
 class PartialArg(Camel):
@@ -33,20 +32,25 @@ class Blob(Camel):
     data: str = ""
 
 
-class Part(Camel):
+class BasePart(Camel):
+    """The fields of a part that are the same in requests and responses."""
+
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
-    function_call: FunctionCall | None = None
     inline_data: Blob | None = None
-    file_data: Unread | None = None
     executable_code: Unread | None = None
     code_execution_result: Unread | None = None
     tool_call: Unread | None = None
     tool_response: Unread | None = None
 
 
-PARTS_WITHOUT_COUNTERPART = ("file_data", "executable_code", "code_execution_result", "tool_call", "tool_response")
+SERVER_TOOL_FIELDS = ("executable_code", "code_execution_result", "tool_call", "tool_response")
+
+
+class Part(BasePart):
+    function_call: FunctionCall | None = None
+    file_data: Unread | None = None
 
 
 class Content(Camel):
@@ -104,8 +108,7 @@ class Chunk(Camel):
     model_version: str | None = None
     response_id: str | None = None
     error: Any = None
-    response: "Chunk | None" = None
-    """The envelope of Antigravity and Code Assist."""
+    response: "Chunk | None" = None  # Antigravity and Code Assist wrap each chunk in this field
 
 
 def recognises(payload: JSONObject) -> bool:

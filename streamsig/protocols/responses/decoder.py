@@ -1,4 +1,4 @@
-"""OpenAI Responses events in."""
+"""Decode an OpenAI Responses stream. This tracks which output items are open, and `items` reads their content."""
 
 from collections import Counter
 
@@ -24,13 +24,12 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._open: dict[int, items.OpenItem] = {}
         self._opened: Counter[type[items.OpenItem]] = Counter()
         self._last_done = -1
-        self._unsigned: set[int] = set()  # reasoning that was done without ciphertext
+        self._unsigned: set[int] = set()  # the indexes of reasoning items that ended without ciphertext
         self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
-        # Nearly every event is a delta, and isinstance is slow for a Struct's subclass.
-        if type(event) is wire.TextDelta or type(event) is wire.SummaryDelta or isinstance(event, wire.Delta):
-            (self._open.get(event.output_index) or self._unannounced(event)).delta(event)
+        if isinstance(event, wire.Delta):
+            (self._open.get(event.output_index) or self._open_for_delta(event)).delta(event)
             return
         match event:
             case wire.ItemAdded():
@@ -42,7 +41,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                     message.annotate(event.annotation)
             case wire.PartAdded() | wire.SummaryPartAdded():
                 pass
-            case wire.OfItem():
+            case wire.ItemEvent():
                 if item := self._open.get(event.output_index):
                     item.part_done(event, _text_of(event))
             case wire.Opening() if not self.blocks.started:
@@ -66,8 +65,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
             super().handle_untyped(payload)
 
-    def _unannounced(self, event: wire.Delta) -> items.OpenItem:
-        """Some hosts send text with no output_item.added. A call cannot do without: it has the name."""
+    def _open_for_delta(self, event: wire.Delta) -> items.OpenItem:
+        """Open an item that had no output_item.added, as some hosts do. A call is rejected: it would lack a name."""
         self.require_start("a delta")
         if event.output_index <= self._last_done or isinstance(event, wire.ArgumentsDelta | wire.InputDelta):
             raise MalformedError(f"a delta arrived for output item {event.output_index}, which is not open")
@@ -104,7 +103,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             raise TruncatedError(f"the response is {response.status}, not complete")
         if not self.blocks.started:
             self.start(response.id, response.model)
-        self._complete(response.output or [])
+        self._read_final_output(response.output or [])
 
         reason = (response.incomplete_details and response.incomplete_details.reason) or ""
         if "incomplete" not in (outcome, response.status):
@@ -115,9 +114,9 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             self.context.note("ending", "stop reason", f"incomplete for {excerpt(reason)}, reported as a token limit")
             self.blocks.finish("length", reason, self.usage())
 
-    def _complete(self, output: list[wire.Item]) -> None:
-        """Send what only the last event holds. Items are matched by kind, since its ids and indexes may differ."""
-        streamed = self._opened.copy()
+    def _read_final_output(self, output: list[wire.Item]) -> None:
+        """Send the output that only the final event holds. Its ids and indexes may differ, so items match by kind."""
+        streamed = self._opened.copy()  # the number of streamed items of each kind that are still to be matched
         for index, item in enumerate(output):
             kind = self._kind_of(item)
             streamed[kind] -= 1
@@ -132,18 +131,13 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
     def usage(self) -> ev.Usage | None:
         if (usage := self._counts) is None:
             return None
-        given = usage.input_tokens_details or wire.TokenDetails()
-        made = usage.output_tokens_details or wire.TokenDetails()
-        return ev.Usage(
-            usage.input_tokens or 0,
-            usage.output_tokens or 0,
-            given.cached_tokens or 0,
-            given.cache_write_tokens or 0,
-            made.reasoning_tokens or 0,
-        )
+        details = usage.input_tokens_details or wire.TokenDetails()
+        read, written = details.cached_tokens or 0, details.cache_write_tokens or 0
+        reasoning = (usage.output_tokens_details or wire.TokenDetails()).reasoning_tokens or 0
+        return ev.Usage(usage.input_tokens or 0, usage.output_tokens or 0, read, written, reasoning)
 
 
-def _text_of(done: wire.OfItem) -> str:
+def _text_of(done: wire.ItemEvent) -> str:
     holder = done.part if isinstance(done, wire.PartDone | wire.SummaryPartDone) else done
     texts = (getattr(holder, field, None) for field in ("text", "refusal", "arguments", "input"))
     return next(filter(None, texts), "")

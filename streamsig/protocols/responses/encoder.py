@@ -1,7 +1,7 @@
-"""OpenAI Responses events out.
+"""Encode events as an OpenAI Responses stream.
 
-Codex reads only each item's done event and the SDK only the last event, so a text is sent five times. It is encoded
-once, and the events are put together from bytes.
+Each text is sent five times: as deltas, in three done events (Codex reads the item's) and in the final event (which
+the SDK reads). To encode it only once, events are assembled from byte templates.
 """
 
 import time
@@ -22,7 +22,7 @@ _FINAL_KINDS = ("authentication", "permission", "not_found", "too_large")
 
 
 def _template(name: str, members: str) -> bytes:
-    """Filled with the sequence number, and then with what `members` asks for."""
+    """Return an event's template. Its first placeholder is the sequence number, and the rest are in `members`."""
     return f'event: {name}\ndata: {{"type":"{name}","sequence_number":%d,{members}}}\n\n'.encode()
 
 
@@ -76,11 +76,11 @@ class ResponsesEncoder(WireEncoder):
         super().__init__(context)
         self._budget = context.budget
         self._numbers = count()
-        self._response = b""  # the members that never change
+        self._response = b""  # the JSON members of the response that are the same in every event
         self._id = b""
         self._output: list[bytes] = []
-        # Of the open item:
-        self._item = b""  # the members that never change
+        # The rest describes the open item.
+        self._item = b""  # its JSON members that are the same when it is added and when it is done
         self._item_id = b""
         self._where = b""  # its id and index, as members of an event
         self._string = bytearray()  # its deltas so far, as the inside of one JSON string
@@ -121,17 +121,19 @@ class ResponsesEncoder(WireEncoder):
         return b"".join((*ends, self._done(b'"status":"completed","content":[%b]' % part)))
 
     def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
-        known_id = dumps(event.item_id) if event.item_id.startswith("rs_") else b""  # Codex rewrites any other
+        known_id = dumps(event.item_id) if event.item_id.startswith("rs_") else b""  # Codex rewrites other ids
         return self._add(b"rs", b'"type":"reasoning"', b'"summary":[]', known_id)
 
     def reasoning(self, text: str) -> bytes:
-        is_first, quoted = not self._string, self._keep(text)
-        added = self._item_event(_SUMMARY_ADDED, _SUMMARY_PART % b'""') if is_first and text else b""
-        return added + _SUMMARY % (next(self._numbers), self._where, quoted) if text else b""
+        if not text:
+            return b""
+        added = b"" if self._string else self._item_event(_SUMMARY_ADDED, _SUMMARY_PART % b'""')
+        quoted = self._keep(text)
+        return added + _SUMMARY % (next(self._numbers), self._where, quoted)
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         carried, ends, part = event.carried, b"", b""
-        # The SDK refuses an item whose id changes, so ciphertext for another id has to carry that id.
+        # The SDK rejects an item whose id changes, so ciphertext issued under another id goes in a carrier with it.
         is_native = carried.prefix == RESPONSES and dumps(carried.item_id) == self._item_id
         value = dumps(carried.signature if is_native else carried.value)
         self._budget.hold(len(value))
@@ -157,7 +159,7 @@ class ResponsesEncoder(WireEncoder):
 
     def arguments(self, text: str) -> bytes:
         quoted = self._keep(text)
-        # The other kinds take a value out of the JSON, once it is whole.
+        # Other kinds of tool get no deltas: `call_end` takes their input from the complete JSON.
         return _ARGUMENTS % (next(self._numbers), self._where, quoted) if self._tool_kind == "function" else b""
 
     def call_end(self, event: ev.CallEnd) -> bytes:
@@ -180,7 +182,7 @@ class ResponsesEncoder(WireEncoder):
         return added + self._done(b'"status":"completed","result":%b,"output_format":%b' % result)
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
-        """An event, because comments do not reset Codex's idle timer; and none may precede response.created."""
+        """Return an event, because SSE comments do not reset Codex's idle timer. None may precede response.created."""
         return _IN_PROGRESS % (next(self._numbers), self._response) if self._response else b""
 
     def finish(self, event: ev.Finish) -> bytes:
@@ -190,13 +192,11 @@ class ResponsesEncoder(WireEncoder):
         return _COMPLETED % (next(self._numbers), *ending)
 
     def failure(self, event: ev.Failure) -> bytes:
-        """Said twice: the SDK raises at `error`, and Codex reads only `response.failed`."""
+        """Report the error twice: the SDK raises at `error`, and Codex reads only `response.failed`."""
         opening = b"" if self._response else self.start(ev.Start(random_id(), ""))
         error = error_body(event.error)["error"]
-        brief = {
-            "code": "invalid_prompt" if event.error.kind in _FINAL_KINDS else error["code"],
-            "message": error["message"],
-        }
+        code = "invalid_prompt" if event.error.kind in _FINAL_KINDS else error["code"]
+        brief = {"code": code, "message": error["message"]}
         for_the_sdk = _ERROR % (next(self._numbers), dumps(error["code"]), dumps(error["message"]), dumps(error))
         for_codex = _FAILED % (next(self._numbers), self._response, b",".join(self._output), dumps(brief))
         return opening + for_the_sdk + for_codex
@@ -207,14 +207,14 @@ class ResponsesEncoder(WireEncoder):
         self._response = _RESPONSE % (response_id, int(time.time()), dumps(self.model(start)))
 
     def _item_event(self, template: bytes, value: bytes) -> bytes:
-        """Deltas fill their templates themselves, to spare this call."""
+        """Return an event about the open item. The delta methods inline this, to save a call for each token."""
         return template % (next(self._numbers), self._where, value)
 
     def _keep(self, text: str) -> bytes:
         """Add a delta to the open item's string, and return it quoted."""
-        quoted = quote_ascii(text).encode() if text.isascii() else dumps(text)  # kept, so kept small
+        quoted = quote_ascii(text).encode() if text.isascii() else dumps(text)  # UTF-8 takes less memory than escapes
         self._string += quoted[1:-1]
-        if len(self._string) > self._budget.left:  # it is charged at its end; a call per token would show
+        if len(self._string) > self._budget.left:  # raises; otherwise `_take_string` charges it, all at once
             self._budget.hold(len(self._string))
         return quoted
 
@@ -223,16 +223,16 @@ class ResponsesEncoder(WireEncoder):
         self._budget.hold(len(string))
         return b"".join((b'"', string, b'"'))
 
-    def _add(self, id_prefix: bytes, fixed: bytes, at_first: bytes, known_id: bytes = b"") -> bytes:
+    def _add(self, id_prefix: bytes, members: bytes, opening_members: bytes, known_id: bytes = b"") -> bytes:
         index = len(self._output)
         self._item_id = known_id or b'"%b_%b_%d"' % (id_prefix, self._id, index)
-        self._item = b'"id":%b,%b' % (self._item_id, fixed)
+        self._item = b'"id":%b,%b' % (self._item_id, members)
         self._where = b'"item_id":%b,"output_index":%d' % (self._item_id, index)
         self._budget.hold(RECORD_BYTES + len(self._item))
-        return _ITEM_ADDED % (next(self._numbers), index, self._item, at_first)
+        return _ITEM_ADDED % (next(self._numbers), index, self._item, opening_members)
 
-    def _done(self, at_last: bytes) -> bytes:
-        self._output.append(b"{%b,%b}" % (self._item, at_last))
+    def _done(self, closing_members: bytes) -> bytes:
+        self._output.append(b"{%b,%b}" % (self._item, closing_members))
         return _ITEM_DONE % (next(self._numbers), len(self._output) - 1, self._output[-1])
 
 
@@ -244,5 +244,5 @@ def assemble(events: list[JSONObject]) -> JSONObject:
 def _usage(usage: ev.Usage | None) -> bytes:
     if usage is None:
         return b"null"
-    given = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens
-    return _USAGE % (*given, usage.output_tokens, usage.reasoning_tokens, usage.total_tokens)
+    inputs = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+    return _USAGE % (*inputs, usage.output_tokens, usage.reasoning_tokens, usage.total_tokens)

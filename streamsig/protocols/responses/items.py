@@ -1,4 +1,4 @@
-"""An output item while it streams. Its content may come in deltas, in done events or in both, and is sent once."""
+"""Decode each type of output item. Its content may come in deltas, in done events or in both, and is sent once."""
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError
@@ -9,7 +9,7 @@ from streamsig.streams.blocks import Blocks
 
 
 class OpenItem:
-    """The base is an item that is left out, with all its events."""
+    """Ignores every event. It serves the items that are left out, and is the base of the others."""
 
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         self.blocks = blocks
@@ -17,7 +17,7 @@ class OpenItem:
     def delta(self, event: wire.Delta) -> None:
         pass
 
-    def part_done(self, event: wire.OfItem, text: str) -> None:
+    def part_done(self, event: wire.ItemEvent, text: str) -> None:
         pass
 
     def done(self, item: wire.Item) -> None:
@@ -27,19 +27,20 @@ class OpenItem:
 class Message(OpenItem):
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         super().__init__(blocks, item)
-        self._part = -1  # the last that had text
+        self._part = -1  # the index of the last part that had text
         self._first_character = blocks.characters
         self._has_annotations = False
 
     def delta(self, event: wire.Delta) -> None:
-        if type(event) is not wire.TextDelta and type(event) is not wire.RefusalDelta:
+        if not isinstance(event, (wire.TextDelta, wire.RefusalDelta)):
             raise _misplaced(event)
         if event.content_index != self._part and event.delta:
             self._part, self._first_character = event.content_index, self.blocks.characters
         self.blocks.text(event.delta)
 
-    def part_done(self, event: wire.OfItem, text: str) -> None:
-        self._fill(event.content_index, text)
+    def part_done(self, event: wire.ItemEvent, text: str) -> None:
+        if event.content_index > self._part:  # no delta brought this part's text
+            self.delta(wire.TextDelta(text, content_index=event.content_index))
 
     def annotate(self, annotation: wire.Annotation) -> None:
         self._has_annotations = True
@@ -47,47 +48,38 @@ class Message(OpenItem):
             start, end = (self._first_character + (at or 0) for at in (annotation.start_index, annotation.end_index))
             self.blocks.cite(ev.Citation(annotation.url, annotation.title or "", start, end))
         else:
-            self.blocks.context.note("content_dropped", "annotations", "a citation of something other than a web page")
+            self.blocks.context.note("content_dropped", "annotations", "a citation's source is not a web page")
 
     def done(self, item: wire.Item) -> None:
         were_streamed = self._has_annotations
         for index, part in enumerate(_parts(item)):
-            self._fill(index, part.text or part.refusal or "")
+            self.part_done(wire.TextDone(content_index=index), part.text or part.refusal or "")
             for annotation in () if were_streamed else part.annotations or ():
                 self.annotate(annotation)
         self.blocks.end_text()
-
-    def _fill(self, index: int, text: str) -> None:
-        if index > self._part:
-            self.delta(wire.TextDelta(text, content_index=index))
 
 
 class Reasoning(OpenItem):
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         super().__init__(blocks, item)
         self._id = item.id or ""
-        self._summary = self._content = -1  # the last of each that had text
+        self._summary = self._content = -1  # the index of the last part of each list that had text
 
     def delta(self, event: wire.Delta) -> None:
         if not event.delta:
             return
-        if type(event) is wire.SummaryDelta:
-            is_new_part = event.summary_index != self._summary
-        elif type(event) is wire.ReasoningDelta:
-            is_new_part = event.content_index != self._content
-        else:
-            raise _misplaced(event)
-        self.blocks.reasoning(self._begin_part(event) if is_new_part else event.delta, self._id)
-
-    def _begin_part(self, event: wire.Delta) -> str:
-        separator = "" if self._summary == self._content == -1 else "\n\n"
+        summary, content = self._summary, self._content
         if isinstance(event, wire.SummaryDelta):
             self._summary = event.summary_index
-        else:
+        elif isinstance(event, wire.ReasoningDelta):
             self._content = event.content_index
-        return separator + event.delta
+        else:
+            raise _misplaced(event)
+        is_new_part = summary != self._summary or content != self._content
+        needs_separator = is_new_part and not summary == content == -1
+        self.blocks.reasoning("\n\n" + event.delta if needs_separator else event.delta, self._id)
 
-    def part_done(self, event: wire.OfItem, text: str) -> None:
+    def part_done(self, event: wire.ItemEvent, text: str) -> None:
         if isinstance(event, wire.SummaryDone | wire.SummaryPartDone):
             if event.summary_index > self._summary:
                 self.delta(wire.SummaryDelta(text, summary_index=event.summary_index))
@@ -95,7 +87,7 @@ class Reasoning(OpenItem):
             self.delta(wire.ReasoningDelta(text, content_index=event.content_index))
 
     def done(self, item: wire.Item) -> None:
-        # A host that gives both summary and content tells the same thing twice.
+        # Summary and content say the same thing, so one is read only if the other has had no text.
         for index, part in enumerate(item.summary or () if self._content < 0 else ()):
             self.part_done(wire.SummaryDone(summary_index=index), part.text or "")
         for index, part in enumerate(_parts(item) if self._summary < 0 else ()):
@@ -115,11 +107,11 @@ class FunctionCall(OpenItem):
         self._size = 0
 
     def delta(self, event: wire.Delta) -> None:
-        if type(event) is not wire.ArgumentsDelta and type(event) is not wire.InputDelta:
+        if not isinstance(event, (wire.ArgumentsDelta, wire.InputDelta)):
             raise _misplaced(event)
         self._add(event.delta)
 
-    def part_done(self, event: wire.OfItem, text: str) -> None:
+    def part_done(self, event: wire.ItemEvent, text: str) -> None:
         self._add(text[self._size :])
 
     def done(self, item: wire.Item) -> None:
@@ -134,7 +126,7 @@ class FunctionCall(OpenItem):
 
 
 class CustomCall(FunctionCall):
-    """Free text, which other protocols can hold only as an argument."""
+    """A call whose input is free text. It becomes the arguments {"input": text}."""
 
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         super().__init__(blocks, item)

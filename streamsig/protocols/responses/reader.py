@@ -1,4 +1,4 @@
-"""OpenAI Responses requests in."""
+"""Read an OpenAI Responses request into a `Conversation`."""
 
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from streamsig.provenance.carried import RESPONSES, UNSIGNED, Carried
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import file_at, given, media_at, not_portable, typed, unread
 
-# Calls that the client ran with one of OpenAI's own tools. The tools cannot come along, but their results must.
+# Calls to OpenAI's built-in tools, which the client runs. Other upstreams lack the tools, but still need the results.
 _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", *(f"{kind}_output" for kind in _BUILT_IN_CALLS))
 
@@ -128,7 +128,7 @@ def recognises_request(body: JSONObject) -> bool:
 def _message(at: int, item: Item, toolbox: Toolbox, job: TranslationJob) -> neutral.Message | None:
     kind = item.type or ("message" if item.role or not item.id else "item_reference")
     if kind == "message":
-        return _spoken(at, item)
+        return _message_item(at, item)
     if kind in _OUTPUTS:
         call_id = item.call_id or item.id or ""
         return neutral.Message("user", [neutral.Result(at, call_id, _output(at, item.output))])
@@ -141,7 +141,7 @@ def _message(at: int, item: Item, toolbox: Toolbox, job: TranslationJob) -> neut
         return neutral.Message("user", [neutral.Result(at, item.call_id, [neutral.Text(found)])])
     if kind in ("item_reference", "compaction"):
         raise not_portable(f"input[{at}]", f"the content of this {kind} item")
-    if part := _of_assistant(at, kind, item):
+    if part := _assistant_part(at, kind, item):
         return neutral.Message("assistant", [part])
     if item.role == "user" or (item.output and item.call_id):
         raise RequestError(f"input[{at}].type", f"{excerpt(kind)} cannot be given to another upstream")
@@ -149,7 +149,7 @@ def _message(at: int, item: Item, toolbox: Toolbox, job: TranslationJob) -> neut
     return None
 
 
-def _spoken(at: int, item: Item) -> neutral.Message:
+def _message_item(at: int, item: Item) -> neutral.Message:
     if item.role is None or item.content is None:
         raise RequestError(f"input[{at}].{'content' if item.role else 'role'}", "is required")
     if isinstance(item.content, str):
@@ -161,7 +161,7 @@ def _spoken(at: int, item: Item) -> neutral.Message:
     return neutral.Message("system" if all(isinstance(part, neutral.Text) for part in parts) else "user", parts)
 
 
-def _of_assistant(at: int, kind: str, item: Item) -> neutral.Part | None:
+def _assistant_part(at: int, kind: str, item: Item) -> neutral.Part | None:
     call_id = item.call_id or ""
     if kind == "reasoning":
         parts = item.summary or (item.content if isinstance(item.content, list) else [])

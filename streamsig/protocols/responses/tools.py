@@ -1,4 +1,4 @@
-"""The tools of a Responses request, as plain functions. Codex declares them in three places and of four kinds."""
+"""Read a Responses request's tools as plain functions. Codex also declares tools in items of the history."""
 
 from msgspec import Struct
 
@@ -29,7 +29,7 @@ class Tool(Struct):
 
 
 def plain_namespace(name: str | None) -> str:
-    """A call to a tool in `functions` names no namespace."""
+    """Return the namespace as calls name it: `functions` is the default one, which they leave out."""
     return "" if name in (None, "functions") else name or ""
 
 
@@ -41,11 +41,11 @@ class Toolbox:
 
     @property
     def declared(self) -> list[neutral.Tool]:
-        """Deferred tools wait for the client's search. OpenAI's own search cannot come along, so then they cannot."""
+        """The tools to declare now. Deferred tools are left out only if the client has a search that can load them."""
         return [tool for tool, is_deferred in self._tools if not (is_deferred and self._client_searches)]
 
     def add(self, tools: list[Tool], place: str, namespace: str = "", is_loaded: bool = False) -> list[str]:
-        """Returns the names of those added."""
+        """Add tools, and return the names that the upstream will know them by."""
         names = []
         for index, tool in enumerate(tools):
             here = f"{place}[{index}]"
@@ -72,9 +72,6 @@ class Toolbox:
         about = "The whole input of the tool, as plain text."
         if tool.format and tool.format.definition:
             about += f" It must match this {tool.format.syntax} grammar:\n{tool.format.definition}"
-        schema = {
-            "type": "object",
-            "properties": {"input": {"type": "string", "description": about}},
-            "required": ["input"],
-        }
+        properties = {"input": {"type": "string", "description": about}}
+        schema = {"type": "object", "properties": properties, "required": ["input"]}
         return neutral.Tool(ToolName(tool.name, namespace, "custom"), description, schema)

@@ -1,4 +1,4 @@
-"""The stream events of OpenAI Responses, as far as we read them."""
+"""The fields that we read in the stream events of OpenAI Responses."""
 
 from typing import Any, TypeAlias, get_args
 
@@ -21,7 +21,7 @@ class Part(Record):
 
 
 class Item(Record):
-    """All kinds in one, since new kinds appear and must be skipped."""
+    """One class serves every type of item, so that an unknown type still parses and can be skipped."""
 
     type: str
     id: str | None = None
@@ -91,23 +91,23 @@ class Unfinished(Ending, tag="response.incomplete"): ...
 class Failed(Ending, tag="response.failed"): ...
 
 
-class OfItem(Record, kw_only=True):
-    """Items are known by their index: one host changes their ids with every event."""
+class ItemEvent(Record, kw_only=True):
+    """An event about one output item. We identify items by index, because one host changes their ids in every event."""
 
     output_index: int = 0
     content_index: int = 0
     summary_index: int = 0
 
 
-class ItemAdded(OfItem, tag="response.output_item.added"):
+class ItemAdded(ItemEvent, tag="response.output_item.added"):
     item: Item
 
 
-class ItemDone(OfItem, tag="response.output_item.done"):
+class ItemDone(ItemEvent, tag="response.output_item.done"):
     item: Item
 
 
-class Delta(OfItem):
+class Delta(ItemEvent):
     delta: str
 
 
@@ -129,52 +129,52 @@ class ArgumentsDelta(Delta, tag="response.function_call_arguments.delta"): ...
 class InputDelta(Delta, tag="response.custom_tool_call_input.delta"): ...
 
 
-class TextDone(OfItem, tag="response.output_text.done"):
+class TextDone(ItemEvent, tag="response.output_text.done"):
     text: str = ""
 
 
-class RefusalDone(OfItem, tag="response.refusal.done"):
+class RefusalDone(ItemEvent, tag="response.refusal.done"):
     refusal: str = ""
 
 
-class SummaryDone(OfItem, tag="response.reasoning_summary_text.done"):
+class SummaryDone(ItemEvent, tag="response.reasoning_summary_text.done"):
     text: str = ""
 
 
-class ReasoningDone(OfItem, tag="response.reasoning_text.done"):
+class ReasoningDone(ItemEvent, tag="response.reasoning_text.done"):
     text: str = ""
 
 
-class ArgumentsDone(OfItem, tag="response.function_call_arguments.done"):
+class ArgumentsDone(ItemEvent, tag="response.function_call_arguments.done"):
     arguments: str = ""
 
 
-class InputDone(OfItem, tag="response.custom_tool_call_input.done"):
+class InputDone(ItemEvent, tag="response.custom_tool_call_input.done"):
     input: str = ""
 
 
-class PartDone(OfItem, tag="response.content_part.done"):
+class PartDone(ItemEvent, tag="response.content_part.done"):
     part: Part
 
 
-class SummaryPartDone(OfItem, tag="response.reasoning_summary_part.done"):
+class SummaryPartDone(ItemEvent, tag="response.reasoning_summary_part.done"):
     part: Part
 
 
-class PartAdded(OfItem, tag="response.content_part.added"): ...
+class PartAdded(ItemEvent, tag="response.content_part.added"): ...
 
 
-class SummaryPartAdded(OfItem, tag="response.reasoning_summary_part.added"): ...
+class SummaryPartAdded(ItemEvent, tag="response.reasoning_summary_part.added"): ...
 
 
-class AnnotationAdded(OfItem, tag="response.output_text.annotation.added"):
+class AnnotationAdded(ItemEvent, tag="response.output_text.annotation.added"):
     annotation: Annotation | None = None
 
 
 Event: TypeAlias = (
     (Created | Queued | InProgress | Completed | Unfinished | Failed | ItemAdded | ItemDone | AnnotationAdded)
     | (TextDelta | RefusalDelta | SummaryDelta | ReasoningDelta | ArgumentsDelta | InputDelta)
-    | (PartAdded | SummaryPartAdded)  # they say nothing, but an unknown type takes the slow path
+    | (PartAdded | SummaryPartAdded)  # ignored, but listed because an unknown type is slow to parse
     | (TextDone | RefusalDone | SummaryDone | ReasoningDone | ArgumentsDone | InputDone | PartDone | SummaryPartDone)
 )
 EVENT_TYPES = tuple(event.__struct_config__.tag for event in get_args(Event))
