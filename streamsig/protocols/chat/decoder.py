@@ -4,7 +4,7 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError
-from streamsig.formats.jsonio import dump_text
+from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.formats.media import split_data_url
 from streamsig.protocols.chat import wire
 from streamsig.protocols.chat.reasoning import ReasoningDecoder
@@ -54,8 +54,6 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         if not event.choices:
             return
         if not self.blocks.started:
-            if event.choices[0].message and not event.choices[0].delta:
-                self.begin_whole()
             self.start(event.id, event.model)
         for choice in event.choices:
             if choice.index:
@@ -72,6 +70,12 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self._raw_reason = choice.finish_reason
                 if self.stop_reason(self._raw_reason) == "end":
                     self._end_calls()
+
+    def is_whole(self, payload: JSONObject) -> bool:
+        match payload.get("choices"):
+            case [{"message": dict()} as choice, *_]:
+                return choice.get("delta") is None
+        return False
 
     def done(self) -> None:
         if not self.blocks.started:

@@ -82,14 +82,19 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         elif self.reads_content:  # a ping
             self.blocks.emit(ev.KeepAlive())
 
+    def is_whole(self, payload: JSONObject) -> bool:
+        return payload.get("type") == "message" and not payload.get("error")
+
+    def decode_whole(self, payload: JSONObject) -> None:
+        self._start(convert(payload, wire.Message))
+        self._stop()
+
     def handle_untyped(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
         if event_type == "error" or payload.get("error"):
             raise upstream_error(payload)
-        if event_type == "message":
-            self.begin_whole()
-            self._start(convert(payload, wire.Message))
-            self._stop()
+        if self.is_whole(payload):  # after message_start; skipping it like an unknown event would lose its content
+            self.decode_whole(payload)
         elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
             super().handle_untyped(payload)
 

@@ -53,11 +53,16 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             case wire.Ending():
                 self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
 
+    def is_whole(self, payload: JSONObject) -> bool:
+        return wire.is_whole(payload)
+
+    def decode_whole(self, payload: JSONObject) -> None:
+        self._end(convert(payload, wire.Response), outcome=None)
+
     def handle_untyped(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
-        if wire.is_whole(payload):
-            self.begin_whole()
-            self._end(convert(payload, wire.Response), "completed")
+        if self.is_whole(payload):  # in place of the final event
+            self.decode_whole(payload)
         elif event_type == "error" or (payload.get("error") and event_type is None):
             raise upstream_error(payload)
         elif event_type == "keepalive":
@@ -95,11 +100,12 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             self._unsigned.add(index)
         self._last_done = max(self._last_done, index)
 
-    def _end(self, response: wire.Response, outcome: str) -> None:
+    def _end(self, response: wire.Response, outcome: str | None) -> None:
+        """Finish the turn. `outcome` names the final event, such as "failed". It is None for a whole response."""
         self._counts = response.usage
         if response.error or "failed" in (outcome, response.status):
             raise upstream_error(response.error)
-        if response.status == "cancelled" or (self.was_whole and response.status in ("queued", "in_progress")):
+        if response.status == "cancelled" or (outcome is None and response.status in ("queued", "in_progress")):
             raise TruncatedError(f"the response is {response.status}, not complete")
         if not self.blocks.started:
             self.start(response.id, response.model)
