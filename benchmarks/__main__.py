@@ -9,8 +9,8 @@ from benchmarks import growth, hostile, load, requests, speed
 PARTS = {"speed": speed, "requests": requests, "growth": growth, "hostile": hostile, "load": load}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default, all")
-parser.add_argument("--chart", metavar="FILE", help="draw the speed table there")
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default, all")
+parser.add_argument("--chart", metavar="FILE", help="draw the speed results as a chart in this file")
 options = parser.parse_args()
 if unknown := set(options.parts) - PARTS.keys():
     parser.error(f"no such part: {', '.join(unknown)}")

@@ -1,4 +1,4 @@
-"""Time and memory at one and at ten times the size, each in a fresh process."""
+"""How time and memory grow when the input is ten times larger. Each case runs in a fresh process."""
 
 import time
 from itertools import chain, repeat

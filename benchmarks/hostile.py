@@ -1,4 +1,4 @@
-"""Input without end or out of all proportion, each in a process that may have 1 GB."""
+"""Endless and oversized input. Each case runs in a process that is limited to 1 GB."""
 
 import asyncio
 import resource
@@ -28,7 +28,7 @@ def endless(opening, unit):
 
 
 def bomb(opening, unit):
-    """gzip that never ends, in chunks that each inflate to 64 MB."""
+    """Yield an endless gzip stream, in chunks that each inflate to 64 MB."""
     deflate = zlib.compressobj(wbits=31)
     yield deflate.compress(opening) + deflate.flush(zlib.Z_FULL_FLUSH)
     yield from repeat((deflate.compress(unit * 2**20) + deflate.flush(zlib.Z_FULL_FLUSH)) * 64)

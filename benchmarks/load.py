@@ -1,4 +1,4 @@
-"""A thousand slow streams at once on loopback. Each delta's text is its stream, its number and when it was sent."""
+"""A thousand slow streams at once on loopback. Each delta holds its stream's number, its own, and the time."""
 
 import asyncio
 import json
@@ -43,7 +43,7 @@ class Run:
         writer.close()
 
     async def client(self, port, stream):
-        """Whether it got its own events, all of them, in order, and then a proper ending."""
+        """Read one stream. Return True if exactly its own events arrived, in order, and it ended properly."""
         await asyncio.sleep(stream * 0.004)
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         body = json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": f"#{stream}$"}]})

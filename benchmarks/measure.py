@@ -11,7 +11,7 @@ def cpu_seconds(run):
 
 
 def side_by_side(run, baseline, rounds):
-    """The median time of `run`, and its median ratio to `baseline`. They take turns, so both meet the same noise."""
+    """Return the median time of `run` and its median ratio to `baseline`. They alternate, to share any noise."""
     run()
     pairs = [(cpu_seconds(run), cpu_seconds(baseline)) for _ in range(rounds)]
     return statistics.median(ours for ours, _ in pairs), statistics.median(ours / theirs for ours, theirs in pairs)
@@ -23,7 +23,7 @@ def in_fresh_process(function, *arguments):
 
 
 def memory_megabytes(field, pid="self"):
-    """From Linux's account of a process: VmRSS is now, VmHWM the peak."""
+    """Return a figure from Linux's /proc: VmRSS is the memory in use now, and VmHWM is its peak."""
     with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
 

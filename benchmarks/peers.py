@@ -12,7 +12,7 @@ QUESTION = [{"role": "user", "content": "Hi"}]
 
 
 def parsed(chunks):
-    """The least framing that works wherever the chunks are cut. The peers take parsed events."""
+    """Yield parsed events, which the peers need, with the simplest framing that works for any chunking."""
     rest = b""
     for chunk in chunks:
         *frames, rest = (rest + chunk.replace(b"\r\n", b"\n")).split(b"\n\n")

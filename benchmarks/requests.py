@@ -1,4 +1,4 @@
-"""Translating an agent's history, beside `json.loads` plus `json.dumps` of it."""
+"""The time to translate an agent's history, as a ratio to `json.loads` plus `json.dumps`."""
 
 import json
 from functools import partial
@@ -18,7 +18,7 @@ CARRIERS = {
 
 
 def step(client, upstream, number):
-    """Signed reasoning, a sentence, a call, and a source file of 1.8 kB as its result."""
+    """Yield one step: signed reasoning, a sentence, a call, and a source file of 1.8 kB as its result."""
     signature, call_id = signatures.ISSUE[upstream](number), f"call_{number}"
     carrier = CARRIERS[upstream].format(signature=signature, step=number)
     carrier = f"claude:{carrier}" if upstream == "claude" != client else carrier

@@ -16,7 +16,7 @@ LAST_WORD = "Fin."
 
 
 def chunks_of(protocol):
-    """Reasoning, an answer and two calls, in deltas of 12 characters: about 600 events."""
+    """Return about 600 frames: reasoning, an answer and two calls, in deltas of 12 characters."""
     signature = signatures.ISSUE[protocol]()
     arguments = {"path": "notes.txt", "text": WORDS * 4}
     blocks = [
@@ -38,7 +38,7 @@ def ours(upstream, client, chunks):
 
 
 def ratio(name, transcode, upstream, client, chunks):
-    """To the floor. None for a peer that does not get the answer across."""
+    """Return the CPU time as a ratio to the floor, or None if a peer fails to deliver the answer."""
     try:
         if LAST_WORD.encode() not in b"".join(transcode(upstream, client, chunks)):
             raise ValueError("the text did not arrive")

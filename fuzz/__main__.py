@@ -11,10 +11,6 @@ with atheris.instrument_imports(include=["streamsig"]):
     from fuzz.mutation import mutate
     from fuzz.seeds import seeds
     from fuzz.targets import TARGETS
-    from streamsig import protocols
-
-    for name in protocols.NAMES:
-        protocols.get(name)
 
 
 def mutator(data, max_size, seed):

@@ -1,4 +1,7 @@
-"""Change the JSON inside an input, and keep it JSON. The parser is C, so changed bytes alone seldom get past it."""
+"""Change the JSON in an input and keep it valid.
+
+The JSON parser is written in C, so the fuzzer gets no coverage from it, and changed bytes seldom get past it.
+"""
 
 import json
 from copy import deepcopy
@@ -8,7 +11,7 @@ ODD_VALUES += ["gemini:", "gemini-next:QQ==", "claude:x", "claude-redacted:", "r
 
 
 def mutate(data, random):
-    """None if there is no JSON to change."""
+    """Return the input with one change, or None if it holds no JSON."""
     lines = [data] if parsed(data) is not None else data.splitlines(keepends=True)
     events = {at: value for at, line in enumerate(lines) if (value := parsed(line.removeprefix(b"data:"))) is not None}
     if not events:

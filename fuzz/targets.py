@@ -1,4 +1,4 @@
-"""What must hold for any bytes. Each target fails by raising; the tests run them too, without a fuzzer."""
+"""Checks that must pass for any bytes. A target raises when its check fails."""
 
 import base64
 import json

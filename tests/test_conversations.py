@@ -17,7 +17,7 @@ NAMES = MODELS | {"chat": "grok-4"}
 
 
 def without_breakpoints(history):
-    """They move with every request, and do not count as a change."""
+    """Return the history without cache breakpoints, which move with every request."""
     return json.loads(
         json.dumps(history), object_hook=lambda fields: {k: v for k, v in fields.items() if k != "cache_control"}
     )

@@ -1,4 +1,4 @@
-"""The laws, on every fixture in every direction."""
+"""What must hold for any stream, checked on every fixture with every client."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The fuzz targets without the fuzzer: on their seeds, on a few seeded changes, and on what once broke them."""
+"""Run the fuzz targets without the fuzzer, on their seeds, a few mutations and inputs that once failed."""
 
 from random import Random
 

@@ -18,7 +18,7 @@ from tests.support.upstreams import Server, eventually
 
 @contextmanager
 def running(behave, **options):
-    """A proxy on a thread before an upstream that behaves so. Afterwards, no connection or task may be left."""
+    """Run a proxy in front of an upstream that calls `behave`. Then check that no connection or task is left."""
     with Server(behave=behave) as upstream:
         proxy, loop = Proxy(Upstream("chat", upstream.url), **options), asyncio.new_event_loop()
         server = uvicorn.Server(uvicorn.Config(proxy, ws="none", log_config=None))

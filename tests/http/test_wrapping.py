@@ -28,7 +28,7 @@ async def opened(transport, library=httpx, **options):
 
 
 async def both_ways(library, answer, **options):
-    """The bytes and the wrapper from `wrap`, once it is known that `awrap` gives the same."""
+    """Check that `wrap` and `awrap` agree. Return the bytes and the wrapper from `wrap`."""
     transport = ReplayTransport(answer, answer)
     with library.Client(transport=transport, timeout=0.05).stream("GET", URL) as response:
         wrapped = wrap(response, **options)

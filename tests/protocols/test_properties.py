@@ -56,7 +56,7 @@ def turns(draw):
 
 
 def meaning(turn):
-    """The blocks in order with their signatures, however the protocol carried them."""
+    """Return the blocks in order with their signatures, in a form that is the same for every protocol."""
     blocks, words = [], ""
     for event in turn:
         match event:

@@ -14,7 +14,7 @@ from tests.support.streams import CROSS, MODELS, PROTOCOLS, Say, Think, Use, str
 
 
 def request_after(upstream, client, signature=None):
-    """The client's next request after a step by this upstream."""
+    """Return the client's next request after a step by this upstream."""
     signature = signature or ISSUE[upstream]()
     blocks = [
         Think("why", "" if upstream == "gemini" else signature),

@@ -21,7 +21,7 @@ SHARED_TLS = {"client_args": {"verify": TLS}, "async_client_args": {"verify": TL
 
 
 class Client:
-    """`step` asks once, keeps the answer, answers its calls, and returns their names and arguments."""
+    """`step` sends one request, stores the answer and a result for each call, and returns the calls."""
 
     def __init__(self):
         self.history, self.text, self.model = [], "", None
@@ -125,7 +125,7 @@ API_ERRORS = (anthropic.APIError, openai.APIError, genai.errors.APIError)
 
 
 def answering(*bodies, requests=None):
-    """An HTTP client for the SDKs that answers with these streams in turn, and adds what it is sent to `requests`."""
+    """Return an HTTP client that answers with these streams in turn, and appends each request body to `requests`."""
     remaining = list(bodies)
 
     def answer(request):
@@ -137,7 +137,7 @@ def answering(*bodies, requests=None):
 
 
 def next_request(protocol, stream):
-    """The body that this protocol's SDK sends after it has consumed the stream."""
+    """Return the body that this protocol's SDK sends after it has consumed the stream."""
     client, requests = CLIENTS[protocol](), []
     http = answering(stream, stream, requests=requests)
     client.say("What is the weather?")
@@ -148,7 +148,7 @@ def next_request(protocol, stream):
 
 
 def replayed(upstream, client, raw, model=None):
-    """What the upstream is sent once the client's SDK has consumed the stream and asked again."""
+    """Return the body that the upstream receives once the client's SDK has consumed the stream and asked again."""
     request = next_request(client, run(upstream, client, raw)[0])
     return json.loads(
         translate_request(request, client=client, upstream=upstream, model=model or MODELS[upstream]).body

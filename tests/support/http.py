@@ -15,7 +15,7 @@ HELLO = {"model": "m", "max_tokens": 9, "stream": True, "messages": [{"role": "u
 
 
 async def posted(answers, body, path="/v1/messages", upstream="claude", **options):
-    """The response through `Transport` and what was sent, once it is known that `AsyncTransport` does the same."""
+    """Post through both transports and check that they agree. Return the response and the upstream's requests."""
     first, second, target = ReplayTransport(*answers), ReplayTransport(*answers), Upstream(upstream, **options)
     response = httpx.Client(transport=Transport(target, transport=first)).post(f"http://any{path}", json=body)
     other = await httpx.AsyncClient(transport=AsyncTransport(target, transport=second)).post(

@@ -113,7 +113,7 @@ def read(protocol, raw):
 
 
 def run(upstream, client, *chunks, **options):
-    """The client's bytes, and the transcoder that made them."""
+    """Transcode the chunks. Return the client's bytes and the transcoder."""
     transcoder = streamsig.Transcoder(upstream=upstream, client=client, **options)
     return b"".join(map(transcoder.feed, chunks)) + transcoder.close(), transcoder
 
@@ -123,7 +123,7 @@ def seen_by(client, upstream, *chunks, **options):
 
 
 def steady(raw):
-    """Without what differs from one run to the next: made-up ids and the time."""
+    """Return the bytes without generated ids and timestamps, which differ from run to run."""
     return re.sub(rb'(?<![0-9a-zA-Z])[0-9a-f]{24}(?![0-9a-zA-Z])|"created(_at)?":\d+', b"", raw)
 
 

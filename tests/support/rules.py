@@ -1,4 +1,7 @@
-"""What each upstream is documented or reported to refuse. Each function returns the signatures that it was sent."""
+"""What each upstream is documented or reported to reject.
+
+Each check raises `RefusedError`, or returns the request's signatures as (signature, signed text or None).
+"""
 
 import base64
 import re
@@ -46,7 +49,7 @@ def claude(body):
 
 
 def gemini(body):
-    """Google's SDK stores a content for each chunk, which the service takes, so neighbours count as one."""
+    """Adjacent model contents count as one, because Google's SDK stores one per chunk and the service accepts that."""
     steps = []
     for content in body["contents"]:
         require(content["parts"], "empty content")

@@ -307,7 +307,7 @@ def foreign_clients(protocol):
 
 
 def unfinished_stream(upstream):
-    """A stream up to and including its text."""
+    """Return a stream that stops after the text "so far"."""
     turn = events(upstream, [Say("so far")])
     return sse(*turn[: next(at for at, event in enumerate(turn) if "so far" in str(event)) + 1])
 

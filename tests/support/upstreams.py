@@ -1,4 +1,4 @@
-"""Fake upstreams that issue signatures, and refuse what the real ones would."""
+"""Fake upstreams that issue signatures, and reject what the real ones would."""
 
 import json
 import socket
@@ -24,7 +24,7 @@ REFUSALS = {
 
 
 class FakeUpstream:
-    """Answers with `script`, a list of steps that are each a list of calls; then with text."""
+    """Each answer makes the next list of calls in `script`. When the script runs out, the answer is only text."""
 
     def __init__(self, protocol, script=()):
         self.protocol, self.script = protocol, list(script)
@@ -72,7 +72,7 @@ class FakeUpstream:
 
 
 class Server(ThreadingHTTPServer):
-    """On a free loopback port. `behave` takes the handler, and by default answers as `upstream` does."""
+    """An HTTP server on a free loopback port. It answers as `upstream` does, or calls `behave` with the handler."""
 
     daemon_threads = True
     request_queue_size = 64
@@ -123,7 +123,7 @@ class Handler(BaseHTTPRequestHandler):
             self.chunk(b"")
 
     def stall(self):
-        """Until the other side closes."""
+        """Block until the other side closes the connection."""
         self.connection.settimeout(20)
         self.rfile.read(1)
 
@@ -145,7 +145,7 @@ def eventually(condition):
 
 @contextmanager
 def serve(*arguments, log, env=None):
-    """A `streamsig serve` process that logs to the file `log`. Yields its URL and the process."""
+    """Start `streamsig serve`, logging to the file `log`. Yield its URL and the process."""
     with open(log, "w") as file:
         process = subprocess.Popen(
             [sys.executable, "-m", "streamsig", "serve", "--port", "0", *map(str, arguments)], stderr=file, env=env

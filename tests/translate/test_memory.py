@@ -26,7 +26,7 @@ def test_memory_does_not_grow_with_the_text(upstream, client):
 
 @pytest.mark.parametrize("watch", [None, print])
 def test_a_failed_stream_is_freed(watch):
-    """Its error's traceback leads back to it, and only the collector can break that cycle."""
+    """An error's traceback refers back to its stream, so only the garbage collector can free them."""
     decoder, transcoder = Decoder("chat"), Transcoder("chat", "claude", watch=watch)
     errors = [weakref.ref(decoder.feed(b"data: {\n\n")[-1].error)]
     transcoder.feed(b"data: {\n\n")
