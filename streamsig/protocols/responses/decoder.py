@@ -28,7 +28,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
-        if isinstance(event, wire.Delta):
+        # isinstance is slow for a subclass of a Struct. Testing first for the two commonest events saves 4%.
+        if type(event) is wire.TextDelta or type(event) is wire.SummaryDelta or isinstance(event, wire.Delta):
             (self._open.get(event.output_index) or self._open_for_delta(event)).delta(event)
             return
         match event:
