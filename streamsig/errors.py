@@ -36,12 +36,12 @@ _LONG_TOKEN = re.compile(r"[A-Za-z0-9+/_=-]{56,}")
 
 
 def shorten(value: str) -> str:
-    """Enough of a signature to tell it from another, and never all of it."""
+    """Return enough of a signature to tell it from another, and never all of it."""
     return f"{value[: min(8, len(value) // 2)]}...({len(value)} chars)"
 
 
 def redact(text: str) -> str:
-    """Shorten whatever may be a signature or a key: upstreams quote both in their errors."""
+    """Shorten anything that may be a signature or a key, because upstreams quote both in their errors."""
 
     def shorten_secret(match: re.Match[str]) -> str:
         token = match[0]
@@ -52,12 +52,12 @@ def redact(text: str) -> str:
 
 
 def excerpt(value: str) -> str:
-    """A name from the wire, made safe to quote in a note or an error."""
+    """Return a name from the input, quoted and shortened for a note or an error."""
     return repr(value) if len(value) <= 48 else repr(shorten(value))
 
 
 class StreamsigError(Exception):
-    """The base of all streamsig's errors. `kind` and `status` say how a client is told."""
+    """The base of all streamsig's errors. `kind` and `status` decide how it is reported to a client."""
 
     kind: ErrorKind = "server"
 

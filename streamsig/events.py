@@ -1,4 +1,4 @@
-"""What a model's turn says, in no protocol's words.
+"""The events of a model's response, independent of any protocol.
 
 A stream is `Start`, then blocks one at a time, then `Finish`. `Failure` can end it anywhere. A block is
 
@@ -23,9 +23,9 @@ SignedPart: TypeAlias = Literal["text", "call", "image", "empty", "first_call", 
 
 class Usage(Struct, frozen=True):
     input_tokens: int = 0
-    """All of the prompt, cache reads and writes included."""
+    """The whole prompt, including cache reads and writes."""
     output_tokens: int = 0
-    """Reasoning included."""
+    """All output, including reasoning."""
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
@@ -36,8 +36,7 @@ class Usage(Struct, frozen=True):
 
 
 class _Event(Struct, frozen=True):
-    kind: ClassVar[str]
-    """Also the name of the encoder's method that writes it."""
+    kind: ClassVar[str]  # also the name of the encoder's method that writes the event
 
 
 class Start(_Event, frozen=True):
@@ -95,7 +94,7 @@ class PartSignature(_Event, frozen=True):
     kind = "part_signature"
     carried: Carried
     signs: SignedPart
-    """The block that follows, or an empty part. At the end of the turn: its unsigned first call, or nothing."""
+    """What it signs: the block that follows or an empty part, or at the end, the unsigned first call or nothing."""
     call_id: str = ""
 
 
@@ -120,8 +119,7 @@ class CallEnd(_Event, frozen=True):
 class Image(_Event, frozen=True):
     kind = "image"
     media_type: str
-    data: str
-    """Base64."""
+    data: str  # base64
 
 
 class KeepAlive(_Event, frozen=True):
@@ -133,7 +131,7 @@ class Finish(_Event, frozen=True):
     reason: StopReason
     usage: Usage | None = None
     raw_reason: str = ""
-    """The upstream's own word for it."""
+    """The stop reason as the upstream gave it."""
 
 
 class Failure(_Event, frozen=True):

@@ -10,13 +10,13 @@ _DEEPEST = 400  # the JSON libraries recurse, and Python's stack is 1,000 frames
 
 class Limits(Struct, frozen=True, kw_only=True):
     max_event_bytes: int = 64 * _MIB
-    """One event, a response that is not streamed, or a run of comments between two events."""
+    """The size of one event, a response that is not streamed, or a run of comments between two events."""
     max_held_bytes: int = 64 * _MIB
-    """Everything kept back because the client's protocol cannot take it yet, or needs it repeated."""
+    """The size of all output kept back because the client's protocol cannot take it yet, or needs it repeated."""
     max_request_bytes: int = 64 * _MIB
     max_json_depth: int = 200
     max_json_values: int = 4_000_000
-    """In one event or request. Parsed, a value of two bytes can take a hundred."""
+    """The number of values in one event or request. A value of two bytes can take a hundred once it is parsed."""
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
@@ -37,4 +37,4 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 DEFAULT_LIMITS = Limits()
 UNLIMITED = Limits(**dict.fromkeys(Limits.__struct_fields__, 2**62) | {"max_json_depth": _DEEPEST})
-"""For reading our own output, which wraps and repeats input that has been checked."""
+"""The limits for reading our own output, which only wraps and repeats input that has been checked."""

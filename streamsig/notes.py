@@ -31,7 +31,7 @@ class Note(Struct, frozen=True):
 
 
 class Notes(list[Note]):
-    """Collects notes. With `most`, it keeps that many and then one that says so, which bounds a stream's memory."""
+    """Collects notes. After `most` of them it adds a last `more_notes` note, which bounds a stream's memory."""
 
     def __init__(self, most: int | None = None) -> None:
         self._most = most

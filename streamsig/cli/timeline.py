@@ -1,13 +1,14 @@
-"""A stream for people to read: each block, the signature that came in, and the carrier that it left in."""
+"""Show a stream to a person: each block, the signature that came in, and the carrier that it left in."""
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from msgspec import Struct
 
 from streamsig import events as ev
 from streamsig.errors import shorten
 from streamsig.formats.jsonio import load_object
-from streamsig.formats.sse import Framer
+from streamsig.formats.sse import OutputReader
 from streamsig.limits import UNLIMITED
 from streamsig.provenance.carried import Carried
 from streamsig.provenance.packing import is_pack, unpack
@@ -29,7 +30,7 @@ class Timeline:
     def __init__(self) -> None:
         self._rows: list[_Row] = []
         self._block = _Row("")
-        self._framer = Framer(UNLIMITED)
+        self._output = OutputReader()
         self._carriers: dict[str, str] = {}  # by signature, or by the prefix of an unsigned block
 
     def add(self, event: ev.Event) -> None:
@@ -55,12 +56,15 @@ class Timeline:
                 self._rows.append(_Row("finish", f"{event.reason} ({event.raw_reason or 'no reason given'})"))
             case ev.Failure():
                 self._rows.append(_Row("error", f"{event.error.kind}: {event.error}"))
+            case ev.TextEnd() | ev.CallEnd() | ev.KeepAlive():
+                pass
+            case _:
+                assert_never(event)
 
     def add_output(self, output: bytes) -> None:
-        """The carriers are read from what the client is really sent."""
-        for data, _ in self._framer.feed(output):
-            if data and data.startswith(b"{"):
-                self._find_carriers(load_object(data, UNLIMITED))
+        """Find the carriers in the bytes that the client is really sent."""
+        for data in self._output.payloads(output):
+            self._find_carriers(load_object(data, UNLIMITED))
 
     def lines(self, transcoder: Transcoder) -> Iterator[str]:
         yield f"{transcoder.upstream} -> {transcoder.client}"

@@ -1,12 +1,23 @@
-from typing import TypeAlias
+"""What a framer cuts a stream into."""
+
+from collections.abc import Iterable
+from typing import Protocol, TypeAlias
 
 Frame: TypeAlias = tuple[bytes | None, bytes | None]
-"""An event's JSON and the SSE bytes that it came in. A plain tuple, because there is one for every token.
+"""An event's JSON and the SSE bytes that it came in. It is a plain tuple because one is made for every token.
 
 The JSON is None for comments and blank lines. The bytes are None for JSON that came outside SSE.
 """
 
 
+class FrameSource(Protocol):
+    """What a reader needs from a framer. `sse.Framer` documents the methods; `sole_frame` may always return None."""
+
+    def sole_frame(self, chunk: bytes) -> bytes | None: ...
+    def feed(self, chunk: bytes) -> Iterable[Frame]: ...
+    def close(self) -> Frame: ...
+
+
 def without_line_ends(data: bytes) -> bytes:
-    """Printed JSON on one line, so that it can go into a frame."""
+    """Return indented JSON as one line, so that it fits in a frame."""
     return data.translate(None, b"\r\n")

@@ -1,8 +1,7 @@
-"""A JSON array, element by element: how Gemini streams without `alt=sse`.
+"""Cut a JSON array into its elements. Gemini streams such an array when the URL has no `alt=sse`.
 
-ijson checks the grammar and says where each element ends, but the element's own bytes are what is passed on:
-ijson cannot keep a lone surrogate. So it is shown the strings blanked, and never half a token, which it would
-rescan with every chunk.
+ijson only checks the grammar and finds where each element ends; the original bytes are passed on. It gets a copy
+with the strings blanked, because it rejects lone surrogates, and never half a token, which it would scan again.
 """
 
 import re
@@ -27,8 +26,8 @@ class ArrayFramer:
         self._events = ijson.sendable_list()
         self._parser = ijson.basic_parse_coro(self._events)
         self._depth = 0
-        self._tokens = 0  # of this element
-        self._element = bytearray()  # since the last element ended
+        self._tokens = 0  # in the current element
+        self._element = bytearray()  # the bytes since the last element ended
         self._unparsed = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[Frame]:
@@ -53,7 +52,7 @@ class ArrayFramer:
             raise self._limits.exceeded("max_event_bytes", "an event")
 
     def _parse(self) -> bool:
-        """Whether an element has just ended."""
+        """Parse what has been gathered. Return True if that ended an element."""
         try:
             self._parser.send(bytes(self._unparsed))
         except (ijson.JSONError, ValueError, ArithmeticError, SystemError):

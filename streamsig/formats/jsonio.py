@@ -1,13 +1,14 @@
-"""JSON in and out through msgspec, with the one slow path that lone surrogates need.
+"""Read and write JSON with msgspec, and fall back to `json` for lone surrogates.
 
-An emoji split over two deltas arrives as two lone surrogate escapes. msgspec refuses those; `json` keeps them.
+An emoji split over two deltas arrives as two lone surrogate escapes. msgspec rejects those; `json` keeps them.
 """
 
 import gc
 import json
 import json.encoder
+import math
 import sys
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
@@ -21,11 +22,11 @@ T = TypeVar("T")
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError)
 
 quote = json.encoder.encode_basestring
-"""A string as JSON, for text that will itself go inside a JSON string."""
+"""Return a string as JSON. Use it for text that will itself go inside a JSON string."""
 quote_ascii = json.encoder.encode_basestring_ascii
-"""A string as JSON that is safe in any frame, in one C call. For deltas, where `dumps` would show."""
+"""Return a string as JSON that is safe in any frame. It is faster than `dumps`; use it for deltas."""
 
-_BRING_NO_VALUE = bytes(set(range(256)) - set(b"[{,"))
+_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b"[{,"))
 _SAFE_RECURSION_LIMIT = 5000  # under a higher one, the parser could run out of C stack before Python stops it
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -38,10 +39,10 @@ class Record(msgspec.Struct, gc=False):
 
 
 def check_shape(data: bytes, limits: Limits) -> None:
-    """Call before parsing: the parsers recurse, and build every value."""
+    """Raise LimitError if the JSON is too deep or has too many values. Call it before parsing, which recurses."""
     size, most = len(data), limits.max_json_depth + 1
     may_have_too_many = size > limits.max_json_values
-    # Deleting a byte is the quickest way to count it: that skips ahead with memchr, where `count` looks at each.
+    # JSON with few brackets cannot be deep. `replace` counts them faster than `count`, because it uses memchr.
     if not may_have_too_many and size - len(data.replace(b"{", b"", most).replace(b"[", b"", most)) < most:
         return
     nesting = Nesting(counts_values=may_have_too_many)
@@ -76,7 +77,7 @@ def load_object(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> JSONObjec
 
 
 def convert(value: Any, shape: type[T]) -> T:
-    """Check parsed JSON against a type."""
+    """Return parsed JSON as the type `shape`, or raise MalformedError."""
     try:
         return msgspec.convert(value, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -84,7 +85,7 @@ def convert(value: Any, shape: type[T]) -> T:
 
 
 def dumps(value: Any) -> bytes:
-    """One line of compact JSON, safe inside any frame."""
+    """Return one line of compact JSON that is safe inside any frame."""
     try:
         data = _encode(value)
     except UnicodeEncodeError:
@@ -101,14 +102,14 @@ def dump_text(value: Any) -> str:
 
 
 def present(**fields: Any) -> JSONObject:
-    """An object of the fields that are not None."""
+    """Return an object of the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def _is_safe_to_parse(data: bytes, limits: Limits) -> bool:
-    """Then its depth can be measured afterwards, which on a long history costs a tenth of `check_shape`."""
+    """Return True if parsing cannot exhaust memory or the stack. Checking depth afterwards is ten times cheaper."""
     most = limits.max_json_values
-    has_few_values = len(data) <= most or len(data.translate(None, _BRING_NO_VALUE)) <= most
+    has_few_values = len(data) <= most or len(data.translate(None, _NOT_BEFORE_A_VALUE)) <= most
     return has_few_values and sys.getrecursionlimit() <= _SAFE_RECURSION_LIMIT
 
 
@@ -122,7 +123,7 @@ def _is_deeper(value: object, depth: int) -> bool:
 
 def _load_slowly(data: bytes) -> Any:
     try:
-        return json.loads(data.decode("utf-8-sig", "surrogatepass"), parse_constant=_refuse_number, parse_float=_finite)
+        return json.loads(data.decode("utf-8-sig", "surrogatepass"), parse_constant=_finite, parse_float=_finite)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}" if "\n" in error.doc else f"character {error.colno}"
         raise InvalidJSONError(f"malformed JSON at {place}: {error.msg.removesuffix(' at')}") from None
@@ -130,17 +131,14 @@ def _load_slowly(data: bytes) -> Any:
         raise InvalidJSONError(f"malformed JSON: {error}") from None
 
 
-def _refuse_number(text: str) -> NoReturn:
-    raise ValueError("a number is not finite")
-
-
 def _finite(text: str) -> float:
-    number = float(text)
-    return number if abs(number) != float("inf") else _refuse_number(text)
+    if not math.isfinite(number := float(text)):
+        raise ValueError("a number is not finite")
+    return number
 
 
 def complete_arguments(text: str, limits: Limits = DEFAULT_LIMITS) -> JSONObject | None:
-    """A call's arguments as an object. None if they were cut short, or are no object."""
+    """Return a call's arguments as an object, or None if they are incomplete or not an object."""
     try:
         return load_object(text, limits)
     except MalformedError:

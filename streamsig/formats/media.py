@@ -18,7 +18,7 @@ def data_url(media_type: str, data: str) -> str:
 
 
 def split_data_url(url: str) -> tuple[str, str] | None:
-    """The media type and the base64, or None for any other URL."""
+    """Return the media type and the data of a base64 data URL, or None for any other URL."""
     if not url.startswith("data:"):
         return None
     header, _, data = url.partition(",")
@@ -26,7 +26,7 @@ def split_data_url(url: str) -> tuple[str, str] | None:
 
 
 def guess_media_type(url: str, usual_type: str) -> str:
-    """By the ending of its path. Not with `mimetypes`, whose answers differ from one machine to the next."""
+    """Guess from the file extension. `mimetypes` is not used because its answers differ between machines."""
     ending = url.partition("?")[0].partition("#")[0].rpartition(".")[2].lower()
     guess = _TYPES.get(ending, usual_type)
     return usual_type if usual_type.startswith("image/") and not guess.startswith("image/") else guess

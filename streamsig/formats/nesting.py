@@ -14,15 +14,14 @@ class Nesting:
         self.depth = 0
         self.deepest = 0
         self.has_been_closed = False
-        self.values = 0
-        """About: each opening bracket and each comma brings one."""
+        self.values = 0  # an estimate: one for each opening bracket and each comma
         self._ignored = _NOT_STRUCTURE_OR_COMMA if counts_values else _NOT_STRUCTURE
         self._in_string = False
         self._in_escape = False
 
     @property
     def closed(self) -> bool:
-        """An object or array was opened, and has ended."""
+        """True if an object or array was opened and has ended."""
         return self.deepest > 0 and self.depth <= 0
 
     def follow(self, data: bytes) -> None:
@@ -32,13 +31,14 @@ class Nesting:
             steps = b"".join(pieces[self._in_string :: 2])
             self._in_string ^= len(pieces) % 2 == 0
             self.values += len(steps) - steps.count(b"\xff")
-            if depths := list(accumulate(memoryview(steps.replace(b",", b"")).cast("b"), initial=self.depth))[1:]:
+            brackets = memoryview(steps.replace(b",", b"")).cast("b")
+            if depths := list(accumulate(brackets, initial=self.depth))[1:]:
                 self.depth = depths[-1]
                 self.deepest = max(self.deepest, max(depths))
                 self.has_been_closed |= 0 in depths
 
     def blank_strings(self, data: bytes) -> bytes:
-        """`data` at the same length, with spaces for what its strings hold."""
+        """Return `data` with the content of each string replaced by as many spaces."""
         pieces = self._mask_escapes(data).split(b'"')
         inside = slice(not self._in_string, None, 2)
         pieces[inside] = [b" " * len(piece) for piece in pieces[inside]]
@@ -46,7 +46,7 @@ class Nesting:
         return b'"'.join(pieces)
 
     def _mask_escapes(self, data: bytes) -> bytes:
-        """Afterwards, every quote opens or closes a string."""
+        """Replace escaped quotes and backslashes, so that every remaining quote opens or closes a string."""
         if self._in_escape and data:
             data, self._in_escape = b"_" + data[1:] if data[0] in b'"\\' else data, False
         if _BACKSLASH in data:

@@ -1,7 +1,7 @@
-"""The one owner of block order and lifecycle.
+"""Put what a decoder reports into the order that `events` describes.
 
-Decoders say what arrived, in whatever order it did. This turns that into the grammar of `events`: one block open at
-a time, each opened and closed once. What arrives while a call's arguments are still open waits its turn.
+One block is open at a time, and each is opened and closed once. Whatever arrives while a call's arguments are still
+incomplete is queued until that call ends.
 """
 
 from collections import deque
@@ -23,20 +23,15 @@ from streamsig.streams.sink import Sink
 class Blocks:
     def __init__(self, context: Context, sink: Sink) -> None:
         self.context = context
-        self.out: list[Any] = []
-        """What the sink has made."""
+        self.out: list[Any] = []  # what the sink has returned for each event
         self.started: ev.Start | None = None
         self.over = False
-        self.is_flowing = False
-        """Started, and not over."""
-        self.characters = 0
-        """Of text so far."""
-        self.unsigned = UNSIGNED
-        """What closes reasoning that the upstream has not signed."""
+        self.characters = 0  # of answer text so far
+        self.unsigned = UNSIGNED  # the carrier for reasoning that the upstream did not sign
 
         self._sink = sink
         self._text_is_open = False
-        self._text_continues = False  # open, and no signature stands before the next delta
+        self._text_continues = False  # text is open, and no signature is waiting for the next delta
         self._reasoning_is_open = False
         self._call: StreamedCall | None = None
         self._waiting: deque[tuple[Callable[[], None], int]] = deque()
@@ -53,12 +48,11 @@ class Blocks:
         if not response_id or self.context.request_facts:
             response_id = random_id()
         self.started = ev.Start(response_id, model or "", usage)
-        self.is_flowing = True
         self.emit(self.started)
 
     def text(self, text: str) -> None:
         if not self._text_continues:
-            if not text or self._must_wait(len(text), self.text, text):
+            if not text or self._postpone(len(text), self.text, text):
                 return
             self._begin_part("text")
             self._text_is_open = self._text_continues = True
@@ -87,14 +81,14 @@ class Blocks:
         if not text:
             return
         if not self._reasoning_is_open:
-            if self._must_wait(len(text), self.reasoning, text, item_id):
+            if self._postpone(len(text), self.reasoning, text, item_id):
                 return
             self._open_reasoning(item_id)
         self.out.append(self._sink.reasoning(text))
 
     def sign(self, carried: Carried) -> None:
         """Close the open reasoning with its signature. If none is open, the signature is a block without text."""
-        if self._must_wait(len(carried.signature), self.sign, carried):
+        if self._postpone(len(carried.signature), self.sign, carried):
             return
         if not self._reasoning_is_open:
             self._open_reasoning(carried.item_id)
@@ -106,11 +100,11 @@ class Blocks:
             self._reasoning_is_open = False
             self.emit(ev.ReasoningEnd(self.unsigned))
         elif self._waiting:
-            self._must_wait(0, self.end_reasoning)
+            self._postpone(0, self.end_reasoning)
 
     def sign_next(self, signature: str) -> None:
-        """A Gemini signature for whichever part comes next."""
-        if self._waiting and self._must_wait(len(signature), self.sign_next, signature):
+        """Hold a Gemini signature for whichever part comes next."""
+        if self._waiting and self._postpone(len(signature), self.sign_next, signature):
             return
         self.end_reasoning()
         self.context.budget.hold(RECORD_BYTES + len(signature))
@@ -118,7 +112,7 @@ class Blocks:
         self._text_continues = False
 
     def image(self, image: ev.Image) -> None:
-        if not self._must_wait(len(image.data), self.image, image):
+        if not self._postpone(len(image.data), self.image, image):
             self._begin_part("image")
             self.emit(image)
 
@@ -131,7 +125,7 @@ class Blocks:
         self.context.budget.hold(RECORD_BYTES + len(call_id) + len(name))
         self._call_ids.add(call_id)
         call = StreamedCall(ev.CallStart(call_id, name, namespace))
-        if not self._must_wait(0, self._open_call, call):
+        if not self._postpone(0, self._open_call, call):
             self._open_call(call)
         return call
 
@@ -152,7 +146,7 @@ class Blocks:
 
     def end_call(self, call: StreamedCall) -> None:
         call.ended = True
-        # Cut arguments stay open: should an error follow, the client must not have seen the call completed.
+        # A call with incomplete arguments stays open, so that it does not look finished if an error follows.
         if call is self._call and (not call.size or call.is_complete()):
             self._close_call()
         if self._waiting:
@@ -167,20 +161,17 @@ class Blocks:
         if self._citations:
             self.context.note("content_dropped", "citations", "no text came for them to cite")
         self.emit(ev.Finish("tool_calls" if reason == "end" and self._first_call else reason, usage, raw_reason))
-        self.end()
+        self.over = True
 
     def fail(self, error: StreamsigError) -> None:
         if self._signatures and not self._call:
             with suppress(LimitError):
                 self._begin_part("nothing")
-        self.end()
+        self.over = True
         self.emit(ev.Failure(error))
 
-    def end(self) -> None:
-        self.over, self.is_flowing = True, False
-
     def _begin_part(self, signs: ev.SignedPart, call_id: str = "") -> None:
-        """Close what is open, and send the signatures that were waiting for a part. Only the last is this part's."""
+        """Close what is open, and send the signatures that were waiting. Only the last one signs this part."""
         if self._text_is_open:
             self.end_text()
         if self._reasoning_is_open:
@@ -219,21 +210,22 @@ class Blocks:
             self.out.append(self._sink.arguments("{}"))
             self.emit(ev.CallEnd())
 
-    def _make_way(self) -> bool:
-        """Close the open call if nothing more can come for it. Chat never says so, but whole JSON does."""
+    def _close_finished_call(self) -> bool:
+        """Close the open call if it has ended or its JSON is complete. Return True if no call is open now."""
         if self._call and (self._call.ended or self._call.is_complete()):
             self._close_call()
         return self._call is None
 
-    def _must_wait(self, size: int, step: Callable[..., None], *arguments: object) -> bool:
-        if self._call is None or self._make_way():
+    def _postpone(self, size: int, step: Callable[..., None], *arguments: object) -> bool:
+        """If a call is still open, queue `step` until it ends and return True."""
+        if self._call is None or self._close_finished_call():
             return False
         self.context.budget.hold(RECORD_BYTES + size)
         self._waiting.append((partial(step, *arguments), RECORD_BYTES + size))
         return True
 
     def _resume(self) -> None:
-        while self._waiting and self._make_way():
+        while self._waiting and self._close_finished_call():
             step, size = self._waiting.popleft()
             self.context.budget.release(size)
             step()

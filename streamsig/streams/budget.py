@@ -3,14 +3,10 @@
 from streamsig.limits import Limits
 
 RECORD_BYTES = 320
-"""What a small object and its place in a container cost, so that many empty ones reach the limit too."""
+"""The memory that a small object costs. It is charged for each one, so that many empty ones reach the limit too."""
 
 
 class Budget:
-    """What one stream may still hold."""
-
-    __slots__ = ("_limits", "left")
-
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self.left = limits.max_held_bytes
@@ -25,12 +21,10 @@ class Budget:
 
 
 class HeldText:
-    """Text gathered from deltas. As bytes, because a list of short strings takes ten times the room.
+    """Text gathered from deltas. It is kept as bytes, because a list of short strings takes ten times the memory.
 
-    It may use what the budget has left. Whoever takes the text and keeps it must charge for it.
+    The text must fit in what the budget has left, but is not charged to it. A caller that keeps it must charge it.
     """
-
-    __slots__ = ("_budget", "_data")
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget

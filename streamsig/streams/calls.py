@@ -7,18 +7,15 @@ _MOST_UNSCANNED = 2048
 
 
 class StreamedCall:
-    """A decoder's handle on a call. It knows whether the arguments are whole, without keeping them."""
-
-    __slots__ = ("_nesting", "_unscanned", "ended", "is_known_complete", "size", "start", "waiting")
+    """A decoder's handle on a call. It knows whether the arguments are complete JSON, without keeping them."""
 
     def __init__(self, start: CallStart) -> None:
         self.start = start
         self.size = 0
         self.ended = False
-        self.is_known_complete = False
-        """Set by a decoder that wrote the JSON itself."""
+        self.is_known_complete = False  # set by a decoder that wrote the JSON itself
         self.waiting: list[str] | None = []
-        """The arguments that came while another call was open. None once this one has opened."""
+        """The arguments that arrived while another call was open, or None once this call has opened."""
         self._unscanned = ""
         self._nesting: Nesting | None = None
 

@@ -17,16 +17,14 @@ class RequestFacts(Struct, frozen=True):
     """What a stream needs to know of the request that it answers."""
 
     tools: Mapping[str, ToolName] = {}
-    """By the name that the upstream was given."""
+    """The client's tools, keyed by the name that the upstream was given."""
     call_ids: Collection[str] = ()
-    """Those in the history: Claude Code deletes a call whose id it has seen before."""
+    """The ids in the history. They must not be reused: Claude Code deletes a call whose id it has seen before."""
     reencode: bool = False
-    """The upstream speaks a dialect, so even a client of its protocol cannot take its bytes."""
+    """True if the upstream's bytes cannot be relayed even to a client of the same protocol."""
 
 
 class Context:
-    __slots__ = ("budget", "limits", "model", "note", "notes", "request_facts")
-
     def __init__(
         self, model: str | None = None, limits: Limits | None = None, request_facts: RequestFacts | None = None
     ) -> None:
@@ -38,9 +36,8 @@ class Context:
         self.note = self.notes.add
 
     def tool(self, upstream_name: str, namespace: str = "") -> ToolName:
-        return (self.request_facts and self.request_facts.tools.get(upstream_name)) or ToolName(
-            upstream_name, namespace
-        )
+        declared = self.request_facts.tools.get(upstream_name) if self.request_facts else None
+        return declared or ToolName(upstream_name, namespace)
 
 
 def random_id() -> str:

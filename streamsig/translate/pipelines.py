@@ -1,4 +1,4 @@
-"""The ways through a transcoder: by way of events, or, between equal protocols, unchanged."""
+"""What a transcoder does with each frame: encode its events for the client, or relay it unchanged."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
@@ -7,167 +7,119 @@ from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import FailedStopError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps, load_object
+from streamsig.protocols import ProtocolName
+from streamsig.streams.codec import WireEncoder
 from streamsig.streams.context import Context
-from streamsig.streams.sink import EventSink, Sink
+from streamsig.streams.sink import EventSink
 from streamsig.translate.decoding import StreamReader
 
 Watch: TypeAlias = Callable[[ev.Event], object]
 Edit: TypeAlias = Callable[[ev.Event], Iterable[ev.Event]]
 
 
-class Recode(StreamReader[bytes]):
-    """From the decoder straight to the encoder."""
+class Reencoder:
+    """Encodes each event for the client, after `watch` and `edit` if they are given."""
 
-    def __init__(self, upstream: str, client: str, context: Context) -> None:
-        self.error_bytes = b""
-        self.is_spent = False
+    def __init__(
+        self, upstream: ProtocolName, client: ProtocolName, context: Context, watch: Watch | None, edit: Edit | None
+    ) -> None:
+        self._watch, self._edit = watch, edit
+        self._was_ended_by_edit = False
         self._encoder = protocols.get(client).encoder(context)
-        super().__init__(upstream, context, self._sink())
+        sink = EventSink(self._run_hooks) if watch or edit else self._encoder
+        self.reader = StreamReader[bytes](upstream, context, sink)
 
-    def recover(self, error: StreamsigError, data: bytes, raw: bytes) -> bytes:
-        """The client's bytes for a frame whose decoding failed."""
-        self._fail(error)
-        return b"".join(self.blocks.out)
-
-    def keepalive(self) -> bytes:
-        return b"" if self.blocks.over else self._encoder.keepalive(ev.KeepAlive())
-
-    def _sink(self) -> Sink:
+    def encoder(self) -> WireEncoder:
         return self._encoder
 
-    def _fail(self, error: StreamsigError) -> None:
-        super()._fail(error)
-        self.error_bytes, self.is_spent = self.blocks.out[-1], True
-
-
-class Hooked(Recode):
-    """With the program's own functions between decoder and encoder."""
-
-    def __init__(self, upstream: str, client: str, context: Context, watch: Watch | None, edit: Edit | None) -> None:
-        self._watch, self._edit = watch, edit
-        self._has_ended = False  # for the client; an edit may end the stream before the upstream does
-        super().__init__(upstream, client, context)
-
-    def _sink(self) -> Sink:
-        return EventSink(self._pass_on)
-
-    def _fail(self, error: StreamsigError) -> None:
-        self.blocks.fail(error)
-
-    def _pass_on(self, event: ev.Event) -> bytes:
-        if self._has_ended:
-            return b""
-        if self._watch:
+    def _run_hooks(self, event: ev.Event) -> bytes:
+        if self._watch and not self._was_ended_by_edit:
             self._watch(event)
-        is_editable = not isinstance(event, ev.Failure)  # nothing may make a failed stream look finished
-        for made in self._edit(event) if self._edit and is_editable else (event,):
-            self.blocks.out.append(self._encoder.encode(made))
-            if isinstance(made, ev.Failure):
-                self.error, self.error_bytes, self.is_spent = made.error, self.blocks.out[-1], True
-            if isinstance(made, ev.Finish | ev.Failure):
-                self._has_ended = True
-                self.blocks.end()
+        if isinstance(event, ev.Failure):  # never edited, so that a failed stream cannot look finished
+            return self._encoder.encode(event)
+        if self._was_ended_by_edit:
+            return b""
+        for edited in self._edit(event) if self._edit else (event,):
+            self._was_ended_by_edit = isinstance(edited, ev.Finish | ev.Failure)
+            if self._was_ended_by_edit and self.reader.error:  # the stream is failing already, and that ending wins
+                break
+            if isinstance(edited, ev.Failure):
+                raise edited.error  # the reader reports it like any other fault
+            self.reader.blocks.out.append(self._encoder.encode(edited))
+            if self._was_ended_by_edit:
+                self.reader.blocks.over = True
                 break
         return b""
 
 
-class Relay(Recode):
-    """Each frame is parsed, so that faults and usage are known, and then sent on as it came."""
+class Relay:
+    """Sends each frame on as it came. The frame is still decoded, so that faults and usage are known."""
 
-    def __init__(self, protocol: str, context: Context, watch: Watch | None) -> None:
-        self.events_sent = 0
-        self._watch = watch
-        self._owes_line_feed = False  # a frame ends at its CR, but some clients know only CRLF
-        super().__init__(protocol, protocol, Context(context.model, context.limits))  # it has nothing to note
-        self.wire.reads_content = watch is not None
+    def __init__(self, name: ProtocolName, context: Context, watch: Watch | None) -> None:
+        self._context = Context(context.model, context.limits)  # the decoder's notes are discarded: nothing is dropped
+        self._protocol, self._watch = protocols.get(name), watch
+        self._encoder = self._protocol.encoder(self._context)
+        self._events_sent = 0
+        self._last_frame = b""
+        self._is_relaying_error = False
+        self.reader = StreamReader[bytes](name, self._context, EventSink(self._on_event), relay=self._relay)
+        self.reader.wire.reads_content = watch is not None
 
-    def recover(self, error: StreamsigError, data: bytes, raw: bytes) -> bytes:
-        return self._relay_error(error, data, raw) if isinstance(error, UpstreamError) else self._report(error)
-
-    def renamed(self, data: bytes, raw: bytes | None) -> bytes:
-        """The frame of an event, with the model's name replaced if one was given."""
-        context = self.blocks.context
-        try:
-            if context.model and b'"model' in data:
-                payload = load_object(data, context.limits)
-                if protocols.get(self._protocol).rename_model(payload, context.model):
-                    return self._encoder.frame(dumps(payload))
-            return raw or self._encoder.frame(data)
-        except StreamsigError:  # only after the end, where frames are not decoded
-            return raw or b""
-
-    def read(self, chunk: bytes) -> list[bytes]:
-        out: list[bytes] = []
-        if self.is_spent:
-            return out
-        try:
-            for data, raw in self.framer.feed(chunk):
-                out.append(self._relay(data, raw))
-                self._owes_line_feed = out[-1].endswith(b"\r")
-        except StreamsigError as error:
-            out.append(self._report(error))
-        return out
-
-    def end(self, cause: StreamsigError | None) -> list[bytes]:
-        out = []
-        try:
-            if not self.is_spent:
-                out.append(self._relay(*self._last_frame()))
-                self._require_ending(cause)
-        except StreamsigError as error:
-            out.append(self._report(error))
-        return out
-
-    def keepalive(self) -> bytes:
-        self._resume()
-        return super().keepalive()
-
-    def _sink(self) -> Sink:
-        return EventSink(self._show)
-
-    def _show(self, event: ev.Event) -> bytes:
-        if self._watch:
-            self._watch(event)
-        return self._encoder.encode(event) if self.wire.was_whole and not isinstance(event, ev.Failure) else b""
+    def encoder(self) -> WireEncoder:
+        """Return the encoder, ready to add an event to those that were relayed."""
+        if self.reader.blocks.started and self._events_sent:
+            self._encoder.resume(self.reader.blocks.started, self._events_sent)
+        return self._encoder
 
     def _relay(self, data: bytes | None, raw: bytes | None) -> bytes:
+        """Decode a frame, and return the bytes that the client gets for it."""
+        reader, wire = self.reader, self.reader.wire
         if data is None:
-            return raw or b""
-        if self.blocks.over:  # after an error event only more of that error passes: Responses says it twice
-            is_held = self.error_bytes and not protocols.is_error(data, self.blocks.context.limits)
-            return b"" if is_held or self.wire.was_whole else self.renamed(data, raw)
-        self.blocks.out.clear()
-        try:
-            (self.wire.decode if self.blocks.started else self._decode_opening)(data)
-        except UpstreamError as error:
-            if self.wire.was_whole:
-                raise
-            return self._relay_error(error, data, raw)
-        if self.wire.was_whole:  # a client that streams cannot take it as it is
-            self.wire.end_of_input()
-            return b"".join(self.blocks.out)
-        self.events_sent += 1
-        return self.renamed(data, raw)
-
-    def _relay_error(self, error: UpstreamError, data: bytes, raw: bytes | None) -> bytes:
-        self.error = error
-        self.blocks.fail(error)
-        frame = self.renamed(data, raw)
-        if not isinstance(error, FailedStopError):
-            frame = self.error_bytes = self._encoder.relay_error(data, frame)
+            frame = raw or b""
+        elif reader.blocks.over:  # after an error event only another may pass, because Responses sends two
+            is_dropped = reader.error_output and not protocols.is_error(data, self._context.limits)
+            frame = b"" if is_dropped or wire.was_whole else self._frame(data, raw)
+        else:
+            try:
+                (wire.decode if reader.blocks.started else reader.decode_opening)(data)
+            except UpstreamError as error:
+                if wire.was_whole:
+                    raise
+                return self._relay_error(error, data, raw)
+            if wire.was_whole:  # the client expects a stream, so `_on_event` encodes one
+                wire.end_of_input()
+                return b""
+            self._events_sent += 1
+            frame = raw if raw and not self._context.model else self._frame(data, raw)
+        self._last_frame = frame
         return frame
 
-    def _report(self, error: StreamsigError) -> bytes:
-        """A fault that we found ourselves."""
-        self.is_spent = True
-        if self.blocks.over:
-            return b""
-        self._resume()
-        self.error = error
-        self.blocks.fail(error)
-        self.error_bytes = self._encoder.failure(ev.Failure(error))
-        return b"\n" * self._owes_line_feed + self.error_bytes
+    def _relay_error(self, error: UpstreamError, data: bytes, raw: bytes | None) -> bytes:
+        self._is_relaying_error = True
+        self.reader.fail(error)
+        self.reader.is_spent = False  # the upstream may have more to say about its error
+        frame = self._frame(data, raw)
+        if not isinstance(error, FailedStopError):  # a stop reason comes in an ordinary event, and others follow it
+            frame = self.reader.error_output = self._encoder.relay_error(data, frame)
+        return frame
 
-    def _resume(self) -> None:
-        if self.blocks.started and self.events_sent:
-            self._encoder.resume(self.blocks.started, self.events_sent)
+    def _frame(self, data: bytes, raw: bytes | None) -> bytes:
+        """Return an event as SSE, with the model's name replaced if one was given."""
+        try:
+            if (model := self._context.model) and b'"model' in data:
+                payload = load_object(data, self._context.limits)
+                if self._protocol.rename_model(payload, model):
+                    return self._encoder.frame(dumps(payload))
+            return raw or self._encoder.frame(data)
+        except StreamsigError:  # possible only after the turn has ended, when frames are no longer decoded
+            return raw or b""
+
+    def _on_event(self, event: ev.Event) -> bytes:
+        """Encode only what no frame can say: a fault that we found, or a response that was not streamed."""
+        if self._watch:
+            self._watch(event)
+        if isinstance(event, ev.Failure) and not self._is_relaying_error:
+            if self._last_frame.endswith(b"\r"):  # a frame ends at its CR, but some clients wait for the LF
+                self.reader.blocks.out.append(b"\n")
+            return self.encoder().failure(event)
+        return self._encoder.encode(event) if self.reader.wire.was_whole else b""

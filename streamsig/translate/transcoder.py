@@ -1,15 +1,15 @@
-"""A stream in one protocol in, the same stream in another out."""
+"""Transcode a stream from the upstream's protocol to the client's."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from typing import TypedDict, Unpack
 
 from streamsig.errors import StreamsigError, TruncatedError, UsageError
-from streamsig.events import Usage
-from streamsig.formats.jsonio import DECODE_ERRORS, check_shape
+from streamsig.events import KeepAlive, Usage
 from streamsig.limits import Limits
+from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.streams.context import Context, RequestFacts
-from streamsig.translate.pipelines import Edit, Hooked, Recode, Relay, Watch
+from streamsig.translate.pipelines import Edit, Reencoder, Relay, Watch
 
 
 class TranscoderOptions(TypedDict, total=False):
@@ -46,76 +46,58 @@ class Transcoder:
         context = Context(model, limits, request_facts)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
         self.is_native = upstream == client and not edit and not (request_facts and request_facts.reencode)
-        """The upstream's events pass unchanged."""
-        self.notes = context.notes
+        """True if the upstream's events pass unchanged."""
+        self.notes: list[Note] = context.notes
         """What was left out or changed."""
         self._is_closed = False
-        self._relay = Relay(upstream, context, watch) if self.is_native else None
-        if self._relay:
-            self._pipeline: Recode = self._relay
-        elif watch or edit:
-            self._pipeline = Hooked(upstream, client, context, watch, edit)
-        else:
-            self._pipeline = Recode(upstream, client, context)
-        wire = self._pipeline.wire
-        self._blocks, self._sole_frame = self._pipeline.blocks, self._pipeline.framer.sole_frame
-        self._parse, self._handle, self._max_unchecked_bytes = wire.parse, wire.handle, wire.max_unchecked_bytes
+        self._pipeline = (
+            Relay(upstream, context, watch) if self.is_native else Reencoder(upstream, client, context, watch, edit)
+        )
+        self._reader = self._pipeline.reader
 
     @property
     def error(self) -> StreamsigError | None:
-        """Why the stream failed. The client has been sent it."""
-        return self._pipeline.error
+        """Why the stream failed. The client has been sent this error."""
+        return self._reader.error
 
     @property
     def usage(self) -> Usage | None:
         """The upstream's latest token counts."""
-        return self._pipeline.wire.usage()
+        return self._reader.wire.usage()
 
     @property
     def started(self) -> bool:
-        """The upstream has begun its response."""
-        return self._pipeline.blocks.started is not None
+        """True once the upstream has begun its response."""
+        return self._reader.blocks.started is not None
+
+    @property
+    def is_spent(self) -> bool:
+        """True once the stream has failed and further input cannot matter. Stop reading the upstream then."""
+        return self._reader.is_spent
 
     def feed(self, chunk: bytes) -> bytes:
-        """The client's bytes for every event that `chunk` completes."""
-        blocks = self._blocks
-        if not (blocks.is_flowing and type(chunk) is bytes and (data := self._sole_frame(chunk))):
-            return b"".join(self._pipeline.read(self._checked(chunk)))
-        # Nearly every chunk is one small frame in the middle of a turn, and is spared the layers for the rest.
-        out = blocks.out = []
-        try:
-            if len(data) > self._max_unchecked_bytes:
-                check_shape(data, self.limits)
-            try:
-                event = self._parse(data)
-            except DECODE_ERRORS:
-                self._pipeline.wire.decode_slowly(data)
-            else:
-                self._handle(event)
-        except StreamsigError as error:
-            return self._pipeline.recover(error, data, chunk)
-        if relay := self._relay:
-            relay.events_sent += 1
-            return relay.renamed(data, chunk) if self.model else chunk
-        return b"".join(out)
+        """Return the client's bytes for every event that `chunk` completes."""
+        if self._is_closed:
+            raise UsageError("feed() was called after close()")
+        return b"".join(self._reader.read(chunk if isinstance(chunk, bytes) else _as_bytes(chunk)))
 
     def close(self, cause: StreamsigError | None = None) -> bytes:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""
         was_closed, self._is_closed = self._is_closed, True
-        return b"" if was_closed else b"".join(self._pipeline.end(cause))
+        return b"" if was_closed else b"".join(self._reader.end(cause))
 
     def keepalive(self) -> bytes:
-        """Bytes that this client takes as a sign of life. Empty when its protocol has none to send now."""
-        return b"" if self._is_closed else self._pipeline.keepalive()
+        """Return bytes that this client takes as a sign of life. They are empty if none can be sent now."""
+        return b"" if self._is_closed or self._reader.blocks.over else self._pipeline.encoder().keepalive(KeepAlive())
 
     def writes(self, output: bytes) -> list[bytes]:
-        """Output cut as it should be written: Gemini CLI sees an error only in a write of its own."""
-        error = self._pipeline.error_bytes
+        """Split output into separate writes, because Gemini CLI sees an error only in a write of its own."""
+        error = self._reader.error_output
         pieces = output.partition(error) if error else (output,)
         return [piece for piece in pieces if piece]
 
     def stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Feed every chunk, and close. If the source raises, the client gets its error event before you do."""
+        """Feed every chunk, then close. If `chunks` raises, yield the client's error event and raise again."""
         try:
             for chunk in chunks:
                 yield from self.writes(self.feed(chunk))
@@ -140,18 +122,6 @@ class Transcoder:
         for piece in self.writes(self.close()):
             yield piece
 
-    @property
-    def is_spent(self) -> bool:
-        """The stream has failed and no more input can matter, so an endless upstream need not be read on."""
-        return self._pipeline.is_spent
-
-    def _checked(self, chunk: object) -> bytes:
-        if self._is_closed:
-            raise UsageError("feed() was called after close()")
-        if not isinstance(chunk, bytes | bytearray | memoryview):
-            raise UsageError(f"feed() takes bytes, not {type(chunk).__name__}")
-        return bytes(chunk)
-
 
 class TurnTranscoder(Transcoder):
     """The transcoder that a `Turn` makes. It knows the request that the stream answers."""
@@ -166,7 +136,7 @@ class TurnTranscoder(Transcoder):
 def transcode(
     chunks: Iterable[bytes], *, upstream: ProtocolName, client: ProtocolName, **options: Unpack[TranscoderOptions]
 ) -> Iterator[bytes]:
-    """The client's bytes, as the upstream's arrive."""
+    """Yield the client's bytes as the upstream's arrive."""
     return Transcoder(upstream, client, **options).stream(chunks)
 
 
@@ -175,6 +145,12 @@ def atranscode(
 ) -> AsyncIterator[bytes]:
     """`transcode` for an async source."""
     return Transcoder(upstream, client, **options).astream(chunks)
+
+
+def _as_bytes(chunk: object) -> bytes:
+    if not isinstance(chunk, bytearray | memoryview):
+        raise UsageError(f"feed() takes bytes, not {type(chunk).__name__}")
+    return bytes(chunk)
 
 
 def _interrupted(error: Exception) -> StreamsigError:

@@ -1,4 +1,4 @@
-"""Responses that are not streamed. They go through the same events as those that are."""
+"""Translate responses that are not streamed. They pass through the same events as streams do."""
 
 from streamsig import protocols
 from streamsig.formats.jsonio import dumps, load_object
@@ -18,7 +18,7 @@ def translate_response(
     limits: Limits | None = None,
     notes: list[Note] | None = None,
 ) -> bytes:
-    """The client's body for the upstream's. Notes are appended to `notes`.
+    """Return the client's body for the upstream's. Notes are appended to `notes`.
 
     Raises a StreamsigError, which `error_body` renders for the client, if the body is malformed or reports a failure.
     """
@@ -38,21 +38,18 @@ def translate_whole(body: bytes, transcoder: Transcoder) -> bytes:
     if transcoder.is_native and (protocols.recognise(body) == transcoder.client or not transcoder.error):
         is_renamed = transcoder.model and client.rename_model(payload, transcoder.model)
         return dumps(payload) if is_renamed else body
-    if transcoder.error:
-        raise transcoder.error
-    return _assemble(transcoder.client, stream)
+    return _assemble(transcoder, stream)
 
 
 def collect(protocol: ProtocolName, stream: bytes) -> bytes:
-    """The whole response that says what any finished stream does."""
+    """Return the whole response that is equivalent to a finished stream from any source."""
     transcoder = Transcoder(protocol, protocol, edit=lambda event: (event,))
-    ours = transcoder.feed(stream) + transcoder.close()
+    return _assemble(transcoder, transcoder.feed(stream) + transcoder.close())
+
+
+def _assemble(transcoder: Transcoder, stream: bytes) -> bytes:
+    """Return the whole response for the stream that `transcoder` wrote, or raise its error."""
     if transcoder.error:
         raise transcoder.error
-    return _assemble(protocol, ours)
-
-
-def _assemble(protocol: ProtocolName, stream: bytes) -> bytes:
-    """The whole response that says what one of our own finished streams does."""
     payloads = [load_object(data, UNLIMITED) for data in OutputReader().payloads(stream)]
-    return dumps(protocols.get(protocol).assemble(payloads))
+    return dumps(protocols.get(transcoder.client).assemble(payloads))
