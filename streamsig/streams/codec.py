@@ -76,9 +76,6 @@ class WireDecoder(ABC, Generic[Wire]):
     def start(self, response_id: str | None, model: str | None) -> None:
         self.blocks.start(response_id, model, self.usage())
 
-    def begin_whole(self) -> None:
-        self.was_whole = self.reads_content = True
-
     def require_start(self, what: str) -> None:
         if not self.blocks.started:
             raise MalformedError(f"{what} arrived before the stream's first event")
