@@ -1,28 +1,28 @@
-"""Put a history in the order that every upstream takes, with only the reasoning that this one issued.
+"""Put a history in the order that every upstream accepts, and keep only the reasoning that this upstream can read.
 
-Afterwards each step of the model is one assistant message that holds the results of its own calls. What a message
-becomes depends on nothing after its results, so appending a turn only appends.
+Afterwards, each step of the model is one assistant message that holds the results of its own calls. Nothing after
+those results affects the message, so appending a turn to the history only appends to the translation.
 """
 
 from collections import defaultdict
 
 from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
-from streamsig.errors import SignatureError, excerpt
-from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, UNSIGNED, Carried
+from streamsig.errors import SignatureError
+from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, UNSIGNED, Carried
 from streamsig.provenance.packing import entry_of
 from streamsig.provenance.policy import decide
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import CallIds
-from streamsig.requests.review import dropped_code
+from streamsig.requests.review import note_decision
 
 NO_RESULT = "(no result)"
 
 
 def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
-    """Returns the ids of the history's calls, both as the client and as the upstream knows them."""
+    """Arrange in place. Return the ids of the history's calls, both as the client and as the upstream knows them."""
     pairing = _Pairing(conversation, job)
     messages = pairing.steps()
-    ids = CallIds(job.rules)
+    ids = CallIds(job.rules, job.notes)
     known_ids: set[str] = set()
     conversation.messages = []
     for message in messages:
@@ -31,12 +31,10 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
             continue
         if message.role == "assistant":
             _settle_reasoning(message, conversation, job)
-            for call in [part for part in message.parts if type(part) is Call]:
+            for call in [part for part in message.parts if isinstance(part, Call)]:
                 message.answered.append((call, pairing.result_of(call)))
-                given_id, call.id = call.id, ids.upstream(call.id)
+                given_id, call.id = call.id, ids.for_call(call.id or None, conversation.place(call.at))
                 known_ids.update((given_id, call.id))
-                if given_id and given_id != call.id:
-                    job.note("renamed", conversation.place(call.at), f"the id {excerpt(given_id)} became {call.id}")
                 call.name = job.names.upstream(call.name, call.namespace)
         if message.parts:
             conversation.messages.append(message)
@@ -44,11 +42,11 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
 
 
 def move_generated_media(conversation: Conversation, job: TranslationJob) -> None:
-    """For an upstream that takes images only from the user: the model can still see the ones that it made."""
+    """Move the model's own images into a user message, for an upstream that accepts images only from the user."""
     messages = []
     for message in conversation.messages:
         messages.append(message)
-        if message.role == "assistant" and (media := [part for part in message.parts if type(part) is Media]):
+        if message.role == "assistant" and (media := [part for part in message.parts if isinstance(part, Media)]):
             job.note("content_moved", conversation.place(media[0].at), "the model's image follows in a user message")
             message.parts = [part for part in message.parts if not isinstance(part, Media)]
             if all(isinstance(part, Reasoning) for part in message.parts):
@@ -58,9 +56,9 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
 
 
 def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> None:
-    """For an upstream that refuses a step whose last word is reasoning."""
+    """Drop reasoning that ends a step, for an upstream that rejects it."""
     for message in conversation.messages:
-        while message.parts and type(last := message.parts[-1]) is Reasoning:
+        while message.parts and isinstance(last := message.parts[-1], Reasoning):
             job.note("signature_dropped", conversation.place(last.at), "reasoning with nothing after it")
             message.parts.pop()
     conversation.messages = [message for message in conversation.messages if message.parts]
@@ -73,7 +71,7 @@ def open_with_user(conversation: Conversation, job: TranslationJob) -> None:
 
 
 class _Pairing:
-    """Finds each result's call: the latest step that awaits its id or, failing that, its name."""
+    """Pairs each result with the latest unanswered call of its id, or else with one of its name in the last step."""
 
     def __init__(self, conversation: Conversation, job: TranslationJob) -> None:
         self._conversation, self._job = conversation, job
@@ -83,6 +81,7 @@ class _Pairing:
         self._by_name: defaultdict[str, list[Call]] | None = None  # of the latest step, built when first needed
 
     def steps(self) -> list[Message]:
+        """Return the messages, with neighbouring assistant messages merged and results taken out."""
         messages: list[Message] = []
         is_in_step = False
         for message in self._conversation.messages:
@@ -111,7 +110,7 @@ class _Pairing:
     def _await(self, step: list[Part]) -> None:
         by_id: dict[str, list[Call]] = {}
         for part in reversed(step):
-            if type(part) is Call and part.id:
+            if isinstance(part, Call) and part.id:
                 by_id.setdefault(part.id, []).append(part)
         self._by_id |= by_id
         self._latest_step, self._by_name = step, None
@@ -119,9 +118,9 @@ class _Pairing:
     def _take_results(self, parts: list[Part]) -> list[Part]:
         rest: list[Part] = []
         for part in parts:
-            if type(part) is not Result:
+            if not isinstance(part, Result):
                 rest.append(part)
-            elif call := self._next(self._by_id.get(part.call_id)) or self._next(self._named(part.name)):
+            elif call := self._unanswered(self._by_id.get(part.call_id)) or self._unanswered(self._named(part.name)):
                 self._results[id(call)] = part
             else:
                 self._job.note("content_moved", self._conversation.place(part.at), "a result with no call became text")
@@ -137,7 +136,7 @@ class _Pairing:
                     self._by_name[part.name].append(part)
         return self._by_name.get(name)
 
-    def _next(self, calls: list[Call] | None) -> Call | None:
+    def _unanswered(self, calls: list[Call] | None) -> Call | None:
         while calls:
             if id(call := calls.pop()) not in self._results:
                 return call
@@ -145,10 +144,10 @@ class _Pairing:
 
 
 def _settle_reasoning(message: Message, conversation: Conversation, job: TranslationJob) -> None:
-    blocks = [part for part in message.parts if type(part) is Reasoning]
+    blocks = [part for part in message.parts if isinstance(part, Reasoning)]
     if not blocks:
         return
-    if len(blocks) == len(message.parts):  # left by a retry
+    if len(blocks) == len(message.parts):  # a retry can leave a message of reasoning alone
         for block in blocks:
             job.note("signature_dropped", conversation.place(block.at), "reasoning with nothing after it")
         message.parts = []
@@ -158,13 +157,13 @@ def _settle_reasoning(message: Message, conversation: Conversation, job: Transla
 
     kept: list[Part] = []
     for part in message.parts:
-        if type(part) is Reasoning:
+        if isinstance(part, Reasoning):
             decision = decide(part.carried, job.target)
+            if decision.action != "keep":
+                note_decision(decision, part.carried, conversation.place(part.at), job.notes)
             if decision.action == "reencode":
-                job.note("signature_reencoded", conversation.place(part.at), decision.reason)
                 part.carried = Carried(part.carried.prefix, decision.signature)
-            elif decision.action != "keep":
-                job.note(dropped_code(part.carried), conversation.place(part.at), decision.reason)
+            elif not decision.is_kept:
                 message.lost_reasoning = True
                 if decision.action == "drop_block" or not part.text:
                     continue
@@ -175,28 +174,29 @@ def _settle_reasoning(message: Message, conversation: Conversation, job: Transla
     message.parts = kept
 
 
-def _rejoined(parts: list[Part], joins_gemini_thoughts: bool) -> list[Part]:
-    """Give reasoning that closed unsigned the signature that came after the answer had begun."""
+def _rejoined(parts: list[Part], is_antigravity_claude: bool) -> list[Part]:
+    """Move each signature that arrived late, as a block without text, back onto the thought that it signs."""
     joined: list[Part] = []
-    unsigned: Reasoning | None = None
+    thought: Reasoning | None = None  # the latest block with text
     for part in parts:
-        if type(part) is Reasoning:
-            is_late = bool(unsigned and not part.text and part.carried.signature)
-            if unsigned and is_late and joins_gemini_thoughts and unsigned.carried == Carried(GEMINI):
+        if isinstance(part, Reasoning) and part.text:
+            thought = part
+        elif isinstance(part, Reasoning) and part.carried.signature and thought:
+            if is_antigravity_claude and thought.carried == Carried(GEMINI):
                 # Antigravity streams a Claude thought's signature on a later part, and wants it back on the thought.
-                unsigned.carried, unsigned = Carried(GEMINI, part.carried.signature), None
+                thought.carried, thought = Carried(GEMINI, part.carried.signature), None
                 continue
-            if unsigned and is_late and joined[-1] is not unsigned and _awaits(unsigned.carried, part.carried):
-                unsigned.carried, unsigned = part.carried, None
+            was_interrupted = joined[-1] is not thought
+            if was_interrupted and _can_sign(part.carried, thought.carried):
+                thought.carried, thought = part.carried, None
                 continue
-            if part.text:
-                unsigned = part
         joined.append(part)
     return joined
 
 
-def _awaits(earlier: Carried, late: Carried) -> bool:
-    if earlier.prefix != CHAT or late.prefix in (GEMINI_NEXT, CLAUDE_REDACTED):
+def _can_sign(late: Carried, earlier: Carried) -> bool:
+    """True if `earlier` closed without a signature, and `late` is of the kind that it lacks."""
+    if earlier.prefix != CHAT or late.signs_next_part or late.prefix == CLAUDE_REDACTED:
         return False
     if not earlier.signature:
         return True

@@ -1,6 +1,8 @@
-"""One translation: where it is going, and what it has had to change."""
+"""The state that the reader and the writer of one request share, and helpers for writers."""
 
-from streamsig.conversation import Call, Conversation, Media, Tool
+from typing import assert_never
+
+from streamsig.conversation import Call, Content, Conversation, Media, Part, Reasoning, Result, Text, Tool
 from streamsig.errors import RequestError, SignatureError, excerpt
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text
 from streamsig.limits import DEFAULT_LIMITS, Limits
@@ -64,18 +66,29 @@ class TranslationJob:
         return RequestError(conversation.place(media.at), f"a {self.target.protocol} upstream cannot be given {what}")
 
     def check_link(self, media: Media, conversation: Conversation) -> None:
-        """Only Google can fetch from its own file stores."""
+        """Reject a URL that is not on the public web. Only Google can fetch from its own file stores."""
         is_private = media.url.startswith("https://generativelanguage.googleapis.com/")
         if media.url and (is_private or not media.url.lower().startswith(("http://", "https://"))):
             raise self.cannot_take(media, conversation)
 
 
+def user_content(parts: list[Part]) -> list[Content]:
+    """Narrow the parts of an arranged user or system message to text and media."""
+    content: list[Content] = []
+    for part in parts:
+        if isinstance(part, (Text, Media)):
+            content.append(part)
+        elif not isinstance(part, (Reasoning, Call, Result)):  # only an assistant message holds these
+            assert_never(part)
+    return content
+
+
 def arguments_text(call: Call) -> str:
-    return call.arguments or "{}" if isinstance(call.arguments, str) else dump_text(call.arguments)
+    return (call.arguments or "{}") if isinstance(call.arguments, str) else dump_text(call.arguments)
 
 
 def as_text(media: Media) -> str | None:
-    """What a text file says, for the upstreams that take no such file."""
+    """Return the text of a text file, for upstreams that accept no such file, or None for other media."""
     if not (media.data and media.media_type.startswith(_TEXT_TYPES)):
         return None
     try:

@@ -1,4 +1,4 @@
-"""Tool names and call ids in forms that an upstream takes. The same history always gives the same ones."""
+"""Fit tool names and call ids to what an upstream accepts. The same history always gives the same ones."""
 
 import re
 from hashlib import blake2s
@@ -6,6 +6,10 @@ from hashlib import blake2s
 from msgspec import Struct
 
 from streamsig.conversation import MADE_UP_CALL, ToolName
+from streamsig.errors import excerpt
+from streamsig.formats.jsonio import JSONObject
+from streamsig.notes import Notes
+from streamsig.requests.review import text_at
 
 _LONGEST_NAME = 64
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_-]")
@@ -17,7 +21,7 @@ class Rules(Struct, frozen=True):
 
 
 class ToolNames:
-    """First come, first served, so that a tool declared later renames no earlier one."""
+    """Assigns names in order of arrival, so that a tool declared later never renames an earlier one."""
 
     def __init__(self, rules: Rules) -> None:
         self.by_upstream_name: dict[str, ToolName] = {}
@@ -42,16 +46,28 @@ class ToolNames:
 
 
 class CallIds:
-    def __init__(self, rules: Rules) -> None:
-        self._fits = rules.call_id.fullmatch
-        self._taken: set[str] = set()
+    """Replaces each missing, repeated or unacceptable id with one made from the id and its place in the history."""
 
-    def upstream(self, call_id: str) -> str:
-        """A missing, repeated or unacceptable id is replaced by one made from it and its place in the history."""
+    def __init__(self, rules: Rules, notes: Notes) -> None:
+        self._fits, self._notes = rules.call_id.fullmatch, notes
+        self._taken: set[str] = set()
+        self._latest: dict[str | None, str] = {}
+
+    def for_call(self, given: str | None, place: str) -> str:
+        """Return the id to send. Pass None for a call that need not have had an id: it gets one without a note."""
+        call_id = given or ""
         while call_id in self._taken or not self._fits(call_id):
             call_id = MADE_UP_CALL + _digest(f"{len(self._taken)}:{call_id}")
+        if given is not None and call_id != given:
+            self._notes.add("renamed", place, f"the id {excerpt(given)} became {call_id}")
         self._taken.add(call_id)
+        self._latest[given] = call_id
         return call_id
+
+    def update_result(self, result: JSONObject, key: str) -> None:
+        """Give a result the id that its call was given."""
+        if call_id := self._latest.get(text_at(result, key)):
+            result[key] = call_id
 
 
 def _digest(text: str) -> str:

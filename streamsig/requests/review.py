@@ -1,4 +1,4 @@
-"""A pass over the signatures of a request that stays in its own protocol. Each protocol's `history` walks it."""
+"""Helpers for editing, in place, a request that keeps its protocol. Each protocol's `review` does the walking."""
 
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
@@ -8,7 +8,8 @@ from msgspec import Struct
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Traits
 from streamsig.notes import NoteCode, Notes
-from streamsig.provenance.carried import CHAT, GEMINI, Carried
+from streamsig.provenance.carried import Carried
+from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Decision
 
 
@@ -16,18 +17,19 @@ class LocatedSignature(Struct, frozen=True):
     path: str
     carried: Carried
     is_carrier: bool
-    """streamsig put it there; otherwise it is the protocol's own."""
+    """True if streamsig put it there, False if it is the protocol's own."""
     first_call: bool = False
 
 
 Judge: TypeAlias = Callable[[LocatedSignature], Decision | None]
-"""None leaves the value exactly as it is."""
+"""Returning None leaves the value exactly as it is."""
 
 Sentinels: TypeAlias = Literal["none", "current_turn", "every_step"]
+"""Which unsigned first calls get the sentinel, even if the history holds no carrier."""
 
 
 class Finding(Struct, frozen=True):
-    """A reason why an upstream would refuse a history, or, if it is not `is_fatal`, might."""
+    """A reason why an upstream would reject a history. If `is_fatal` is False, it only might."""
 
     path: str
     tier: Literal["sentinel", "shape", "replay", "pairing", "compatibility"]
@@ -36,38 +38,56 @@ class Finding(Struct, frozen=True):
 
 
 class Review:
+    """The state of one walk over a request."""
+
     def __init__(
-        self, judge: Judge, traits: Traits, *, sentinels: Sentinels = "none", strips_unsigned: bool = False
+        self,
+        judge: Judge,
+        traits: Traits,
+        *,
+        sentinels: Sentinels = "none",
+        strips_unsigned: bool = False,
+        notes: Notes | None = None,
     ) -> None:
-        self.traits = traits
-        self.sentinels = sentinels
-        """Which unsigned first calls get the sentinel even though no carrier is in the history."""
-        self.strips_unsigned = strips_unsigned
-        self.notes = Notes()
+        self.traits, self.sentinels, self.strips_unsigned = traits, sentinels, strips_unsigned
+        self.notes = Notes() if notes is None else notes
         self.is_changed = False
         self.has_carriers = False
         self._judge = judge
 
     def judge(self, found: LocatedSignature) -> Decision | None:
-        """What to do with it, or None if nothing."""
+        """Return the change to make, which is then noted, or None to leave the signature alone."""
         self.has_carriers |= found.is_carrier
         decision = self._judge(found)
         if decision is None or (decision.action == "keep" and not found.is_carrier):
             return None
         self.is_changed = True
-        if decision.action != "keep":
-            code: NoteCode = "signature_reencoded" if decision.is_kept else dropped_code(found.carried)
-            self.notes.add(code, found.path, decision.reason)
+        note_decision(decision, found.carried, found.path, self.notes)
         return decision
 
     def change(self, code: NoteCode, path: str, message: str) -> None:
         self.is_changed = True
         self.notes.add(code, path, message)
 
+    def wants_sentinel(self, is_current_turn: bool) -> bool:
+        return self.sentinels == "every_step" or (self.sentinels == "current_turn" and is_current_turn)
 
-def dropped_code(carried: Carried) -> NoteCode:
-    """Reasoning that was never signed loses no signature."""
-    return "content_dropped" if carried.prefix in (GEMINI, CHAT) and not carried.signature else "signature_dropped"
+
+def note_decision(decision: Decision, carried: Carried, place: str, notes: Notes) -> None:
+    if decision.action == "reencode":
+        notes.add("signature_reencoded", place, decision.reason)
+    elif decision.action != "keep":
+        notes.add("content_dropped" if carried.is_unsigned else "signature_dropped", place, decision.reason)
+
+
+def first_call_signature(late_signature: str, place: str, notes: Notes) -> str:
+    """Return the signature for a step's unsigned first call, which Gemini would reject.
+
+    A signature that arrived after the step's last part belongs to that call. Without one, the sentinel stands in.
+    """
+    if not late_signature:
+        notes.add("sentinel_added", place, "the first call has no signature")
+    return late_signature or SENTINEL
 
 
 def locate(path: str, value: str, native_prefix: str, item_id: str = "", first_call: bool = False) -> LocatedSignature:
@@ -76,14 +96,14 @@ def locate(path: str, value: str, native_prefix: str, item_id: str = "", first_c
 
 
 def objects(holder: JSONObject, key: str) -> Iterator[tuple[int, JSONObject]]:
-    """The objects in a list, by index. A request that stays in its protocol is the upstream's to validate."""
+    """Yield each object in a list with its index. Anything else is skipped, and left for the upstream to reject."""
     members = holder.get(key)
     if isinstance(members, list):
         yield from ((index, member) for index, member in enumerate(members) if isinstance(member, dict))
 
 
 def text_at(holder: object, *keys: str) -> str:
-    """The string at a path of keys, or an empty one."""
+    """Return the string at a path of keys, or "" if there is none."""
     for key in keys:
         holder = holder.get(key) if isinstance(holder, dict) else None
     return holder if isinstance(holder, str) else ""

@@ -1,4 +1,4 @@
-"""A client's request in, the upstream's out, with every signature back where its issuer expects it."""
+"""Translate a client's request for an upstream, and put every signature back where its issuer expects it."""
 
 from collections.abc import Mapping
 
@@ -20,7 +20,7 @@ from streamsig.requests.parsing import load_request
 from streamsig.requests.review import LocatedSignature, Review, Sentinels, text_at
 from streamsig.streams.context import RequestFacts
 from streamsig.translate.pipelines import Edit, Watch
-from streamsig.translate.transcoder import Transcoder
+from streamsig.translate.transcoder import Transcoder, TurnTranscoder
 from streamsig.translate.whole import translate_whole
 
 
@@ -32,28 +32,22 @@ class Turn(Struct, frozen=True, kw_only=True):
     client: ProtocolName
     upstream: ProtocolName
     model: str | None
-    """The upstream's. Gemini takes it, and `stream`, in the URL."""
+    """The upstream's model. Gemini takes it, and `stream`, in the URL."""
     traits: Traits
-    """What that model was taken to be."""
+    """The traits that the translation assumed for that model."""
     stream: bool
-    echoed_model: str | None
-    request_facts: RequestFacts
     limits: Limits
+    _echoed: str | None  # the model name to put in the answer
+    _facts: RequestFacts
 
     def transcoder(self, *, watch: Watch | None = None, edit: Edit | None = None) -> Transcoder:
-        """For the answer: it gives tools their own names and kinds back, and echoes the requested model."""
-        return Transcoder(
-            self.upstream,
-            self.client,
-            model=self.echoed_model,
-            limits=self.limits,
-            watch=watch,
-            edit=edit,
-            request_facts=self.request_facts,
+        """Return a transcoder for the answer. It restores tool names and kinds, and echoes the requested model."""
+        return TurnTranscoder(
+            self.upstream, self.client, self._facts, model=self._echoed, limits=self.limits, watch=watch, edit=edit
         )
 
     def translate_response(self, body: bytes) -> bytes:
-        """The same for an answer that was not streamed. Its notes are added to `notes`."""
+        """Translate an answer that was not streamed. Its notes are added to `notes`."""
         transcoder = self.transcoder()
         out = translate_whole(body, transcoder)
         self.notes.extend(transcoder.notes)
@@ -76,63 +70,73 @@ def translate_request(
     project: str | None = None,
     limits: Limits | None = None,
 ) -> Turn:
-    """Raises RequestError or LimitError, which `error_body` renders for the client.
+    """Translate a request body. Raises RequestError or LimitError, which `error_body` renders for the client.
 
-    `model` is the upstream's; by default, the one requested. A Gemini client says `requested_model` and `stream` in its
-    URL, so pass those on; without `stream`, it is taken to stream. `project` goes in Antigravity's envelope.
+    `model` replaces the model that the client asked for. A Gemini client puts `requested_model` and `stream` in its
+    URL, so pass those on; it streams by default. `project` goes in Antigravity's envelope.
     """
     source, destination = protocols.get(client), protocols.get(upstream)
     if not isinstance(body, bytes):
         raise UsageError(f"the body must be bytes, not {type(body).__name__}")
-    if antigravity and upstream != "gemini":
+    if antigravity and not destination.signatures.served_by_antigravity:
         raise UsageError("antigravity is an option of a gemini upstream")
     limits = limits or DEFAULT_LIMITS
     request = load_request(body, limits)
-    requested_model = requested_model or text_at(request, "model") or None
-    upstream_model = model or requested_model
     if stream is None:
         stream = source.has_model_in_url or request.get("stream") is True
-    known, support = traits_of(upstream_model, traits), destination.signatures
-    target = Target(upstream, support, known.family if upstream_model else support.vendor_family, antigravity)
-    is_described = model or antigravity or known != traits_of(upstream_model)
-    if (
-        upstream != client
-        and target.family in SIGNING_FAMILIES
-        and support.vendor_family not in (None, target.family)
-        and not is_described
-    ):
-        # Only the client's usual name, which says nothing of the model that will answer or of what it signs.
-        target, known = Target(upstream, support), Traits()
+
+    requested_model = requested_model or text_at(request, "model") or None
+    is_model_given, is_native = model is not None, upstream == client
+    is_name_trusted = bool(model) or is_native or antigravity
+    model = model or requested_model
+    target, model_traits = _describe_upstream(upstream, model, traits, is_name_trusted, antigravity)
     job = TranslationJob(
-        target, destination.rules(target), model=upstream_model, traits=known, stream=stream, limits=limits
+        target, destination.rules(target), model=model, traits=model_traits, stream=stream, limits=limits
     )
 
-    is_enveloped = upstream == client and "request" in request
-    adds_envelope = antigravity and not is_enveloped
-    if upstream == client and not (adds_envelope and target.is_antigravity_claude):
-        is_changed = _review(request, job, is_model_given=model is not None)
-        request_facts = RequestFacts(reencode=adds_envelope)
-        echoed_model = requested_model if requested_model != upstream_model else None
+    # Antigravity's own clients send the envelope and follow its rules for Claude. For others, we do both.
+    needs_envelope = antigravity and not (is_native and "request" in request)
+    if is_native and not (needs_envelope and target.is_antigravity_claude):
+        is_changed = _edit_in_place(request, job, is_model_given)
+        facts, echoed = RequestFacts(reencode=needs_envelope), None if model == requested_model else requested_model
     else:
-        request, request_facts = _rewrite(request, client, job)
-        is_changed, echoed_model = True, requested_model
-    if adds_envelope:
-        request = present(model=job.required_model(), project=project, request=request)
+        request, facts = _rewrite(request, client, job)
+        is_changed, echoed = True, requested_model
+    if needs_envelope:
+        request, is_changed = present(model=job.required_model(), project=project, request=request), True
+
     return Turn(
-        body=dumps(request) if is_changed or adds_envelope else body,
+        body=dumps(request) if is_changed else body,
         notes=job.notes,
         client=client,
         upstream=upstream,
-        model=upstream_model,
-        traits=known,
+        model=model,
+        traits=model_traits,
         stream=stream,
-        echoed_model=echoed_model,
-        request_facts=request_facts,
         limits=limits,
+        _echoed=echoed,
+        _facts=facts,
     )
 
 
+def _describe_upstream(
+    upstream: ProtocolName,
+    model: str | None,
+    overrides: Mapping[str, Traits] | None,
+    is_name_trusted: bool,
+    antigravity: bool,
+) -> tuple[Target, Traits]:
+    support, traits = protocols.get(upstream).signatures, traits_of(model, overrides)
+    family = traits.family if model else support.vendor_family
+    is_other_vendors = family in SIGNING_FAMILIES and support.vendor_family not in (None, family)
+    if is_other_vendors and not is_name_trusted and traits == traits_of(model):
+        # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
+        family, traits = None, Traits()
+    return Target(upstream, support, family, antigravity), traits
+
+
 def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:
+    """Read the request into a conversation, and write that in the upstream's protocol."""
     try:
         conversation = protocols.get(client).read(request, job)
         conversation.tools = list({job.tool_name(tool): tool for tool in conversation.tools}.values())
@@ -146,22 +150,21 @@ def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> 
     return written, RequestFacts(job.names.by_upstream_name, call_ids, reencode=True)
 
 
-def _review(request: JSONObject, job: TranslationJob, is_model_given: bool) -> bool:
-    """Change in place only what has to be, in a request that stays in its protocol. Returns whether anything was."""
+def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: bool) -> bool:
+    """Edit a request that keeps its protocol as little as possible. Return True if it changed."""
     target = job.target
 
     def judge(found: LocatedSignature) -> Decision | None:
         if not found.is_carrier and not (is_model_given and target.family and found.carried.signature):
             return None
         if is_sentinel(found.carried.signature) and target.family == "gemini" and not found.is_carrier:
-            return None  # wherever the client put it, Gemini takes it
+            return None  # Gemini accepts a sentinel wherever the client put it
         return decide(found.carried, target, first_call=found.first_call)
 
     sentinels: Sentinels = "current_turn" if is_model_given and job.traits.needs_call_signature else "none"
-    review = Review(judge, job.traits, sentinels=sentinels)
+    review = Review(judge, job.traits, sentinels=sentinels, notes=job.notes)
     protocol = protocols.get(target.protocol)
     if is_model_given and request.get("model", job.model if protocol.has_model_in_url else None) != job.model:
         request["model"], review.is_changed = job.model, True
     protocol.review(request, review)
-    job.notes += review.notes
     return review.is_changed

@@ -1,4 +1,4 @@
-"""`reasoning_details`: entries to signatures and back. An entry's `format` does the work of a prefix."""
+"""Convert `reasoning_details` entries to signatures and back. An entry's `format` stands in for a prefix."""
 
 from msgspec import Struct
 
@@ -17,13 +17,15 @@ from streamsig.provenance.packing import carry_entry, entry_of
 
 TEXT, SUMMARY, ENCRYPTED = "reasoning.text", "reasoning.summary", "reasoning.encrypted"
 
-_FORMATS = {"claude": "anthropic-claude-v1", "gemini": "google-gemini-v1", "responses": "openai-responses-v1"}
-_PREFIX_OF_SIGNATURE = {_FORMATS["claude"]: CLAUDE, _FORMATS["gemini"]: GEMINI}
-_PREFIX_OF_DATA = {
-    _FORMATS["claude"]: CLAUDE_REDACTED,
-    _FORMATS["gemini"]: GEMINI_NEXT,
-    _FORMATS["responses"]: RESPONSES,
+_FORMATS = {
+    CLAUDE: "anthropic-claude-v1",
+    CLAUDE_REDACTED: "anthropic-claude-v1",
+    GEMINI: "google-gemini-v1",
+    GEMINI_NEXT: "google-gemini-v1",
+    RESPONSES: "openai-responses-v1",
 }
+_PREFIX_OF_SIGNATURE = {_FORMATS[prefix]: prefix for prefix in (CLAUDE, GEMINI)}
+_PREFIX_OF_DATA = {_FORMATS[prefix]: prefix for prefix in (CLAUDE_REDACTED, GEMINI_NEXT, RESPONSES)}
 _NOT_CARRIED = ("text", "summary", "before")
 
 
@@ -55,23 +57,23 @@ class Entry(Struct):
 
     @property
     def is_of_other_format(self) -> bool:
-        """It must go back as it came, even unsigned."""
+        """True for a format that has no prefix. Such an entry goes back unchanged, even if unsigned."""
         return self.format not in (None, "unknown", *_PREFIX_OF_DATA)
 
 
 def carried_of(entry: Entry, fields: JSONObject) -> Carried:
-    """`fields` is the same entry as it came, with any fields that we do not know."""
+    """Return an entry's signature. `fields` is the same entry as raw JSON, which keeps unknown fields."""
     if entry.signature and (prefix := _PREFIX_OF_SIGNATURE.get(entry.format or "")):
         return Carried(prefix, entry.signature)
     if entry.data and (prefix := _PREFIX_OF_DATA.get(entry.format or "")):
-        return Carried(prefix, entry.data, entry.id or "" if prefix == RESPONSES else "")
+        return Carried(prefix, entry.data, (entry.id or "") if prefix == RESPONSES else "")
     if entry.is_signed or entry.is_of_other_format:
         return carry_entry({key: value for key, value in fields.items() if key not in _NOT_CARRIED})
     return UNSIGNED
 
 
 def entries_of(carried: Carried, text: str, part_id: str = "") -> list[JSONObject]:
-    """The entries for one block, or none if it is unsigned. `part_id` names the call or image that it signs."""
+    """Return the entries for one block, or none if it is unsigned. `part_id` is the call or image that it signs."""
     if not carried.signature:
         return []
     if carried.prefix == CHAT:
@@ -79,8 +81,8 @@ def entries_of(carried: Carried, text: str, part_id: str = "") -> list[JSONObjec
         if entry.get("type") != ENCRYPTED:
             entry["summary" if entry.get("type") == SUMMARY else "text"] = text
         return [entry]
-    source = _FORMATS[carried.issuer]
-    if carried.prefix in (CLAUDE, GEMINI):
+    source = _FORMATS[carried.prefix]
+    if carried.prefix in _PREFIX_OF_SIGNATURE.values():
         return [{"type": TEXT, "format": source, "text": text, "signature": carried.signature}]
     encrypted = {"type": ENCRYPTED, "format": source, "data": carried.signature}
     if entry_id := carried.item_id or part_id:
@@ -90,5 +92,5 @@ def entries_of(carried: Carried, text: str, part_id: str = "") -> list[JSONObjec
 
 
 def is_googles_own_name(model: str) -> bool:
-    """Google's Chat endpoint reads signatures from `extra_content`; routers, which write google/ in front, do not."""
+    """False for a router's `google/` names. Only Google's own endpoint reads signatures from `extra_content`."""
     return not model.startswith("google/")

@@ -1,11 +1,10 @@
-"""The signatures of a Chat request that stays one."""
+"""Edit the signatures of a Chat request in place."""
 
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import JSONObject, convert
 from streamsig.protocols.chat import details
 from streamsig.provenance.carried import GEMINI_NEXT, Carried
-from streamsig.provenance.gemini_shape import SENTINEL
-from streamsig.requests.review import LocatedSignature, Review, objects, remove, text_at
+from streamsig.requests.review import LocatedSignature, Review, first_call_signature, objects, remove, text_at
 
 CARRIER_MARKS = (b'"reasoning_details"', b'"thought_signature"')
 
@@ -27,8 +26,7 @@ def review(body: JSONObject, review: Review) -> None:
             emptied.add(at)
         if has_lost and review.traits.needs_reasoning_content and message.get("tool_calls"):
             message.setdefault("reasoning_content", "")
-        is_due = review.sentinels == "every_step" or (review.sentinels == "current_turn" and at > last_question)
-        if review.traits.needs_call_signature and (has_lost or is_due):
+        if review.traits.needs_call_signature and (has_lost or review.wants_sentinel(at > last_question)):
             _add_sentinel(message, path, text_at(body, "model"), review)
     remove(body, "messages", emptied)
 
@@ -38,7 +36,7 @@ def _first_call(message: JSONObject) -> JSONObject:
 
 
 def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
-    """Returns whether any was dropped. An entry's unsigned fragments and summary go with it."""
+    """Return True if an entry was dropped. Its unsigned fragments and its summary are dropped with it."""
     dropped: set[int] = set()
     dropped_formats: set[str] = set()
     unsigned: dict[int, str] = {}
@@ -72,15 +70,14 @@ def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
 
 
 def _review_calls(message: JSONObject, path: str, review: Review) -> bool:
+    """Return True if a signature was dropped from Google's own field, on a call or on the message."""
     has_lost = False
     holders = [(f"{path}.tool_calls[{index}]", call) for index, call in objects(message, "tool_calls")]
     for position, (here, holder) in enumerate([*holders, (path, message)]):
         if signature := text_at(holder, *_GOOGLE_PLACE):
             is_first_call = position == 0 and holder is not message
-            found = LocatedSignature(
-                f"{here}.{'.'.join(_GOOGLE_PLACE)}", Carried(GEMINI_NEXT, signature), False, is_first_call
-            )
-            if review.judge(found):
+            place = ".".join((here, *_GOOGLE_PLACE))
+            if review.judge(LocatedSignature(place, Carried(GEMINI_NEXT, signature), False, is_first_call)):
                 del holder["extra_content"]
                 holder.pop("thought_signature", None)
                 has_lost = True
@@ -100,8 +97,9 @@ def _add_sentinel(message: JSONObject, path: str, model: str, review: Review) ->
     entries = [entry for _, entry in objects(message, "reasoning_details")]
     if not call or text_at(call, *_GOOGLE_PLACE) or any(e.get("data") or e.get("signature") for e in entries):
         return
-    review.change("sentinel_added", f"{path}.tool_calls[0]", "the first call has no signature")
-    (sentinel,) = details.entries_of(Carried(GEMINI_NEXT, SENTINEL), "", text_at(call, "id"))
-    message["reasoning_details"] = [*entries, sentinel | {"index": len(entries)}]
+    review.is_changed = True
+    signature = first_call_signature("", f"{path}.tool_calls[0]", review.notes)
+    (entry,) = details.entries_of(Carried(GEMINI_NEXT, signature), "", text_at(call, "id"))
+    message["reasoning_details"] = [*entries, entry | {"index": len(entries)}]
     if details.is_googles_own_name(model):
-        call["extra_content"] = {"google": {"thought_signature": SENTINEL}}
+        call["extra_content"] = {"google": {"thought_signature": signature}}

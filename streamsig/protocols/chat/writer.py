@@ -1,17 +1,18 @@
-"""Chat Completions requests out."""
+"""Write a conversation as a Chat Completions request."""
 
 import re
+from typing import assert_never
 
-from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Text
+from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.chat import details
 from streamsig.protocols.openai_common import filename_of
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
-from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import TranslationJob, arguments_text, as_text
+from streamsig.requests.job import TranslationJob, arguments_text, as_text, user_content
 from streamsig.requests.names import Rules
+from streamsig.requests.review import first_call_signature
 
 RULES = Rules(call_id=re.compile(r".{1,40}"))
 
@@ -30,7 +31,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             messages.append(_assistant(message, conversation, job))
             messages += _results(message, conversation, job)
         else:
-            messages.append({"role": message.role, "content": _content(message.parts, conversation, job)})
+            messages.append({"role": message.role, "content": _content(user_content(message.parts), conversation, job)})
 
     functions = [
         present(
@@ -68,22 +69,24 @@ def _assistant(message: Message, conversation: Conversation, job: TranslationJob
     entries: list[JSONObject] = []
     waiting: JSONObject | None = None  # the entry that signs the next part
     for part in message.parts:
-        if type(part) is Reasoning:
+        if isinstance(part, Reasoning):
             made = details.entries_of(part.carried, part.text)
             entries += made
-            waiting = made[0] if part.carried.prefix == GEMINI_NEXT else waiting
+            waiting = made[0] if part.carried.signs_next_part else waiting
             if part.carried.prefix == CHAT and not any(entry.get("signature") for entry in made):
                 unsigned.append(part.text)
             continue
-        if type(part) is Text:
+        if isinstance(part, Text):
             texts.append(part.text)
-        elif type(part) is Call:
+        elif isinstance(part, Call):
             function = {"name": part.name, "arguments": arguments_text(part)}
             calls.append({"id": part.id, "type": "function", "function": function})
             if waiting:
                 waiting["id"] = part.id
-        elif type(part) is Media:
+        elif isinstance(part, Media):
             images.append(_media(part, conversation, job))
+        elif not isinstance(part, Result):  # results are in `answered`
+            assert_never(part)
         waiting = None
 
     if calls and job.target.family == "gemini":
@@ -110,8 +113,8 @@ def _sign_calls(
         if late:
             late["id"] = first_id
         elif job.traits.needs_call_signature:
-            job.note("sentinel_added", place, "the first call has no signature")
-            entries += details.entries_of(Carried(GEMINI_NEXT, SENTINEL), "", first_id)
+            sentinel = first_call_signature("", place, job.notes)
+            entries += details.entries_of(Carried(GEMINI_NEXT, sentinel), "", first_id)
     if details.is_googles_own_name(job.model or ""):
         signatures = {
             entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry
@@ -124,7 +127,7 @@ def _sign_calls(
 def _results(message: Message, conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     """A tool message holds only text, so media follows the last of them in a user message."""
     messages: list[JSONObject] = []
-    following: list[Part] = []
+    following: list[Content] = []
     for call, result in message.answered:
         text = result.flagged_text
         if media := result.media:
@@ -137,14 +140,14 @@ def _results(message: Message, conversation: Conversation, job: TranslationJob) 
     return messages
 
 
-def _content(parts: list[Part], conversation: Conversation, job: TranslationJob) -> str | list[JSONObject]:
-    """A string where one will do: many hosts take nothing else."""
-    if not any(type(part) is Media for part in parts):
-        return "\n\n".join([part.text for part in parts if type(part) is Text])
+def _content(parts: list[Content], conversation: Conversation, job: TranslationJob) -> str | list[JSONObject]:
+    """Return a string if there is only text, because many hosts accept nothing else."""
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    if len(texts) == len(parts):
+        return "\n\n".join(texts)
     return [
-        _media(part, conversation, job) if isinstance(part, Media) else {"type": "text", "text": part.text}
+        {"type": "text", "text": part.text} if isinstance(part, Text) else _media(part, conversation, job)
         for part in parts
-        if isinstance(part, Text | Media)
     ]
 
 

@@ -1,4 +1,4 @@
-"""The signatures of a Messages request that stays one."""
+"""Edit the signatures of a Messages request in place."""
 
 from streamsig.formats.jsonio import JSONObject
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, QUOTED_PREFIXES
@@ -30,7 +30,7 @@ def review(body: JSONObject, review: Review) -> None:
 
 
 def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: bool) -> bool:
-    """A thinking budget is refused in the middle of a tool turn that does not start with a thinking block."""
+    """True if a tool turn is under way that did not start with thinking. Anthropic then rejects a thinking budget."""
     first_step: list[str] | None = None
     is_answered = False
     for message in reversed(messages):
@@ -51,7 +51,7 @@ def _starts_thinking(kinds: list[str]) -> bool:
 
 
 def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
-    """Returns whether a block was dropped."""
+    """Return True if a block was dropped."""
     dropped = set()
     for index, block in objects(message, "content"):
         if block.get("citations"):
@@ -70,7 +70,7 @@ def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
         else:
             text = text_at(block, "thinking")
             message["content"][index] = {"type": "thinking", "thinking": text, "signature": decision.signature}
-    if dropped:  # another model's turn may hold a blank text block, which Anthropic never writes and refuses
+    if dropped:  # another model's turn may hold a blank text block, which Anthropic rejects
         blocks = objects(message, "content")
         dropped |= {i for i, block in blocks if block.get("type") == "text" and not text_at(block, "text").strip()}
     remove(message, "content", dropped)
@@ -86,21 +86,18 @@ def _drop_foreign_citations(block: JSONObject, path: str, review: Review) -> Non
 
 
 def _repair_ids(body: JSONObject, review: Review) -> None:
-    """The client kept the ids that another upstream gave its calls."""
-    ids, renamed = CallIds(Rules()), {}
+    """A history with carriers also holds the call ids of another upstream, which Anthropic may reject."""
+    ids = CallIds(Rules(), review.notes)
     for at, message in objects(body, "messages"):
         for index, block in objects(message, "content"):
             if block.get("type") == "tool_use":
-                given = text_at(block, "id")
-                block["id"] = renamed[given] = ids.upstream(given)
-                if block["id"] != given:
-                    review.change("renamed", f"messages[{at}].content[{index}].id", "Anthropic would refuse the id")
-            elif block.get("type") == "tool_result" and (given := text_at(block, "tool_use_id")) in renamed:
-                block["tool_use_id"] = renamed[given]
+                block["id"] = ids.for_call(text_at(block, "id"), f"messages[{at}].content[{index}].id")
+            elif block.get("type") == "tool_result":
+                ids.update_result(block, "tool_use_id")
 
 
 def _drop_thinking_edits(body: JSONObject) -> None:
-    """Claude Code asks for old thinking to be managed, which is refused once thinking is off."""
+    """Claude Code asks for old thinking to be managed, which Anthropic rejects once thinking is off."""
     if isinstance(management := body.get("context_management"), dict):
         edits = objects(management, "edits")
         remove(management, "edits", {i for i, edit in edits if text_at(edit, "type").startswith("clear_thinking")})

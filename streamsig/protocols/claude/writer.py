@@ -1,4 +1,6 @@
-"""Anthropic Messages requests out."""
+"""Write a conversation as an Anthropic Messages request."""
+
+from typing import assert_never
 
 from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
@@ -71,19 +73,25 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
 
 
 def _without_blank_text(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if type(part) is not Text or (part.text and not part.text.isspace())]
+    return [part for part in parts if not isinstance(part, Text) or part.text.strip()]
 
 
 def _block(part: Part, conversation: Conversation, job: TranslationJob) -> JSONObject:
-    if type(part) is Text:
+    if isinstance(part, Text):
         return {"type": "text", "text": part.text}
-    if type(part) is Call:
+    if isinstance(part, Call):
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": job.arguments_object(part, conversation)}
-    if type(part) is Reasoning:
+    if isinstance(part, Reasoning):
         if part.carried.prefix == CLAUDE_REDACTED:
             return {"type": "redacted_thinking", "data": part.carried.signature}
         return {"type": "thinking", "thinking": part.text, "signature": part.carried.signature}
-    assert isinstance(part, Media)
+    assert not isinstance(part, Result)  # results are in `answered`
+    if isinstance(part, Media):
+        return _media(part, conversation, job)
+    assert_never(part)
+
+
+def _media(part: Media, conversation: Conversation, job: TranslationJob) -> JSONObject:
     job.check_link(part, conversation)
     if (text := as_text(part)) is not None:
         return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
@@ -104,7 +112,7 @@ def _result(call: Call, result: Result, conversation: Conversation, job: Transla
 
 
 def _add_breakpoints(preamble: list[JSONObject], messages: list[JSONObject]) -> None:
-    """After the tools and system text, where the last request ended, and where this one does."""
+    """Mark three places for the prompt cache: the ends of the preamble, of the previous request and of this one."""
     ends = [messages[-1]]
     for index in range(len(messages) - 2, 0, -1):
         if messages[index]["role"] == "assistant":
@@ -130,7 +138,7 @@ def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject 
 
 
 def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) -> tuple[JSONObject | None, str | None]:
-    """The `thinking` setting, and the effort that goes with it."""
+    """Return the `thinking` setting and the effort that goes with it."""
     thinking = settings.wanted_thinking(conversation, job)
     if thinking is None:
         return None, None

@@ -1,6 +1,4 @@
-"""The signatures of a Gemini request that stays one."""
-
-from itertools import groupby
+"""Edit the signatures of a Gemini request in place."""
 
 from msgspec import Struct
 
@@ -8,106 +6,115 @@ from streamsig.errors import SignatureError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.gemini.spelling import call_of, response_of, set_signature, signature_of, unwrapped
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, QUOTED_PREFIXES, Carried
-from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.packing import PACK_START, is_pack, unpack
-from streamsig.requests.review import LocatedSignature, Review, locate, objects, remove
+from streamsig.requests.review import LocatedSignature, Review, first_call_signature, locate, objects, remove
 
 CARRIER_MARKS = (PACK_START.encode(), *QUOTED_PREFIXES)
 
 
 class Run(Struct):
-    """Neighbouring contents of one side. The SDK stores one content for each chunk, so a step may be many."""
+    """Neighbouring contents with one role. Google's SDK stores a content for each chunk, so one step can be many."""
 
     is_model: bool
-    contents: list[tuple[int, JSONObject]]
-    parts: list[tuple[str, JSONObject]]
-    """With their paths."""
+    contents: dict[int, JSONObject]
+    """By index in the request."""
+    parts: dict[str, JSONObject]
+    """By path in the request."""
 
     @property
-    def first_call(self) -> tuple[str, JSONObject] | None:
-        return next((pair for pair in self.parts if call_of(pair[1])), None) if self.is_model else None
+    def first_call_path(self) -> str | None:
+        return next((path for path, part in self.parts.items() if call_of(part)), None) if self.is_model else None
+
+    @property
+    def unsigned_first_call_path(self) -> str | None:
+        path = self.first_call_path
+        return path if path and not signature_of(self.parts[path])[1] else None
 
 
 def runs_of(body: JSONObject) -> list[Run]:
     request, prefix = unwrapped(body)
-    runs = []
-    for is_model, group in groupby(objects(request, "contents"), lambda pair: pair[1].get("role") == "model"):
-        contents = list(group)
-        parts = [
-            (f"{prefix}contents[{at}].parts[{i}]", p) for at, content in contents for i, p in objects(content, "parts")
-        ]
-        runs.append(Run(is_model, contents, parts))
+    runs: list[Run] = []
+    for at, content in objects(request, "contents"):
+        is_model = content.get("role") == "model"
+        if not runs or runs[-1].is_model != is_model:
+            runs.append(Run(is_model, {}, {}))
+        runs[-1].contents[at] = content
+        for index, part in objects(content, "parts"):
+            runs[-1].parts[f"{prefix}contents[{at}].parts[{index}]"] = part
     return runs
 
 
 def current_turn_start(runs: list[Run]) -> int:
-    """The index of the last run in which the user speaks, and does not only answer calls."""
-    for index in reversed(range(len(runs))):
-        for _, content in () if runs[index].is_model else runs[index].contents:
-            if not any(response_of(part) for _, part in objects(content, "parts")):
-                return index
+    """Return the index of the last run in which the user does more than answer calls."""
+    for index, run in reversed(list(enumerate(runs))):
+        if not run.is_model and not all(map(_answers_a_call, run.contents.values())):
+            return index
     return 0
 
 
+def _answers_a_call(content: JSONObject) -> bool:
+    return any(response_of(part) for _, part in objects(content, "parts"))
+
+
 def review(body: JSONObject, review: Review) -> None:
-    runs, emptied = runs_of(body), set()
+    runs = runs_of(body)
+    emptied: set[int] = set()
     for run in runs:
         if (parts := _review_run(run, review)) is not None:
-            run.contents[0][1]["parts"] = parts
-            emptied |= {at for at, _ in run.contents[1 if parts else 0 :]}
+            first, *others = run.contents
+            run.contents[first]["parts"] = parts
+            emptied.update(others if parts else run.contents)
     remove(unwrapped(body)[0], "contents", emptied)
 
-    is_everywhere = review.sentinels == "every_step" or review.has_carriers
-    if review.traits.family != "claude" and (is_everywhere or review.sentinels == "current_turn"):
-        for run in runs[0 if is_everywhere else current_turn_start(runs) :]:
-            if (first := run.first_call) and not signature_of(first[1])[1]:
-                _sign_first_call(run, *first, review)
+    if review.traits.family != "claude":
+        turn_start = current_turn_start(runs)
+        for index, run in enumerate(runs):
+            if review.has_carriers or review.wants_sentinel(index >= turn_start):
+                _sign_first_call(run, review)
 
 
-def _sign_first_call(run: Run, path: str, call: JSONObject, review: Review) -> None:
-    last = run.parts[-1][1]
-    if last.get("text") == "" and not last.get("thought") and (late := signature_of(last)[1]):
+def _sign_first_call(run: Run, review: Review) -> None:
+    if not (path := run.unsigned_first_call_path):
+        return
+    *_, last = run.parts.values()
+    late_signature = signature_of(last)[1] if last.get("text") == "" and not last.get("thought") else ""
+    if late_signature:
         review.change("content_moved", path, "the signature that came after the first call is that call's")
-        set_signature(call, late)
         set_signature(last, "")
-    else:
-        review.change("sentinel_added", path, "the first call has no signature")
-        set_signature(call, SENTINEL)
+    set_signature(run.parts[path], first_call_signature(late_signature, path, review.notes))
+    review.is_changed = True
 
 
 def _review_run(run: Run, review: Review) -> list[JSONObject] | None:
-    """Changes parts in place. If some come or go, returns them all, for one content to hold."""
-    first_call = (run.first_call or ("", None))[1]
-    has_pack = run.is_model and any(is_pack(signature_of(part)[1]) for _, part in run.parts)
-    is_reshaped = has_pack
+    """Edit the parts in place. If any are added or removed, return the new parts, which one content must then hold."""
+    first_call_path = run.first_call_path
+    has_pack = run.is_model and any(is_pack(signature_of(part)[1]) for part in run.parts.values())
     kept: list[JSONObject] = []
-    for path, part in run.parts:
-        place, value = signature_of(part)
+    for path, part in run.parts.items():
+        keys, value = signature_of(part)
         is_thought = run.is_model and bool(part.get("thought"))
-        is_kept = True
         if is_pack(value):
-            kept += _restore(f"{path}.{'.'.join(place)}", part, value, review)
-            is_kept = part != {"text": ""}
-        elif place:
-            is_kept = _review_own(path, part, is_thought, part is first_call, review)
+            kept += _restore(".".join((path, *keys)), part, value, review)
+            is_kept = part != {"text": ""}  # an empty part was there only to hold the pack
+        elif keys:
+            is_kept = _review_signed_part(path, part, is_thought, path == first_call_path, review)
         elif is_thought and review.strips_unsigned:
             review.change("content_dropped", path, "all reasoning is stripped")
             is_kept = False
-        elif is_thought and has_pack:  # another model's, which the pack repeats
-            is_kept = False
-        if is_kept or not run.is_model:
+        else:
+            is_kept = not (is_thought and has_pack)  # the pack repeats the text of such a thought
+        if is_kept:
             kept.append(part)
-        is_reshaped |= run.is_model and not is_kept
-    return kept if is_reshaped else None
+    return kept if run.is_model and (has_pack or len(kept) < len(run.parts)) else None
 
 
-def _review_own(path: str, part: JSONObject, is_thought: bool, is_first_call: bool, review: Review) -> bool:
-    """Returns whether the part stays."""
-    place, value = signature_of(part)
+def _review_signed_part(path: str, part: JSONObject, is_thought: bool, is_first_call: bool, review: Review) -> bool:
+    """Return True if the part stays."""
+    keys, value = signature_of(part)
     prefix = GEMINI if is_thought else GEMINI_NEXT
-    decision = review.judge(locate(f"{path}.{'.'.join(place)}", value, prefix, first_call=is_first_call))
+    decision = review.judge(locate(".".join((path, *keys)), value, prefix, first_call=is_first_call))
     if decision is None:
-        is_misplaced = bool(response_of(part)) or len(place) > 1 or not value
+        is_misplaced = bool(response_of(part)) or len(keys) > 1 or not value
         if review.sentinels == "every_step" and is_misplaced:
             review.change("content_moved", path, "a signature belongs in thoughtSignature, on the model's parts")
             set_signature(part, "" if response_of(part) else value)
@@ -117,7 +124,7 @@ def _review_own(path: str, part: JSONObject, is_thought: bool, is_first_call: bo
 
 
 def _restore(path: str, part: JSONObject, pack: str, review: Review) -> list[JSONObject]:
-    """Take the pack off a part. Returns the thoughts that go before it."""
+    """Take the pack off a part, and return the thoughts that go before the part."""
     set_signature(part, "")
     try:
         blocks = unpack(pack)

@@ -1,4 +1,4 @@
-"""Gemini's rules for a history, beyond the shape of each signature: where signatures stand, and how calls pair."""
+"""Check Gemini's rules for a history: where signatures must be, and that responses match calls by position."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -15,15 +15,15 @@ def check_history(body: JSONObject) -> Iterator[Finding]:
     current = current_turn_start(runs)
     for index, run in enumerate(runs):
         yield from _placement(run, is_current=index >= current)
-    nothing = Run(is_model=True, contents=[], parts=[])
+    nothing = Run(is_model=True, contents={}, parts={})
     for before, run in pairwise([nothing, *runs]):
         yield from _pairing(before, run, unwrapped(body)[1])
 
 
 def _placement(run: Run, is_current: bool) -> Iterator[Finding]:
-    if (first := run.first_call) and not signature_of(first[1])[1]:
-        yield Finding(first[0], "replay", "the first call of a step has neither signature nor sentinel", is_current)
-    for path, part in run.parts:
+    if path := run.unsigned_first_call_path:
+        yield Finding(path, "replay", "the first call of a step has neither signature nor sentinel", is_current)
+    for path, part in run.parts.items():
         place, _ = signature_of(part)
         if place and not run.is_model:
             yield Finding(path, "replay", "a signature on a function response or another part of the user's")
@@ -32,14 +32,14 @@ def _placement(run: Run, is_current: bool) -> Iterator[Finding]:
 
 
 def _pairing(before: Run, run: Run, prefix: str) -> Iterator[Finding]:
-    for at, content in run.contents:
+    for at, content in run.contents.items():
         parts = [part for _, part in objects(content, "parts")]
         if any(map(response_of if run.is_model else call_of, parts)):
             yield Finding(f"{prefix}contents[{at}]", "pairing", "calls and responses must not share a content or role")
     if run.is_model:
         return
-    calls = [call for _, part in before.parts if (call := call_of(part))]
-    for position, (at, content) in enumerate(run.contents):
+    calls = [call for part in before.parts.values() if (call := call_of(part))]
+    for position, (at, content) in enumerate(run.contents.items()):
         path, awaited = f"{prefix}contents[{at}]", [] if position else calls
         responses = [(index, found) for index, part in objects(content, "parts") if (found := response_of(part))]
         if len(responses) != len(awaited):

@@ -1,6 +1,7 @@
-"""Gemini requests out, also under the rules that Antigravity has for its Claude models."""
+"""Write a conversation as a Gemini request, following Antigravity's rules if the model is Claude."""
 
 import re
+from typing import assert_never
 
 from streamsig.conversation import (
     MADE_UP_CALL,
@@ -15,12 +16,11 @@ from streamsig.conversation import (
     Text,
 )
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.provenance.carried import GEMINI_NEXT
-from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Target
 from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import TranslationJob
+from streamsig.requests.job import TranslationJob, user_content
 from streamsig.requests.names import Rules
+from streamsig.requests.review import first_call_signature
 
 _RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
 _CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))
@@ -65,7 +65,7 @@ def _fit_for_claude(message: Message, conversation: Conversation, job: Translati
     before: list[Part] = []
     after: list[Part] = []
     for part in message.parts:
-        if isinstance(part, Reasoning) and (not part.text or part.carried.prefix == GEMINI_NEXT):
+        if isinstance(part, Reasoning) and (not part.text or part.carried.signs_next_part):
             job.note("signature_dropped", conversation.place(part.at), "Antigravity refuses a signature without text")
         elif isinstance(part, Call) or (after and isinstance(part, Reasoning)):
             after.append(part)
@@ -81,41 +81,39 @@ def _model_parts(message: Message, conversation: Conversation, job: TranslationJ
     waiting = ""  # the signature of the next part
     first_call: JSONObject | None = None
     for part in message.parts:
-        if type(part) is Reasoning:
+        if isinstance(part, Reasoning):
             if waiting:
                 parts.append({"text": "", "thoughtSignature": waiting})
-            waiting = part.carried.signature if part.carried.prefix == GEMINI_NEXT else ""
+            waiting = part.carried.signature if part.carried.signs_next_part else ""
             if not waiting:
                 parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
             continue
-        if type(part) is Text and part.text:
+        if isinstance(part, Result) or part == Text(""):  # results are in `answered`
+            continue
+        if isinstance(part, Text):
             parts.append({"text": part.text})
-        elif type(part) is Call:
+        elif isinstance(part, Call):
             call = {**_id(part, job), "name": part.name, "args": job.arguments_object(part, conversation)}
             parts.append({"functionCall": call})
             first_call = first_call or parts[-1]
-        elif type(part) is Media:
+        elif isinstance(part, Media):
             parts.append(_media(part))
         else:
-            continue
+            assert_never(part)
         if waiting:
             parts[-1]["thoughtSignature"], waiting = waiting, ""
 
-    if first_call and "thoughtSignature" not in first_call and not job.target.is_antigravity_claude:
-        if not waiting:
-            job.note("sentinel_added", conversation.place(message.answered[0][0].at), "the first call has no signature")
-        first_call["thoughtSignature"] = waiting or SENTINEL  # a signature that came late is this call's
+    if first_call and "thoughtSignature" not in first_call and job.target.needs_signed_first_call:
+        place = conversation.place(message.answered[0][0].at)
+        first_call["thoughtSignature"] = first_call_signature(waiting, place, job.notes)
     elif waiting:
         parts.append({"text": "", "thoughtSignature": waiting})
     return parts
 
 
 def _user_parts(parts: list[Part]) -> list[JSONObject]:
-    return [
-        {"text": part.text} if isinstance(part, Text) else _media(part)
-        for part in parts
-        if type(part) is Media or (type(part) is Text and part.text)
-    ]
+    content = (part for part in user_content(parts) if part != Text(""))
+    return [{"text": part.text} if isinstance(part, Text) else _media(part) for part in content]
 
 
 def _media(media: Media) -> JSONObject:
@@ -125,7 +123,7 @@ def _media(media: Media) -> JSONObject:
 
 
 def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
-    """One content of responses and nothing else. Media that cannot go inside them follows in another."""
+    """Return one content that holds only the responses, and a second for media that cannot go inside them."""
     responses, following = [], []
     for call, result in message.answered:
         response = {**_id(call, job), "name": call.name, "response": _response(result)}
@@ -198,7 +196,7 @@ def _thinking_config(conversation: Conversation, job: TranslationJob) -> JSONObj
     thinking = settings.wanted_thinking(conversation, job)
     if thinking is None:
         return None
-    is_claude = job.target.is_antigravity_claude  # whose signatures cannot go back without their text
+    is_claude = job.target.is_antigravity_claude  # Claude's signatures cannot go back without their text
     config: JSONObject = {"includeThoughts": (thinking.is_shown or is_claude) and not settings.is_off(thinking)}
     if thinking.effort is None and thinking.budget is None and not is_claude:
         return config

@@ -1,4 +1,4 @@
-"""The signatures of a Responses request that stays one."""
+"""Edit the signatures of a Responses request in place."""
 
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.responses.writer import RULES
@@ -6,29 +6,29 @@ from streamsig.provenance.carried import RESPONSES
 from streamsig.requests.names import CallIds
 from streamsig.requests.review import Review, locate, objects, remove, text_at
 
-_STAND_ALONE = ("message", "function_call", "custom_tool_call")  # whole without their id
+_VALID_WITHOUT_ID = ("message", "function_call", "custom_tool_call")
 
 
 def review(body: JSONObject, review: Review) -> None:
     dropped: set[int] = set()
-    follows_own_reasoning = False
+    lost_its_reasoning = False
     for at, item in objects(body, "input"):
         if item.get("type") == "reasoning":
             is_dropped, is_carrier = _review_item(item, f"input[{at}]", review)
-            follows_own_reasoning = is_dropped and not is_carrier
+            lost_its_reasoning = is_dropped and not is_carrier
             if is_dropped:
                 dropped.add(at)
         elif item.get("role", "assistant") != "assistant" or "output" in item:
-            follows_own_reasoning = False
-        elif follows_own_reasoning and item.get("type") in _STAND_ALONE:
-            item.pop("id", None)  # by its id, OpenAI would know it and ask for the reasoning that led to it
+            lost_its_reasoning = False
+        elif lost_its_reasoning and item.get("type") in _VALID_WITHOUT_ID:
+            item.pop("id", None)  # OpenAI would recognise the id, and demand the reasoning that was dropped
     if review.has_carriers:
         _repair_ids(body, review)
     remove(body, "input", dropped)
 
 
 def _review_item(item: JSONObject, path: str, review: Review) -> tuple[bool, bool]:
-    """Whether the item goes, and whether it was a carrier."""
+    """Return whether to drop the item, and whether it was a carrier."""
     value = text_at(item, "encrypted_content")
     if not value:
         if review.strips_unsigned:
@@ -44,13 +44,10 @@ def _review_item(item: JSONObject, path: str, review: Review) -> tuple[bool, boo
 
 
 def _repair_ids(body: JSONObject, review: Review) -> None:
-    """The client kept the ids that another upstream gave its calls."""
-    ids, renamed = CallIds(RULES), {}
+    """A history with carriers also holds the call ids of another upstream, which OpenAI may reject."""
+    ids = CallIds(RULES, review.notes)
     for at, item in objects(body, "input"):
-        if not (given := text_at(item, "call_id")):
-            continue
-        if text_at(item, "type").endswith("_call"):
-            renamed[given] = ids.upstream(given)
-            if renamed[given] != given:
-                review.change("renamed", f"input[{at}].call_id", "OpenAI would refuse the id")
-        item["call_id"] = renamed.get(given, given)
+        if (given := text_at(item, "call_id")) and text_at(item, "type").endswith("_call"):
+            item["call_id"] = ids.for_call(given, f"input[{at}].call_id")
+        else:
+            ids.update_result(item, "call_id")

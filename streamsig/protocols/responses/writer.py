@@ -1,13 +1,14 @@
-"""OpenAI Responses requests out."""
+"""Write a conversation as an OpenAI Responses request."""
 
 import re
+from typing import assert_never
 
 from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import TranslationJob, arguments_text
+from streamsig.requests.job import TranslationJob, arguments_text, user_content
 from streamsig.requests.names import Rules
 
 RULES = Rules(call_id=re.compile(r".{1,64}"))
@@ -24,8 +25,8 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         if message.role == "assistant":
             items += _step(message, reasoning_ids, conversation, job)
         else:
-            content = [_content(part, conversation, job) for part in message.parts if isinstance(part, Text | Media)]
-            role = "developer" if message.role == "system" else "user"  # the Codex backend refuses `system`
+            content = [_content(part, conversation, job) for part in user_content(message.parts)]
+            role = "developer" if message.role == "system" else "user"  # the Codex backend rejects `system`
             items.append({"type": "message", "role": role, "content": content})
 
     tools = [
@@ -34,7 +35,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             "name": job.tool_name(tool),
             "description": tool.description,
             "parameters": schemas.object_root(tool.schema),
-            "strict": tool.strict,  # left out it means true, and the model then fills every optional argument
+            "strict": tool.strict,  # the default is true, and the model then fills every optional argument
         }
         for tool in conversation.tools
     ]
@@ -61,23 +62,23 @@ def _step(
 ) -> list[JSONObject]:
     items: list[JSONObject] = []
     for part in message.parts:
-        if type(part) is Text:
-            items.append(
-                {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": part.text}]}
-            )
-        elif type(part) is Call:
-            items.append(
-                {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
-            )
-        elif type(part) is Reasoning:
+        if isinstance(part, Text):
+            content = [{"type": "output_text", "text": part.text}]
+            items.append({"type": "message", "role": "assistant", "content": content})
+        elif isinstance(part, Call):
+            arguments = arguments_text(part)
+            items.append({"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments})
+        elif isinstance(part, Reasoning):
             item: JSONObject = {"type": "reasoning"}
-            # Ciphertext is taken under its own id or under none, and no id is taken twice.
+            # OpenAI accepts ciphertext under its own id or under none, and rejects a repeated id.
             if (item_id := part.carried.item_id) and item_id not in reasoning_ids:
                 reasoning_ids.add(item_id)
                 item["id"] = item_id
             item["summary"] = [{"type": "summary_text", "text": part.text}] if part.text else []
             item["encrypted_content"] = part.carried.signature
             items.append(item)
+        elif not isinstance(part, (Media, Result)):  # media was moved out, and results are in `answered`
+            assert_never(part)
     for call, result in message.answered:
         items.append({"type": "function_call_output", "call_id": call.id, "output": _output(result, conversation, job)})
     return items
