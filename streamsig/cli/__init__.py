@@ -9,7 +9,7 @@ from streamsig.cli import inspect, replay, serve, translate
 from streamsig.cli.terminal import report
 from streamsig.errors import StreamsigError
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # the exit statuses that a shell reports for SIGINT and SIGPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         return _PIPE_CLOSED
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -27,10 +27,10 @@ _ONE_VALUE = re.compile(rb"\s*+(?!data:)[^\s{\[]++\s*+")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("what", metavar="VALUE|FILE", help="a signature, a file, or - for standard input")
-    parser.add_argument("--for", dest="target", choices=protocols.NAMES, help="say what would happen to each there")
+    parser.add_argument("--for", dest="target", choices=protocols.NAMES, help="say what this upstream would be sent")
     parser.add_argument("--model", help="the upstream's model, which a Chat upstream needs in order to keep anything")
     parser.add_argument("--antigravity", action="store_true", help="with --for gemini: the upstream is Antigravity")
-    parser.add_argument("--from", dest="source", choices=protocols.NAMES, help="its protocol; by default, recognised")
+    parser.add_argument("--from", dest="source", choices=protocols.NAMES, help="the input's protocol (default: detect)")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     target = Target.of(options.target, options.model, antigravity=options.antigravity) if options.target else None
     what = options.what
     is_file = what == "-" or os.path.exists(what) or (_FILE_NAME.fullmatch(what) and not is_carried(what))
-    data = read_input(what) if is_file else os.fsencode(what)
+    data = read_input(what, repair=True) if is_file else os.fsencode(what)
     findings: list[Finding] = []
     if not is_file or _ONE_VALUE.fullmatch(data):
         rows = _of_value(data.decode(errors="replace").strip().strip('"'), options.source, target)

@@ -3,6 +3,7 @@
 import argparse
 
 from streamsig import protocols
+from streamsig.cli.pasted import repaired
 from streamsig.cli.terminal import open_input, report, say, write
 from streamsig.cli.timeline import Timeline
 from streamsig.errors import MalformedError
@@ -13,14 +14,17 @@ from streamsig.translate.transcoder import Transcoder
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a recording, or - for standard input")
     parser.add_argument("--to", required=True, choices=protocols.NAMES, help="the client's protocol")
-    parser.add_argument("--from", dest="source", choices=protocols.NAMES, help="the upstream's; by default, recognised")
-    parser.add_argument("--model", help="the name that the client is told")
+    parser.add_argument(
+        "--from", dest="source", choices=protocols.NAMES, help="the upstream's protocol (default: detect)"
+    )
+    parser.add_argument("--model", help="the model name to report to the client")
     parser.add_argument("--show", action="store_true", help="print a readable timeline instead of the stream")
 
 
 def run(options: argparse.Namespace) -> int:
     lines = recordings.Lines(open_input(options.file))
-    upstream, chunks = (options.source, iter(lines)) if options.source else recordings.identify(lines)
+    body = recordings.body_of(repaired(lines))
+    upstream, chunks = (options.source, body) if options.source else recordings.identify(body)
     timeline = Timeline() if options.show else None
     transcoder = Transcoder(upstream, options.to, model=options.model, watch=timeline.add if timeline else None)
     for piece in transcoder.stream(chunks):

@@ -4,6 +4,7 @@ import io
 import sys
 from typing import cast
 
+from streamsig.cli.pasted import repaired
 from streamsig.errors import redact
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.testing import recordings
@@ -13,9 +14,10 @@ def open_input(name: str) -> io.BufferedReader:
     return cast("io.BufferedReader", sys.stdin.buffer) if name == "-" else open(name, "rb")
 
 
-def read_input(name: str) -> bytes:
-    data = bytearray()
-    for line in recordings.Lines(open_input(name)):
+def read_input(name: str, *, repair: bool = False) -> bytes:
+    """Return the contents of a file, or of standard input for `-`. Use `repair` if it may be a pasted stream."""
+    lines, data = recordings.Lines(open_input(name)), bytearray()
+    for line in recordings.body_of(repaired(lines) if repair else lines):
         data += line
         if len(data) > DEFAULT_LIMITS.max_request_bytes:
             raise DEFAULT_LIMITS.exceeded("max_request_bytes", "the file")
@@ -23,7 +25,7 @@ def read_input(name: str) -> bytes:
 
 
 def printable(text: str) -> str:
-    """One line, with nothing in it that a terminal would act on."""
+    """Escape line breaks and every other character that a terminal would act on."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 

@@ -10,7 +10,7 @@ from streamsig.translate.turn import translate_request
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a request's JSON, or - for standard input")
     parser.add_argument("--from", dest="source", required=True, choices=protocols.NAMES, help="the client's protocol")
-    parser.add_argument("--to", required=True, choices=protocols.NAMES, help="the upstream's")
+    parser.add_argument("--to", required=True, choices=protocols.NAMES, help="the upstream's protocol")
     parser.add_argument("--model", help="the upstream's model; by default, the one in the request")
     parser.add_argument("--antigravity", action="store_true", help="with --to gemini: Antigravity's envelope and rules")
 

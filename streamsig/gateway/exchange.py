@@ -1,191 +1,181 @@
-"""One request's way to an upstream and back. No I/O."""
+"""Decides each step of one request: what to send upstream, whether to retry, and what the client gets."""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-import httpx
-from msgspec import Struct
-
 from streamsig import protocols
-from streamsig.errors import MalformedError, StreamsigError, excerpt
-from streamsig.formats.jsonio import dumps, load_object
+from streamsig.errors import StreamsigError, excerpt
 from streamsig.formats.sse import Framer
 from streamsig.gateway import replies
+from streamsig.gateway.answer import Answer
+from streamsig.gateway.attempt import Attempt
+from streamsig.gateway.incoming import Route
 from streamsig.gateway.recorder import Recording
-from streamsig.gateway.replies import Reply
-from streamsig.gateway.upstreams import Upstream
+from streamsig.gateway.steps import Finish, Reply, StartStream, Step
 from streamsig.limits import UNLIMITED
-from streamsig.protocols.endpoint import Operation
 from streamsig.protocols.upstream_errors import is_signature_refusal
-from streamsig.signature.stripping import without_reasoning
-from streamsig.translate.turn import Turn
 from streamsig.translate.whole import translate_whole
 
 log = logging.getLogger("streamsig")
 
-_SHORTEST_KEY = 8  # anything shorter is a placeholder, and hiding it would garble ordinary words
-
-
-class Route(Struct, frozen=True):
-    client: str
-    operation: Operation
-    model: str | None
-    """If the path names it."""
-    wants_array: bool
-    """A Gemini stream without alt=sse."""
+_CLIENT_WENT_AWAY = 499
 
 
 class Exchange:
-    def __init__(
-        self,
-        route: Route,
-        upstream: Upstream,
-        turn: Turn,
-        client_headers: Mapping[str, str],
-        record: Path | None,
-    ) -> None:
-        self.turn = turn
-        self.transcoder = turn.transcoder()
-        self.error: StreamsigError | None = None
-        self._upstream, self._record = upstream, record
-        self._endpoint = protocols.get(upstream.protocol).endpoint
-        self._counting = self._endpoint.counting if route.operation == "count" else None
-        self._url = upstream.url(
-            turn.model or "", "count" if self._counting else "stream" if turn.stream else "generate"
-        )
-        self._headers = self._upstream_headers(client_headers)
-        self._body = turn.body
-        self._may_retry = True
-        self._has_begun = False
+    """Call `next_step` until it returns `Reply` or `Finish`.
+
+    After each `Send`, pass the response's status and headers to `begin_answer`. Then pass its body to `feed`, until
+    the body ends or `is_done`. The exchange writes the request's log line and its recordings itself.
+    """
+
+    def __init__(self, route: Route, attempt: Attempt, record: Path | None) -> None:
+        self._route, self._attempt, self._record = route, attempt, record
+        self._answer: Answer | None = None
+        self._recording: Recording | None = None
         self._array = _ArrayWriter() if route.wants_array else None
-        self._began = time.monotonic()
-        self._is_logged = False
+        self._must_send = self._may_retry = True
+        self._has_sent_headers = self._has_sent_events = self._has_logged = False
+        self._start_time = time.monotonic()
 
-    def request(self, timeout: httpx.Timeout) -> httpx.Request:
-        body = self._body
-        if self._counting:
-            body = dumps(self._counting.request(load_object(body, UNLIMITED), self.turn.model or ""))
-        extensions = {"timeout": timeout.as_dict()}
-        return httpx.Request("POST", self._url, headers=self._headers, content=body, extensions=extensions)
+    def next_step(self, failure: StreamsigError | None = None) -> Step:
+        """`failure` says why the last request could not be sent, or why its answer could not be read."""
+        if not self._must_send and (last_step := self._conclude(failure)):
+            return last_step
+        self._must_send, self._answer = False, None
+        return self._attempt.request()
 
-    def is_stream(self, response: httpx.Response) -> bool:
-        return self.turn.stream and response.is_success
-
-    def most_bytes(self, response: httpx.Response) -> int:
-        return self.turn.limits.max_event_bytes if response.is_success else replies.MOST_ERROR_BYTES
-
-    def retries(self, status: int, body: bytes | str) -> bool:
-        """Whether to send the request again, now without its reasoning."""
-        if not (self._may_retry and is_signature_refusal(status, body)):
-            return False
-        self._may_retry = False
-        turn = self.turn
-        stripped = without_reasoning(self._body, turn.upstream, traits={"*": turn.traits}, limits=UNLIMITED)
-        if stripped is None:
-            return False
-        log.warning("%s: the upstream refused a signature; retrying once without reasoning", self._name)
-        self._body, self.transcoder = stripped, turn.transcoder()
-        return True
-
-    def piece_unless_retrying(self, data: bytes) -> bytes | None:
-        """None to send the request again: a refusal came as an event, before the client was sent any of the turn."""
-        error = self.transcoder.error
-        if error and not self._has_begun and self.retries(400, error.message):
+    def begin_answer(self, status: int, headers: Mapping[str, str]) -> StartStream | None:
+        """Return the client's headers if its stream starts now."""
+        answer = self._answer = Answer(status, headers, self._attempt.transcoder, self._attempt.turn.stream)
+        self._recording = self._new_recording(".sse") if answer.is_stream else None
+        if self._has_sent_headers or not answer.is_stream:
             return None
-        self._has_begun = self.transcoder.started
-        return self.piece(data)
+        self._has_sent_headers = True
+        return StartStream((replies.JSON if self._array else replies.EVENT_STREAM) | answer.headers)
 
-    def tap(self, suffix: str = ".sse") -> Callable[[bytes], None] | None:
-        return Recording(self._record, self.turn.upstream, suffix).write if self._record else None
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Return the pieces to write to the client."""
+        assert self._answer
+        if self._recording:
+            self._recording.write(chunk)
+        return self._release(self._answer.feed(chunk))
 
-    def stream_headers(self, response: httpx.Response) -> dict[str, str]:
-        return (replies.JSON if self._array else replies.EVENT_STREAM) | replies.kept_headers(response.headers)
+    @property
+    def is_done(self) -> bool:
+        """True if the rest of this answer need not be read."""
+        return self._must_send or self._answer is None or self._answer.is_done
 
-    def piece(self, data: bytes) -> bytes:
-        """A piece of the client's stream, as this client wants it."""
-        if self.transcoder.error:
-            data = self._without_key(data)
-        return self._array.write(data) if self._array else data
+    def keepalive(self) -> list[bytes]:
+        sign = self._attempt.transcoder.keepalive() if self._has_sent_headers else b""
+        return [self._for_client(sign)] if sign else []
 
-    def last_piece(self) -> bytes:
-        return self._array.close() if self._array else b""
+    def close(self) -> None:
+        """Log the request as abandoned by the client, unless it has ended."""
+        self._log(_CLIENT_WENT_AWAY)
 
-    def reply(self, response: httpx.Response, body: bytes) -> Reply:
-        """The client's answer for one that is no stream."""
-        turn, headers = self.turn, replies.JSON | replies.kept_headers(response.headers)
-        if not response.is_success:
-            error, body = replies.refusal(response.status_code, self._without_key(body), turn.upstream, turn.client)
-            self.log(error.status, error)
-            return Reply(error.status, body, headers)
+    def _conclude(self, failure: StreamsigError | None) -> Reply | Finish | None:
+        """Return the last step, or None to retry."""
+        attempt, answer = self._attempt, self._answer
+        if answer and answer.is_stream:
+            pieces = self._release(answer.end_stream(failure))
+            return None if self._must_send else self._finish(pieces)
+        if failure:
+            return self._fail(failure)
+        assert answer
+        body, headers = bytes(answer.body), replies.JSON | answer.headers
+        if answer.is_success:
+            return self._reply(body, headers)
+        if self._prepare_retry(answer.status, body):
+            return None
+        turn = attempt.turn
+        error, body = replies.translate_error(answer.status, attempt.hide_key(body), turn.upstream, turn.client)
+        return self._report(error, Reply(error.status, body, headers))
+
+    def _prepare_retry(self, status: int, error_text: bytes | str) -> bool:
+        """If the upstream rejected a signature, arrange one retry without reasoning, and return True."""
+        if self._may_retry and is_signature_refusal(status, error_text):
+            self._may_retry = False
+            self._must_send = self._attempt.drop_reasoning()
+            if self._must_send:
+                log.warning("%s: the upstream refused a signature; retrying once without reasoning", self._name)
+        return self._must_send
+
+    def _release(self, pieces: list[bytes]) -> list[bytes]:
+        """Return the client's pieces, or nothing if they report an early error that a retry will replace."""
+        if not pieces:
+            return pieces
+        transcoder = self._attempt.transcoder
+        if transcoder.error and not self._has_sent_events and self._prepare_retry(400, transcoder.error.message):
+            return []
+        self._has_sent_events = transcoder.started
+        return [self._for_client(piece) for piece in pieces]
+
+    def _for_client(self, piece: bytes) -> bytes:
+        if self._attempt.transcoder.error:
+            piece = self._attempt.hide_key(piece)
+        return self._array.write(piece) if self._array else piece
+
+    def _finish(self, pieces: list[bytes]) -> Finish:
+        self._log(200)
+        return Finish([*pieces, self._array.close()] if self._array else pieces)
+
+    def _reply(self, body: bytes, headers: dict[str, str]) -> Reply | Finish:
         try:
-            answer = self._count(body) if self._counting else self._whole(body)
+            if self._route.operation == "count":
+                body = self._attempt.translate_count(body)
+            else:
+                if recording := self._new_recording(".json"):
+                    recording.write(body)
+                body = translate_whole(body, self._attempt.transcoder)
         except StreamsigError as error:
             status = 502 if error.status == 500 else error.status
-            return self.failure(StreamsigError(error.message, kind=error.kind, status=status))
-        self.log(200)
-        return Reply(200, answer, headers)
+            return self._fail(StreamsigError(error.message, kind=error.kind, status=status))
+        self._log(200)
+        return Reply(200, body, headers)
 
-    def failure(self, error: StreamsigError) -> Reply:
-        self.log(error.status, error)
-        return Reply(error.status, self._without_key(protocols.error_body(error, self.turn.client)), replies.JSON)
+    def _fail(self, error: StreamsigError) -> Reply | Finish:
+        body = self._attempt.hide_key(protocols.error_body(error, self._route.client))
+        return self._report(error, Reply(error.status, body, replies.JSON))
 
-    def log(self, status: int, error: StreamsigError | None = None) -> None:
-        """The request's one line."""
-        if self._is_logged:
+    def _report(self, error: StreamsigError, reply: Reply) -> Reply | Finish:
+        """Return `reply`, unless the client's stream has started. Then the error can only be sent as an event."""
+        self._log(error.status, error)
+        if self._has_sent_headers:
+            return self._finish([self._for_client(self._attempt.transcoder.close(error))])
+        return reply
+
+    def _new_recording(self, suffix: str) -> Recording | None:
+        return Recording(self._record, self._attempt.turn.upstream, suffix) if self._record else None
+
+    def _log(self, status: int, error: StreamsigError | None = None) -> None:
+        """Only the first call logs, so that each request has one line."""
+        if self._has_logged:
             return
-        self._is_logged = True
-        self.error = error = error or self.transcoder.error
-        usage = self.transcoder.usage
-        codes = Counter(note.code for note in (*self.turn.notes, *self.transcoder.notes))
+        self._has_logged = True
+        attempt = self._attempt
+        error, usage = error or attempt.transcoder.error, attempt.transcoder.usage
+        codes = Counter(note.code for note in (*attempt.turn.notes, *attempt.transcoder.notes))
         log.info(
             "%s status=%d tokens=%s notes=%s time=%.0fms%s",
             self._name,
             status,
             f"{usage.input_tokens}+{usage.output_tokens}" if usage else "none",
             ",".join(f"{code}*{count}" for code, count in codes.items()) or "none",
-            (time.monotonic() - self._began) * 1000,
-            self._without_key(f" error={error.message!r}".encode()).decode()[:400] if error else "",
+            (time.monotonic() - self._start_time) * 1000,
+            attempt.hide_key(f" error={error.message!r}".encode()).decode()[:400] if error else "",
         )
 
     @property
     def _name(self) -> str:
-        return f"{self.turn.client}>{self.turn.upstream} model={excerpt(self.turn.model or '')}"
-
-    def _whole(self, body: bytes) -> bytes:
-        if write := self.tap(".json"):
-            write(body)
-        return translate_whole(body, self.transcoder)
-
-    def _count(self, body: bytes) -> bytes:
-        theirs, ours = self._counting, protocols.get(self.turn.client).endpoint.counting
-        assert theirs and ours
-        count = load_object(body, self.turn.limits).get(theirs.field)
-        if not isinstance(count, int):
-            raise MalformedError(f"the upstream's count has no {theirs.field}")
-        return body if ours is theirs else dumps({**ours.extra_fields, ours.field: count})
-
-    def _upstream_headers(self, client_headers: Mapping[str, str]) -> dict[str, str]:
-        """Made afresh, so that no credential or cookie of the client's can be among them."""
-        endpoint = self._endpoint
-        headers = {**replies.JSON, "user-agent": "streamsig", "accept-encoding": "gzip", **endpoint.headers}
-        if self.turn.client == self.turn.upstream:
-            headers |= replies.plain_headers(client_headers, endpoint.relayed_headers)
-        if key := self._upstream.api_key:
-            name, scheme = endpoint.key_header
-            headers[name] = scheme + key
-        return headers
-
-    def _without_key(self, data: bytes) -> bytes:
-        """Some upstreams quote the key in an error."""
-        key = self._upstream.api_key or ""
-        return data.replace(key.encode(), b"(the key)") if len(key) >= _SHORTEST_KEY else data
+        turn = self._attempt.turn
+        return f"{turn.client}>{turn.upstream} model={excerpt(turn.model or '')}"
 
 
 class _ArrayWriter:
-    """Our SSE as a JSON array."""
+    """Rewrites our own SSE as a JSON array."""
 
     def __init__(self) -> None:
         self._framer = Framer(UNLIMITED)
@@ -197,7 +187,7 @@ class _ArrayWriter:
             if data and data.lstrip().startswith(b"{"):
                 out += (self._separator, data)
                 self._separator = b",\n"
-        return b"".join(out) or b"\n"  # white space is its keep-alive
+        return b"".join(out) or b"\n"  # white space serves as an array's keep-alive
 
     def close(self) -> bytes:
         return b"[]" if self._separator == b"[" else b"]"

@@ -1,17 +1,16 @@
-"""Who may spend the proxy's keys."""
+"""Decides who may use the proxy, and so spend its keys."""
 
 import hmac
 import ipaddress
-from collections.abc import Collection
-from urllib.parse import parse_qs
+from collections.abc import Collection, Iterator
 
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.gateway.routing import Incoming
+from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.upstreams import is_loopback
 
 
 class Guard:
-    """With a token, whoever has it. Without one, programs on this machine, but not the pages in its browser."""
+    """With a token, it accepts whoever gives it. Without one, it accepts programs on this machine, but no web page."""
 
     def __init__(self, token: str | None, allowed_hosts: Collection[str]) -> None:
         if token is not None and not token.strip():
@@ -28,12 +27,12 @@ class Guard:
         name = host if host.endswith("]") else host.rsplit(":", 1)[0]
         if _is_remote(peer):
             raise StreamsigError("without a client token, only this machine is served", kind="permission")
-        if not (is_loopback(name) or name in self._allowed_hosts):  # a page whose name was rebound to this machine
+        if not (is_loopback(name) or name in self._allowed_hosts):  # this stops DNS rebinding
             raise StreamsigError("without a client token, the Host must be a loopback name", kind="permission")
         if incoming.headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
             raise StreamsigError("without a client token, another Origin is not served", kind="permission")
         media_type = incoming.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if incoming.method == "POST" and media_type != "application/json":  # a form needs no preflight
+        if incoming.method == "POST" and media_type != "application/json":  # any page may post a form
             raise StreamsigError("send the body as Content-Type: application/json", kind="invalid_request", status=415)
 
 
@@ -45,8 +44,11 @@ def _is_remote(peer: str | None) -> bool:
     return not is_loopback(peer or "")
 
 
-def _credentials(incoming: Incoming) -> list[str]:
-    """Wherever the four protocols' clients put their key."""
-    scheme, _, bearer = incoming.headers.get("authorization", "").partition(" ")
-    keys = [incoming.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key")]
-    return [*keys, bearer.strip() if scheme.lower() == "bearer" else "", *parse_qs(incoming.query).get("key", ())]
+def _credentials(incoming: Incoming) -> Iterator[str]:
+    """Yield what the request holds in each place where some protocol's clients put their key."""
+    for endpoint in ENDPOINTS.values():
+        value = incoming.headers.get(endpoint.key_header, "")
+        if value.lower().startswith(endpoint.key_prefix.lower()):
+            yield value[len(endpoint.key_prefix) :].strip()
+        if endpoint.key_parameter:
+            yield from incoming.query.get(endpoint.key_parameter, ())

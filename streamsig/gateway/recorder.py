@@ -1,4 +1,4 @@
-"""Save what upstreams answer, as recordings. Only bodies: no header, and so no key."""
+"""Save upstreams' answers as recordings. Only bodies are saved, so no key in a header reaches the disk."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ log = logging.getLogger("streamsig")
 
 
 class Recording:
-    """One file, which only its owner can read: it holds a conversation and its signatures."""
+    """One file. Only its owner can read it, because it holds a conversation and its signatures."""
 
     def __init__(self, directory: Path, protocol: str, suffix: str) -> None:
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
@@ -19,7 +19,7 @@ class Recording:
         self._path: Path | None = directory / f"{moment}-{protocol}-{random_id()[:6]}{suffix}"
 
     def write(self, data: bytes) -> None:
-        """Opened for each write, so that a thousand streams take no descriptors and nothing is left to close."""
+        """The file is opened for each write, so that streams hold no descriptors and leave nothing to close."""
         if self._path is None:
             return
         try:

@@ -5,8 +5,8 @@ import os
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
+from urllib.parse import urlsplit
 
-import httpx
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from streamsig import protocols
 from streamsig.errors import UsageError, excerpt
 from streamsig.models import Traits, traits_of
+from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Operation
 
 
@@ -25,9 +26,11 @@ def is_loopback(host: str) -> bool:
 
 
 class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
-    protocol: str
+    """A service that requests are sent to."""
+
+    protocol: ProtocolName
     base_url: str | None = None
-    """By default, the vendor's."""
+    """By default, the vendor's own API."""
     model: str | None = None
     """Replaces the name that the client asks for."""
     api_key: str | None = None
@@ -40,46 +43,58 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
         protocols.get(self.protocol)
         if isinstance(self.match, str):
             raise UsageError("match takes a list of patterns, not one string")
-        try:
-            url = httpx.URL(self.url("model", "generate"))
-        except httpx.InvalidURL as error:
-            raise UsageError(f"base_url is not a URL: {error}") from None
-        if url.scheme not in ("http", "https") or not url.host:
-            raise UsageError("base_url must start with http:// or https://")
+        _host_of(self)
 
     def __repr__(self) -> str:
-        return f"<Upstream {self.protocol} at {self.host}>"
+        return f"<Upstream {self.protocol} at {_host_of(self)}>"
 
-    @property
-    def host(self) -> str:
-        return httpx.URL(self.url("model", "generate")).host
 
-    def serves(self, model: str) -> bool:
-        return any(fnmatchcase(model, pattern) for pattern in self.match)
+def serves(upstream: Upstream, model: str) -> bool:
+    return any(fnmatchcase(model, pattern) for pattern in upstream.match)
 
-    def url(self, model: str, operation: Operation) -> str:
-        endpoint = protocols.get(self.protocol).endpoint
-        base_url, _, query = (self.base_url or endpoint.base_url).partition("?")  # Azure's has one
-        url = endpoint.url(base_url.rstrip("/"), model, operation)
-        return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
-    def with_key(self, is_needed: bool, is_alone: bool) -> "Upstream":
-        """With the key read from the environment. A host of the user's own may need none."""
-        variables = (self.key_env,) if self.key_env else protocols.get(self.protocol).endpoint.key_variables
-        found = self.api_key if self.api_key is not None else next(filter(None, map(os.environ.get, variables)), "")
-        key = found.strip()
-        if not key and (self.key_env or (is_needed and not self.base_url)):
-            raise UsageError(f"the {self.protocol} upstream needs a key: set {' or '.join(variables)}")
-        # For a lone upstream, users set the vendor's variable as they do for its SDK. Among several, it is ambiguous.
-        is_third_party = self.host != Upstream(self.protocol).host and not is_loopback(self.host)
-        if key and is_third_party and not (is_alone or self.key_env or self.api_key):
-            raise UsageError(f'{self.host} would be sent {variables[0]}: give its key_env, or api_key = "" for none')
-        if not (key.isascii() and key.isprintable()):
-            raise UsageError(f"the key of the {self.protocol} upstream has characters that no key has")
-        return replace(self, api_key=key)
+def url_of(upstream: Upstream, model: str, operation: Operation) -> str:
+    endpoint = protocols.get(upstream.protocol).endpoint
+    base_url, _, query = (upstream.base_url or endpoint.base_url).partition("?")  # Azure's base URL has a query
+    url = endpoint.url(base_url.rstrip("/"), model, operation)
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+
+
+def with_key(upstream: Upstream, needs_key: bool, is_alone: bool) -> Upstream:
+    """Return a copy whose `api_key` is filled in from the environment. One with its own `base_url` may have no key."""
+    protocol, key_env, host = upstream.protocol, upstream.key_env, _host_of(upstream)
+    variables = (key_env,) if key_env else protocols.get(protocol).endpoint.key_variables
+    from_environment = next(filter(None, map(os.environ.get, variables)), "")
+    key = (from_environment if upstream.api_key is None else upstream.api_key).strip()
+    if not key and (key_env or (needs_key and not upstream.base_url)):
+        raise UsageError(f"the {protocol} upstream needs a key: set {' or '.join(variables)}")
+    # A lone upstream may use the vendor's variable, as the vendor's SDK would. Among several, it may be another's key.
+    is_third_party = host != _host_of(Upstream(protocol)) and not is_loopback(host)
+    if key and is_third_party and not (is_alone or key_env or upstream.api_key):
+        raise UsageError(f'{host} would be sent {variables[0]}: give its key_env, or api_key = "" for none')
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"the key of the {protocol} upstream has characters that no key has")
+    return replace(upstream, api_key=key)
+
+
+def _host_of(upstream: Upstream) -> str:
+    """Raises UsageError if the upstream's `base_url` is not an HTTP URL."""
+    url = url_of(upstream, "model", "generate")
+    if not url.isprintable():  # urlsplit would drop a line break silently
+        raise UsageError("base_url is not a URL: it holds a character that is not printable")
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port  # reading the port validates it
+    except ValueError as error:
+        raise UsageError(f"base_url is not a URL: {error}") from None
+    if not (host and url.lower().startswith(("http://", "https://"))):
+        raise UsageError("base_url must start with http:// or https://")
+    return host
 
 
 class Config(Struct, frozen=True):
+    """What a routing file holds."""
+
     upstreams: list[Upstream]
     traits: dict[str, Traits]
 
@@ -97,6 +112,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         upstreams, traits = [], {}
         for number, table in enumerate(file.upstream, 1):
             where = f"upstream {number}"
+            if isinstance(name := table.get("protocol"), str):
+                protocols.get(name)  # its error lists the choices, and msgspec's does not
             patterns = {"match": [table["match"]]} if isinstance(table.get("match"), str) else {}
             upstreams.append(msgspec.convert(table | patterns, Upstream))
         for pattern, changes in file.traits.items():

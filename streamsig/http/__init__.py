@@ -1,15 +1,23 @@
 """streamsig over HTTP: wrappers for responses, transports for clients, and the proxy."""
 
+from streamsig.gateway.routing import Settings
 from streamsig.gateway.upstreams import Config, Upstream, load_config
+from streamsig.http.libraries import HTTPResponse
 from streamsig.http.proxy import Proxy
 from streamsig.http.transports import AsyncTransport, Transport, async_sdk_client, sdk_client
 from streamsig.http.wrapping import AsyncStream, Stream, awrap, wrap
+from streamsig.protocols import ProtocolName
+from streamsig.translate.transcoder import Options
 
 __all__ = [
     "AsyncStream",
     "AsyncTransport",
     "Config",
+    "HTTPResponse",
+    "Options",
+    "ProtocolName",
     "Proxy",
+    "Settings",
     "Stream",
     "Transport",
     "Upstream",

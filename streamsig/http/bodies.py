@@ -3,14 +3,15 @@
 import zlib
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing
-from typing import Any, cast
+from typing import TypeGuard, cast
 
 import anyio.lowlevel
 import httpx
 
 from streamsig.errors import MalformedError, excerpt
+from streamsig.http.libraries import HTTPResponse
 
-_PIECE = 64 * 1024
+_PIECE_BYTES = 64 * 1024
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _COMPRESSED = ("gzip", "x-gzip", "deflate")
 _PLAIN = ("", "identity")
@@ -28,7 +29,7 @@ class Inflater:
             yield data
             return
         try:
-            while (piece := self._zlib.decompress(data, _PIECE)) or (self._zlib.eof and self._zlib.unused_data):
+            while (piece := self._zlib.decompress(data, _PIECE_BYTES)) or (self._zlib.eof and self._zlib.unused_data):
                 yield piece
                 data = self._zlib.unconsumed_tail
                 if self._zlib.eof:  # gzip may have further members
@@ -37,56 +38,37 @@ class Inflater:
             raise MalformedError(f"the compressed body is damaged: {error}") from None
 
 
-def _inflater_for(response: Any) -> Inflater | None:
-    """None where the library should decode: it has done so already, or its owner asked for an encoding of its."""
+def _needs_inflater(response: HTTPResponse) -> TypeGuard[httpx.Response]:
+    """False if the library should decode the body: it has done so already, or its owner asked for br or zstd."""
+    if not isinstance(response, httpx.Response) or response.is_stream_consumed:  # httpx2 bounds its own pieces
+        return False
     encoding = response.headers.get("content-encoding", "")
-    if response.is_stream_consumed or not isinstance(response, httpx.Response):  # httpx2 bounds its own pieces
-        return None
-    if encoding in ("br", "zstd") and encoding in response.request.headers.get("accept-encoding", ""):
-        return None
-    return Inflater(encoding)
+    return not (encoding in ("br", "zstd") and encoding in response.request.headers.get("accept-encoding", ""))
 
 
-def chunks_of(response: Any) -> Generator[bytes, None, None]:
-    if inflater := _inflater_for(response):
+def chunks_of(response: HTTPResponse) -> Generator[bytes, None, None]:
+    if _needs_inflater(response):
+        inflater = Inflater(response.headers.get("content-encoding", ""))
         for raw in response.iter_raw():
             yield from inflater.feed(raw)
     else:
         yield from response.iter_bytes()
 
 
-async def achunks_of(response: Any) -> AsyncGenerator[bytes, None]:
-    inflater = _inflater_for(response)
-    source = cast("AsyncGenerator[bytes, None]", response.aiter_raw() if inflater else response.aiter_bytes())
-    async with aclosing(source):
-        async for raw in source:
-            for piece in inflater.feed(raw) if inflater else (raw,):
+async def achunks_of(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
+    if _needs_inflater(response):
+        inflater, source = Inflater(response.headers.get("content-encoding", "")), response.aiter_raw()
+    else:
+        inflater, source = Inflater("identity"), response.aiter_bytes()
+    async with aclosing(cast("AsyncGenerator[bytes, None]", source)) as chunks:
+        async for raw in chunks:
+            for piece in inflater.feed(raw):
                 yield piece
-                if piece is not raw:  # inflating awaits nothing, and other streams must go on meanwhile
+                if piece is not raw:  # inflating never awaits, so give other streams their turn
                     await anyio.lowlevel.checkpoint()
 
 
-def read_up_to(response: Any, most: int) -> bytes:
-    """The body, or a little over `most` bytes of it."""
-    body = bytearray()
-    for chunk in chunks_of(response):
-        body += chunk
-        if len(body) > most:
-            break
-    return bytes(body)
-
-
-async def aread_up_to(response: Any, most: int) -> bytes:
-    body = bytearray()
-    async with aclosing(achunks_of(response)) as chunks:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > most:
-                break
-    return bytes(body)
-
-
-async def aclose(response: Any) -> None:
-    """Also in a task that is being cancelled."""
+async def aclose(response: HTTPResponse) -> None:
+    """Close the response, even in a task that is being cancelled."""
     with anyio.CancelScope(shield=True):
         await response.aclose()

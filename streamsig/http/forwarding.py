@@ -1,118 +1,113 @@
-"""Carry an exchange to its upstream. The sync and the async form differ only in how they wait."""
+"""Carry out an exchange's steps with httpx. The sync and async forms differ only in how they wait."""
 
-from collections.abc import AsyncGenerator, Generator
-from contextlib import aclosing, closing
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import aclosing, suppress
+from typing import TypeAlias, cast
 
+import anyio
 import httpx
 
 from streamsig.gateway.exchange import Exchange
-from streamsig.gateway.replies import Reply
+from streamsig.gateway.steps import Reply, Send, StartStream
 from streamsig.http import bodies
 from streamsig.http.libraries import as_failure, read_errors
-from streamsig.http.wrapping import AsyncStream, Stream
+from streamsig.http.pumping import AsyncPump, pump
 
-CLIENT_WENT_AWAY = 499
-# Each stream has a connection for as long as it lasts, so a cap would only make clients queue.
+# Each stream holds a connection for as long as it lasts, so a cap would only make clients queue.
 POOL = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
+_Output: TypeAlias = Reply | StartStream | bytes
 
-class _Forward:
-    def __init__(self, exchange: Exchange, timeout: httpx.Timeout) -> None:
-        self.headers: dict[str, str] = {}
-        self._exchange, self._timeout = exchange, timeout
+
+class Forward:
+    """Call `start` first. If it returns `StartStream`, iterate this object for the client's stream."""
+
+    def __init__(self, exchange: Exchange, client: httpx.Client, timeout: httpx.Timeout) -> None:
+        self._exchange, self._client, self._timeout = exchange, client, timeout
         self._response: httpx.Response | None = None
+        self._outputs = self._run()
 
-    def _begin(self, response: httpx.Response) -> None:
-        self._response, self.headers = response, self._exchange.stream_headers(response)
+    def start(self) -> Reply | StartStream:
+        first = cast("Reply | StartStream", next(self._outputs))
+        if isinstance(first, Reply):
+            self._outputs.close()
+        return first
 
-    def _end(self, late_reply: Reply | None) -> bytes:
-        """`late_reply` is the failure of a retry, for a client whose status line has gone out."""
-        exchange = self._exchange
-        out = exchange.piece(exchange.transcoder.close(exchange.error)) if late_reply else b""
-        exchange.log(200)
-        return out + exchange.last_piece()
-
-
-class Forward(_Forward):
-    """If `send` gives no reply, this is the body of a stream."""
-
-    def __init__(self, exchange: Exchange, timeout: httpx.Timeout, client: httpx.Client) -> None:
-        super().__init__(exchange, timeout)
-        self._client = client
-
-    def send(self) -> Reply | None:
-        exchange = self._exchange
-        try:
-            response = self._client.send(exchange.request(self._timeout), stream=True)
-            if exchange.is_stream(response):
-                self._begin(response)
-                return None
-            with closing(response):
-                body = bodies.read_up_to(response, exchange.most_bytes(response))
-        except read_errors() as error:
-            return exchange.failure(as_failure(error))
-        return self.send() if exchange.retries(response.status_code, body) else exchange.reply(response, body)
-
-    def __iter__(self) -> Generator[bytes, None, None]:
-        exchange, reply = self._exchange, None
-        while reply is None:
-            with Stream(self._response, exchange.transcoder, exchange.tap()) as pieces:
-                for piece in pieces:
-                    if (out := exchange.piece_unless_retrying(piece)) is None:
-                        break
-                    yield out
-                else:
-                    break
-            reply = self.send()
-        yield self._end(reply)
+    def __iter__(self) -> Iterator[bytes]:
+        return cast("Iterator[bytes]", self._outputs)
 
     def close(self) -> None:
-        self._exchange.log(CLIENT_WENT_AWAY)
+        self._exchange.close()
+        self._close_response()
+
+    def _run(self) -> Generator[_Output, None, None]:
+        exchange, failure = self._exchange, None
+        while isinstance(step := exchange.next_step(failure), Send):
+            try:
+                response = self._response = self._client.send(_request(step, self._timeout), stream=True)
+                if start := exchange.begin_answer(response.status_code, response.headers):
+                    yield start
+                yield from pump(bodies.chunks_of(response), exchange)
+                failure = None
+            except read_errors() as error:
+                failure = as_failure(error)
+            finally:
+                self._close_response()
+        yield from [step] if isinstance(step, Reply) else step.pieces
+
+    def _close_response(self) -> None:
         if self._response:
             self._response.close()
 
 
-class AsyncForward(_Forward):
+class AsyncForward:
     def __init__(
-        self, exchange: Exchange, timeout: httpx.Timeout, client: httpx.AsyncClient, keepalive: float | None
+        self, exchange: Exchange, client: httpx.AsyncClient, timeout: httpx.Timeout, keepalive: float | None
     ) -> None:
-        super().__init__(exchange, timeout)
-        self._client, self._keepalive = client, keepalive
-        self._stream: AsyncStream | None = None
+        self._exchange, self._client, self._timeout = exchange, client, timeout
+        self._response: httpx.Response | None = None
+        self._pump = AsyncPump(exchange, keepalive)
+        self._outputs = self._run()
 
-    async def send(self) -> Reply | None:
-        exchange = self._exchange
-        try:
-            response = await self._client.send(exchange.request(self._timeout), stream=True)
-            if exchange.is_stream(response):
-                self._begin(response)
-                return None
-            try:
-                body = await bodies.aread_up_to(response, exchange.most_bytes(response))
-            finally:
-                await bodies.aclose(response)
-        except read_errors() as error:
-            return exchange.failure(as_failure(error))
-        return await self.send() if exchange.retries(response.status_code, body) else exchange.reply(response, body)
+    async def start(self) -> Reply | StartStream:
+        first = cast("Reply | StartStream", await anext(self._outputs))
+        if isinstance(first, Reply):
+            await self._outputs.aclose()
+        return first
 
-    async def __aiter__(self) -> AsyncGenerator[bytes, None]:
-        exchange, reply = self._exchange, None
-        while reply is None:
-            self._stream = AsyncStream(self._response, exchange.transcoder, exchange.tap())
-            self._stream.keepalive = self._keepalive
-            async with aclosing(self._stream.__aiter__()) as pieces:
-                async for piece in pieces:
-                    if (out := exchange.piece_unless_retrying(piece)) is None:
-                        break
-                    yield out
-                else:
-                    break
-            reply = await self.send()
-        yield self._end(reply)
+    def __aiter__(self) -> AsyncGenerator[bytes, None]:
+        return cast("AsyncGenerator[bytes, None]", self._outputs)
 
     async def aclose(self) -> None:
-        self._exchange.log(CLIENT_WENT_AWAY)
-        if self._stream:
-            await self._stream.aclose()
+        self._exchange.close()
+        await self._close_response()
+        with anyio.CancelScope(shield=True), suppress(RuntimeError):  # another task may be waiting inside it
+            await self._outputs.aclose()
+
+    async def _run(self) -> AsyncGenerator[_Output, None]:
+        exchange, failure = self._exchange, None
+        while isinstance(step := exchange.next_step(failure), Send):
+            try:
+                response = self._response = await self._client.send(_request(step, self._timeout), stream=True)
+                if start := exchange.begin_answer(response.status_code, response.headers):
+                    yield start
+                async with aclosing(self._pump.run(bodies.achunks_of(response))) as pieces:
+                    async for piece in pieces:
+                        yield piece
+                failure = None
+            except read_errors() as error:
+                failure = as_failure(error)
+            finally:
+                await self._close_response()
+        for output in [step] if isinstance(step, Reply) else step.pieces:
+            yield output
+
+    async def _close_response(self) -> None:
+        await self._pump.aclose()
         if self._response:
             await bodies.aclose(self._response)
+
+
+def _request(step: Send, timeout: httpx.Timeout) -> httpx.Request:
+    extensions = {"timeout": timeout.as_dict()}
+    return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions=extensions)

@@ -1,13 +1,26 @@
-"""httpx and httpx2 have the same API and refuse each other's objects. The vendors' SDKs use httpx2."""
+"""Work with both httpx and httpx2, which the vendors' SDKs use. They share an API but reject each other's objects."""
 
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cache
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import httpx
 
 from streamsig.errors import StreamsigError, TruncatedError
+
+
+class HTTPResponse(Protocol):
+    """A response of httpx or httpx2. It is described by its members, so that httpx2 need not be installed."""
+
+    status_code: int
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    def iter_bytes(self) -> Iterator[bytes]: ...
+    def aiter_bytes(self) -> AsyncIterator[bytes]: ...
+    def close(self) -> None: ...
+    def aclose(self) -> Awaitable[None]: ...
 
 
 class Body(Protocol):
@@ -21,14 +34,15 @@ class AsyncBody(Protocol):
 
 
 def library_of(message: object) -> Any:
-    """The module that a request or response belongs to."""
+    """Return the module that a request or response belongs to."""
     httpx2 = sys.modules.get("httpx2")
     return httpx2 if httpx2 and isinstance(message, httpx2.Request | httpx2.Response) else httpx
 
 
 def read_errors() -> tuple[type[Exception], ...]:
-    """What talking to an upstream may raise through no fault of the calling program."""
-    return StreamsigError, *(library.RequestError for library in (httpx, sys.modules.get("httpx2")) if library)
+    """Return the exceptions that mean that an upstream could not be reached or read."""
+    httpx2 = sys.modules.get("httpx2") or httpx
+    return StreamsigError, httpx.InvalidURL, httpx.RequestError, httpx2.RequestError
 
 
 def as_failure(error: Exception) -> StreamsigError:
@@ -37,12 +51,12 @@ def as_failure(error: Exception) -> StreamsigError:
     name = type(error).__name__
     if "Timeout" in name:
         return TruncatedError(f"the upstream timed out ({name})", kind="timeout")
-    detail = "" if name == "LocalProtocolError" else f": {error}"  # that one quotes our headers
+    detail = "" if name == "LocalProtocolError" else f": {error}"  # its message quotes our headers, and so the key
     return TruncatedError(f"the connection to the upstream failed ({name}{detail})", status=502)
 
 
 def streamed_response(request: object, status: int, headers: dict[str, str], body: Body | AsyncBody) -> Any:
-    """A response of the request's library, which closes `body` when it is closed."""
+    """Return a response from the same library as `request`. Closing it closes `body`."""
     library = library_of(request)
     return library.Response(status, headers=headers, stream=_stream_class(library)(body))
 
@@ -57,10 +71,10 @@ class _Stream:
         self._body = body
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(cast("Body", self._body))
+        return iter(self._body)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(cast("AsyncBody", self._body))
+        return aiter(self._body)
 
     def close(self) -> None:
         self._body.close()

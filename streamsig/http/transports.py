@@ -1,19 +1,22 @@
 """Transports for httpx and httpx2 that take a request in any protocol to an upstream in any other."""
 
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import httpx
 
-from streamsig.gateway.replies import Reply
-from streamsig.gateway.routing import Gateway, Incoming, Settings
+from streamsig.gateway.incoming import Incoming
+from streamsig.gateway.routing import Gateway, Settings
+from streamsig.gateway.steps import Reply, StartStream
 from streamsig.gateway.upstreams import Upstream
 from streamsig.http.forwarding import POOL, AsyncForward, Forward
 from streamsig.http.libraries import library_of, streamed_response
-from streamsig.http.wrapping import KEEPALIVE_SECONDS
+from streamsig.http.pumping import KEEPALIVE_SECONDS
 
-TIMEOUT = httpx.Timeout(600, connect=10)
+if TYPE_CHECKING:
+    import httpx2
+
+_TIMEOUT = httpx.Timeout(600, connect=10)
 
 
 class Transport(httpx.BaseTransport):
@@ -32,16 +35,17 @@ class Transport(httpx.BaseTransport):
     def handle_request(self, request: Any) -> Any:
         plan = self._gateway.plan(_incoming(request), request.read())
         if isinstance(plan, Reply):
-            return _response(request, plan)
-        forward = Forward(plan, _timeout(request), self._client)
-        reply = forward.send()
-        return _response(request, reply) if reply else streamed_response(request, 200, forward.headers, forward)
+            return _complete_response(request, plan)
+        forward = Forward(plan, self._client, _timeout(request))
+        return _response(request, forward.start(), forward)
 
     def close(self) -> None:
         self._client.close()
 
 
 class AsyncTransport(httpx.AsyncBaseTransport):
+    """Like `Transport`, and it adds a keep-alive to a stream after each `keepalive` seconds of silence."""
+
     def __init__(
         self,
         upstreams: Upstream | Sequence[Upstream],
@@ -57,10 +61,9 @@ class AsyncTransport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: Any) -> Any:
         plan = self._gateway.plan(_incoming(request), await request.aread())
         if isinstance(plan, Reply):
-            return _response(request, plan)
-        forward = AsyncForward(plan, _timeout(request), self._client, self._keepalive)
-        reply = await forward.send()
-        return _response(request, reply) if reply else streamed_response(request, 200, forward.headers, forward)
+            return _complete_response(request, plan)
+        forward = AsyncForward(plan, self._client, _timeout(request), self._keepalive)
+        return _response(request, await forward.start(), forward)
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -71,9 +74,12 @@ def sdk_client(
     *,
     transport: httpx.BaseTransport | None = None,
     **settings: Unpack[Settings],
-) -> Any:
-    """The `http_client` to give a vendor's SDK. It is of httpx2, which they all bring."""
-    return import_module("httpx2").Client(transport=Transport(upstreams, transport=transport, **settings), timeout=600)
+) -> "httpx2.Client":
+    """Return the `http_client` to give a vendor's SDK."""
+    import httpx2  # optional: each vendor's SDK installs it
+
+    ours = Transport(upstreams, transport=transport, **settings)
+    return httpx2.Client(transport=cast("httpx2.BaseTransport", ours), timeout=600)
 
 
 def async_sdk_client(
@@ -81,9 +87,12 @@ def async_sdk_client(
     *,
     transport: httpx.AsyncBaseTransport | None = None,
     **settings: Unpack[Settings],
-) -> Any:
+) -> "httpx2.AsyncClient":
+    """Like `sdk_client`, for an SDK's async client."""
+    import httpx2
+
     ours = AsyncTransport(upstreams, transport=transport, **settings)
-    return import_module("httpx2").AsyncClient(transport=ours, timeout=600)
+    return httpx2.AsyncClient(transport=cast("httpx2.AsyncBaseTransport", ours), timeout=600)
 
 
 def _incoming(request: Any) -> Incoming:
@@ -92,8 +101,14 @@ def _incoming(request: Any) -> Incoming:
 
 def _timeout(request: Any) -> httpx.Timeout:
     given = request.extensions.get("timeout")
-    return httpx.Timeout(**given) if given else TIMEOUT
+    return httpx.Timeout(**given) if given else _TIMEOUT
 
 
-def _response(request: Any, reply: Reply) -> Any:
+def _complete_response(request: Any, reply: Reply) -> Any:
     return library_of(request).Response(reply.status, headers=reply.headers, content=reply.body)
+
+
+def _response(request: Any, start: Reply | StartStream, body: Forward | AsyncForward) -> Any:
+    if isinstance(start, Reply):
+        return _complete_response(request, start)
+    return streamed_response(request, 200, start.headers, body)

@@ -1,79 +1,72 @@
-"""An upstream's streaming response in, the client's bytes out."""
+"""Turn an upstream's streaming response into the client's bytes."""
 
-import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import aclosing
-from typing import Any, Self, Unpack
+from typing import Self, Unpack, cast
 
 from httpx_sse import EventSource, ServerSentEvent
 
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway import replies
+from streamsig.gateway.answer import Answer
 from streamsig.http import bodies
-from streamsig.http.background import BackgroundReader
-from streamsig.http.libraries import as_failure, read_errors
+from streamsig.http.libraries import HTTPResponse, as_failure, read_errors
+from streamsig.http.pumping import KEEPALIVE_SECONDS, AsyncPump, pump
+from streamsig.protocols import ProtocolName
 from streamsig.translate.transcoder import Options, Transcoder
 from streamsig.translate.turn import Turn
 
-KEEPALIVE_SECONDS = 10.0
-
 
 class _Wrapped:
-    """`status_code` and `headers` are for the client's response, and are known before the body is read."""
+    status_code: int
+    headers: dict[str, str]
+    """Send `status_code` and `headers` to the client. Both are known before the body is read."""
 
-    def __init__(self, source: Any, transcoder: Transcoder, tap: Callable[[bytes], object] | None = None) -> None:
+    def __init__(self, source: object, transcoder: Transcoder) -> None:
         self.transcoder = transcoder
-        self._source = source
-        self._tap = tap
-        self._refusal: StreamsigError | None = None
         # httpx-sse's own parser drops Gemini's errors, so an EventSource is read through its response.
-        self._response: Any = source.response if isinstance(source, EventSource) else source
-        if not hasattr(self._response, "status_code"):
-            self._response = None
-        self._is_refused = self._response is not None and not self._response.is_success
-        self.status_code = replies.client_status(self._response.status_code) if self._is_refused else 200
-        kept = replies.kept_headers(self._response.headers) if self._response is not None else {}
-        self.headers = (replies.JSON if self._is_refused else replies.EVENT_STREAM) | kept
+        source = source.response if isinstance(source, EventSource) else source
+        response = self._response = cast("HTTPResponse", source) if hasattr(source, "status_code") else None
+        status, headers = (response.status_code, response.headers) if response else (200, {})
+        answer = self._answer = Answer(status, headers, transcoder, expects_stream=True)
+        self._http_error: StreamsigError | None = None
+        self.status_code = 200 if answer.is_stream else replies.error_status(status)
+        self.headers = (replies.EVENT_STREAM if answer.is_stream else replies.JSON) | answer.headers
 
     @property
     def error(self) -> StreamsigError | None:
-        return self._refusal or self.transcoder.error
+        """Why the response failed. The client's bytes already report it."""
+        return self._http_error or self.transcoder.error
 
-    def _feed(self, chunk: bytes) -> list[bytes]:
-        if self._tap:
-            self._tap(chunk)
-        return self.transcoder.writes(self.transcoder.feed(chunk))
-
-    def _end(self, cause: Exception | None, refusal_body: bytes) -> list[bytes]:
-        transcoder = self.transcoder
-        if self._is_refused:
-            status = self._response.status_code
-            self._refusal, body = replies.refusal(status, refusal_body, transcoder.upstream, transcoder.client)
-            return [body]
-        return transcoder.writes(transcoder.close(as_failure(cause) if cause else None))
+    def _last_pieces(self, failure: StreamsigError | None) -> list[bytes]:
+        answer, transcoder = self._answer, self.transcoder
+        if answer.is_stream:
+            return answer.end_stream(failure)
+        body = b"" if failure else bytes(answer.body)
+        self._http_error, body = replies.translate_error(answer.status, body, transcoder.upstream, transcoder.client)
+        return [body]
 
 
 class Stream(_Wrapped):
-    """Iterate it once. That, `close` or leaving a `with` block closes the upstream's response."""
+    """What `wrap` returns. Iterate it once. Finishing, `close` and leaving a `with` block all close the response."""
+
+    def __init__(self, source: HTTPResponse | EventSource | Iterable[ServerSentEvent], transcoder: Transcoder) -> None:
+        super().__init__(source, transcoder)
+        self._events = cast("Iterable[ServerSentEvent]", source)
 
     def __iter__(self) -> Generator[bytes, None, None]:
-        cause, body = None, b""
+        chunks = bodies.chunks_of(self._response) if self._response else map(_frame, self._events)
+        failure = None
         try:
-            if self._is_refused:
-                body = bodies.read_up_to(self._response, replies.MOST_ERROR_BYTES)
-            else:
-                for chunk in map(_frame, self._source) if self._response is None else bodies.chunks_of(self._response):
-                    yield from self._feed(chunk)
-                    if self.transcoder.is_spent:
-                        break
+            yield from pump(chunks, self._answer)
         except read_errors() as error:
-            cause = error
+            failure = as_failure(error)
         finally:
             self.close()
-        yield from self._end(cause, body)
+        yield from self._last_pieces(failure)
 
     def close(self) -> None:
-        if self._response is not None:
+        if self._response:
             self._response.close()
 
     def __enter__(self) -> Self:
@@ -84,37 +77,35 @@ class Stream(_Wrapped):
 
 
 class AsyncStream(_Wrapped):
-    """As `Stream`, and it sends the client's keep-alive after each `keepalive` seconds of silence."""
+    """What `awrap` returns. It is like `Stream`, and yields a keep-alive after each `keepalive` seconds of silence."""
 
-    keepalive: float | None = KEEPALIVE_SECONDS
-    _reader: BackgroundReader | None = None
-    _quiet_since = 0.0
+    def __init__(
+        self,
+        source: HTTPResponse | EventSource | AsyncIterable[ServerSentEvent],
+        transcoder: Transcoder,
+        keepalive: float | None = KEEPALIVE_SECONDS,
+    ) -> None:
+        super().__init__(source, transcoder)
+        self._events = cast("AsyncIterable[ServerSentEvent]", source)
+        self._pump = AsyncPump(self._answer, keepalive)
 
     async def __aiter__(self) -> AsyncGenerator[bytes, None]:
-        cause, body = None, b""
+        chunks = bodies.achunks_of(self._response) if self._response else _aframes(self._events)
+        failure = None
         try:
-            if self._is_refused:
-                body = await bodies.aread_up_to(self._response, replies.MOST_ERROR_BYTES)
-            else:
-                source = _aframes(self._source) if self._response is None else bodies.achunks_of(self._response)
-                async with aclosing(self._with_pauses(source) if self.keepalive else source) as chunks:
-                    async for chunk in chunks:
-                        for piece in self._pieces(chunk):
-                            yield piece
-                            self._quiet_since = time.monotonic()
-                        if self.transcoder.is_spent:
-                            break
+            async with aclosing(self._pump.run(chunks)) as pieces:
+                async for piece in pieces:
+                    yield piece
         except read_errors() as error:
-            cause = error
+            failure = as_failure(error)
         finally:
             await self.aclose()
-        for piece in self._end(cause, body):
+        for piece in self._last_pieces(failure):
             yield piece
 
     async def aclose(self) -> None:
-        if self._reader:
-            await self._reader.aclose()
-        if self._response is not None:
+        await self._pump.aclose()
+        if self._response:
             await bodies.aclose(self._response)
 
     async def __aenter__(self) -> Self:
@@ -123,28 +114,12 @@ class AsyncStream(_Wrapped):
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _pieces(self, chunk: bytes | None) -> list[bytes]:
-        return self.transcoder.writes(self.transcoder.keepalive()) if chunk is None else self._feed(chunk)
-
-    async def _with_pauses(self, source: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes | None, None]:
-        """The chunks, and None whenever the client has heard nothing for too long, even if the upstream has spoken."""
-        reader = self._reader = BackgroundReader(source)
-        self._quiet_since, patience = time.monotonic(), self.keepalive or 0
-        while True:
-            left = self._quiet_since + patience - time.monotonic()
-            chunk = await reader.next(left) if left > 0 else b""
-            if chunk is None:
-                return
-            if not chunk:
-                self._quiet_since = time.monotonic()
-            yield chunk or None
-
 
 def wrap(
-    source: Any | EventSource | Iterable[ServerSentEvent],
+    source: HTTPResponse | EventSource | Iterable[ServerSentEvent],
     *,
-    upstream: str | None = None,
-    client: str | None = None,
+    upstream: ProtocolName | None = None,
+    client: ProtocolName | None = None,
     turn: Turn | None = None,
     **options: Unpack[Options],
 ) -> Stream:
@@ -156,21 +131,21 @@ def wrap(
 
 
 def awrap(
-    source: Any | EventSource | AsyncIterable[ServerSentEvent],
+    source: HTTPResponse | EventSource | AsyncIterable[ServerSentEvent],
     *,
-    upstream: str | None = None,
-    client: str | None = None,
+    upstream: ProtocolName | None = None,
+    client: ProtocolName | None = None,
     turn: Turn | None = None,
     keepalive: float | None = KEEPALIVE_SECONDS,
     **options: Unpack[Options],
 ) -> AsyncStream:
-    """`wrap` for asyncio and trio."""
-    stream = AsyncStream(source, _transcoder(upstream, client, turn, options))
-    stream.keepalive = keepalive
-    return stream
+    """Like `wrap`, for asyncio and trio."""
+    return AsyncStream(source, _transcoder(upstream, client, turn, options), keepalive)
 
 
-def _transcoder(upstream: str | None, client: str | None, turn: Turn | None, options: Options) -> Transcoder:
+def _transcoder(
+    upstream: ProtocolName | None, client: ProtocolName | None, turn: Turn | None, options: Options
+) -> Transcoder:
     if turn and not (upstream or client or options.keys() - {"watch", "edit"}):
         return turn.transcoder(watch=options.get("watch"), edit=options.get("edit"))
     if upstream and client and not turn:

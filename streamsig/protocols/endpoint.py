@@ -1,4 +1,4 @@
-"""How a protocol is spoken over HTTP, as a client and as a server. Descriptions only: no I/O."""
+"""Describes how a protocol uses HTTP: how we call its upstreams, and how we serve its clients."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,40 +9,51 @@ from msgspec import Struct
 from streamsig.formats.jsonio import JSONObject
 
 Operation: TypeAlias = Literal["generate", "stream", "count"]
+Query: TypeAlias = Mapping[str, list[str]]
 
 
 class Counting(Struct, frozen=True):
-    """Token counting."""
+    """How a protocol counts tokens."""
 
     request: Callable[[JSONObject, str], JSONObject]
-    """The body that counts a generation request for this model."""
-    field: str
-    """Of the answer."""
+    """Takes a generation request and a model, and returns the body that asks for the count."""
+    count_field: str
+    """The field of the answer that holds the count."""
     extra_fields: Mapping[str, str] = {}
-    request_field: str = ""
-    """Under which a client may wrap the request that it wants counted."""
+    wrapper_field: str = ""
+    """The field in which a client may wrap the request that it wants counted."""
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):
     base_url: str
+    url: Callable[[str, str, Operation], str]
+    """Takes a base URL, a model and an operation, and returns the URL to call."""
     key_variables: tuple[str, ...]
-    key_header: tuple[str, str]
-    """Its name, and what precedes the key."""
+    key_header: str
+    key_prefix: str = ""
+    key_parameter: str | None = None
+    """The query parameter in which a client may give its key instead."""
     headers: Mapping[str, str] = {}
     relayed_headers: tuple[str, ...] = ()
-    """Those of a client of this same protocol that the upstream needs to understand the body."""
-    url: Callable[[str, str, Operation], str]
-    """From the base URL and the model."""
+    """Headers that pass from the client to an upstream of the same protocol, which needs them to read the body."""
+
     paths: Mapping[Operation, re.Pattern[str]]
-    """What a client's path ends with. A group named `model` names it."""
+    """What a client's path ends with. A group named `model` captures the model."""
+    rank_client: Callable[[str, Query, Mapping[str, str]], int] = lambda _path, _query, _headers: 0
+    """Ranks a request that matches no path, such as one for `/models`. The protocol with the highest rank answers."""
+    wants_array: Callable[[Query], bool] = lambda _query: False
+    """Returns True if the client wants its stream as a JSON array instead of SSE."""
+    websocket_operation: Operation | None = None
+    """The operation for which clients try a websocket before HTTP."""
     counting: Counting | None = None
     list_models: Callable[[list[str]], JSONObject]
 
 
 def only(request: JSONObject, fields: str) -> JSONObject:
+    """Return the request with only these space-separated fields."""
     return {field: request[field] for field in fields.split() if field in request}
 
 
 def versioned(base_url: str, version: str) -> str:
-    """The SDKs disagree on whether a base URL holds the version, so both are taken."""
+    """Add the version unless the URL has one. The SDKs disagree on whether a base URL includes it."""
     return base_url if re.search(r"/v\d\w*(/|$)", base_url.partition("://")[2]) else f"{base_url}/{version}"

@@ -1,5 +1,5 @@
 """Upstreams that answer from recordings, for tests without a network."""
 
-from streamsig.testing.replay import Answer, ReplayTransport
+from streamsig.testing.replay import Answer, ReplayTransport, Source
 
-__all__ = ["Answer", "ReplayTransport"]
+__all__ = ["Answer", "ReplayTransport", "Source"]

@@ -1,8 +1,7 @@
-"""Recorded streams, as people save them."""
+"""Read recorded streams from the files that people save."""
 
 import io
 import json
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -11,69 +10,45 @@ from streamsig import protocols
 from streamsig.errors import MalformedError
 from streamsig.formats.sse import Framer
 from streamsig.limits import DEFAULT_LIMITS
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_INDENT = re.compile(r'\A[ \t]++(?=data:|event:|\{")')
-_NEW_DATA = re.compile(r"data: ?(\{|\[DONE])")
+from streamsig.protocols import ProtocolName
 
 
 class Lines:
-    """A file as the UTF-8 stream that was saved in it, with LF line ends. Each line comes as soon as it can be read.
-
-    What terminals and pasting do would otherwise lose events silently, since SSE skips a line that it does not know.
-    """
+    """Decodes a file in any Unicode encoding. It yields each line, ending in LF, as soon as the line can be read."""
 
     def __init__(self, file: io.BufferedReader) -> None:
         self.number = 0
-        """Of the last line read that was not blank."""
+        """The number of the last line read that was not blank."""
         encoding = json.detect_encoding(file.peek(4)[:4])
         self._text = io.TextIOWrapper(file, encoding, errors="surrogateescape")  # it may be cut inside a character
 
-    def __iter__(self) -> Iterator[bytes]:
-        for line in _with_blank_lines(_without_headers(self._read())):
-            yield line.encode(errors="surrogateescape")
-
-    def _read(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[str]:
         try:
             for number, line in enumerate(iter(partial(self._text.readline, DEFAULT_LIMITS.max_event_bytes), ""), 1):
                 self.number = self.number if line.isspace() else number
-                yield _INDENT.sub("", _COLOUR.sub("", line))
+                yield line
         except UnicodeError:
             raise MalformedError(f"the file is not valid {self._text.encoding} text") from None
 
 
-def _without_headers(lines: Iterator[str]) -> Iterator[str]:
-    """`curl -i` puts one block of them on top for each response."""
-    is_in_headers = False
+def body_of(lines: Iterable[str]) -> Iterator[bytes]:
+    """Yield the lines as UTF-8, without the blocks of headers that `curl -i` puts on top."""
+    is_in_headers = is_in_body = False
     for line in lines:
-        is_in_headers = bool(line.strip()) and (is_in_headers or line.startswith("HTTP/"))
-        if line.strip() and not is_in_headers:
-            yield line
-            yield from lines
-
-
-def _with_blank_lines(lines: Iterator[str]) -> Iterator[str]:
-    """A loop that prints only the lines that are not empty leaves events with nothing between them."""
-    has_name = has_object = False  # the open event
-    for line in lines:
-        is_name = line.startswith("event:")
-        is_new_event = has_object and ((is_name and has_name) or _NEW_DATA.match(line))
-        if is_new_event:
-            yield "\n"
-        if is_new_event or line == "\n":
-            has_name = has_object = False
-        has_name |= is_name
-        if line.startswith("data:"):
-            has_object = line.rstrip().endswith("}")
-        yield line
+        if not is_in_body:
+            is_in_headers = bool(line.strip()) and (is_in_headers or line.startswith("HTTP/"))
+            is_in_body = bool(line.strip()) and not is_in_headers
+        if is_in_body:
+            yield line.encode(errors="surrogateescape")
 
 
 def cleaned(data: bytes) -> bytes:
-    return b"".join(Lines(io.BufferedReader(io.BytesIO(data))))
+    """Return the response body that a saved file holds."""
+    return b"".join(body_of(Lines(io.BufferedReader(io.BytesIO(data)))))
 
 
-def identify(chunks: Iterable[bytes]) -> tuple[str, Iterator[bytes]]:
-    """The protocol of a stream, from its first telling event, and the stream from its start."""
+def identify(chunks: Iterable[bytes]) -> tuple[ProtocolName, Iterator[bytes]]:
+    """Read until an event shows the stream's protocol. Return the protocol, and the stream from its start."""
     rest, seen, size = iter(chunks), [], 0
     framer = Framer()
     for chunk in rest:

@@ -18,6 +18,7 @@ from streamsig.formats.jsonio import load_object
 from streamsig.gateway.replies import EVENT_STREAM, JSON
 from streamsig.http.libraries import library_of, streamed_response
 from streamsig.limits import UNLIMITED
+from streamsig.protocols import ProtocolName
 from streamsig.testing import recordings
 from streamsig.translate.transcoder import transcode
 from streamsig.translate.whole import collect
@@ -28,6 +29,8 @@ _FOREVER = 86_400.0
 
 
 class Answer(Struct, frozen=True):
+    """One response of a `ReplayTransport`."""
+
     recording: Source
     """A path, or the bytes themselves."""
     chunk_size: int | None = None
@@ -35,18 +38,18 @@ class Answer(Struct, frozen=True):
     delay: float = 0
     """Seconds before each chunk."""
     fault: Literal["cut", "reset", "stall"] | None = None
-    """The body just ends; the connection breaks; or nothing more comes until the client's read timeout."""
+    """`cut` ends the body early, `reset` breaks the connection, and `stall` waits for the client's read timeout."""
     fault_at: int | None = None
-    """After this many bytes. By default, half of them."""
+    """How many bytes are sent before the fault. By default, half of the body."""
     status: int = 200
     headers: Mapping[str, str] = {}
 
 
 class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
-    """Gives its answers in order, sync or async, to httpx or httpx2. `requests` lists what it was asked.
+    """Returns its answers in order, sync or async, to httpx or httpx2. `requests` lists the requests that it received.
 
-    `chunk_size` and `delay` apply to the answers that are given as plain recordings. With `repeat` it starts over
-    after the last, and keeps only the latest request.
+    You can pass a path or bytes instead of an `Answer`; `chunk_size` and `delay` apply to those. With `repeat`, it
+    starts over after the last answer, and keeps only the latest request.
     """
 
     def __init__(
@@ -54,7 +57,7 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     ) -> None:
         self.requests: list[Any] = []
         self.open_responses = 0
-        """Not closed yet."""
+        """How many of its responses have not been closed."""
         given = [one if isinstance(one, Answer) else Answer(one, chunk_size, delay) for one in answers]
         if not given or any(answer.chunk_size is not None and answer.chunk_size < 1 for answer in given):
             raise UsageError("a ReplayTransport needs a recording, and a chunk_size of at least 1")
@@ -71,7 +74,9 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         return self._answer(request)
 
     def _answer(self, request: Any) -> Any:
-        self.requests[0 if self._repeat else len(self.requests) :] = [request]
+        if self._repeat:
+            self.requests.clear()
+        self.requests.append(request)
         counting_paths = filter(None, (protocols.get(name).endpoint.paths.get("count") for name in protocols.NAMES))
         if any(pattern.search(request.url.path) for pattern in counting_paths):
             return library_of(request).Response(404, json={"error": {"message": "a recording cannot count tokens"}})
@@ -133,10 +138,10 @@ def _load(source: Source) -> bytes:
 
 
 def _as_asked(data: bytes, request: Any) -> tuple[int, dict[str, str], bytes]:
-    """A stream for a request that streams, and a whole response for one that does not, whichever was recorded."""
+    """Return the status, headers and body. The body is a stream only if the request asks for one."""
     try:
         protocol, _ = recordings.identify([data])
-    except StreamsigError:  # meant as a fault
+    except StreamsigError:  # the test wants a malformed body
         return 200, EVENT_STREAM, data
     is_json = data.startswith((b"{", b"["))
     if not _wants_whole(protocol, request):
@@ -149,7 +154,7 @@ def _as_asked(data: bytes, request: Any) -> tuple[int, dict[str, str], bytes]:
         return error.status, JSON, protocols.error_body(error, protocol)
 
 
-def _wants_whole(protocol: str, request: Any) -> bool:
+def _wants_whole(protocol: ProtocolName, request: Any) -> bool:
     if not protocols.get(protocol).endpoint.paths["generate"].search(request.url.path):
         return False
     try:

@@ -21,11 +21,12 @@ def _list_models(names: list[str]) -> JSONObject:
 ENDPOINT = Endpoint(
     base_url="https://api.anthropic.com",
     key_variables=("ANTHROPIC_API_KEY",),
-    key_header=("x-api-key", ""),
+    key_header="x-api-key",
     headers={"anthropic-version": "2023-06-01"},
     relayed_headers=("anthropic-version", "anthropic-beta"),
     url=_url,
     paths={"generate": re.compile(r"/v1/messages$"), "count": re.compile(r"/v1/messages/count_tokens$")},
+    rank_client=lambda _path, _query, headers: 2 if "anthropic-version" in headers or "x-api-key" in headers else 0,
     counting=Counting(lambda request, _: only(request, _COUNTED), "input_tokens"),
     list_models=_list_models,
 )

@@ -1,10 +1,11 @@
 """Gemini over HTTP."""
 
 import re
+from collections.abc import Mapping
 
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.endpoint import Counting, Endpoint, Operation, versioned
+from streamsig.protocols.endpoint import Counting, Endpoint, Operation, Query, versioned
 
 _METHODS: dict[Operation, str] = {
     "generate": "generateContent",
@@ -16,10 +17,14 @@ _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,200}")
 
 def _url(base_url: str, model: str, operation: Operation) -> str:
     name = model.removeprefix("models/")
-    if not _PLAIN_NAME.fullmatch(name):  # refused, not escaped: servers differ on when they decode a path
+    if not _PLAIN_NAME.fullmatch(name):  # escaping is not safe, since servers differ on when they decode a path
         raise RequestError("model", f"{excerpt(model)} is not the name of a Gemini model")
     query = "?alt=sse" if operation == "stream" else ""
     return f"{versioned(base_url, 'v1beta')}/models/{name}:{_METHODS[operation]}{query}"
+
+
+def _rank_client(path: str, query: Query, headers: Mapping[str, str]) -> int:
+    return 3 if "x-goog-api-key" in headers or "/v1beta/" in path or "key" in query else 0
 
 
 def _count_request(request: JSONObject, model: str) -> JSONObject:
@@ -34,9 +39,12 @@ def _list_models(names: list[str]) -> JSONObject:
 ENDPOINT = Endpoint(
     base_url="https://generativelanguage.googleapis.com",
     key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    key_header=("x-goog-api-key", ""),
+    key_header="x-goog-api-key",
+    key_parameter="key",
     url=_url,
     paths={op: re.compile(rf"/v1(?:beta|alpha)?/models/(?P<model>.+):{name}$") for op, name in _METHODS.items()},
-    counting=Counting(_count_request, "totalTokens", request_field="generateContentRequest"),
+    rank_client=_rank_client,
+    wants_array=lambda query: query.get("alt") != ["sse"],
+    counting=Counting(_count_request, "totalTokens", wrapper_field="generateContentRequest"),
     list_models=_list_models,
 )

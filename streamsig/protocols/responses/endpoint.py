@@ -16,10 +16,12 @@ def _url(base_url: str, model: str, operation: Operation) -> str:
 ENDPOINT = Endpoint(
     base_url=BASE_URL,
     key_variables=("OPENAI_API_KEY",),
-    key_header=("authorization", "Bearer "),
+    key_header="authorization",
+    key_prefix="Bearer ",
     relayed_headers=("openai-beta",),
     url=_url,
     paths={"generate": re.compile(r"/responses$"), "count": re.compile(r"/responses/input_tokens$")},
+    websocket_operation="generate",
     counting=Counting(lambda request, _: only(request, _COUNTED), "input_tokens", {"object": "response.input_tokens"}),
     list_models=list_models,
 )
