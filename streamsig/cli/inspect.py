@@ -12,12 +12,12 @@ from streamsig import protocols
 from streamsig.cli.terminal import read_input, say, write
 from streamsig.errors import MalformedError, shorten
 from streamsig.formats.jsonio import JSONObject, load_object, present
+from streamsig.protocols import ProtocolName
 from streamsig.provenance.carried import Carried, is_carried
 from streamsig.provenance.inspection import inspect_carried, inspect_signature
 from streamsig.provenance.packing import is_pack, unpack
-from streamsig.requests.review import Finding
-from streamsig.signature import Target, decide
-from streamsig.signature.checking import check_history, signatures_in
+from streamsig.signature import Finding, Target, check_history, decide
+from streamsig.signature.checking import signatures_in
 from streamsig.testing import recordings
 from streamsig.translate.decoding import Decoder
 
@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
     elif protocol := _protocol_of_request(data, options.source):
         rows = [_row(f.path, f.carried, target, f.first_call, f.is_carrier) for f in signatures_in(data, protocol)]
         findings = check_history(data, protocol, model=None if target else options.model, depth="strict")
-        if target:  # the rows say what becomes of each signature there
+        if target:  # the rows already say what becomes of each signature
             findings = [finding for finding in findings if finding.tier == "pairing" or target.protocol == protocol]
     else:
         rows, findings = _of_recording(data, options.source, target)
@@ -57,13 +57,14 @@ def run(options: argparse.Namespace) -> int:
     return int(any(finding.is_fatal for finding in findings))
 
 
-def _of_value(value: str, provenance: str | None, target: Target | None) -> list[JSONObject]:
+def _of_value(value: str, provenance: ProtocolName | None, target: Target | None) -> list[JSONObject]:
     if is_pack(value) and inspect_signature(value).blocks:
         return [_row(f"pack[{index}]", carried, target) for index, (carried, _) in enumerate(unpack(value))]
     return [_row("value", Carried.parse(value) or value, target, provenance=provenance)]
 
 
-def _protocol_of_request(data: bytes, given: str | None) -> str | None:
+def _protocol_of_request(data: bytes, given: ProtocolName | None) -> ProtocolName | None:
+    """Return None if the data is not a request. Raise if it looks like one but is not valid JSON."""
     try:
         body = load_object(data)
     except MalformedError:
@@ -74,7 +75,9 @@ def _protocol_of_request(data: bytes, given: str | None) -> str | None:
     return recognised and (given or recognised)
 
 
-def _of_recording(data: bytes, given: str | None, target: Target | None) -> tuple[list[JSONObject], list[Finding]]:
+def _of_recording(
+    data: bytes, given: ProtocolName | None, target: Target | None
+) -> tuple[list[JSONObject], list[Finding]]:
     decoder = Decoder(given or recordings.identify([data])[0])
     rows: list[JSONObject] = []
     findings, blocks, calls = [], 0, 0
@@ -99,12 +102,13 @@ def _row(
     target: Target | None,
     first_call: bool = False,
     is_carrier: bool = True,
-    provenance: str | None = None,
+    provenance: ProtocolName | None = None,
 ) -> JSONObject:
     if isinstance(signature, Carried):
         found, value = inspect_carried(signature), signature.signature
     else:
-        found, value = inspect_signature(signature, as_gemini=provenance == "gemini"), signature
+        family = protocols.get(provenance).signatures.vendor_family if provenance else None
+        found, value = inspect_signature(signature, as_gemini=family == "gemini"), signature
     decision = decide(signature, target, provenance=provenance, first_call=first_call) if target else None
     return present(
         path=path,

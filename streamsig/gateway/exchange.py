@@ -8,14 +8,13 @@ from pathlib import Path
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError, excerpt
-from streamsig.formats.sse import Framer
+from streamsig.formats.sse import OutputReader
 from streamsig.gateway import replies
 from streamsig.gateway.answer import Answer
 from streamsig.gateway.attempt import Attempt
 from streamsig.gateway.incoming import Route
 from streamsig.gateway.recorder import Recording
 from streamsig.gateway.steps import Finish, Reply, StartStream, Step
-from streamsig.limits import UNLIMITED
 from streamsig.protocols.upstream_errors import is_signature_refusal
 from streamsig.translate.whole import translate_whole
 
@@ -178,15 +177,14 @@ class _ArrayWriter:
     """Rewrites our own SSE as a JSON array."""
 
     def __init__(self) -> None:
-        self._framer = Framer(UNLIMITED)
+        self._reader = OutputReader()
         self._separator = b"["
 
     def write(self, stream: bytes) -> bytes:
         out: list[bytes] = []
-        for data, _ in self._framer.feed(stream):
-            if data and data.lstrip().startswith(b"{"):
-                out += (self._separator, data)
-                self._separator = b",\n"
+        for payload in self._reader.payloads(stream):
+            out += (self._separator, payload)
+            self._separator = b",\n"
         return b"".join(out) or b"\n"  # white space serves as an array's keep-alive
 
     def close(self) -> bytes:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import httpx
 
@@ -71,10 +71,10 @@ class _Stream:
         self._body = body
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._body)
+        return iter(cast("Body", self._body))
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(self._body)
+        return aiter(cast("AsyncBody", self._body))
 
     def close(self) -> None:
         self._body.close()

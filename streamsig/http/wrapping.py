@@ -13,7 +13,7 @@ from streamsig.http import bodies
 from streamsig.http.libraries import HTTPResponse, as_failure, read_errors
 from streamsig.http.pumping import KEEPALIVE_SECONDS, AsyncPump, pump
 from streamsig.protocols import ProtocolName
-from streamsig.translate.transcoder import Options, Transcoder
+from streamsig.translate.transcoder import Transcoder, TranscoderOptions
 from streamsig.translate.turn import Turn
 
 
@@ -121,7 +121,7 @@ def wrap(
     upstream: ProtocolName | None = None,
     client: ProtocolName | None = None,
     turn: Turn | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[TranscoderOptions],
 ) -> Stream:
     """Wrap a streaming response of httpx or httpx2, or an httpx-sse source or its events.
 
@@ -137,14 +137,14 @@ def awrap(
     client: ProtocolName | None = None,
     turn: Turn | None = None,
     keepalive: float | None = KEEPALIVE_SECONDS,
-    **options: Unpack[Options],
+    **options: Unpack[TranscoderOptions],
 ) -> AsyncStream:
     """Like `wrap`, for asyncio and trio."""
     return AsyncStream(source, _transcoder(upstream, client, turn, options), keepalive)
 
 
 def _transcoder(
-    upstream: ProtocolName | None, client: ProtocolName | None, turn: Turn | None, options: Options
+    upstream: ProtocolName | None, client: ProtocolName | None, turn: Turn | None, options: TranscoderOptions
 ) -> Transcoder:
     if turn and not (upstream or client or options.keys() - {"watch", "edit"}):
         return turn.transcoder(watch=options.get("watch"), edit=options.get("edit"))
