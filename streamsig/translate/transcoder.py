@@ -19,9 +19,6 @@ class TranscoderOptions(TypedDict, total=False):
     edit: Edit | None
 
 
-Options = TranscoderOptions
-
-
 class Transcoder:
     """Transcodes one response. It does no I/O, and raises only on misuse: a fault becomes the client's error event.
 
@@ -40,12 +37,11 @@ class Transcoder:
         limits: Limits | None = None,
         watch: Watch | None = None,
         edit: Edit | None = None,
-        request_facts: RequestFacts | None = None,
     ) -> None:
-        request_facts = request_facts or self._request_facts
-        context = Context(model, limits, request_facts)
+        facts = self._request_facts
+        context = Context(model, limits, facts)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
-        self.is_native = upstream == client and not edit and not (request_facts and request_facts.reencode)
+        self.is_native = upstream == client and not edit and not (facts and facts.reencode)
         """True if the upstream's events pass unchanged."""
         self.notes: list[Note] = context.notes
         """What was left out or changed."""
@@ -109,6 +105,7 @@ class Transcoder:
         yield from self.writes(self.close())
 
     async def astream(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        """`stream` for an async source."""
         try:
             async for chunk in chunks:
                 for piece in self.writes(self.feed(chunk)):
