@@ -79,14 +79,13 @@ def with_key(upstream: Upstream, needs_key: bool, is_alone: bool) -> Upstream:
 
 def _host_of(upstream: Upstream) -> str:
     """Raises UsageError if the upstream's `base_url` is not an HTTP URL."""
-    url = url_of(upstream, "model", "generate")
-    if not url.isprintable():  # urlsplit would drop a line break silently
-        raise UsageError("base_url is not a URL: it holds a character that is not printable")
     try:
-        parts = urlsplit(url)
-        host, _ = parts.hostname, parts.port  # reading the port validates it
+        url = url_of(upstream, "model", "generate")
+        host, _ = urlsplit(url).hostname, urlsplit(url).port  # reading the port validates it
     except ValueError as error:
         raise UsageError(f"base_url is not a URL: {error}") from None
+    if not url.isprintable():  # urlsplit drops a line break silently
+        raise UsageError("base_url is not a URL: it holds a character that is not printable")
     if not (host and url.lower().startswith(("http://", "https://"))):
         raise UsageError("base_url must start with http:// or https://")
     return host

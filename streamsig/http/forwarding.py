@@ -28,10 +28,7 @@ class Forward:
         self._outputs = self._run()
 
     def start(self) -> Reply | StartStream:
-        first = cast("Reply | StartStream", next(self._outputs))
-        if isinstance(first, Reply):
-            self._outputs.close()
-        return first
+        return cast("Reply | StartStream", next(self._outputs))
 
     def __iter__(self) -> Iterator[bytes]:
         return cast("Iterator[bytes]", self._outputs)
@@ -70,10 +67,7 @@ class AsyncForward:
         self._outputs = self._run()
 
     async def start(self) -> Reply | StartStream:
-        first = cast("Reply | StartStream", await anext(self._outputs))
-        if isinstance(first, Reply):
-            await self._outputs.aclose()
-        return first
+        return cast("Reply | StartStream", await anext(self._outputs))
 
     def __aiter__(self) -> AsyncGenerator[bytes, None]:
         return cast("AsyncGenerator[bytes, None]", self._outputs)

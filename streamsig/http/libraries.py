@@ -1,7 +1,7 @@
 """Work with both httpx and httpx2, which the vendors' SDKs use. They share an API but reject each other's objects."""
 
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, Protocol, cast
 
@@ -20,16 +20,6 @@ class HTTPResponse(Protocol):
     def iter_bytes(self) -> Iterator[bytes]: ...
     def aiter_bytes(self) -> AsyncIterator[bytes]: ...
     def close(self) -> None: ...
-    def aclose(self) -> Awaitable[None]: ...
-
-
-class Body(Protocol):
-    def __iter__(self) -> Iterator[bytes]: ...
-    def close(self) -> None: ...
-
-
-class AsyncBody(Protocol):
-    def __aiter__(self) -> AsyncIterator[bytes]: ...
     def aclose(self) -> Awaitable[None]: ...
 
 
@@ -55,8 +45,8 @@ def as_failure(error: Exception) -> StreamsigError:
     return TruncatedError(f"the connection to the upstream failed ({name}{detail})", status=502)
 
 
-def streamed_response(request: object, status: int, headers: dict[str, str], body: Body | AsyncBody) -> Any:
-    """Return a response from the same library as `request`. Closing it closes `body`."""
+def streamed_response(request: object, status: int, headers: dict[str, str], body: object) -> Any:
+    """Return a response from the same library as `request`. It iterates `body`, and closes it."""
     library = library_of(request)
     return library.Response(status, headers=headers, stream=_stream_class(library)(body))
 
@@ -71,10 +61,10 @@ class _Stream:
         self._body = body
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(cast("Body", self._body))
+        return iter(cast("Iterable[bytes]", self._body))
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(cast("AsyncBody", self._body))
+        return aiter(cast("AsyncIterable[bytes]", self._body))
 
     def close(self) -> None:
         self._body.close()

@@ -35,7 +35,7 @@ class Transport(httpx.BaseTransport):
     def handle_request(self, request: Any) -> Any:
         plan = self._gateway.plan(_incoming(request), request.read())
         if isinstance(plan, Reply):
-            return _complete_response(request, plan)
+            return _response(request, plan)
         forward = Forward(plan, self._client, _timeout(request))
         return _response(request, forward.start(), forward)
 
@@ -61,7 +61,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: Any) -> Any:
         plan = self._gateway.plan(_incoming(request), await request.aread())
         if isinstance(plan, Reply):
-            return _complete_response(request, plan)
+            return _response(request, plan)
         forward = AsyncForward(plan, self._client, _timeout(request), self._keepalive)
         return _response(request, await forward.start(), forward)
 
@@ -104,11 +104,7 @@ def _timeout(request: Any) -> httpx.Timeout:
     return httpx.Timeout(**given) if given else _TIMEOUT
 
 
-def _complete_response(request: Any, reply: Reply) -> Any:
-    return library_of(request).Response(reply.status, headers=reply.headers, content=reply.body)
-
-
-def _response(request: Any, start: Reply | StartStream, body: Forward | AsyncForward) -> Any:
+def _response(request: Any, start: Reply | StartStream, stream: Forward | AsyncForward | None = None) -> Any:
     if isinstance(start, Reply):
-        return _complete_response(request, start)
-    return streamed_response(request, 200, start.headers, body)
+        return library_of(request).Response(start.status, headers=start.headers, content=start.body)
+    return streamed_response(request, 200, start.headers, stream)

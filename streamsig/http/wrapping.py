@@ -18,8 +18,6 @@ from streamsig.translate.turn import Turn
 
 
 class _Wrapped:
-    status_code: int
-    headers: dict[str, str]
     """Send `status_code` and `headers` to the client. Both are known before the body is read."""
 
     def __init__(self, source: object, transcoder: Transcoder) -> None:
