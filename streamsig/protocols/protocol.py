@@ -31,7 +31,8 @@ class Protocol(Struct, frozen=True, kw_only=True):
 
     read: Callable[[JSONObject, TranslationJob], Conversation]
     write: Callable[[Conversation, TranslationJob], JSONObject]
-    rules: Callable[[Target], Rules]
+    rules: Callable[[Target], Rules] = lambda _: Rules()
+    """Returns the tool names and call ids that an upstream accepts."""
     has_model_in_url: bool = False
     signatures: SignatureSupport
     review: Callable[[JSONObject, Review], None]

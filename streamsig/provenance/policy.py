@@ -51,6 +51,10 @@ class Target(Struct, frozen=True):
         return self.support.served_by_antigravity and self.family == "claude"
 
     @property
+    def has_other_vendors_model(self) -> bool:
+        return self.family in SIGNING_FAMILIES and self.support.vendor_family not in (None, self.family)
+
+    @property
     def needs_signed_first_call(self) -> bool:
         return self.support.signs_parts and not self.is_antigravity_claude
 

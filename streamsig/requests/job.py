@@ -20,7 +20,6 @@ class TranslationJob:
         self,
         target: Target,
         rules: Rules | None = None,
-        *,
         model: str | None = None,
         traits: Traits | None = None,
         stream: bool = True,

@@ -16,7 +16,7 @@ from streamsig.provenance.carried import (
     is_gemini,
 )
 from streamsig.provenance.gemini_shape import SENTINEL, SENTINELS
-from streamsig.provenance.inspection import Inspection, inspect_signature
+from streamsig.provenance.inspection import Inspection, Issuer, inspect_signature
 from streamsig.provenance.policy import Action, Decision, SignatureSupport
 from streamsig.requests.review import Finding, LocatedSignature
 from streamsig.signature import claude_shape
@@ -38,6 +38,7 @@ __all__ = [
     "Decision",
     "Finding",
     "Inspection",
+    "Issuer",
     "LocatedSignature",
     "SignatureSupport",
     "Target",

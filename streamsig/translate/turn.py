@@ -11,7 +11,6 @@ from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits, traits_of
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.provenance.carried import SIGNING_FAMILIES
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.requests.arranging import arrange
@@ -86,19 +85,21 @@ def translate_request(
         stream = source.has_model_in_url or request.get("stream") is True
 
     requested_model = requested_model or text_at(request, "model") or None
-    is_model_given, is_native = model is not None, upstream == client
-    is_name_trusted = bool(model) or is_native or antigravity
-    model = model or requested_model
-    target, model_traits = _describe_upstream(upstream, model, traits, is_name_trusted, antigravity)
-    job = TranslationJob(
-        target, destination.rules(target), model=model, traits=model_traits, stream=stream, limits=limits
-    )
+    upstream_model, is_native = model or requested_model, upstream == client
+    support, model_traits = destination.signatures, traits_of(upstream_model, traits)
+    target = Target(upstream, support, model_traits.family if upstream_model else support.vendor_family, antigravity)
+    is_described = model or antigravity or model_traits != traits_of(upstream_model)
+    if target.has_other_vendors_model and not (is_native or is_described):
+        # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
+        target, model_traits = Target(upstream, support), Traits()
+    job = TranslationJob(target, destination.rules(target), upstream_model, model_traits, stream, limits)
 
     # Antigravity's own clients send the envelope and follow its rules for Claude. For others, we do both.
     needs_envelope = antigravity and not (is_native and "request" in request)
     if is_native and not (needs_envelope and target.is_antigravity_claude):
-        is_changed = _edit_in_place(request, job, is_model_given)
-        facts, echoed = RequestFacts(reencode=needs_envelope), None if model == requested_model else requested_model
+        is_changed = _edit_in_place(request, job, is_model_given=model is not None)
+        facts = RequestFacts(reencode=needs_envelope)
+        echoed = None if upstream_model == requested_model else requested_model
     else:
         request, facts = _rewrite(request, client, job)
         is_changed, echoed = True, requested_model
@@ -110,29 +111,13 @@ def translate_request(
         notes=job.notes,
         client=client,
         upstream=upstream,
-        model=model,
+        model=upstream_model,
         traits=model_traits,
         stream=stream,
         limits=limits,
         _echoed=echoed,
         _facts=facts,
     )
-
-
-def _describe_upstream(
-    upstream: ProtocolName,
-    model: str | None,
-    overrides: Mapping[str, Traits] | None,
-    is_name_trusted: bool,
-    antigravity: bool,
-) -> tuple[Target, Traits]:
-    support, traits = protocols.get(upstream).signatures, traits_of(model, overrides)
-    family = traits.family if model else support.vendor_family
-    is_other_vendors = family in SIGNING_FAMILIES and support.vendor_family not in (None, family)
-    if is_other_vendors and not is_name_trusted and traits == traits_of(model):
-        # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
-        family, traits = None, Traits()
-    return Target(upstream, support, family, antigravity), traits
 
 
 def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:

@@ -8,7 +8,6 @@ from streamsig.protocols.claude.whole import assemble
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
 from streamsig.provenance.policy import SignatureSupport
-from streamsig.requests.names import Rules
 
 PROTOCOL = Protocol(
     decoder=ClaudeDecoder,
@@ -19,7 +18,6 @@ PROTOCOL = Protocol(
     model_field=("model", "message"),
     read=reader.read,
     write=writer.write,
-    rules=lambda _: Rules(),
     signatures=SignatureSupport(
         prefixes=(CLAUDE, CLAUDE_REDACTED), bare_prefix=CLAUDE, vendor_family="claude", accepts_unsigned_reasoning=True
     ),

@@ -31,23 +31,20 @@ def review(body: JSONObject, review: Review) -> None:
 
 def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: bool) -> bool:
     """True if a tool turn is under way that did not start with thinking. Anthropic then rejects a thinking budget."""
-    first_step: list[str] | None = None
+    starts_with_thinking: bool | None = None  # of the earliest step seen so far, walking backwards
     is_answered = False
     for message in reversed(messages):
         kinds = [text_at(block, "type") for _, block in objects(message, "content")]
         if message.get("role") != "assistant":
             is_answered |= "tool_result" in kinds
         elif is_answered:
-            if first_step is None and last_step_is_foreign and not _starts_thinking(kinds):
+            is_last_step = starts_with_thinking is None
+            starts_with_thinking, is_answered = bool(kinds) and kinds[0] in _SIGNED_BLOCKS, False
+            if is_last_step and last_step_is_foreign and not starts_with_thinking:
                 return True
-            first_step, is_answered = kinds, False
         else:
             break
-    return first_step is not None and not _starts_thinking(first_step)
-
-
-def _starts_thinking(kinds: list[str]) -> bool:
-    return bool(kinds) and kinds[0] in _SIGNED_BLOCKS
+    return starts_with_thinking is False
 
 
 def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:

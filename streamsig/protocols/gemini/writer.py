@@ -126,7 +126,8 @@ def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
     """Return one content that holds only the responses, and a second for media that cannot go inside them."""
     responses, following = [], []
     for call, result in message.answered:
-        response = {**_id(call, job), "name": call.name, "response": _response(result)}
+        outcome = {"error" if result.is_error else "output": result.text}
+        response = {**_id(call, job), "name": call.name, "response": outcome}
         for media in result.media:
             if job.traits.takes_result_media and media.data and (media.is_image or media.media_type.endswith("/pdf")):
                 response.setdefault("parts", []).append(_media(media))
@@ -135,10 +136,6 @@ def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
         responses.append({"functionResponse": response})
     contents = [{"role": "user", "parts": responses}]
     return [*contents, {"role": "user", "parts": following}] if following else contents
-
-
-def _response(result: Result) -> JSONObject:
-    return {"error": result.text} if result.is_error else {"output": result.text}
 
 
 def _id(call: Call, job: TranslationJob) -> JSONObject:
