@@ -18,6 +18,7 @@ from streamsig.streams.codec import WireDecoder
 class ResponsesDecoder(WireDecoder[wire.Event]):
     parser = msgspec.json.Decoder(wire.Event)
     stop_reasons = {"completed": "end", "max_output_tokens": "length", "content_filter": "filter"}
+    is_whole = staticmethod(wire.is_whole)
 
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
@@ -53,9 +54,6 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 self.blocks.emit(ev.KeepAlive())
             case wire.Ending():
                 self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
-
-    def is_whole(self, payload: JSONObject) -> bool:
-        return wire.is_whole(payload)
 
     def decode_whole(self, payload: JSONObject) -> None:
         self._end(convert(payload, wire.Response), outcome=None)

@@ -108,9 +108,8 @@ class ResponsesEncoder(WireEncoder):
 
     def citation(self, event: ev.Citation) -> bytes:
         start, end = max(event.start - self._characters_before, 0), max(event.end - self._characters_before, 0)
-        source = dumps(
-            {"type": "url_citation", "url": event.url, "title": event.title, "start_index": start, "end_index": end}
-        )
+        span = {"start_index": start, "end_index": end}
+        source = dumps({"type": "url_citation", "url": event.url, "title": event.title, **span})
         self._annotations.append(source)
         return _ANNOTATION % (next(self._numbers), self._where, len(self._annotations) - 1, source)
 
