@@ -60,7 +60,7 @@ def inspect_carried(carried: Carried) -> Inspection:
         signature = str(entry.get("signature") or entry.get("data") or "")
     if not signature:
         return Inspection("unknown", reason="the carrier holds no signature", carrier=carried.prefix)
-    return replace(_inspect(signature, carried.issuer == "gemini"), carrier=carried.prefix)
+    return replace(_inspect(signature, carried.family == "gemini"), carrier=carried.prefix)
 
 
 def provider_other_than(expected: str, value: str) -> Inspection | None:
