@@ -67,7 +67,10 @@ class AsyncForward:
         self._outputs = self._run()
 
     async def start(self) -> Reply | StartStream:
-        return cast("Reply | StartStream", await anext(self._outputs))
+        first = cast("Reply | StartStream", await anext(self._outputs))
+        if isinstance(first, Reply):
+            await self._outputs.aclose()
+        return first
 
     def __aiter__(self) -> AsyncGenerator[bytes, None]:
         return cast("AsyncGenerator[bytes, None]", self._outputs)

@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing
 from contextvars import copy_context
+from typing import Self
 
 import anyio
 
@@ -31,60 +32,50 @@ class AsyncPump:
 
     def __init__(self, receiver: Answer | Exchange, keepalive: float | None) -> None:
         self._receiver, self._keepalive = receiver, keepalive
-        self._reader: _BackgroundReader | None = None
-        self._quiet_since = 0.0
+        self._reader: _PacedReader | None = None
 
     async def run(self, chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
         receiver = self._receiver
-        async with aclosing(self._with_pauses(chunks, self._keepalive) if self._keepalive else chunks) as source:
+        reader = self._reader = _PacedReader(chunks, self._keepalive) if self._keepalive else None
+        source: _PacedReader | AsyncGenerator[bytes, None] = reader or chunks
+        async with aclosing(source):
             async for chunk in source:
                 for piece in receiver.keepalive() if chunk is None else receiver.feed(chunk):
                     yield piece
-                    self._quiet_since = time.monotonic()
+                    if reader:
+                        reader.quiet_since = time.monotonic()
                 if receiver.is_done:
                     break
 
     async def aclose(self) -> None:
-        """End the task that reads. Call this after each `run`."""
+        """End the task that reads, even if `run` was left unfinished."""
         if self._reader:
             await self._reader.aclose()
 
-    async def _with_pauses(
-        self, chunks: AsyncGenerator[bytes, None], interval: float
-    ) -> AsyncGenerator[bytes | None, None]:
-        """Yield the chunks, and None whenever a keep-alive is due."""
-        reader = self._reader = _BackgroundReader(chunks)
-        self._quiet_since = time.monotonic()
-        while True:
-            seconds_left = self._quiet_since + interval - time.monotonic()
-            chunk = await reader.next(seconds_left) if seconds_left > 0 else b""
-            if chunk is None:
-                return
-            if not chunk:
-                self._quiet_since = time.monotonic()
-            yield chunk or None
 
+class _PacedReader:
+    """Reads one chunk ahead in its own task. It yields the chunks, and None `interval` seconds after `quiet_since`."""
 
-class _BackgroundReader:
-    """Reads a source in its own task, one chunk ahead and no further."""
-
-    def __init__(self, source: AsyncGenerator[bytes, None]) -> None:
+    def __init__(self, source: AsyncGenerator[bytes, None], interval: float) -> None:
+        self.quiet_since, self._interval = time.monotonic(), interval
         self._send, self._receive = anyio.create_memory_object_stream[bytes]()
         self._scope = anyio.CancelScope()
         self._finished = anyio.Event()
         self._error: Exception | None = None
         self._task = _spawn(lambda: self._read(source))
 
-    async def next(self, timeout: float) -> bytes | None:
-        """Return the next chunk, empty bytes if none came in time, or None at the end."""
-        try:
-            with anyio.move_on_after(timeout):
-                return await self._receive.receive()
-        except anyio.EndOfStream:
-            if self._error:
-                raise self._error from None
-            return None
-        return b""
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes | None:
+        if (seconds_left := self.quiet_since + self._interval - time.monotonic()) > 0:
+            try:
+                with anyio.move_on_after(seconds_left):
+                    return await self._receive.receive()
+            except anyio.EndOfStream:
+                raise self._error or StopAsyncIteration from None
+        self.quiet_since = time.monotonic()
+        return None
 
     async def aclose(self) -> None:
         self._scope.cancel()
@@ -97,8 +88,7 @@ class _BackgroundReader:
             with self._scope:
                 async with aclosing(source):
                     async for piece in source:
-                        if piece:
-                            await self._send.send(piece)
+                        await self._send.send(piece)
         except Exception as error:
             self._error = error
         finally:
