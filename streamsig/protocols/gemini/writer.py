@@ -88,9 +88,9 @@ def _model_parts(message: Message, conversation: Conversation, job: TranslationJ
             if not waiting:
                 parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
             continue
-        if isinstance(part, Result) or part == Text(""):  # results are in `answered`
-            continue
         if isinstance(part, Text):
+            if not part.text:
+                continue
             parts.append({"text": part.text})
         elif isinstance(part, Call):
             call = {**_id(part, job), "name": part.name, "args": job.arguments_object(part, conversation)}
@@ -98,6 +98,8 @@ def _model_parts(message: Message, conversation: Conversation, job: TranslationJ
             first_call = first_call or parts[-1]
         elif isinstance(part, Media):
             parts.append(_media(part))
+        elif isinstance(part, Result):  # results are in `answered`
+            continue
         else:
             assert_never(part)
         if waiting:
@@ -112,7 +114,7 @@ def _model_parts(message: Message, conversation: Conversation, job: TranslationJ
 
 
 def _user_parts(parts: list[Part]) -> list[JSONObject]:
-    content = (part for part in user_content(parts) if part != Text(""))
+    content = (part for part in user_content(parts) if isinstance(part, Media) or part.text)
     return [{"text": part.text} if isinstance(part, Text) else _media(part) for part in content]
 
 
