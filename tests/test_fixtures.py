@@ -51,10 +51,12 @@ def succeeds_across(path, client):
 
 @cases()
 def test_where_the_bytes_are_cut_changes_nothing(upstream, client, raw):
-    expected = steady(run(upstream, client, raw)[0])
+    uncut, _ = run(upstream, client, raw)
+    expected = steady(uncut)
     assert steady(run(upstream, client, *(raw[at : at + 1] for at in range(len(raw))))[0]) == expected
     for at in cut_positions(upstream, client, raw, len(raw)):
-        assert steady(run(upstream, client, raw[:at], raw[at:])[0]) == expected, at
+        out, _ = run(upstream, client, raw[:at], raw[at:])
+        assert out == uncut or steady(out) == expected, at
 
 
 @cases(succeeds_across)

@@ -34,7 +34,7 @@ class Seen:
 
 
 def payloads(raw):
-    lines = (line.removeprefix(b"data: ") for line in re.split(rb"\r?\n", raw))
+    lines = (line.removeprefix(b"data: ") for line in raw.splitlines())
     return [json.loads(line) for line in lines if line.startswith(b"{")]
 
 
@@ -124,7 +124,8 @@ def seen_by(client, upstream, *chunks, **options):
 
 def steady(raw):
     """Return the bytes without generated ids and timestamps, which differ from run to run."""
-    return re.sub(rb'(?<![0-9a-zA-Z])[0-9a-f]{24}(?![0-9a-zA-Z])|"created(_at)?":\d+', b"", raw)
+    without_ids = re.sub(rb'([_"-])[0-9a-f]{24}(?![0-9a-zA-Z])', lambda found: found[1], raw)
+    return re.sub(rb'"created(_at)?":\d+', b"", without_ids)
 
 
 def read_fixture(name):
