@@ -13,8 +13,9 @@ from openai.types.responses import ResponseStreamEvent
 from streamsig import Transcoder, TruncatedError
 from tests.support.clients import API_ERRORS, CLIENTS, answering
 from tests.support.reading import FIXTURES, FOLDER, payloads, read, run, steady
-from tests.support.streams import PROTOCOLS
+from tests.support.streams import PROTOCOLS, pieces
 
+CHUNK_SIZE = 512
 FAILING = ("overloaded", "rate-limit", "context-overflow")
 SDK_TYPES = {
     "claude": RawMessageStreamEvent,
@@ -32,17 +33,15 @@ def cases(keep=lambda path, client: True):
     return pytest.mark.parametrize(("upstream", "client", "raw"), values, ids=ids)
 
 
-def cut_positions(upstream, client, raw, end):
-    """Return the positions before `end` at which to cut a fixture.
-
-    An encoder never sees the cuts inside a line, so every byte is tried only with the relay and one foreign client.
-    The other clients get the start and the middle of each line.
-    """
+def gets_every_byte(upstream, client):
+    """An encoder never sees a cut inside a line, so only the relay and one foreign client are cut at every byte."""
     next_protocol = PROTOCOLS[(PROTOCOLS.index(upstream) + 1) % len(PROTOCOLS)]
-    if client in (upstream, next_protocol):
-        return range(end)
-    lines = re.finditer(rb".*\n?", raw[:end])
-    return sorted({at for line in lines for at in (line.start(), sum(line.span()) // 2) if at < end})
+    return client in (upstream, next_protocol)
+
+
+def line_cuts(raw):
+    """Return the positions of the start and the middle of each line."""
+    return sorted({at for line in re.finditer(rb".+\n?|\n", raw) for at in (line.start(), sum(line.span()) // 2)})
 
 
 def succeeds_across(path, client):
@@ -51,12 +50,14 @@ def succeeds_across(path, client):
 
 @cases()
 def test_where_the_bytes_are_cut_changes_nothing(upstream, client, raw):
-    uncut, _ = run(upstream, client, raw)
-    expected = steady(uncut)
-    assert steady(run(upstream, client, *(raw[at : at + 1] for at in range(len(raw))))[0]) == expected
-    for at in cut_positions(upstream, client, raw, len(raw)):
-        out, _ = run(upstream, client, raw[:at], raw[at:])
-        assert out == uncut or steady(out) == expected, at
+    expected = steady(run(upstream, client, raw)[0])
+    assert steady(run(upstream, client, *pieces(raw, 1))[0]) == expected
+    for at in line_cuts(raw):
+        assert steady(run(upstream, client, raw[:at], raw[at:])[0]) == expected, at
+    if gets_every_byte(upstream, client):
+        # Shifting the chunks by one byte at a time puts a cut at every position of the fixture.
+        for at in range(CHUNK_SIZE):
+            assert steady(run(upstream, client, raw[:at], *pieces(raw[at:], CHUNK_SIZE))[0]) == expected, at
 
 
 @cases(succeeds_across)
@@ -64,7 +65,8 @@ def test_a_stream_that_ends_at_any_byte_before_its_end_fails(upstream, client, r
     complete = read(client, run(upstream, client, raw)[0])
     ending = {"claude": b'"message_stop"}', "gemini": b'"finishReason"', "responses": b'"response.completed",'}
     is_finished_at = raw.index(ending[upstream]) if upstream in ending else raw.rindex(b'"finish_reason":"')
-    for at in cut_positions(upstream, client, raw, is_finished_at + 12):
+    unfinished = raw[: is_finished_at + 12]
+    for at in range(len(unfinished)) if gets_every_byte(upstream, client) else line_cuts(unfinished):
         out, transcoder = run(upstream, client, raw[:at])
         seen = read(client, out)
         assert isinstance(transcoder.error, TruncatedError), at
