@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from streamsig import LimitError, Limits, MalformedError
 from streamsig.formats.nesting import Nesting
-from streamsig.formats.sse import Framer
+from streamsig.formats.sse import Framer, OutputReader
 from tests.support.cuts import CUTS, cut
 from tests.support.reading import seen_by
 from tests.support.streams import gemini_turn, pieces, sse
@@ -114,3 +114,7 @@ def test_comments_between_events_do_not_add_up():
 def test_one_event_of_40_megabytes_in_small_chunks(form):
     text = 'a "quoted" {word}' * 2_100_000
     assert seen_by("chat", "gemini", *pieces(form(*gemini_turn({"text": text})), 4096)).text == text
+
+
+def test_reading_our_own_output_gives_only_its_json():
+    assert OutputReader().payloads(b': c\n\ndata: {"a":1}\n\ndata: [DONE]\n\n') == [b'{"a":1}']

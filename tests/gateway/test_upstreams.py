@@ -3,6 +3,7 @@
 import pytest
 
 from streamsig import UsageError
+from streamsig.gateway.upstreams import url_of
 from streamsig.http import Transport, Upstream, sdk_client
 from streamsig.testing import ReplayTransport
 from tests.support.http import GEMINI_HELLO, HELLO, URL, posted
@@ -28,7 +29,7 @@ async def test_a_model_name_cannot_change_the_url(model):
     ],
 )
 def test_base_urls(protocol, base_url, expected):
-    assert Upstream(protocol, base_url).url("m", "stream") == expected
+    assert url_of(Upstream(protocol, base_url), "m", "stream") == expected
 
 
 def test_a_missing_key_is_named_at_once():
