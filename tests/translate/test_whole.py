@@ -11,7 +11,7 @@ from openai.types.responses import Response
 import streamsig
 from streamsig import translate_response
 from tests.support.reading import seen_by
-from tests.support.streams import CROSS, PROTOCOLS, signed_turn, stream, whole
+from tests.support.streams import CROSS, PROTOCOLS, Say, signed_turn, stream, whole
 
 SDK_TYPES = {"claude": Message, "gemini": GenerateContentResponse, "responses": Response, "chat": ChatCompletion}
 
@@ -41,3 +41,16 @@ def test_a_whole_response_is_untouched_between_equal_protocols(protocol):
 def test_a_whole_response_that_failed_raises(upstream, body, saying):
     with pytest.raises(streamsig.StreamsigError, match=saying):
         translate_response(body, upstream=upstream, client="chat" if upstream == "claude" else "claude")
+
+
+@pytest.mark.parametrize("client", PROTOCOLS)
+@pytest.mark.parametrize(("upstream", "reason"), [("claude", "schema_enforcement_failed"), ("chat", "error")])
+def test_a_whole_response_with_a_failing_stop_reason_gives_its_text_and_then_the_error(upstream, reason, client):
+    body = whole(upstream, [Say("so far")])
+    if upstream == "claude":
+        body["stop_reason"] = reason
+    else:
+        body["choices"][0]["finish_reason"] = reason
+    seen = seen_by(client, upstream, json.dumps(body).encode())
+    assert (seen.text, seen.stop) == ("so far", None)
+    assert reason in seen.error["message"]
