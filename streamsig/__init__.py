@@ -2,6 +2,7 @@
 
 from streamsig import events, models, signature
 from streamsig.errors import (
+    ErrorKind,
     LimitError,
     MalformedError,
     RequestError,
@@ -14,11 +15,12 @@ from streamsig.errors import (
 from streamsig.events import Usage
 from streamsig.limits import Limits
 from streamsig.models import Traits, traits_of
-from streamsig.notes import Note
-from streamsig.protocols import error_body
+from streamsig.notes import Note, NoteCode
+from streamsig.protocols import ProtocolName, error_body
 from streamsig.provenance.inspection import inspect_signature
 from streamsig.translate.decoding import Decoder, Encoder
-from streamsig.translate.transcoder import Transcoder, atranscode, transcode
+from streamsig.translate.pipelines import Edit, Watch
+from streamsig.translate.transcoder import Transcoder, TranscoderOptions, atranscode, transcode
 from streamsig.translate.turn import Turn, translate_request
 from streamsig.translate.whole import translate_response
 
@@ -26,21 +28,27 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Decoder",
+    "Edit",
     "Encoder",
+    "ErrorKind",
     "LimitError",
     "Limits",
     "MalformedError",
     "Note",
+    "NoteCode",
+    "ProtocolName",
     "RequestError",
     "SignatureError",
     "StreamsigError",
     "Traits",
     "Transcoder",
+    "TranscoderOptions",
     "TruncatedError",
     "Turn",
     "UpstreamError",
     "Usage",
     "UsageError",
+    "Watch",
     "atranscode",
     "error_body",
     "events",
