@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from streamsig import cli
+from streamsig.gateway.upstreams import serves
 from streamsig.http import load_config
 from streamsig.testing import ReplayTransport
 from tests.support.reading import FOLDER, ROOT
@@ -70,7 +71,7 @@ def test_the_configurations_load(tmp_path):
     assert tomllib.loads(codex)["model_provider"] in tomllib.loads(codex)["model_providers"]
     (tmp_path / "routing.toml").write_text(routing)
     config = load_config(tmp_path / "routing.toml")
-    assert [upstream.protocol for upstream in config.upstreams if upstream.serves("fast")] == ["gemini", "chat"]
+    assert [upstream.protocol for upstream in config.upstreams if serves(upstream, "fast")] == ["gemini", "chat"]
     assert config.traits["deepseek-*"].needs_reasoning_content
 
 
