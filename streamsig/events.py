@@ -36,7 +36,7 @@ class Usage(Struct, frozen=True):
 
 
 class _Event(Struct, frozen=True):
-    kind: ClassVar[str]  # also the name of the encoder's method that writes the event
+    kind: ClassVar[str]  # without "_delta", also the name of the encoder's method that writes the event
 
 
 class Start(_Event, frozen=True):

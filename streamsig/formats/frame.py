@@ -1,21 +1,12 @@
 """What a framer cuts a stream into."""
 
-from collections.abc import Iterable
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 Frame: TypeAlias = tuple[bytes | None, bytes | None]
 """An event's JSON and the SSE bytes that it came in. It is a plain tuple because one is made for every token.
 
 The JSON is None for comments and blank lines. The bytes are None for JSON that came outside SSE.
 """
-
-
-class FrameSource(Protocol):
-    """What a reader needs from a framer. `sse.Framer` documents the methods; `sole_frame` may always return None."""
-
-    def sole_frame(self, chunk: bytes) -> bytes | None: ...
-    def feed(self, chunk: bytes) -> Iterable[Frame]: ...
-    def close(self) -> Frame: ...
 
 
 def without_line_ends(data: bytes) -> bytes:

@@ -32,18 +32,16 @@ class ArrayFramer:
 
     def feed(self, chunk: bytes) -> Iterator[Frame]:
         for start in range(0, len(chunk), _SLICE):
-            yield from self._feed_slice(chunk[start : start + _SLICE])
-
-    def _feed_slice(self, data: bytes) -> Iterator[Frame]:
-        outline, at = self._strings.blank_strings(data), 0
-        while piece := _UP_TO_A_BOUNDARY.match(outline, at):
-            self._gather(data[at : piece.end()], piece[0])
-            at = piece.end()
-            if self._parse():
-                element = bytes(self._element[self._element.index(b"{") :])
-                self._element.clear()
-                yield without_line_ends(element), None
-        self._gather(data[at:], outline[at:])
+            data = chunk[start : start + _SLICE]
+            outline, at = self._strings.blank_strings(data), 0
+            while piece := _UP_TO_A_BOUNDARY.match(outline, at):
+                self._gather(data[at : piece.end()], piece[0])
+                at = piece.end()
+                if self._parse():
+                    element = bytes(self._element[self._element.index(b"{") :])
+                    self._element.clear()
+                    yield without_line_ends(element), None
+            self._gather(data[at:], outline[at:])
 
     def _gather(self, data: bytes, outline: bytes) -> None:
         self._element += data

@@ -19,11 +19,6 @@ class Nesting:
         self._in_string = False
         self._in_escape = False
 
-    @property
-    def closed(self) -> bool:
-        """True if an object or array was opened and has ended."""
-        return self.deepest > 0 and self.depth <= 0
-
     def follow(self, data: bytes) -> None:
         for start in range(0, len(data), _SLICE):
             structure = self._mask_escapes(data[start : start + _SLICE]).translate(_STEPS, self._ignored)

@@ -1,10 +1,11 @@
-"""What Responses and Chat Completions have in common: errors, files, the model list and the base URL."""
+"""What Responses and Chat Completions have in common: errors, usage, files, the model list and the base URL."""
 
 from urllib.parse import urlsplit
 
 from streamsig.conversation import Media
 from streamsig.errors import ErrorKind, RequestError, StreamsigError
-from streamsig.formats.jsonio import JSONObject
+from streamsig.events import Usage
+from streamsig.formats.jsonio import JSONObject, Record
 
 BASE_URL = "https://api.openai.com/v1"
 
@@ -21,6 +22,23 @@ _TYPES_AND_CODES: dict[ErrorKind, tuple[str, str]] = {
     "overloaded": ("service_unavailable_error", "server_error"),
     "server": ("server_error", "server_error"),
 }
+
+
+class TokenDetails(Record):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+def usage_body(usage: Usage, input_key: str, output_key: str) -> JSONObject:
+    cache = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        input_key: usage.input_tokens,
+        output_key: usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        f"{input_key}_details": cache,
+        f"{output_key}_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }
 
 
 def error_body(error: StreamsigError) -> JSONObject:

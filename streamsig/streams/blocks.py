@@ -148,13 +148,12 @@ class Blocks:
         call.ended = True
         # A call with incomplete arguments stays open, so that it does not look finished if an error follows.
         if call is self._call and (not call.size or call.is_complete()):
-            self._close_call()
-        if self._waiting:
-            self._resume()
+            self._close_call(call)
+        self._resume()
 
     def finish(self, reason: ev.StopReason, raw_reason: str, usage: ev.Usage | None) -> None:
         while self._call:
-            self._close_call(was_cut=reason == "length" and not self._call.ended)
+            self._close_call(self._call, was_cut=reason == "length" and not self._call.ended)
             self._resume()
         first_id, is_signed = self._first_call or ("", True)
         self._begin_part("nothing" if is_signed else "first_call", "" if is_signed else first_id)
@@ -172,17 +171,15 @@ class Blocks:
 
     def _begin_part(self, signs: ev.SignedPart, call_id: str = "") -> None:
         """Close what is open, and send the signatures that were waiting. Only the last one signs this part."""
-        if self._text_is_open:
-            self.end_text()
+        self.end_text()
         if self._reasoning_is_open:
             self.end_reasoning()
         if self._signatures:
-            *earlier, last = signatures = self._signatures
-            self._signatures = []
+            signatures, self._signatures = self._signatures, []
             is_ending = signs in ("first_call", "nothing")
-            for carried in earlier:
+            for carried in signatures[:-1]:
                 self.emit(ev.PartSignature(carried, "nothing" if is_ending else "empty"))
-            self.emit(ev.PartSignature(last, signs, call_id))
+            self.emit(ev.PartSignature(signatures[-1], signs, call_id))
             for carried in signatures:
                 self.context.budget.release(RECORD_BYTES + len(carried.signature))
 
@@ -201,19 +198,16 @@ class Blocks:
         call.waiting = None
         self._call = call
 
-    def _close_call(self, was_cut: bool = False) -> None:
-        call, self._call = self._call, None
-        assert call
-        if call.size or was_cut:
-            self.emit(ev.CallEnd(call.is_complete()))
-        else:
+    def _close_call(self, call: StreamedCall, was_cut: bool = False) -> None:
+        self._call = None
+        if not call.size and not was_cut:
             self.out.append(self._sink.arguments("{}"))
-            self.emit(ev.CallEnd())
+        self.emit(ev.CallEnd(call.is_complete() if call.size or was_cut else True))
 
     def _close_finished_call(self) -> bool:
         """Close the open call if it has ended or its JSON is complete. Return True if no call is open now."""
         if self._call and (self._call.ended or self._call.is_complete()):
-            self._close_call()
+            self._close_call(self._call)
         return self._call is None
 
     def _postpone(self, size: int, step: Callable[..., None], *arguments: object) -> bool:

@@ -26,11 +26,14 @@ class StreamedCall:
             self._scan()
 
     def is_complete(self) -> bool:
-        return self.is_known_complete or self._scan().closed
+        """Return True if an object or array was opened and has ended."""
+        if self.is_known_complete:
+            return True
+        nesting = self._scan()
+        return nesting.deepest > 0 and nesting.depth <= 0
 
     def _scan(self) -> Nesting:
         nesting = self._nesting = self._nesting or Nesting()
-        if self._unscanned:
-            nesting.follow(self._unscanned.encode("utf-8", "surrogatepass"))
-            self._unscanned = ""
+        nesting.follow(self._unscanned.encode("utf-8", "surrogatepass"))
+        self._unscanned = ""
         return nesting

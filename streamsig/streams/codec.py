@@ -15,6 +15,7 @@ from streamsig.streams.context import Context
 
 Wire = TypeVar("Wire")
 
+_DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -28,6 +29,7 @@ class WireDecoder(ABC, Generic[Wire]):
     def __init__(self, blocks: Blocks) -> None:
         self.blocks = blocks
         self.context = blocks.context
+        self.raw_reason = ""  # the latest stop reason, as the upstream gave it
         self.was_whole = False  # the upstream sent a whole response instead of a stream
         self.reads_content = True
         """False when frames are relayed, and only their order, usage and ending matter. That saves 31%."""
@@ -74,7 +76,8 @@ class WireDecoder(ABC, Generic[Wire]):
         """Finish the turn, in a protocol where it may end without a last event."""
 
     def start(self, response_id: str | None, model: str | None) -> None:
-        self.blocks.start(response_id, model, self.usage())
+        if not self.blocks.started:
+            self.blocks.start(response_id, model, self.usage())
 
     def require_start(self, what: str) -> None:
         if not self.blocks.started:
@@ -97,14 +100,16 @@ class WireDecoder(ABC, Generic[Wire]):
 
 
 class WireEncoder(ABC):
-    """Writes events in the client's protocol. Each event goes to the method that its `kind` names."""
+    """Writes events in the client's protocol. It is a `Sink`, so it takes deltas as bare text."""
+
+    keepalive_frame: ClassVar[bytes]
 
     def __init__(self, context: Context) -> None:
         self.context = context
 
     def encode(self, event: ev.Event) -> bytes:
-        data: bytes = getattr(self, event.kind)(event)
-        return data
+        write: Callable[[object], bytes] = getattr(self, event.kind.removesuffix("_delta"))
+        return write(event.text if isinstance(event, _DELTAS) else event)
 
     def model(self, event: ev.Start) -> str:
         return self.context.model or event.model or "unknown"
@@ -136,9 +141,6 @@ class WireEncoder(ABC):
     @abstractmethod
     def text(self, text: str) -> bytes: ...
 
-    def text_delta(self, event: ev.TextDelta) -> bytes:
-        return self.text(event.text)
-
     @abstractmethod
     def citation(self, event: ev.Citation) -> bytes: ...
 
@@ -150,9 +152,6 @@ class WireEncoder(ABC):
 
     @abstractmethod
     def reasoning(self, text: str) -> bytes: ...
-
-    def reasoning_delta(self, event: ev.ReasoningDelta) -> bytes:
-        return self.reasoning(event.text)
 
     @abstractmethod
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes: ...
@@ -166,17 +165,14 @@ class WireEncoder(ABC):
     @abstractmethod
     def arguments(self, text: str) -> bytes: ...
 
-    def arguments_delta(self, event: ev.ArgumentsDelta) -> bytes:
-        return self.arguments(event.text)
-
     def call_end(self, event: ev.CallEnd) -> bytes:
         return b""
 
     @abstractmethod
     def image(self, event: ev.Image) -> bytes: ...
 
-    @abstractmethod
-    def keepalive(self, event: ev.KeepAlive) -> bytes: ...
+    def keepalive(self, event: ev.KeepAlive) -> bytes:
+        return self.keepalive_frame
 
     @abstractmethod
     def finish(self, event: ev.Finish) -> bytes: ...

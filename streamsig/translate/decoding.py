@@ -9,7 +9,6 @@ from typing import Generic, TypeVar
 from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError, UsageError
-from streamsig.formats.frame import FrameSource
 from streamsig.formats.jsonio import load_object
 from streamsig.formats.sse import Framer
 from streamsig.limits import Limits
@@ -44,7 +43,7 @@ class StreamReader(Generic[Out]):
         self.error_output: Out | None = None
         self.is_spent = False
         self._protocol, self._context, self._relay = protocol, context, relay
-        self._framer: FrameSource = Framer(context.limits)
+        self._framer = Framer(context.limits)
         self._keepalives_left = _MOST_KEEPALIVES
 
     def read(self, chunk: bytes) -> list[Out]:
@@ -72,7 +71,11 @@ class StreamReader(Generic[Out]):
         out = self.blocks.out = []
         try:
             if self._wants_frames():
-                self._take_last_frame()
+                data, raw = self._framer.close()  # a frame that lacks only its blank line is accepted
+                if data and protocols.is_event(data, self._context.limits):
+                    self._take(data, raw)
+                elif data:
+                    self._context.note("ending", "stream", "the input ended inside an event, which was left out")
             if not self.blocks.over:
                 self.wire.end_of_input()
             if not self.blocks.over:
@@ -113,17 +116,12 @@ class StreamReader(Generic[Out]):
         if self._relay:
             self.blocks.out.append(self._relay(data, raw))
         elif data is None:
-            self._answer_comments(raw or b"")
+            if raw and raw[0] in b":\r\n":  # each comment becomes a keep-alive
+                for _ in islice(_COMMENT.finditer(raw), self._keepalives_left):
+                    self._keepalives_left -= 1
+                    self.blocks.emit(ev.KeepAlive())
         else:
             (self.wire.decode if self.blocks.started else self.decode_opening)(data)
-
-    def _take_last_frame(self) -> None:
-        """Accept a frame that lacks only its blank line."""
-        data, raw = self._framer.close()
-        if data and protocols.is_event(data, self._context.limits):
-            self._take(data, raw)
-        elif data:
-            self._context.note("ending", "stream", "the input ended inside an event, which was left out")
 
     def _reject_other_protocol(self, data: bytes) -> None:
         if (other := protocols.recognise(data)) not in (None, self._protocol):
@@ -134,12 +132,6 @@ class StreamReader(Generic[Out]):
             return TruncatedError("the upstream's stream ended before the response was complete")
         return TruncatedError(f"the input ended without any {self._protocol} event: it is empty or no stream")
 
-    def _answer_comments(self, raw: bytes) -> None:
-        if raw[:1] in b":\r\n":
-            for _ in islice(_COMMENT.finditer(raw), self._keepalives_left):
-                self._keepalives_left -= 1
-                self.blocks.emit(ev.KeepAlive())
-
 
 class Decoder:
     """Turns an upstream's bytes into events. A fault is returned as a last `Failure` event, and never raised."""
@@ -147,7 +139,7 @@ class Decoder:
     def __init__(self, protocol: ProtocolName, *, limits: Limits | None = None) -> None:
         context = Context(limits=limits)
         self.notes: list[Note] = context.notes
-        self._reader = StreamReader[ev.Event](protocol, context, EventSink(lambda event: event))
+        self._reader: StreamReader[ev.Event] = StreamReader(protocol, context, EventSink(lambda event: event))
 
     def feed(self, chunk: bytes) -> list[ev.Event]:
         return self._reader.read(chunk)

@@ -27,7 +27,7 @@ class Reencoder:
         self._was_ended_by_edit = False
         self._encoder = protocols.get(client).encoder(context)
         sink = EventSink(self._run_hooks) if watch or edit else self._encoder
-        self.reader = StreamReader[bytes](upstream, context, sink)
+        self.reader: StreamReader[bytes] = StreamReader(upstream, context, sink)
 
     def encoder(self) -> WireEncoder:
         return self._encoder
@@ -62,7 +62,7 @@ class Relay:
         self._events_sent = 0
         self._last_frame = b""
         self._is_relaying_error = False
-        self.reader = StreamReader[bytes](name, self._context, EventSink(self._on_event), relay=self._relay)
+        self.reader: StreamReader[bytes] = StreamReader(name, self._context, EventSink(self._on_event), self._relay)
         self.reader.wire.reads_content = watch is not None
 
     def encoder(self) -> WireEncoder:

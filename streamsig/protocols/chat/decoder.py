@@ -8,6 +8,7 @@ from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.formats.media import split_data_url
 from streamsig.protocols.chat import wire
 from streamsig.protocols.chat.reasoning import ReasoningDecoder
+from streamsig.protocols.openai_common import TokenDetails
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
@@ -23,19 +24,19 @@ class _Slot(msgspec.Struct):
     signature: str | None = None
     is_custom: bool = False
 
+    def is_ended_by(self, call_id: str | None, arguments: str) -> bool:
+        """True if a named fragment starts a new call. Some hosts reuse an index; others name every fragment."""
+        has_new_id = bool(call_id and self.id and call_id != self.id)
+        return self.call is not None and (has_new_id or (bool(arguments.strip()) and self.call.is_complete()))
+
 
 class ChatDecoder(WireDecoder[wire.Chunk]):
     parser = msgspec.json.Decoder(wire.Chunk)
     stop_reasons = {
-        "stop": "end",
-        "tool_calls": "end",
-        "function_call": "end",
-        "length": "length",
-        "model_length": "length",
+        **dict.fromkeys(("stop", "tool_calls", "function_call"), "end"),
+        **dict.fromkeys(("length", "model_length"), "length"),
         "content_filter": "filter",
-        "error": None,
-        "network_error": None,
-        "insufficient_system_resource": None,
+        **dict.fromkeys(("error", "network_error", "insufficient_system_resource")),
     }
 
     def __init__(self, blocks: Blocks) -> None:
@@ -43,7 +44,6 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         self._reasoning = ReasoningDecoder(blocks)
         self._slots: dict[int | None, _Slot] = {}
         self._late_signatures: list[str] = []  # each came after its call had begun, and is sent at the end
-        self._raw_reason = ""
         self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Chunk) -> None:
@@ -59,16 +59,17 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             if choice.index:
                 self.leave_out("choices", "a further choice")
                 continue
-            if choice.delta:
-                if self.reads_content:
-                    self._delta(choice.delta)
-            elif choice.message and self.reads_content:
-                self._message(choice.message)
+            if self.reads_content and choice.delta:
+                self._delta(choice.delta)
+            elif self.reads_content and choice.message:
+                for index, call in enumerate(choice.message.tool_calls or ()):
+                    call.index = index
+                self._delta(choice.message)
             if choice.error:
                 raise upstream_error(choice.error)
             if choice.finish_reason:
-                self._raw_reason = choice.finish_reason
-                if self.stop_reason(self._raw_reason) == "end":
+                self.raw_reason = choice.finish_reason
+                if self.stop_reason(self.raw_reason) == "end":
                     self._end_calls()
 
     def is_whole(self, payload: JSONObject) -> bool:
@@ -78,23 +79,17 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         return False
 
     def done(self) -> None:
-        if not self.blocks.started:
-            self.start(None, None)
-        if self.stop_reason(self._raw_reason) == "end":
+        self.start(None, None)
+        if self.stop_reason(self.raw_reason) == "end":
             self._end_calls()
         self._reasoning.end()
         for signature in self._late_signatures:
             self.blocks.sign_next(signature)
-        self.finish(self._raw_reason)
+        self.finish(self.raw_reason)
 
     def end_of_input(self) -> None:
-        if self._raw_reason or self.was_whole:
+        if self.raw_reason or self.was_whole:
             self.done()
-
-    def _message(self, message: wire.Delta) -> None:
-        for index, call in enumerate(message.tool_calls or ()):
-            call.index = index
-        self._delta(message)
 
     def _delta(self, delta: wire.Delta) -> None:
         plain = delta.reasoning_content or delta.reasoning
@@ -104,23 +99,19 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         elif plain:
             self._reasoning.add_plain(plain)
         if delta.extra_content and delta.extra_content.signature:
-            self._sign_message(delta, delta.extra_content.signature)
+            # Google's endpoint may put the signature of the first call on the message instead.
+            if not delta.tool_calls:
+                self.blocks.sign_next(delta.extra_content.signature)
+            elif not delta.tool_calls[0].extra_content:
+                delta.tool_calls[0].extra_content = delta.extra_content
         if isinstance(delta.content, str):
             self.blocks.text(delta.content)
         elif delta.content:
             self._content_parts(delta.content)
         if delta.refusal or delta.annotations or delta.images or delta.audio or delta.function_call:
             self._rare_fields(delta)
-        if delta.tool_calls:
-            for piece in delta.tool_calls:
-                self._call(piece)
-
-    def _sign_message(self, delta: wire.Delta, signature: str) -> None:
-        """Google's endpoint may put the signature of the first call on the message instead."""
-        if not delta.tool_calls:
-            self.blocks.sign_next(signature)
-        elif not delta.tool_calls[0].extra_content:
-            delta.tool_calls[0].extra_content = delta.extra_content
+        for piece in delta.tool_calls or ():
+            self._call(piece)
 
     def _content_parts(self, parts: list[wire.ContentPart]) -> None:
         for part in parts:
@@ -161,7 +152,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             arguments = dump_text(arguments)
 
         slot = self._slots.get(piece.index)
-        if slot is None or (name and self._is_another_call(slot, piece.id, arguments)):
+        if slot is None or (name and slot.is_ended_by(piece.id, arguments)):
             if slot:
                 self._end_call(slot)
             self.context.budget.hold(RECORD_BYTES)
@@ -184,15 +175,6 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         elif arguments:
             raise MalformedError("arguments arrived for a tool call that has no name")
 
-    @staticmethod
-    def _is_another_call(slot: _Slot, call_id: str | None, arguments: str) -> bool:
-        """True if a named fragment starts a new call. Some hosts reuse an index; others name every fragment."""
-        if slot.call is None:
-            return False
-        if call_id and slot.id and call_id != slot.id:
-            return True
-        return bool(arguments.strip()) and slot.call.is_complete()
-
     def _end_calls(self) -> None:
         for slot in self._slots.values():
             self._end_call(slot)
@@ -205,8 +187,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
     def usage(self) -> ev.Usage | None:
         if (usage := self._counts) is None:
             return None
-        prompt_details = usage.prompt_tokens_details or wire.TokenDetails()
-        reasoning = (usage.completion_tokens_details or wire.TokenDetails()).reasoning_tokens or 0
+        prompt_details = usage.prompt_tokens_details or TokenDetails()
+        reasoning = (usage.completion_tokens_details or TokenDetails()).reasoning_tokens or 0
         prompt = usage.prompt_tokens or 0
         # Some hosts count reasoning in the total, but not in `completion_tokens`.
         output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)

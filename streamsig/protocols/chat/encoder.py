@@ -10,7 +10,7 @@ from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.formats.media import data_url
 from streamsig.protocols.chat.details import entries_of
-from streamsig.protocols.openai_common import error_body
+from streamsig.protocols.openai_common import error_body, usage_body
 from streamsig.streams.budget import HeldText
 from streamsig.streams.codec import WireEncoder, data_frame
 from streamsig.streams.context import Context
@@ -25,6 +25,7 @@ _ARGUMENTS = _CHUNK % (b"%b", b'{"tool_calls":[{"index":%d,"function":{"argument
 
 class ChatEncoder(WireEncoder):
     frame = staticmethod(data_frame)
+    keepalive_frame = b": keep-alive\n\n"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -79,14 +80,11 @@ class ChatEncoder(WireEncoder):
         image = {"id": self._next_image_id(), "type": "image_url", "image_url": {"url": url}}
         return self._append("images", self._with_position([image]))
 
-    def keepalive(self, event: ev.KeepAlive) -> bytes:
-        return b": keep-alive\n\n"
-
     def finish(self, event: ev.Finish) -> bytes:
         # Usage goes in this chunk, because a client that did not ask for usage may not expect a chunk without choices.
         ending: JSONObject = {"choices": [{"index": 0, "delta": {}, "finish_reason": _FINISH_REASONS[event.reason]}]}
         if event.usage:
-            ending["usage"] = _usage(event.usage)
+            ending["usage"] = usage_body(event.usage, "prompt_tokens", "completion_tokens")
         return b"%b,%b\n\ndata: [DONE]\n\n" % (self._head, dumps(ending)[1:])
 
     def failure(self, event: ev.Failure) -> bytes:
@@ -104,14 +102,3 @@ class ChatEncoder(WireEncoder):
 
     def _next_image_id(self) -> str:
         return f"image_{self._lengths['images']}"
-
-
-def _usage(usage: ev.Usage) -> JSONObject:
-    cache = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
-        "prompt_tokens_details": cache,
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }

@@ -3,6 +3,7 @@
 from typing import Any
 
 from streamsig.formats.jsonio import JSONObject, Record
+from streamsig.protocols.openai_common import TokenDetails
 
 
 class GoogleExtra(Record):
@@ -88,12 +89,6 @@ class Choice(Record):
     message: Delta | None = None
     finish_reason: str | None = None
     error: Any = None
-
-
-class TokenDetails(Record):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
 
 
 class Usage(Record):

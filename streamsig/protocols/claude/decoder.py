@@ -35,11 +35,8 @@ class _OpenBlock(msgspec.Struct):
 class ClaudeDecoder(WireDecoder[wire.Event]):
     parser = msgspec.json.Decoder(wire.Event)
     stop_reasons = {
-        "end_turn": "end",
-        "stop_sequence": "end",
-        "tool_use": "end",
-        "max_tokens": "length",
-        "model_context_window_exceeded": "length",
+        **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end"),
+        **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
         "refusal": "filter",
         "schema_enforcement_failed": None,
     }
@@ -48,7 +45,6 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         super().__init__(blocks)
         self._open: dict[int, _OpenBlock] = {}
         self._has_had_block = False
-        self._raw_reason = ""
         self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
@@ -74,9 +70,9 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self._start(event.message)
         elif isinstance(event, wire.MessageDelta):
             self.require_start("message_delta")
-            self._raw_reason = event.delta.stop_reason or self._raw_reason
+            self.raw_reason = event.delta.stop_reason or self.raw_reason
             self._update_usage(event.usage)
-            self.stop_reason(self._raw_reason)  # raises if the reason means failure
+            self.stop_reason(self.raw_reason)  # raises if the reason means failure
         elif isinstance(event, wire.MessageStop):
             self._stop()
         elif self.reads_content:  # a ping
@@ -102,9 +98,8 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         if self._has_had_block:
             raise MalformedError("a second message_start arrived in the middle of a message")
         self._update_usage(message.usage)
-        if not self.blocks.started:
-            self.start(message.id, message.model)
-        self._raw_reason = message.stop_reason or ""
+        self.start(message.id, message.model)
+        self.raw_reason = message.stop_reason or ""
         for index, block in enumerate(message.content or ()):
             self._start_block(index, block)
             self._stop_block(index)
@@ -113,7 +108,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self.require_start("message_stop")
         for index in list(self._open):
             self._stop_block(index)
-        self.finish(self._raw_reason)
+        self.finish(self.raw_reason)
 
     def _start_block(self, index: int, start: wire.Block) -> None:
         self.require_start("content_block_start")

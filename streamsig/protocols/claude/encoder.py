@@ -5,20 +5,13 @@ from streamsig.errors import ErrorKind, StreamsigError
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
 from streamsig.streams.codec import WireEncoder, named_frame
-from streamsig.streams.context import Context
 
 _STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
+# The type of any other kind of error is its name followed by "_error".
 _ERROR_TYPES: dict[ErrorKind, str] = {
-    "invalid_request": "invalid_request_error",
     "context_overflow": "invalid_request_error",
-    "authentication": "authentication_error",
-    "permission": "permission_error",
-    "not_found": "not_found_error",
     "too_large": "request_too_large",
-    "rate_limit": "rate_limit_error",
     "quota": "billing_error",
-    "timeout": "timeout_error",
-    "overloaded": "overloaded_error",
     "server": "api_error",
 }
 _TOO_LONG = "prompt is too long"  # Claude Code compacts its history when an error contains these words
@@ -35,11 +28,9 @@ _STOP = b'event: content_block_stop\ndata: {"type":"content_block_stop","index":
 
 class ClaudeEncoder(WireEncoder):
     frame = staticmethod(named_frame)
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._index = -1
-        self._thinking_is_open = False
+    keepalive_frame = b'event: ping\ndata: {"type":"ping"}\n\n'
+    _index = -1  # of the latest block
+    _thinking_is_open = False
 
     def start(self, event: ev.Start) -> bytes:
         message: JSONObject = {
@@ -109,9 +100,6 @@ class ClaudeEncoder(WireEncoder):
         self.context.note("content_dropped", f"content[{self._index + 1}]", "Claude has no block for images")
         return b""
 
-    def keepalive(self, event: ev.KeepAlive) -> bytes:
-        return b'event: ping\ndata: {"type":"ping"}\n\n'
-
     def finish(self, event: ev.Finish) -> bytes:
         stop = {"stop_reason": _STOP_REASONS[event.reason], "stop_sequence": None}
         return _event("message_delta", delta=stop, usage=_usage(event.usage)) + _event("message_stop")
@@ -135,7 +123,8 @@ def error_body(error: StreamsigError) -> JSONObject:
     message = error.message
     if error.kind == "context_overflow" and _TOO_LONG not in message.lower():
         message = f"{_TOO_LONG}: {message}"
-    return {"type": "error", "error": {"type": _ERROR_TYPES[error.kind], "message": message}}
+    error_type = _ERROR_TYPES.get(error.kind, f"{error.kind}_error")
+    return {"type": "error", "error": {"type": error_type, "message": message}}
 
 
 def _event(name: str, **fields: object) -> bytes:

@@ -33,7 +33,6 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
         blocks.unsigned = Carried(GEMINI)
-        self._raw_reason = ""
         self._is_blocked = False
         self._counts: wire.Usage | None = None
         self._streamed_call: tuple[StreamedCall, PartialArguments] | None = None
@@ -63,24 +62,24 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             if (grounding := candidate.grounding_metadata) and grounding.grounding_chunks:
                 self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
         if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
-            self._raw_reason = candidate.finish_reason
-            if self.stop_reason(self._raw_reason, candidate.finish_message) == "end":
+            self.raw_reason = candidate.finish_reason
+            if self.stop_reason(self.raw_reason, candidate.finish_message) == "end":
                 self._end_streamed_call()
 
     def end_of_input(self) -> None:
         """Finish only now: Gemini has no final event, usage may follow STOP, and some hosts put STOP on every chunk."""
         if self._is_blocked:
-            self.blocks.finish("filter", self._raw_reason, self.usage())
-        elif self._raw_reason:
-            self.finish(self._raw_reason)
+            self.blocks.finish("filter", self.raw_reason, self.usage())
+        elif self.raw_reason:
+            self.finish(self.raw_reason)
 
     def _without_candidates(self, chunk: wire.Chunk) -> None:
         if chunk.response:
             self.handle(chunk.response)
-        elif not self.blocks.started and (chunk.usage_metadata or chunk.prompt_feedback):
+        elif chunk.usage_metadata or chunk.prompt_feedback:
             self.start(chunk.response_id, chunk.model_version)
         if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
-            self._raw_reason, self._is_blocked = chunk.prompt_feedback.block_reason, True
+            self.raw_reason, self._is_blocked = chunk.prompt_feedback.block_reason, True
 
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
@@ -114,9 +113,15 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
 
     def _call(self, piece: wire.FunctionCall, signature: str | None) -> None:
         if piece.name:
-            self._begin_call(piece, piece.name, signature)
-        elif signature:
+            self._end_streamed_call()
+        if signature:
             self.blocks.sign_next(signature)
+        if piece.name:
+            call = self.blocks.call(piece.id, piece.name)
+            if piece.will_continue or piece.partial_args:
+                self._streamed_call = call, PartialArguments(self.context, piece.args)
+            else:
+                self._end_call(call, dump_text(piece.args or {}))
         if self._streamed_call:
             call, arguments = self._streamed_call
             for argument in piece.partial_args or ():
@@ -126,16 +131,6 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._end_streamed_call()
         elif not piece.name and (piece.partial_args or piece.args):
             raise MalformedError("a functionCall has arguments but no name, and continues no call")
-
-    def _begin_call(self, piece: wire.FunctionCall, name: str, signature: str | None) -> None:
-        self._end_streamed_call()
-        if signature:
-            self.blocks.sign_next(signature)
-        call = self.blocks.call(piece.id, name)
-        if piece.will_continue or piece.partial_args:
-            self._streamed_call = call, PartialArguments(self.context, piece.args)
-        else:
-            self._end_call(call, dump_text(piece.args or {}))
 
     def _end_call(self, call: StreamedCall, last_text: str) -> None:
         self.blocks.arguments(call, last_text)

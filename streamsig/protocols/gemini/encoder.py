@@ -16,14 +16,11 @@ from streamsig.streams.context import Context
 
 _FINISH_REASONS = {"end": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}
 _STATUSES: dict[ErrorKind, str] = {
-    "invalid_request": "INVALID_ARGUMENT",
-    "context_overflow": "INVALID_ARGUMENT",
+    **dict.fromkeys(("invalid_request", "context_overflow", "too_large"), "INVALID_ARGUMENT"),
+    **dict.fromkeys(("rate_limit", "quota"), "RESOURCE_EXHAUSTED"),
     "authentication": "UNAUTHENTICATED",
     "permission": "PERMISSION_DENIED",
     "not_found": "NOT_FOUND",
-    "too_large": "INVALID_ARGUMENT",
-    "rate_limit": "RESOURCE_EXHAUSTED",
-    "quota": "RESOURCE_EXHAUSTED",
     "timeout": "DEADLINE_EXCEEDED",
     "overloaded": "UNAVAILABLE",
     "server": "INTERNAL",
@@ -36,6 +33,7 @@ _THOUGHT = _CHUNK % (b'{"text":%b,"thought":true}', b"%b")
 
 class GeminiEncoder(WireEncoder):
     frame = staticmethod(data_frame)
+    keepalive_frame = b"\n\n"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -99,9 +97,6 @@ class GeminiEncoder(WireEncoder):
             part["thoughtSignature"] = self._unsent_blocks[-1][0].signature
             self.context.budget.release(_size(*self._unsent_blocks.pop()))
         return self._part(part)
-
-    def keepalive(self, event: ev.KeepAlive) -> bytes:
-        return b"\n\n"
 
     def finish(self, event: ev.Finish) -> bytes:
         is_malformed = self._has_cut_call and event.reason in ("end", "tool_calls")

@@ -7,6 +7,7 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import MalformedError, TruncatedError, excerpt
 from streamsig.formats.jsonio import JSONObject, convert
+from streamsig.protocols.openai_common import TokenDetails
 from streamsig.protocols.responses import items, wire
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import RESPONSES, Carried
@@ -106,8 +107,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             raise upstream_error(response.error)
         if response.status == "cancelled" or (outcome is None and response.status in ("queued", "in_progress")):
             raise TruncatedError(f"the response is {response.status}, not complete")
-        if not self.blocks.started:
-            self.start(response.id, response.model)
+        self.start(response.id, response.model)
         self._read_final_output(response.output or [])
 
         reason = (response.incomplete_details and response.incomplete_details.reason) or ""
@@ -136,9 +136,9 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
     def usage(self) -> ev.Usage | None:
         if (usage := self._counts) is None:
             return None
-        details = usage.input_tokens_details or wire.TokenDetails()
+        details = usage.input_tokens_details or TokenDetails()
         read, written = details.cached_tokens or 0, details.cache_write_tokens or 0
-        reasoning = (usage.output_tokens_details or wire.TokenDetails()).reasoning_tokens or 0
+        reasoning = (usage.output_tokens_details or TokenDetails()).reasoning_tokens or 0
         return ev.Usage(usage.input_tokens or 0, usage.output_tokens or 0, read, written, reasoning)
 
 

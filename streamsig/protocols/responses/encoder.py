@@ -10,7 +10,7 @@ from itertools import count
 from streamsig import events as ev
 from streamsig.conversation import ToolKind
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, loads, quote_ascii
-from streamsig.protocols.openai_common import error_body
+from streamsig.protocols.openai_common import error_body, usage_body
 from streamsig.provenance.carried import RESPONSES
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.codec import WireEncoder, named_frame
@@ -63,10 +63,6 @@ _RESPONSE = (
 _TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[]}'
 _EMPTY_TEXT_PART = _TEXT_PART % (b'""', b"")
 _SUMMARY_PART = b'{"type":"summary_text","text":%b}'
-_USAGE = (
-    b'{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},'
-    b'"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}'
-)
 
 
 class ResponsesEncoder(WireEncoder):
@@ -185,7 +181,8 @@ class ResponsesEncoder(WireEncoder):
         return _IN_PROGRESS % (next(self._numbers), self._response) if self._response else b""
 
     def finish(self, event: ev.Finish) -> bytes:
-        ending = self._response, b",".join(self._output), _usage(event.usage)
+        usage = usage_body(event.usage, "input_tokens", "output_tokens") if event.usage else None
+        ending = self._response, b",".join(self._output), dumps(usage)
         if details := _INCOMPLETE.get(event.reason):
             return _UNFINISHED % (next(self._numbers), *ending, details)
         return _COMPLETED % (next(self._numbers), *ending)
@@ -238,10 +235,3 @@ class ResponsesEncoder(WireEncoder):
 def assemble(events: list[JSONObject]) -> JSONObject:
     response: JSONObject = events[-1]["response"]
     return response
-
-
-def _usage(usage: ev.Usage | None) -> bytes:
-    if usage is None:
-        return b"null"
-    inputs = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens
-    return _USAGE % (*inputs, usage.output_tokens, usage.reasoning_tokens, usage.total_tokens)

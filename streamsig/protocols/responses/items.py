@@ -116,8 +116,12 @@ class FunctionCall(OpenItem):
 
     def done(self, item: wire.Item) -> None:
         arguments = item.arguments or ""
-        self._add((arguments if isinstance(arguments, str) else dump_text(arguments))[self._size :])
+        self._end(item, arguments if isinstance(arguments, str) else dump_text(arguments))
+
+    def _end(self, item: wire.Item, text: str, closing: str = "") -> None:
+        self._add(text[self._size :])
         if item.status != "incomplete":
+            self.blocks.arguments(self._call, closing)
             self.blocks.end_call(self._call)
 
     def _add(self, text: str) -> None:
@@ -133,11 +137,7 @@ class CustomCall(FunctionCall):
         blocks.arguments(self._call, '{"input":"')
 
     def done(self, item: wire.Item) -> None:
-        if isinstance(item.input, str):
-            self._add(item.input[self._size :])
-        if item.status != "incomplete":
-            self.blocks.arguments(self._call, '"}')
-            self.blocks.end_call(self._call)
+        self._end(item, item.input if isinstance(item.input, str) else "", closing='"}')
 
     def _add(self, text: str) -> None:
         self._size += len(text)

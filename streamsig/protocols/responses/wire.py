@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias, get_args
 
 from streamsig.formats.jsonio import JSONObject, Record
+from streamsig.protocols.openai_common import TokenDetails
 
 
 class Annotation(Record):
@@ -36,12 +37,6 @@ class Item(Record):
     input: Any = None
     result: Any = None
     output_format: str | None = None
-
-
-class TokenDetails(Record):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
 
 
 class Usage(Record):
