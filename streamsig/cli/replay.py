@@ -3,8 +3,7 @@
 import argparse
 
 from streamsig import protocols
-from streamsig.cli.pasted import repaired
-from streamsig.cli.terminal import open_input, report, say, write
+from streamsig.cli.terminal import open_input, repaired, report, say, write
 from streamsig.cli.timeline import Timeline
 from streamsig.errors import MalformedError
 from streamsig.testing import recordings

@@ -1,13 +1,18 @@
 """The command's input and output."""
 
 import io
+import re
 import sys
+from collections.abc import Iterable, Iterator
 from typing import cast
 
-from streamsig.cli.pasted import repaired
 from streamsig.errors import redact
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.testing import recordings
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_INDENT = re.compile(r'\A[ \t]++(?=data:|event:|\{")')
+_NEW_DATA = re.compile(r"data: ?(\{|\[DONE])")
 
 
 def open_input(name: str) -> io.BufferedReader:
@@ -22,6 +27,26 @@ def read_input(name: str, *, repair: bool = False) -> bytes:
         if len(data) > DEFAULT_LIMITS.max_request_bytes:
             raise DEFAULT_LIMITS.exceeded("max_request_bytes", "the file")
     return bytes(data)
+
+
+def repaired(lines: Iterable[str]) -> Iterator[str]:
+    """Remove colours and indentation, and restore the blank lines that a printing loop left out between events.
+
+    SSE skips a line that it does not know, so a pasted stream would otherwise lose events silently.
+    """
+    has_name = has_object = False  # what the current event holds so far
+    for pasted in lines:
+        line = _INDENT.sub("", _COLOUR.sub("", pasted))
+        is_name = line.startswith("event:")
+        is_new_event = has_object and ((is_name and has_name) or _NEW_DATA.match(line))
+        if is_new_event:
+            yield "\n"
+        if is_new_event or line == "\n":
+            has_name = has_object = False
+        has_name |= is_name
+        if line.startswith("data:"):
+            has_object = line.rstrip().endswith("}")
+        yield line
 
 
 def printable(text: str) -> str:

@@ -6,21 +6,97 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec import Struct
+
 from streamsig import protocols
-from streamsig.errors import StreamsigError, excerpt
+from streamsig.errors import MalformedError, StreamsigError, excerpt
+from streamsig.formats.jsonio import dumps, load_object
 from streamsig.formats.sse import OutputReader
 from streamsig.gateway import replies
-from streamsig.gateway.answer import Answer
-from streamsig.gateway.attempt import Attempt
-from streamsig.gateway.incoming import Route
+from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import Recording
-from streamsig.gateway.steps import Finish, Reply, StartStream, Step
+from streamsig.gateway.replies import Answer, Reply
+from streamsig.gateway.upstreams import Upstream, url_of
+from streamsig.limits import UNLIMITED
+from streamsig.protocols.endpoint import Operation
 from streamsig.protocols.upstream_errors import is_signature_refusal
+from streamsig.signature.stripping import without_reasoning
+from streamsig.translate.turn import Turn
 from streamsig.translate.whole import translate_whole
 
 log = logging.getLogger("streamsig")
 
 _CLIENT_WENT_AWAY = 499
+_SHORTEST_KEY = 8  # a shorter key is a placeholder, and hiding it would garble ordinary words
+
+
+class Send(Struct, frozen=True):
+    """POST this request to an upstream."""
+
+    url: str
+    headers: dict[str, str]
+    body: bytes
+
+    def __repr__(self) -> str:
+        return f"<Send {len(self.body)} bytes>"  # the headers hold a key, and the body holds signatures
+
+
+class Finish(Struct, frozen=True):
+    """Write these last pieces of the client's stream, and end it."""
+
+    pieces: list[bytes]
+
+
+class Attempt:
+    """Holds everything that depends on the upstream: the translated body, the URL, the key and the transcoder."""
+
+    def __init__(self, incoming: Incoming, upstream: Upstream, turn: Turn) -> None:
+        self.turn, self.transcoder = turn, turn.transcoder()
+        self._key = upstream.api_key or ""
+        self._endpoint = ENDPOINTS[upstream.protocol]
+        self._counting = self._endpoint.counting if incoming.operation == "count" else None
+        operation: Operation = "count" if self._counting else "stream" if turn.stream else "generate"
+        self._url = url_of(upstream, turn.model or "", operation)
+        self._headers = self._build_headers(incoming.headers)
+        self._body = turn.body
+
+    def request(self) -> Send:
+        body = self._body
+        if self._counting:
+            body = dumps(self._counting.request(load_object(body, UNLIMITED), self.turn.model or ""))
+        return Send(self._url, self._headers, body)
+
+    def drop_reasoning(self) -> bool:
+        """Take the reasoning out of the request, and start a new transcoder. Return False if there was none."""
+        turn = self.turn
+        stripped = without_reasoning(self._body, turn.upstream, traits={"*": turn.traits}, limits=UNLIMITED)
+        if stripped is None:
+            return False
+        self._body, self.transcoder = stripped, turn.transcoder()
+        return True
+
+    def translate_count(self, body: bytes) -> bytes:
+        """Return the client's body for the upstream's token count."""
+        theirs, ours = self._counting, ENDPOINTS[self.turn.client].counting
+        assert theirs and ours
+        count = load_object(body, self.turn.limits).get(theirs.count_field)
+        if not isinstance(count, int):
+            raise MalformedError(f"the upstream's count has no {theirs.count_field}")
+        return body if ours is theirs else dumps({**ours.extra_fields, ours.count_field: count})
+
+    def hide_key(self, data: bytes) -> bytes:
+        """Some upstreams quote the key in their errors."""
+        return data.replace(self._key.encode(), b"(the key)") if len(self._key) >= _SHORTEST_KEY else data
+
+    def _build_headers(self, client_headers: Mapping[str, str]) -> dict[str, str]:
+        """The headers are built from nothing, so that the client's credentials and cookies cannot be among them."""
+        endpoint = self._endpoint
+        headers = {**replies.JSON, "user-agent": "streamsig", "accept-encoding": "gzip", **endpoint.headers}
+        if self.turn.client == self.turn.upstream:
+            headers |= replies.safe_headers(client_headers, endpoint.relayed_headers)
+        if self._key:
+            headers[endpoint.key_header] = endpoint.key_prefix + self._key
+        return headers
 
 
 class Exchange:
@@ -30,30 +106,30 @@ class Exchange:
     the body ends or `is_done`. The exchange writes the request's log line and its recordings itself.
     """
 
-    def __init__(self, route: Route, attempt: Attempt, record: Path | None) -> None:
-        self._route, self._attempt, self._record = route, attempt, record
+    def __init__(self, incoming: Incoming, attempt: Attempt, record: Path | None) -> None:
+        self._incoming, self._attempt, self._record = incoming, attempt, record
         self._answer: Answer | None = None
         self._recording: Recording | None = None
-        self._array = _ArrayWriter() if route.wants_array else None
+        self._array = _ArrayWriter() if incoming.wants_array else None
         self._must_send = self._may_retry = True
         self._has_sent_headers = self._has_sent_events = self._has_logged = False
         self._start_time = time.monotonic()
 
-    def next_step(self, failure: StreamsigError | None = None) -> Step:
+    def next_step(self, failure: StreamsigError | None = None) -> Send | Reply | Finish:
         """`failure` says why the last request could not be sent, or why its answer could not be read."""
         if not self._must_send and (last_step := self._conclude(failure)):
             return last_step
         self._must_send, self._answer = False, None
         return self._attempt.request()
 
-    def begin_answer(self, status: int, headers: Mapping[str, str]) -> StartStream | None:
-        """Return the client's headers if its stream starts now."""
+    def begin_answer(self, status: int, headers: Mapping[str, str]) -> dict[str, str] | None:
+        """Return the client's headers if its stream starts now, with status 200."""
         answer = self._answer = Answer(status, headers, self._attempt.transcoder, self._attempt.turn.stream)
         self._recording = self._new_recording(".sse") if answer.is_stream else None
         if self._has_sent_headers or not answer.is_stream:
             return None
         self._has_sent_headers = True
-        return StartStream((replies.JSON if self._array else replies.EVENT_STREAM) | answer.headers)
+        return (replies.JSON if self._array else replies.EVENT_STREAM) | answer.headers
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """Return the pieces to write to the client."""
@@ -77,7 +153,7 @@ class Exchange:
 
     def _conclude(self, failure: StreamsigError | None) -> Reply | Finish | None:
         """Return the last step, or None to retry."""
-        attempt, answer = self._attempt, self._answer
+        answer = self._answer
         if answer and answer.is_stream:
             pieces = self._release(answer.end_stream(failure))
             return None if self._must_send else self._finish(pieces)
@@ -89,8 +165,7 @@ class Exchange:
             return self._reply(body, headers)
         if self._prepare_retry(answer.status, body):
             return None
-        turn = attempt.turn
-        error, body = replies.translate_error(answer.status, attempt.hide_key(body), turn.upstream, turn.client)
+        error, body = answer.translate_error(self._attempt.hide_key(body))
         return self._report(error, Reply(error.status, body, headers))
 
     def _prepare_retry(self, status: int, error_text: bytes | str) -> bool:
@@ -123,7 +198,7 @@ class Exchange:
 
     def _reply(self, body: bytes, headers: dict[str, str]) -> Reply | Finish:
         try:
-            if self._route.operation == "count":
+            if self._incoming.operation == "count":
                 body = self._attempt.translate_count(body)
             else:
                 if recording := self._new_recording(".json"):
@@ -136,7 +211,7 @@ class Exchange:
         return Reply(200, body, headers)
 
     def _fail(self, error: StreamsigError) -> Reply | Finish:
-        body = self._attempt.hide_key(protocols.error_body(error, self._route.client))
+        body = self._attempt.hide_key(protocols.error_body(error, self._incoming.client))
         return self._report(error, Reply(error.status, body, replies.JSON))
 
     def _report(self, error: StreamsigError, reply: Reply) -> Reply | Finish:

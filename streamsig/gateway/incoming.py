@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from urllib.parse import parse_qs
 
-from msgspec import Struct
-
 from streamsig import protocols
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Operation
@@ -12,33 +10,19 @@ from streamsig.protocols.endpoint import Operation
 ENDPOINTS = {name: protocols.get(name).endpoint for name in protocols.NAMES}
 
 
-class Route(Struct, frozen=True):
-    client: ProtocolName
-    operation: Operation
-    model: str | None
-    """The model, if the path names it."""
-    wants_array: bool
-    """The client wants its stream as a JSON array instead of SSE."""
-
-
 class Incoming:
-    """`headers` is looked up by lower-case name. `route` is None if no protocol has this path."""
+    """`headers` is looked up by lower-case name. `operation` is None if no protocol has this path."""
 
     def __init__(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> None:
         self.method, self.path, self.query, self.headers = method, path, parse_qs(query), headers
-        self.route = self._find_route()
+        self.client, self.operation, self.model = self._route()
+        self.wants_array = self.operation == "stream" and ENDPOINTS[self.client].wants_array(self.query)
 
-    @property
-    def client(self) -> ProtocolName:
-        """The protocol to answer in. Without a route, it is guessed from the rest of the request."""
-        if self.route:
-            return self.route.client
-        return max(ENDPOINTS, key=lambda name: ENDPOINTS[name].rank_client(self.path, self.query, self.headers))
-
-    def _find_route(self) -> Route | None:
+    def _route(self) -> tuple[ProtocolName, Operation | None, str | None]:
+        """Return the protocol, operation and model that the path names. For an unknown path, guess the protocol."""
         for client, endpoint in ENDPOINTS.items():
             for operation, pattern in endpoint.paths.items():
                 if found := pattern.search(self.path):
-                    wants_array = operation == "stream" and endpoint.wants_array(self.query)
-                    return Route(client, operation, found.groupdict().get("model"), wants_array)
-        return None
+                    return client, operation, found.groupdict().get("model")
+        likeliest = max(ENDPOINTS, key=lambda name: ENDPOINTS[name].rank_client(self.path, self.query, self.headers))
+        return likeliest, None, None

@@ -9,11 +9,9 @@ from typing import TypedDict
 from streamsig import protocols
 from streamsig.errors import RequestError, StreamsigError, UsageError, excerpt
 from streamsig.formats.jsonio import dumps
-from streamsig.gateway.attempt import Attempt
-from streamsig.gateway.exchange import Exchange
-from streamsig.gateway.incoming import ENDPOINTS, Incoming, Route
-from streamsig.gateway.replies import JSON
-from streamsig.gateway.steps import Reply
+from streamsig.gateway.exchange import Attempt, Exchange
+from streamsig.gateway.incoming import ENDPOINTS, Incoming
+from streamsig.gateway.replies import JSON, Reply
 from streamsig.gateway.upstreams import Upstream, serves, with_key
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits
@@ -62,16 +60,16 @@ class Gateway:
 
     def plan(self, incoming: Incoming, body: bytes) -> Exchange | Reply:
         """Return the exchange to carry out, or the reply if no upstream is needed."""
-        route = incoming.route
+        method, operation, endpoint = incoming.method, incoming.operation, ENDPOINTS[incoming.client]
         try:
-            if route and incoming.method == "POST":
-                return self._exchange(route, incoming, body)
-            if incoming.method == "GET" and incoming.path.endswith("/models"):
-                return Reply(200, dumps(ENDPOINTS[incoming.client].list_models(self._models())), JSON)
-            if route and incoming.method == "GET" and route.operation == ENDPOINTS[route.client].websocket_operation:
+            if operation and method == "POST":
+                return self._exchange(incoming, body)
+            if method == "GET" and incoming.path.endswith("/models"):
+                return Reply(200, dumps(endpoint.list_models(self._models())), JSON)
+            if operation and method == "GET" and operation == endpoint.websocket_operation:
                 # After a 404, Codex waits seven seconds before it tries HTTP.
                 raise StreamsigError("websockets are not served; use POST", kind="invalid_request", status=426)
-            if route:
+            if operation:
                 raise StreamsigError("this path takes only POST", kind="invalid_request", status=405)
             raise StreamsigError("streamsig does not serve this path", kind="not_found")
         except StreamsigError as error:
@@ -86,8 +84,8 @@ class Gateway:
     def _upstream_for(self, model: str) -> Upstream | None:
         return next((upstream for upstream in self._upstreams if serves(upstream, model)), None)
 
-    def _exchange(self, route: Route, incoming: Incoming, body: bytes) -> Exchange:
-        requested = route.model or text_at(load_request(body, self.limits), "model")
+    def _exchange(self, incoming: Incoming, body: bytes) -> Exchange:
+        requested = incoming.model or text_at(load_request(body, self.limits), "model")
         if len(requested) > _LONGEST_MODEL_NAME or not requested.isprintable():
             raise RequestError("model", "is not the name of a model")
         upstream = self._upstream_for(requested)
@@ -95,28 +93,25 @@ class Gateway:
             raise StreamsigError(f"model: no upstream serves {excerpt(requested)}", kind="not_found")
         if not (upstream.model or requested):
             raise RequestError("model", "is required")
-        return Exchange(route, self._attempt(route, incoming, body, requested, upstream), self._record)
-
-    def _attempt(self, route: Route, incoming: Incoming, body: bytes, requested: str, upstream: Upstream) -> Attempt:
-        body_decides_streaming = route.operation == "generate" and not route.model
-        if route.operation == "count":
-            body = self._request_to_count(route, upstream, body)
+        body_decides_streaming = incoming.operation == "generate" and not incoming.model
+        if incoming.operation == "count":
+            body = self._request_to_count(incoming, upstream, body)
         turn = translate_request(
             body,
-            client=route.client,
+            client=incoming.client,
             upstream=upstream.protocol,
-            model=upstream.model or (requested if route.client == upstream.protocol else None),
+            model=upstream.model or (requested if incoming.client == upstream.protocol else None),
             requested_model=requested,
-            stream=None if body_decides_streaming else route.operation == "stream",
+            stream=None if body_decides_streaming else incoming.operation == "stream",
             traits=self._traits,
             limits=self.limits,
         )
-        return Attempt(route, incoming.headers, upstream, turn)
+        return Exchange(incoming, Attempt(incoming, upstream, turn), self._record)
 
-    def _request_to_count(self, route: Route, upstream: Upstream, body: bytes) -> bytes:
+    def _request_to_count(self, incoming: Incoming, upstream: Upstream, body: bytes) -> bytes:
         """Return the generation request whose tokens the client wants counted."""
         if ENDPOINTS[upstream.protocol].counting is None:
             raise StreamsigError(f"a {upstream.protocol} upstream cannot count tokens", kind="not_found")
-        counting = ENDPOINTS[route.client].counting
+        counting = ENDPOINTS[incoming.client].counting
         inner = load_request(body, self.limits).get(counting.wrapper_field if counting else "")
         return dumps(inner) if isinstance(inner, dict) else body

@@ -6,19 +6,15 @@ from streamsig.http.libraries import HTTPResponse
 from streamsig.http.proxy import Proxy
 from streamsig.http.transports import AsyncTransport, Transport, async_sdk_client, sdk_client
 from streamsig.http.wrapping import AsyncStream, Stream, awrap, wrap
-from streamsig.protocols import ProtocolName
-from streamsig.translate.transcoder import TranscoderOptions
 
 __all__ = [
     "AsyncStream",
     "AsyncTransport",
     "Config",
     "HTTPResponse",
-    "ProtocolName",
     "Proxy",
     "Settings",
     "Stream",
-    "TranscoderOptions",
     "Transport",
     "Upstream",
     "async_sdk_client",

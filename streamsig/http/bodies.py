@@ -66,9 +66,3 @@ async def achunks_of(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
                 yield piece
                 if piece is not raw:  # inflating never awaits, so give other streams their turn
                     await anyio.lowlevel.checkpoint()
-
-
-async def aclose(response: HTTPResponse) -> None:
-    """Close the response, even in a task that is being cancelled."""
-    with anyio.CancelScope(shield=True):
-        await response.aclose()

@@ -1,14 +1,14 @@
 """Carry out an exchange's steps with httpx. The sync and async forms differ only in how they wait."""
 
 from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from typing import TypeAlias, cast
 
 import anyio
 import httpx
 
-from streamsig.gateway.exchange import Exchange
-from streamsig.gateway.steps import Reply, Send, StartStream
+from streamsig.gateway.exchange import Exchange, Send
+from streamsig.gateway.replies import Reply
 from streamsig.http import bodies
 from streamsig.http.libraries import as_failure, read_errors
 from streamsig.http.pumping import AsyncPump, pump
@@ -16,58 +16,55 @@ from streamsig.http.pumping import AsyncPump, pump
 # Each stream holds a connection for as long as it lasts, so a cap would only make clients queue.
 POOL = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
-_Output: TypeAlias = Reply | StartStream | bytes
+_Timeout: TypeAlias = dict[str, float | None]
+Start: TypeAlias = Reply | dict[str, str]  # a complete reply, or the headers of a stream
 
 
 class Forward:
-    """Call `start` first. If it returns `StartStream`, iterate this object for the client's stream."""
+    """Call `start` first. If it returns headers, iterate this object for the client's stream."""
 
-    def __init__(self, exchange: Exchange, client: httpx.Client, timeout: httpx.Timeout) -> None:
+    def __init__(self, exchange: Exchange, client: httpx.Client, timeout: _Timeout) -> None:
         self._exchange, self._client, self._timeout = exchange, client, timeout
         self._response: httpx.Response | None = None
         self._outputs = self._run()
 
-    def start(self) -> Reply | StartStream:
-        return cast("Reply | StartStream", next(self._outputs))
+    def start(self) -> Start:
+        return cast("Start", next(self._outputs))
 
     def __iter__(self) -> Iterator[bytes]:
         return cast("Iterator[bytes]", self._outputs)
 
     def close(self) -> None:
         self._exchange.close()
-        self._close_response()
+        if self._response:
+            self._response.close()
 
-    def _run(self) -> Generator[_Output, None, None]:
+    def _run(self) -> Generator[Start | bytes, None, None]:
         exchange, failure = self._exchange, None
         while isinstance(step := exchange.next_step(failure), Send):
             try:
                 response = self._response = self._client.send(_request(step, self._timeout), stream=True)
-                if start := exchange.begin_answer(response.status_code, response.headers):
-                    yield start
-                yield from pump(bodies.chunks_of(response), exchange)
+                with closing(response):
+                    if start := exchange.begin_answer(response.status_code, response.headers):
+                        yield start
+                    yield from pump(bodies.chunks_of(response), exchange)
                 failure = None
             except read_errors() as error:
                 failure = as_failure(error)
-            finally:
-                self._close_response()
         yield from [step] if isinstance(step, Reply) else step.pieces
-
-    def _close_response(self) -> None:
-        if self._response:
-            self._response.close()
 
 
 class AsyncForward:
     def __init__(
-        self, exchange: Exchange, client: httpx.AsyncClient, timeout: httpx.Timeout, keepalive: float | None
+        self, exchange: Exchange, client: httpx.AsyncClient, timeout: _Timeout, keepalive: float | None
     ) -> None:
         self._exchange, self._client, self._timeout = exchange, client, timeout
         self._response: httpx.Response | None = None
         self._pump = AsyncPump(exchange, keepalive)
         self._outputs = self._run()
 
-    async def start(self) -> Reply | StartStream:
-        first = cast("Reply | StartStream", await anext(self._outputs))
+    async def start(self) -> Start:
+        first = cast("Start", await anext(self._outputs))
         if isinstance(first, Reply):
             await self._outputs.aclose()
         return first
@@ -77,11 +74,11 @@ class AsyncForward:
 
     async def aclose(self) -> None:
         self._exchange.close()
-        await self._close_response()
+        await self._pump.aclose(self._response)
         with anyio.CancelScope(shield=True), suppress(RuntimeError):  # another task may be waiting inside it
             await self._outputs.aclose()
 
-    async def _run(self) -> AsyncGenerator[_Output, None]:
+    async def _run(self) -> AsyncGenerator[Start | bytes, None]:
         exchange, failure = self._exchange, None
         while isinstance(step := exchange.next_step(failure), Send):
             try:
@@ -95,16 +92,10 @@ class AsyncForward:
             except read_errors() as error:
                 failure = as_failure(error)
             finally:
-                await self._close_response()
+                await self._pump.aclose(self._response)
         for output in [step] if isinstance(step, Reply) else step.pieces:
             yield output
 
-    async def _close_response(self) -> None:
-        await self._pump.aclose()
-        if self._response:
-            await bodies.aclose(self._response)
 
-
-def _request(step: Send, timeout: httpx.Timeout) -> httpx.Request:
-    extensions = {"timeout": timeout.as_dict()}
-    return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions=extensions)
+def _request(step: Send, timeout: _Timeout) -> httpx.Request:
+    return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions={"timeout": timeout})

@@ -1,13 +1,15 @@
 """Work with both httpx and httpx2, which the vendors' SDKs use. They share an API but reject each other's objects."""
 
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cache
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import httpx
 
 from streamsig.errors import StreamsigError, TruncatedError
+
+_Class = TypeVar("_Class", bound=Callable[..., object])
 
 
 class HTTPResponse(Protocol):
@@ -45,29 +47,11 @@ def as_failure(error: Exception) -> StreamsigError:
     return TruncatedError(f"the connection to the upstream failed ({name}{detail})", status=502)
 
 
-def streamed_response(request: object, status: int, headers: dict[str, str], body: object) -> Any:
-    """Return a response from the same library as `request`. It iterates `body`, and closes it."""
-    library = library_of(request)
-    return library.Response(status, headers=headers, stream=_stream_class(library)(body))
+def as_stream_class(body_class: _Class, request: object) -> _Class:
+    """Return a subclass that the request's library accepts as a response's stream, which it iterates and closes."""
+    return cast("_Class", _subclass(body_class, library_of(request)))
 
 
 @cache
-def _stream_class(library: Any) -> Callable[[Any], object]:
-    return type("Stream", (_Stream, library.SyncByteStream, library.AsyncByteStream), {})
-
-
-class _Stream:
-    def __init__(self, body: Any) -> None:
-        self._body = body
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(cast("Iterable[bytes]", self._body))
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(cast("AsyncIterable[bytes]", self._body))
-
-    def close(self) -> None:
-        self._body.close()
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
+def _subclass(body_class: type, library: Any) -> type:
+    return type(body_class.__name__, (body_class, library.SyncByteStream, library.AsyncByteStream), {})

@@ -7,15 +7,16 @@ task. An async generator must not yield inside a task group, so that task belong
 import asyncio
 import sys
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from contextvars import copy_context
 from typing import Self
 
 import anyio
 
-from streamsig.gateway.answer import Answer
 from streamsig.gateway.exchange import Exchange
+from streamsig.gateway.replies import Answer
+from streamsig.http.libraries import HTTPResponse
 
 KEEPALIVE_SECONDS = 10.0
 
@@ -47,10 +48,13 @@ class AsyncPump:
                 if receiver.is_done:
                     break
 
-    async def aclose(self) -> None:
-        """End the task that reads, even if `run` was left unfinished."""
-        if self._reader:
-            await self._reader.aclose()
+    async def aclose(self, response: HTTPResponse | None) -> None:
+        """End the task that reads, and close the response, even if `run` is unfinished or the caller is cancelled."""
+        with anyio.CancelScope(shield=True):
+            if self._reader:
+                await self._reader.aclose()
+            if response:
+                await response.aclose()
 
 
 class _PacedReader:
@@ -62,7 +66,10 @@ class _PacedReader:
         self._scope = anyio.CancelScope()
         self._finished = anyio.Event()
         self._error: Exception | None = None
-        self._task = _spawn(lambda: self._read(source))
+        if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+            self._task = asyncio.ensure_future(self._read(source))
+        else:
+            self._task = sys.modules["trio"].lowlevel.spawn_system_task(self._read, source, context=copy_context())
 
     def __aiter__(self) -> Self:
         return self
@@ -94,9 +101,3 @@ class _PacedReader:
         finally:
             self._send.close()
             self._finished.set()
-
-
-def _spawn(run: Callable[[], Awaitable[None]]) -> object:
-    if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
-        return asyncio.ensure_future(run())
-    return sys.modules["trio"].lowlevel.spawn_system_task(run, context=copy_context())

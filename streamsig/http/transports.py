@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 import httpx
 
 from streamsig.gateway.incoming import Incoming
+from streamsig.gateway.replies import Reply
 from streamsig.gateway.routing import Gateway, Settings
-from streamsig.gateway.steps import Reply, StartStream
 from streamsig.gateway.upstreams import Upstream
-from streamsig.http.forwarding import POOL, AsyncForward, Forward
-from streamsig.http.libraries import library_of, streamed_response
+from streamsig.http.forwarding import POOL, AsyncForward, Forward, Start
+from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.http.pumping import KEEPALIVE_SECONDS
 
 if TYPE_CHECKING:
     import httpx2
 
-_TIMEOUT = httpx.Timeout(600, connect=10)
+_TIMEOUT = httpx.Timeout(600, connect=10).as_dict()
 
 
 class Transport(httpx.BaseTransport):
@@ -36,7 +36,7 @@ class Transport(httpx.BaseTransport):
         plan = self._gateway.plan(_incoming(request), request.read())
         if isinstance(plan, Reply):
             return _response(request, plan)
-        forward = Forward(plan, self._client, _timeout(request))
+        forward = as_stream_class(Forward, request)(plan, self._client, request.extensions.get("timeout") or _TIMEOUT)
         return _response(request, forward.start(), forward)
 
     def close(self) -> None:
@@ -62,7 +62,8 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         plan = self._gateway.plan(_incoming(request), await request.aread())
         if isinstance(plan, Reply):
             return _response(request, plan)
-        forward = AsyncForward(plan, self._client, _timeout(request), self._keepalive)
+        timeout = request.extensions.get("timeout") or _TIMEOUT
+        forward = as_stream_class(AsyncForward, request)(plan, self._client, timeout, self._keepalive)
         return _response(request, await forward.start(), forward)
 
     async def aclose(self) -> None:
@@ -99,12 +100,7 @@ def _incoming(request: Any) -> Incoming:
     return Incoming(request.method, request.url.path, request.url.query.decode(), request.headers)
 
 
-def _timeout(request: Any) -> httpx.Timeout:
-    given = request.extensions.get("timeout")
-    return httpx.Timeout(**given) if given else _TIMEOUT
-
-
-def _response(request: Any, start: Reply | StartStream, stream: Forward | AsyncForward | None = None) -> Any:
+def _response(request: Any, start: Start, stream: Forward | AsyncForward | None = None) -> Any:
     if isinstance(start, Reply):
         return library_of(request).Response(start.status, headers=start.headers, content=start.body)
-    return streamed_response(request, 200, start.headers, stream)
+    return library_of(request).Response(200, headers=start, stream=stream)

@@ -1,14 +1,14 @@
 """Turn an upstream's streaming response into the client's bytes."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
-from contextlib import aclosing
-from typing import Self, Unpack, cast
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing
+from typing import Any, Unpack, cast
 
 from httpx_sse import EventSource, ServerSentEvent
 
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway import replies
-from streamsig.gateway.answer import Answer
+from streamsig.gateway.replies import Answer
 from streamsig.http import bodies
 from streamsig.http.libraries import HTTPResponse, as_failure, read_errors
 from streamsig.http.pumping import KEEPALIVE_SECONDS, AsyncPump, pump
@@ -20,15 +20,16 @@ from streamsig.translate.turn import Turn
 class _Wrapped:
     """Send `status_code` and `headers` to the client. Both are known before the body is read."""
 
-    def __init__(self, source: object, transcoder: Transcoder) -> None:
-        self.transcoder = transcoder
+    def __init__(self, source: Any, transcoder: Transcoder) -> None:
+        self.transcoder, self._source = transcoder, source
         # httpx-sse's own parser drops Gemini's errors, so an EventSource is read through its response.
         source = source.response if isinstance(source, EventSource) else source
         response = self._response = cast("HTTPResponse", source) if hasattr(source, "status_code") else None
         status, headers = (response.status_code, response.headers) if response else (200, {})
         answer = self._answer = Answer(status, headers, transcoder, expects_stream=True)
         self._http_error: StreamsigError | None = None
-        self.status_code = 200 if answer.is_stream else replies.error_status(status)
+        error_status = status if status >= 400 else 502  # a redirect is not passed on
+        self.status_code = 200 if answer.is_stream else error_status
         self.headers = (replies.EVENT_STREAM if answer.is_stream else replies.JSON) | answer.headers
 
     @property
@@ -37,23 +38,17 @@ class _Wrapped:
         return self._http_error or self.transcoder.error
 
     def _last_pieces(self, failure: StreamsigError | None) -> list[bytes]:
-        answer, transcoder = self._answer, self.transcoder
-        if answer.is_stream:
-            return answer.end_stream(failure)
-        body = b"" if failure else bytes(answer.body)
-        self._http_error, body = replies.translate_error(answer.status, body, transcoder.upstream, transcoder.client)
+        if self._answer.is_stream:
+            return self._answer.end_stream(failure)
+        self._http_error, body = self._answer.translate_error(b"" if failure else bytes(self._answer.body))
         return [body]
 
 
-class Stream(_Wrapped):
+class Stream(_Wrapped, AbstractContextManager["Stream"]):
     """What `wrap` returns. Iterate it once. Finishing, `close` and leaving a `with` block all close the response."""
 
-    def __init__(self, source: HTTPResponse | EventSource | Iterable[ServerSentEvent], transcoder: Transcoder) -> None:
-        super().__init__(source, transcoder)
-        self._events = cast("Iterable[ServerSentEvent]", source)
-
     def __iter__(self) -> Generator[bytes, None, None]:
-        chunks = bodies.chunks_of(self._response) if self._response else map(_frame, self._events)
+        chunks = bodies.chunks_of(self._response) if self._response else map(_frame, self._source)
         failure = None
         try:
             yield from pump(chunks, self._answer)
@@ -67,28 +62,19 @@ class Stream(_Wrapped):
         if self._response:
             self._response.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
 
-class AsyncStream(_Wrapped):
+class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
     """What `awrap` returns. It is like `Stream`, and yields a keep-alive after each `keepalive` seconds of silence."""
 
-    def __init__(
-        self,
-        source: HTTPResponse | EventSource | AsyncIterable[ServerSentEvent],
-        transcoder: Transcoder,
-        keepalive: float | None = KEEPALIVE_SECONDS,
-    ) -> None:
+    def __init__(self, source: object, transcoder: Transcoder, keepalive: float | None = KEEPALIVE_SECONDS) -> None:
         super().__init__(source, transcoder)
-        self._events = cast("AsyncIterable[ServerSentEvent]", source)
         self._pump = AsyncPump(self._answer, keepalive)
 
     async def __aiter__(self) -> AsyncGenerator[bytes, None]:
-        chunks = bodies.achunks_of(self._response) if self._response else _aframes(self._events)
+        chunks = bodies.achunks_of(self._response) if self._response else _aframes(self._source)
         failure = None
         try:
             async with aclosing(self._pump.run(chunks)) as pieces:
@@ -102,12 +88,7 @@ class AsyncStream(_Wrapped):
             yield piece
 
     async def aclose(self) -> None:
-        await self._pump.aclose()
-        if self._response:
-            await bodies.aclose(self._response)
-
-    async def __aenter__(self) -> Self:
-        return self
+        await self._pump.aclose(self._response)
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()

@@ -16,7 +16,7 @@ from streamsig import protocols
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.formats.jsonio import load_object
 from streamsig.gateway.replies import EVENT_STREAM, JSON
-from streamsig.http.libraries import library_of, streamed_response
+from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.limits import UNLIMITED
 from streamsig.protocols import ProtocolName
 from streamsig.testing import recordings
@@ -89,7 +89,8 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         if status == 200:
             status, headers, data = _as_asked(data, request)
         self.open_responses += 1
-        return streamed_response(request, status, {**headers, **answer.headers}, _Body(self, answer, data, request))
+        body = as_stream_class(_Body, request)(self, answer, data, request)
+        return library_of(request).Response(status, headers={**headers, **answer.headers}, stream=body)
 
 
 class _Body:

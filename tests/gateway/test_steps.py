@@ -5,9 +5,10 @@ import json
 import pytest
 
 from streamsig import TruncatedError, UsageError
+from streamsig.gateway.exchange import Finish, Send
 from streamsig.gateway.incoming import Incoming
+from streamsig.gateway.replies import Reply
 from streamsig.gateway.routing import Gateway
-from streamsig.gateway.steps import Finish, Reply, Send, StartStream
 from streamsig.gateway.upstreams import Upstream
 
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "c2lnbmVk"}
@@ -41,7 +42,7 @@ def test_a_rejected_signature_is_retried_once_and_then_reported(exchange):
 
 def test_a_retry_that_fails_after_the_headers_went_out_ends_the_stream_with_an_event(exchange):
     exchange.next_step()
-    assert isinstance(exchange.begin_answer(200, {}), StartStream)
+    assert exchange.begin_answer(200, {})["content-type"] == "text/event-stream"
     assert exchange.feed(b"event: error\ndata: " + REJECTION + b"\n\n") == []
     assert exchange.is_done
     assert isinstance(exchange.next_step(), Send)
