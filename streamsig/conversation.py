@@ -95,6 +95,19 @@ class Message(Record):
     """Each of this message's calls with its result. Arranging fills it, and takes the results out of `parts`."""
     lost_reasoning: bool = False
 
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if isinstance(part, Call)]
+
+    @property
+    def results(self) -> list[Result]:
+        return [part for part in self.parts if isinstance(part, Result)]
+
+    @property
+    def content(self) -> list[Content]:
+        """All that an arranged user or system message holds. A new kind of part fails type checking here."""
+        return [part for part in self.parts if not isinstance(part, (Reasoning, Call, Result))]
+
 
 class Tool(Record):
     name: ToolName
@@ -124,7 +137,6 @@ class OutputFormat(Struct):
 
 
 class Conversation(Struct, kw_only=True):
-    history_field: str
     system: list[str] = []
     messages: list[Message] = []
     tools: list[Tool] = []
@@ -136,6 +148,3 @@ class Conversation(Struct, kw_only=True):
     """The keys are from SAMPLING, which uses Chat's names."""
     stop: list[str] = []
     output: OutputFormat | None = None
-
-    def place(self, at: int) -> str:
-        return f"{self.history_field}[{at}]"

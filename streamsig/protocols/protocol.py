@@ -29,6 +29,7 @@ class Protocol(Struct, frozen=True, kw_only=True):
     model_field: tuple[str, str]
     """The key that names the model in an event, and the key of the object that may wrap it."""
 
+    history_field: str
     read: Callable[[JSONObject, TranslationJob], Conversation]
     write: Callable[[Conversation, TranslationJob], JSONObject]
     rules: Callable[[Target], Rules] = lambda _: Rules()
@@ -40,7 +41,7 @@ class Protocol(Struct, frozen=True, kw_only=True):
     carrier_marks: tuple[bytes, ...]
     """Every request that holds a carrier contains one of these, so the others need no parsing."""
     check_history: Callable[[JSONObject], Iterable[Finding]] | None = None
-    """Checks the protocol's own rules for a history. Without it, calls and results are paired by id."""
+    """Checks the protocol's own rules for a history. Without it, the request is read and its pairing checked."""
     recognises_request: Callable[[JSONObject], bool]
 
     endpoint: Endpoint

@@ -20,23 +20,9 @@ CHAT = "chat:"
 """Unsigned reasoning, or a `reasoning_details` entry of a format that has no prefix of its own."""
 
 
-class _Kind(Struct, frozen=True):
-    issuer: str
-    family: str | None
-    signs_next_part: bool = False
-    may_be_empty: bool = False
-
-
-_KINDS = {
-    GEMINI: _Kind("gemini", "gemini", may_be_empty=True),
-    GEMINI_NEXT: _Kind("gemini", "gemini", signs_next_part=True),
-    CLAUDE: _Kind("claude", "claude"),
-    CLAUDE_REDACTED: _Kind("claude", "claude"),
-    RESPONSES: _Kind("responses", "gpt"),
-    CHAT: _Kind("chat", None, may_be_empty=True),
-}
-SIGNING_FAMILIES = {kind.family for kind in _KINDS.values() if kind.family}
-PREFIXES = tuple(_KINDS)
+_FAMILIES = {GEMINI: "gemini", GEMINI_NEXT: "gemini", CLAUDE: "claude", CLAUDE_REDACTED: "claude", RESPONSES: "gpt"}
+SIGNING_FAMILIES = set(_FAMILIES.values())
+PREFIXES = (*_FAMILIES, CHAT)
 QUOTED_PREFIXES = tuple(f'"{prefix}'.encode() for prefix in PREFIXES)
 
 
@@ -61,22 +47,22 @@ class Carried(Struct, frozen=True):
 
     @property
     def issuer(self) -> str:
-        """The protocol of the upstream that issued the signature."""
-        return _KINDS[self.prefix].issuer
+        """The protocol of the upstream that issued the signature. Every prefix starts with that name."""
+        return self.prefix.removesuffix(":").partition("-")[0]
 
     @property
     def family(self) -> str | None:
         """The family of models that the prefix stands for."""
-        return _KINDS[self.prefix].family
+        return _FAMILIES.get(self.prefix)
 
     @property
     def signs_next_part(self) -> bool:
-        return _KINDS[self.prefix].signs_next_part
+        return self.prefix == GEMINI_NEXT
 
     @property
     def is_unsigned(self) -> bool:
         """True for reasoning that its upstream never signed. Any other empty carrier is damaged."""
-        return not self.signature and _KINDS[self.prefix].may_be_empty
+        return not self.signature and self.prefix in (GEMINI, CHAT)
 
     @property
     def value(self) -> str:

@@ -4,15 +4,14 @@ Afterwards, each step of the model is one assistant message that holds the resul
 those results affects the message, so appending a turn to the history only appends to the translation.
 """
 
-from collections import defaultdict
-
-from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
+from streamsig.conversation import Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.errors import SignatureError
 from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, UNSIGNED, Carried
 from streamsig.provenance.packing import entry_of
 from streamsig.provenance.policy import decide
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import CallIds
+from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import note_decision
 
 NO_RESULT = "(no result)"
@@ -20,8 +19,8 @@ NO_RESULT = "(no result)"
 
 def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     """Arrange in place. Return the ids of the history's calls, both as the client and as the upstream knows them."""
-    pairing = _Pairing(conversation, job)
-    messages = pairing.steps()
+    pairing = Pairing(conversation.messages)
+    messages = _without_results(pairing, job)
     ids = CallIds(job.rules, job.notes)
     known_ids: set[str] = set()
     conversation.messages = []
@@ -30,10 +29,12 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
             conversation.system += (part.text for part in message.parts if isinstance(part, Text))
             continue
         if message.role == "assistant":
-            _settle_reasoning(message, conversation, job)
-            for call in [part for part in message.parts if isinstance(part, Call)]:
-                message.answered.append((call, pairing.result_of(call)))
-                given_id, call.id = call.id, ids.for_call(call.id or None, conversation.place(call.at))
+            _settle_reasoning(message, job)
+            for call in message.calls:
+                if not (result := pairing.results.get(id(call))):
+                    job.note("content_added", job.place(call.at), "a call had no result")
+                message.answered.append((call, result or Result(call.at, call.id, [Text(NO_RESULT)])))
+                given_id, call.id = call.id, ids.for_call(call.id or None, job.place(call.at))
                 known_ids.update((given_id, call.id))
                 call.name = job.names.upstream(call.name, call.namespace)
         if message.parts:
@@ -47,7 +48,7 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
     for message in conversation.messages:
         messages.append(message)
         if message.role == "assistant" and (media := [part for part in message.parts if isinstance(part, Media)]):
-            job.note("content_moved", conversation.place(media[0].at), "the model's image follows in a user message")
+            job.note("content_moved", job.place(media[0].at), "the model's image follows in a user message")
             message.parts = [part for part in message.parts if not isinstance(part, Media)]
             if all(isinstance(part, Reasoning) for part in message.parts):
                 message.parts.append(Text("(image)"))
@@ -59,97 +60,43 @@ def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> 
     """Drop reasoning that ends a step, for an upstream that rejects it."""
     for message in conversation.messages:
         while message.parts and isinstance(last := message.parts[-1], Reasoning):
-            job.note("signature_dropped", conversation.place(last.at), "reasoning with nothing after it")
+            job.note("signature_dropped", job.place(last.at), "reasoning with nothing after it")
             message.parts.pop()
     conversation.messages = [message for message in conversation.messages if message.parts]
 
 
 def open_with_user(conversation: Conversation, job: TranslationJob) -> None:
     if not conversation.messages or conversation.messages[0].role == "assistant":
-        job.note("content_added", conversation.place(0), "the history must open with a user message")
+        job.note("content_added", job.place(0), "the history must open with a user message")
         conversation.messages.insert(0, Message("user", [Text("(start)")]))
 
 
-class _Pairing:
-    """Pairs each result with the latest unanswered call of its id, or else with one of its name in the last step."""
-
-    def __init__(self, conversation: Conversation, job: TranslationJob) -> None:
-        self._conversation, self._job = conversation, job
-        self._results: dict[int, Result] = {}  # by the identity of the call
-        self._by_id: dict[str, list[Call]] = {}  # each list has the next call last
-        self._latest_step: list[Part] = []
-        self._by_name: defaultdict[str, list[Call]] | None = None  # of the latest step, built when first needed
-
-    def steps(self) -> list[Message]:
-        """Return the messages, with neighbouring assistant messages merged and results taken out."""
-        messages: list[Message] = []
-        is_in_step = False
-        for message in self._conversation.messages:
-            if not message.parts:
-                continue
-            if message.role == "assistant":
-                if is_in_step:
-                    messages[-1].parts += message.parts
-                else:
-                    messages.append(message)
-            else:
-                if is_in_step:
-                    self._await(messages[-1].parts)
-                if rest := self._take_results(message.parts):
-                    message.parts = rest
-                    messages.append(message)
-            is_in_step = message.role == "assistant"
-        return messages
-
-    def result_of(self, call: Call) -> Result:
-        if result := self._results.get(id(call)):
-            return result
-        self._job.note("content_added", self._conversation.place(call.at), "a call had no result")
-        return Result(call.at, call.id, [Text(NO_RESULT)])
-
-    def _await(self, step: list[Part]) -> None:
-        by_id: dict[str, list[Call]] = {}
-        for part in reversed(step):
-            if isinstance(part, Call) and part.id:
-                by_id.setdefault(part.id, []).append(part)
-        self._by_id |= by_id
-        self._latest_step, self._by_name = step, None
-
-    def _take_results(self, parts: list[Part]) -> list[Part]:
-        rest: list[Part] = []
-        for part in parts:
-            if not isinstance(part, Result):
-                rest.append(part)
-            elif call := self._unanswered(self._by_id.get(part.call_id)) or self._unanswered(self._named(part.name)):
-                self._results[id(call)] = part
-            else:
-                self._job.note("content_moved", self._conversation.place(part.at), "a result with no call became text")
-                label = "Error from" if part.is_error else "Result of"
-                rest += (Text(f"{label} tool call {part.name or part.call_id}:"), *part.content)
-        return rest
-
-    def _named(self, name: str) -> list[Call] | None:
-        if self._by_name is None:
-            self._by_name = defaultdict(list)
-            for part in reversed(self._latest_step):
-                if isinstance(part, Call):
-                    self._by_name[part.name].append(part)
-        return self._by_name.get(name)
-
-    def _unanswered(self, calls: list[Call] | None) -> Call | None:
-        while calls:
-            if id(call := calls.pop()) not in self._results:
-                return call
-        return None
+def _without_results(pairing: Pairing, job: TranslationJob) -> list[Message]:
+    """Return the messages with their results taken out. A result that has no call stays, as text."""
+    paired = set(map(id, pairing.results.values()))
+    messages = []
+    for step in pairing.steps:
+        messages.append(step.message)
+        for reply in step.replies:
+            rest: list[Part] = []
+            for part in reply.parts:
+                if not isinstance(part, Result):
+                    rest.append(part)
+                elif id(part) not in paired:
+                    job.note("content_moved", job.place(part.at), "a result with no call became text")
+                    label = "Error from" if part.is_error else "Result of"
+                    rest += (Text(f"{label} tool call {part.name or part.call_id}:"), *part.content)
+            messages.append(Message(reply.role, rest))
+    return messages
 
 
-def _settle_reasoning(message: Message, conversation: Conversation, job: TranslationJob) -> None:
+def _settle_reasoning(message: Message, job: TranslationJob) -> None:
     blocks = [part for part in message.parts if isinstance(part, Reasoning)]
     if not blocks:
         return
     if len(blocks) == len(message.parts):  # a retry can leave a message of reasoning alone
         for block in blocks:
-            job.note("signature_dropped", conversation.place(block.at), "reasoning with nothing after it")
+            job.note("signature_dropped", job.place(block.at), "reasoning with nothing after it")
         message.parts = []
         return
     if len(blocks) > 1:
@@ -160,7 +107,7 @@ def _settle_reasoning(message: Message, conversation: Conversation, job: Transla
         if isinstance(part, Reasoning):
             decision = decide(part.carried, job.target)
             if decision.action != "keep":
-                note_decision(decision, part.carried, conversation.place(part.at), job.notes)
+                note_decision(decision, part.carried, job.place(part.at), job.notes)
             if decision.action == "reencode":
                 part.carried = Carried(part.carried.prefix, decision.signature)
             elif not decision.is_kept:

@@ -1,8 +1,8 @@
 """The state that the reader and the writer of one request share, and helpers for writers."""
 
-from typing import assert_never
+from dataclasses import dataclass, field
 
-from streamsig.conversation import Call, Content, Conversation, Media, Part, Reasoning, Result, Text, Tool
+from streamsig.conversation import Call, Media, Tool
 from streamsig.errors import RequestError, SignatureError, excerpt
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text
 from streamsig.limits import DEFAULT_LIMITS, Limits
@@ -15,22 +15,23 @@ from streamsig.requests.names import Rules, ToolNames
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 
 
+@dataclass
 class TranslationJob:
-    def __init__(
-        self,
-        target: Target,
-        rules: Rules | None = None,
-        model: str | None = None,
-        traits: Traits | None = None,
-        stream: bool = True,
-        limits: Limits = DEFAULT_LIMITS,
-    ) -> None:
-        self.target, self.model, self.stream, self.limits = target, model, stream, limits
-        self.rules = rules or Rules()
-        self.traits = traits or Traits()
-        self.names = ToolNames(self.rules)
-        self.notes = Notes()
+    target: Target
+    history_field: str
+    """The key of the history in the client's request."""
+    rules: Rules = field(default_factory=Rules)
+    model: str | None = None
+    traits: Traits = field(default_factory=Traits)
+    stream: bool = True
+    limits: Limits = DEFAULT_LIMITS
+
+    def __post_init__(self) -> None:
+        self.names, self.notes = ToolNames(self.rules), Notes()
         self.note = self.notes.add
+
+    def place(self, at: int) -> str:
+        return f"{self.history_field}[{at}]"
 
     def drop_settings(self, names: list[str], within: str = "") -> None:
         for name in names:
@@ -51,35 +52,24 @@ class TranslationJob:
     def tool_name(self, tool: Tool) -> str:
         return self.names.declare(tool.name)
 
-    def arguments_object(self, call: Call, conversation: Conversation) -> JSONObject:
+    def arguments_object(self, call: Call) -> JSONObject:
         if not isinstance(call.arguments, str):
             return call.arguments
         arguments = complete_arguments(call.arguments or "{}", self.limits)
         if arguments is None:
-            self.note("content_moved", conversation.place(call.at), "arguments that are no JSON object were wrapped")
+            self.note("content_moved", self.place(call.at), "arguments that are no JSON object were wrapped")
             return {"unparsed_arguments": call.arguments}
         return arguments
 
-    def cannot_take(self, media: Media, conversation: Conversation) -> RequestError:
+    def cannot_take(self, media: Media) -> RequestError:
         what = f"{excerpt(media.media_type)} {'at this URL' if media.url else 'content'}"
-        return RequestError(conversation.place(media.at), f"a {self.target.protocol} upstream cannot be given {what}")
+        return RequestError(self.place(media.at), f"a {self.target.protocol} upstream cannot be given {what}")
 
-    def check_link(self, media: Media, conversation: Conversation) -> None:
+    def check_link(self, media: Media) -> None:
         """Reject a URL that is not on the public web. Only Google can fetch from its own file stores."""
         is_private = media.url.startswith("https://generativelanguage.googleapis.com/")
         if media.url and (is_private or not media.url.lower().startswith(("http://", "https://"))):
-            raise self.cannot_take(media, conversation)
-
-
-def user_content(parts: list[Part]) -> list[Content]:
-    """Narrow the parts of an arranged user or system message to text and media."""
-    content: list[Content] = []
-    for part in parts:
-        if isinstance(part, (Text, Media)):
-            content.append(part)
-        elif not isinstance(part, (Reasoning, Call, Result)):  # only an assistant message holds these
-            assert_never(part)
-    return content
+            raise self.cannot_take(media)
 
 
 def arguments_text(call: Call) -> str:

@@ -1,12 +1,11 @@
 """Read a request's JSON, with errors that name the field."""
 
 import re
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from streamsig.conversation import Media
+from streamsig.conversation import SAMPLING, Media
 from streamsig.errors import LimitError, MalformedError, RequestError
 from streamsig.formats.jsonio import JSONObject, convert, load_object
 from streamsig.formats.media import guess_media_type, split_data_url
@@ -48,11 +47,12 @@ def typed(value: Any, shape: type[T], field: str = "") -> T:
 
 def unread(fields: JSONObject, shape: type[Struct]) -> list[str]:
     """Return the keys of `fields` that have a value and that `shape` does not read."""
-    return [key for key, value in fields.items() if key not in shape.__struct_encode_fields__ and _is_set(value)]
+    others = ((key, value) for key, value in fields.items() if key not in shape.__struct_encode_fields__)
+    return [key for key, value in others if value is not False and value not in (None, [], {})]
 
 
-def given(source: object, names: Iterable[str]) -> dict[str, float]:
-    return {name: value for name in names if (value := getattr(source, name)) is not None}
+def sampling_of(source: Struct) -> dict[str, float]:
+    return {name: value for name in SAMPLING if (value := getattr(source, name, None)) is not None}
 
 
 def media_at(at: int, url: str, usual_type: str, filename: str | None = None) -> Media:
@@ -62,17 +62,5 @@ def media_at(at: int, url: str, usual_type: str, filename: str | None = None) ->
     return Media(at, guess_media_type(url, usual_type), url=url, filename=filename or "")
 
 
-def file_at(at: int, data: str, filename: str | None) -> Media:
-    """Read OpenAI's `file_data`, which may be a data URL, a link or bare base64."""
-    media_type = guess_media_type(filename or "", "application/pdf")
-    if ":" in data[:8]:
-        return media_at(at, data, media_type, filename)
-    return Media(at, media_type, data, filename=filename or "")
-
-
 def not_portable(field: str, what: str) -> RequestError:
     return RequestError(field, f"{what} is stored by one vendor, and cannot be sent to another upstream")
-
-
-def _is_set(value: object) -> bool:
-    return value is not None and value is not False and value not in ([], {})

@@ -1,6 +1,7 @@
 """Helpers for editing, in place, a request that keeps its protocol. Each protocol's `review` does the walking."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -37,28 +38,22 @@ class Finding(Struct, frozen=True):
     is_fatal: bool = True
 
 
+@dataclass
 class Review:
     """The state of one walk over a request."""
 
-    def __init__(
-        self,
-        judge: Judge,
-        traits: Traits,
-        *,
-        sentinels: Sentinels = "none",
-        strips_unsigned: bool = False,
-        notes: Notes | None = None,
-    ) -> None:
-        self.traits, self.sentinels, self.strips_unsigned = traits, sentinels, strips_unsigned
-        self.notes = Notes() if notes is None else notes
-        self.is_changed = False
-        self.has_carriers = False
-        self._judge = judge
+    policy: Judge
+    traits: Traits
+    sentinels: Sentinels = "none"
+    strips_unsigned: bool = False
+    notes: Notes = field(default_factory=Notes)
+    is_changed: bool = False
+    has_carriers: bool = False
 
     def judge(self, found: LocatedSignature) -> Decision | None:
         """Return the change to make, which is then noted, or None to leave the signature alone."""
         self.has_carriers |= found.is_carrier
-        decision = self._judge(found)
+        decision = self.policy(found)
         if decision is None or (decision.action == "keep" and not found.is_carrier):
             return None
         self.is_changed = True

@@ -1,8 +1,7 @@
 """List the signatures in a request, and find why an upstream would reject its history."""
 
 from streamsig import protocols
-from streamsig.conversation import Call, Result
-from streamsig.errors import RequestError, SignatureError, excerpt
+from streamsig.errors import RequestError, SignatureError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits
@@ -11,6 +10,7 @@ from streamsig.provenance import claude_shape
 from streamsig.provenance.carried import CLAUDE
 from streamsig.provenance.inspection import inspect_carried
 from streamsig.requests.job import TranslationJob
+from streamsig.requests.pairing import Pairing
 from streamsig.requests.parsing import load_request
 from streamsig.requests.review import Finding, LocatedSignature, Review, text_at
 from streamsig.signature.deciding import Target, decide
@@ -65,25 +65,10 @@ def _signature_fault(found: LocatedSignature, target: Target, depth: claude_shap
 
 
 def _pairing_faults(request: JSONObject, protocol: ProtocolName) -> list[Finding]:
+    source = protocols.get(protocol)
+    job = TranslationJob(Target.of(protocol), source.history_field)
     try:
-        conversation = protocols.get(protocol).read(request, TranslationJob(Target.of(protocol)))
+        pairing = Pairing(source.read(request, job).messages)
     except RequestError as error:
         return [Finding(error.field, "pairing", f"calls and results were not checked: {error.message}", False)]
-    faults: list[tuple[int, str]] = []
-    awaited: dict[str, Call] = {}
-    missed: list[Call] = []
-    is_answering = False
-    for message in conversation.messages:
-        results = [part for part in message.parts if isinstance(part, Result)]
-        for result in results:
-            if not awaited.pop(result.call_id, None):
-                faults.append((result.at, f"the result for {excerpt(result.call_id)} follows no call that awaits it"))
-        if not results and (is_answering or message.role != "assistant"):
-            missed += awaited.values()
-            awaited.clear()
-        is_answering = bool(results)
-        awaited |= {part.id: part for part in message.parts if isinstance(part, Call)}
-    if is_answering:
-        missed += awaited.values()
-    faults += ((call.at, f"the call {excerpt(call.id)} has no result") for call in missed)
-    return [Finding(conversation.place(at), "pairing", problem) for at, problem in sorted(faults)]
+    return [Finding(job.place(at), "pairing", problem) for at, problem in sorted(pairing.faults())]

@@ -92,7 +92,8 @@ def translate_request(
     if target.has_other_vendors_model and not (is_native or is_described):
         # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
         target, model_traits = Target(upstream, support), Traits()
-    job = TranslationJob(target, destination.rules(target), upstream_model, model_traits, stream, limits)
+    rules = destination.rules(target)
+    job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits)
 
     # Antigravity's own clients send the envelope and follow its rules for Claude. For others, we do both.
     needs_envelope = antigravity and not (is_native and "request" in request)

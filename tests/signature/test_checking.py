@@ -32,14 +32,28 @@ from tests.support.signatures import UUID, b64, cais, claude, shapeless
         ([[{"text": "a", "thoughtSignature": ""}]], [("contents[1].parts[0].thoughtSignature", "shape")]),
         ([[call_part(), call_part(**SIGNED_PART)]], [("contents[1].parts[0]", "replay")]),
         ([[call_part(**SIGNED_PART)], [response_part(**SIGNED_PART)]], [("contents[2].parts[0]", "replay")]),
-        ([[call_part(**SIGNED_PART), call_part("g")], [response_part()]], [("contents[2]", "pairing")]),
-        ([[call_part(**SIGNED_PART)], [response_part("g")]], [("contents[2].parts[0]", "pairing")]),
+        ([[call_part(**SIGNED_PART), call_part("g")], [response_part()]], [("contents[1].parts[1]", "pairing")]),
+        (
+            [[call_part(**SIGNED_PART)], [response_part("g")]],
+            [("contents[1].parts[0]", "pairing"), ("contents[2].parts[0]", "pairing")],
+        ),
+        (
+            [[call_part(**SIGNED_PART), call_part("g")], [response_part("g"), response_part()]],
+            [("contents[2].parts[0]", "pairing"), ("contents[2].parts[1]", "pairing")],
+        ),
+        (
+            [
+                [{"functionCall": {"name": "f", "id": "1"}} | SIGNED_PART],
+                [{"functionResponse": {"name": "g", "id": "1"}}],
+            ],
+            [("contents[2].parts[0]", "pairing")],
+        ),
         (
             [[{"functionCall": {"name": "f", "id": "1"}} | SIGNED_PART], [response_part()]],
             [("contents[2].parts[0]", "pairing")],
         ),
-        ([[call_part(**SIGNED_PART), response_part()]], [("contents[1]", "pairing")]),
-        ([[{"text": "a"}], [response_part()]], [("contents[2]", "pairing")]),
+        ([[call_part(**SIGNED_PART), response_part()]], [("contents[1].parts[1]", "pairing")]),
+        ([[{"text": "a"}], [response_part()]], [("contents[2].parts[0]", "pairing")]),
         ([[call_part(**MISPLACED_SIGNATURE)]], [("contents[1].parts[0]", "compatibility")]),
     ],
 )
@@ -66,3 +80,28 @@ def test_a_claude_history_names_message_and_block():
         ("messages[1]", "pairing"),
     ]
     assert len(check_history(body, "claude")) == 2
+
+
+@pytest.mark.parametrize(
+    ("history", "faulty"),
+    [
+        ("calls:a,b result:b result:a", []),
+        ("calls:a", []),
+        ("calls:a,b result:a", [0]),
+        ("calls:a text: result:a", [0, 2]),
+        ("calls:a result:a result:a", [2]),
+        ("calls:a,a result:a result:a", [2]),
+        ("calls:a result:b", [1]),
+    ],
+)
+def test_each_result_must_directly_follow_the_call_of_its_id(history, faulty):
+    def message(kind, ids):
+        calls = [{"id": call_id, "function": {"name": "f"}} for call_id in ids.split(",")]
+        return {
+            "calls": {"role": "assistant", "tool_calls": calls},
+            "result": {"role": "tool", "tool_call_id": ids, "name": "f", "content": "done"},
+            "text": {"role": "user", "content": "wait"},
+        }[kind]
+
+    body = json.dumps({"messages": [message(*word.split(":")) for word in history.split()]}).encode()
+    assert [finding.path for finding in check_history(body, "chat")] == [f"messages[{at}]" for at in faulty]

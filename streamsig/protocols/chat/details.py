@@ -3,16 +3,7 @@
 from msgspec import Struct
 
 from streamsig.formats.jsonio import JSONObject
-from streamsig.provenance.carried import (
-    CHAT,
-    CLAUDE,
-    CLAUDE_REDACTED,
-    GEMINI,
-    GEMINI_NEXT,
-    RESPONSES,
-    UNSIGNED,
-    Carried,
-)
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, RESPONSES, UNSIGNED, Carried
 from streamsig.provenance.packing import carry_entry, entry_of
 
 TEXT, SUMMARY, ENCRYPTED = "reasoning.text", "reasoning.summary", "reasoning.encrypted"
@@ -76,7 +67,7 @@ def entries_of(carried: Carried, text: str, part_id: str = "") -> list[JSONObjec
     """Return the entries for one block, or none if it is unsigned. `part_id` is the call or image that it signs."""
     if not carried.signature:
         return []
-    if carried.prefix == CHAT:
+    if carried.prefix not in _FORMATS:  # it holds a whole entry
         entry = entry_of(carried)
         if entry.get("type") != ENCRYPTED:
             entry["summary" if entry.get("type") == SUMMARY else "text"] = text

@@ -1,24 +1,19 @@
 """Read a Chat Completions request into a `Conversation`."""
 
-from typing import Literal, assert_never
+from typing import Literal
 
 from msgspec import Struct
 
 from streamsig import conversation as neutral
 from streamsig.conversation import ToolName
-from streamsig.errors import RequestError, excerpt
+from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.chat import assistant, wire
 from streamsig.protocols.chat.details import Before
+from streamsig.protocols.openai_requests import File, Schema, unreadable_part
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import file_at, given, media_at, not_portable, typed, unread
-
-
-class File(Struct):
-    file_data: str | None = None
-    file_id: str | None = None
-    filename: str | None = None
+from streamsig.requests.parsing import media_at, sampling_of, typed, unread
 
 
 class Audio(Struct):
@@ -85,12 +80,6 @@ class OpenRouterReasoning(Struct):
     exclude: bool | None = None
 
 
-class Schema(Struct):
-    name: str = "response"
-    schema: JSONObject | None = None
-    strict: bool | None = None
-
-
 class Format(Struct):
     type: str
     json_schema: Schema | None = None
@@ -122,22 +111,18 @@ class Request(Struct):
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     request = typed(body, Request)
     job.drop_settings(unread(body, Request))
+    output = request.response_format
     return neutral.Conversation(
-        history_field="messages",
         messages=[_message(at, message, job) for at, message in enumerate(request.messages)],
         tools=_tools(request, job),
         tool_choice=_tool_choice(request.tool_choice),
         parallel_calls=request.parallel_tool_calls,
         thinking=_thinking(request),
         max_tokens=request.max_completion_tokens or request.max_tokens,
-        sampling=given(request, neutral.SAMPLING),
+        sampling=sampling_of(request),
         stop=[request.stop] if isinstance(request.stop, str) else request.stop or [],
-        output=_output(request.response_format),
+        output=(output.json_schema or Schema()).output() if output and output.type != "text" else None,
     )
-
-
-def recognises_request(body: JSONObject) -> bool:
-    return "messages" in body
 
 
 def _message(at: int, message: Message, job: TranslationJob) -> neutral.Message:
@@ -161,15 +146,7 @@ def _message(at: int, message: Message, job: TranslationJob) -> neutral.Message:
 
 
 def _assistant_parts(at: int, message: Message, content: list[neutral.Content]) -> list[neutral.Part]:
-    texts, media = [], []
-    for part in content:
-        if isinstance(part, neutral.Text):
-            texts.append(part.text)
-        elif isinstance(part, neutral.Media):
-            media.append(part)
-        else:
-            assert_never(part)
-    text = "".join(texts) + (message.refusal or "")
+    text = "".join([part.text for part in content if isinstance(part, neutral.Text)]) + (message.refusal or "")
     plain = message.reasoning_content or message.reasoning or ""
     placed = assistant.reasoning_of(at, message.reasoning_details or [], plain)
     pieces = message.tool_calls or []
@@ -182,7 +159,7 @@ def _assistant_parts(at: int, message: Message, content: list[neutral.Content]) 
     for index, piece in enumerate(pieces):
         if piece.extra_content:
             placed += assistant.google_signature(at, piece.extra_content.signature, piece.id, Before(len(text), index))
-    placed += [assistant.Placed(part, Before(len(text))) for part in media]
+    placed += [assistant.Placed(part, Before(len(text))) for part in content if not isinstance(part, neutral.Text)]
     for image in message.images or ():
         placed.append(assistant.Placed(media_at(at, image.image_url.url, "image/png"), image.before, image.id))
     return assistant.in_order(text, calls, placed)
@@ -206,11 +183,8 @@ def _content(at: int, index: int, part: Part) -> neutral.Content:
     if audio := part.input_audio:
         return neutral.Media(at, f"audio/{audio.format}", audio.data)
     if part.file and part.file.file_data:
-        return file_at(at, part.file.file_data, part.file.filename)
-    place = f"messages[{at}].content[{index}]"
-    if part.file and part.file.file_id:
-        raise not_portable(f"{place}.file.file_id", "an uploaded file")
-    raise RequestError(place, f"{excerpt(part.type)} holds no text, image or file that another upstream can be given")
+        return part.file.media(at, part.file.file_data)
+    raise unreadable_part(f"messages[{at}].content[{index}]", part.type, part.file, "file.file_id")
 
 
 def _tools(request: Request, job: TranslationJob) -> list[neutral.Tool]:
@@ -240,10 +214,3 @@ def _thinking(request: Request) -> neutral.Thinking | None:
     if reasoning.enabled is False:
         return neutral.Thinking("none")
     return neutral.Thinking(reasoning.effort or request.reasoning_effort, reasoning.max_tokens, not reasoning.exclude)
-
-
-def _output(given_format: Format | None) -> neutral.OutputFormat | None:
-    if given_format is None or given_format.type == "text":
-        return None
-    schema = given_format.json_schema or Schema()
-    return neutral.OutputFormat(schema.schema, schema.name, bool(schema.strict))

@@ -8,9 +8,10 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.chat import details
 from streamsig.protocols.openai_common import filename_of
+from streamsig.protocols.openai_requests import output_format, tool_fields
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
-from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import TranslationJob, arguments_text, as_text, user_content
+from streamsig.requests import arranging, settings
+from streamsig.requests.job import TranslationJob, arguments_text, as_text
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
 
@@ -28,30 +29,19 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     messages: list[JSONObject] = [{"role": "system", "content": system}] if system else []
     for message in conversation.messages:
         if message.role == "assistant":
-            messages.append(_assistant(message, conversation, job))
-            messages += _results(message, conversation, job)
+            messages.append(_assistant(message, job))
+            messages += _results(message, job)
         else:
-            messages.append({"role": message.role, "content": _content(user_content(message.parts), conversation, job)})
+            messages.append({"role": message.role, "content": _content(message.content, job)})
 
-    functions = [
-        present(
-            name=job.tool_name(tool),
-            description=tool.description,
-            parameters=schemas.object_root(tool.schema),
-            strict=tool.strict or None,
-        )
-        for tool in conversation.tools
-    ]
     thinking = settings.wanted_thinking(conversation, job)
     is_openai = job.target.family == "gpt"
     most_stops = 0 if is_openai and not job.traits.takes_sampling else _MOST_STOP_SEQUENCES
     return present(
         model=job.required_model(),
-        tools=[{"type": "function", "function": function} for function in functions] or None,
-        tool_choice=_tool_choice(conversation, job),
-        parallel_tool_calls=conversation.parallel_calls if functions else None,
+        **tool_fields(conversation, job, _tagged, lax=None),
         reasoning_effort=settings.effort_for(thinking, job) if thinking else None,
-        response_format=_response_format(conversation),
+        response_format=output_format(conversation.output, _tagged) if conversation.output else None,
         **{"max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens_for(conversation, job)},
         **settings.sampling_for(conversation, job, _SAMPLING),
         stop=settings.stop_for(conversation, job, most_stops),
@@ -61,7 +51,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     )
 
 
-def _assistant(message: Message, conversation: Conversation, job: TranslationJob) -> JSONObject:
+def _assistant(message: Message, job: TranslationJob) -> JSONObject:
     texts: list[str] = []
     unsigned: list[str] = []
     calls: list[JSONObject] = []
@@ -84,25 +74,19 @@ def _assistant(message: Message, conversation: Conversation, job: TranslationJob
             if waiting:
                 waiting["id"] = part.id
         elif isinstance(part, Media):
-            images.append(_media(part, conversation, job))
+            images.append(_media(part, job))
         elif not isinstance(part, Result):  # results are in `answered`
             assert_never(part)
         waiting = None
 
     if calls and job.target.family == "gemini":
-        _sign_calls(calls, entries, waiting, conversation.place(message.answered[0][0].at), job)
+        _sign_calls(calls, entries, waiting, job.place(message.answered[0][0].at), job)
     for index, entry in enumerate(entries):
         entry.setdefault("index", index)
     written: JSONObject = {"role": "assistant", "content": "".join(texts) or (None if calls else "")}
     if unsigned or (calls and job.traits.needs_reasoning_content):
         written["reasoning_content"] = "".join(unsigned)
-    if entries:
-        written["reasoning_details"] = entries
-    if calls:
-        written["tool_calls"] = calls
-    if images:
-        written["images"] = images
-    return written
+    return written | present(reasoning_details=entries or None, tool_calls=calls or None, images=images or None)
 
 
 def _sign_calls(
@@ -124,35 +108,32 @@ def _sign_calls(
                 call["extra_content"] = {"google": {"thought_signature": signature}}
 
 
-def _results(message: Message, conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
+def _results(message: Message, job: TranslationJob) -> list[JSONObject]:
     """A tool message holds only text, so media follows the last of them in a user message."""
     messages: list[JSONObject] = []
     following: list[Content] = []
     for call, result in message.answered:
         text = result.flagged_text
         if media := result.media:
-            job.note("content_moved", conversation.place(result.at), "a result's media follows in a user message")
+            job.note("content_moved", job.place(result.at), "a result's media follows in a user message")
             following += (Text(f"From the result of tool call {call.id}:"), *media)
             text = text or "(the result follows)"
         messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
     if following:
-        messages.append({"role": "user", "content": _content(following, conversation, job)})
+        messages.append({"role": "user", "content": _content(following, job)})
     return messages
 
 
-def _content(parts: list[Content], conversation: Conversation, job: TranslationJob) -> str | list[JSONObject]:
+def _content(parts: list[Content], job: TranslationJob) -> str | list[JSONObject]:
     """Return a string if there is only text, because many hosts accept nothing else."""
     texts = [part.text for part in parts if isinstance(part, Text)]
     if len(texts) == len(parts):
         return "\n\n".join(texts)
-    return [
-        {"type": "text", "text": part.text} if isinstance(part, Text) else _media(part, conversation, job)
-        for part in parts
-    ]
+    return [{"type": "text", "text": part.text} if isinstance(part, Text) else _media(part, job) for part in parts]
 
 
-def _media(media: Media, conversation: Conversation, job: TranslationJob) -> JSONObject:
-    job.check_link(media, conversation)
+def _media(media: Media, job: TranslationJob) -> JSONObject:
+    job.check_link(media)
     url = media.url or data_url(media.media_type, media.data)
     if media.is_image:
         return {"type": "image_url", "image_url": {"url": url}}
@@ -161,27 +142,9 @@ def _media(media: Media, conversation: Conversation, job: TranslationJob) -> JSO
     if (text := as_text(media)) is not None:
         return {"type": "text", "text": text}
     if media.media_type.startswith(("audio/", "video/")):
-        raise job.cannot_take(media, conversation)
+        raise job.cannot_take(media)
     return {"type": "file", "file": {"filename": filename_of(media), "file_data": url}}
 
 
-def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject | str | None:
-    mode, names = settings.tool_choice_for(conversation, job)
-    functions = [{"type": "function", "function": {"name": name}} for name in names]
-    if mode == "required" and len(names) == 1:
-        return functions[0]
-    if names and mode != "none":
-        return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": functions}}
-    return mode
-
-
-def _response_format(conversation: Conversation) -> JSONObject | None:
-    output = conversation.output
-    if output is None:
-        return None
-    if output.schema is None:
-        return {"type": "json_object"}
-    return {
-        "type": "json_schema",
-        "json_schema": {"name": output.name, "schema": output.schema, "strict": output.strict},
-    }
+def _tagged(kind: str, fields: JSONObject) -> JSONObject:
+    return {"type": kind, kind: fields}

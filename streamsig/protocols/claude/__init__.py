@@ -16,6 +16,7 @@ PROTOCOL = Protocol(
     assemble=assemble,
     error_body=error_body,
     model_field=("model", "message"),
+    history_field="messages",
     read=reader.read,
     write=writer.write,
     signatures=SignatureSupport(

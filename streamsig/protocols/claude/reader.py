@@ -11,7 +11,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import given, media_at, not_portable, typed, unread
+from streamsig.requests.parsing import media_at, not_portable, sampling_of, typed, unread
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # it changes with every request, which defeats prompt caches
 
@@ -109,7 +109,6 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     output = (request.output_config and request.output_config.format) or request.output_format
     choice = request.tool_choice
     return neutral.Conversation(
-        history_field="messages",
         system=texts,
         messages=messages,
         tools=_tools(request.tools or [], history.loaded_tools, job),
@@ -117,7 +116,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         parallel_calls=False if choice and choice.disable_parallel_tool_use else None,
         thinking=_thinking(request),
         max_tokens=request.max_tokens,
-        sampling=given(request, ("temperature", "top_p", "top_k")),
+        sampling=sampling_of(request),
         stop=request.stop_sequences or [],
         output=neutral.OutputFormat(output.schema) if output else None,
     )

@@ -6,8 +6,9 @@ from streamsig.conversation import Call, Conversation, Media, Message, Part, Rea
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
 from streamsig.provenance.carried import CLAUDE_REDACTED
-from streamsig.requests import arranging, schemas, settings
+from streamsig.requests import arranging, settings
 from streamsig.requests.job import TranslationJob, as_text
+from streamsig.requests.schemas import closed, object_root
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
@@ -19,11 +20,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     messages = _messages(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
     tools = [
-        present(
-            name=job.tool_name(tool),
-            description=tool.description or None,
-            input_schema=schemas.object_root(tool.schema),
-        )
+        present(name=job.tool_name(tool), description=tool.description or None, input_schema=object_root(tool.schema))
         for tool in conversation.tools
     ]
     _add_breakpoints(system or tools, messages)
@@ -57,7 +54,7 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
     last = conversation.messages[-1]
     if last.role == "assistant" and not last.answered:
         if not job.traits.takes_prefill:
-            job.note("content_added", conversation.history_field, "this model needs the history to end with the user")
+            job.note("content_added", job.history_field, "this model needs the history to end with the user")
             conversation.messages.append(Message("user", [Text("(continue)")]))
         elif isinstance(prefill := last.parts[-1], Text):
             prefill.text = prefill.text.rstrip()
@@ -65,9 +62,8 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
     messages: list[JSONObject] = []
     for message in conversation.messages:
         role = "assistant" if message.role == "assistant" else "user"
-        messages.append({"role": role, "content": [_block(part, conversation, job) for part in message.parts]})
-        if message.answered:
-            results = [_result(call, result, conversation, job) for call, result in message.answered]
+        messages.append({"role": role, "content": [_block(part, job) for part in message.parts]})
+        if results := [_result(call, result, job) for call, result in message.answered]:
             messages.append({"role": "user", "content": results})
     return messages
 
@@ -76,35 +72,35 @@ def _without_blank_text(parts: list[Part]) -> list[Part]:
     return [part for part in parts if not isinstance(part, Text) or part.text.strip()]
 
 
-def _block(part: Part, conversation: Conversation, job: TranslationJob) -> JSONObject:
+def _block(part: Part, job: TranslationJob) -> JSONObject:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Call):
-        return {"type": "tool_use", "id": part.id, "name": part.name, "input": job.arguments_object(part, conversation)}
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": job.arguments_object(part)}
     if isinstance(part, Reasoning):
         if part.carried.prefix == CLAUDE_REDACTED:
             return {"type": "redacted_thinking", "data": part.carried.signature}
         return {"type": "thinking", "thinking": part.text, "signature": part.carried.signature}
     assert not isinstance(part, Result)  # results are in `answered`
     if isinstance(part, Media):
-        return _media(part, conversation, job)
+        return _media(part, job)
     assert_never(part)
 
 
-def _media(part: Media, conversation: Conversation, job: TranslationJob) -> JSONObject:
-    job.check_link(part, conversation)
+def _media(part: Media, job: TranslationJob) -> JSONObject:
+    job.check_link(part)
     if (text := as_text(part)) is not None:
         return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
     if part.media_type not in (*_IMAGE_TYPES, "application/pdf"):
-        raise job.cannot_take(part, conversation)
+        raise job.cannot_take(part)
     inline = {"type": "base64", "media_type": part.media_type, "data": part.data}
     source = {"type": "url", "url": part.url} if part.url else inline
     return {"type": "image" if part.is_image else "document", "source": source}
 
 
-def _result(call: Call, result: Result, conversation: Conversation, job: TranslationJob) -> JSONObject:
+def _result(call: Call, result: Result, job: TranslationJob) -> JSONObject:
     block: JSONObject = {"type": "tool_result", "tool_use_id": call.id}
-    if content := [_block(part, conversation, job) for part in _without_blank_text([*result.content])]:
+    if content := [_block(part, job) for part in _without_blank_text([*result.content])]:
         block["content"] = content
     if result.is_error:
         block |= {"content": content or "(error)", "is_error": True}
@@ -184,4 +180,4 @@ def _output_format(conversation: Conversation, job: TranslationJob) -> JSONObjec
     output = conversation.output
     if output and output.schema is None:
         job.note("setting_dropped", "response_format", "Claude takes a schema, but has no mode for JSON of any shape")
-    return {"type": "json_schema", "schema": schemas.closed(output.schema)} if output and output.schema else None
+    return {"type": "json_schema", "schema": closed(output.schema)} if output and output.schema else None

@@ -1,6 +1,6 @@
 """Gemini's generateContent, also inside the envelope of Antigravity and Code Assist."""
 
-from streamsig.protocols.gemini import reader, review, validation, wire, writer
+from streamsig.protocols.gemini import reader, review, spelling, validation, wire, writer
 from streamsig.protocols.gemini.decoder import GeminiDecoder
 from streamsig.protocols.gemini.encoder import GeminiEncoder, error_body
 from streamsig.protocols.gemini.endpoint import ENDPOINT
@@ -16,9 +16,10 @@ PROTOCOL = Protocol(
     assemble=assemble,
     error_body=error_body,
     model_field=("modelVersion", "response"),
+    history_field="contents",
     read=reader.read,
     write=writer.write,
-    rules=writer.rules,
+    rules=lambda target: writer.CLAUDE_RULES if target.is_antigravity_claude else writer.RULES,
     signatures=SignatureSupport(
         prefixes=(GEMINI, GEMINI_NEXT),
         bare_prefix=GEMINI_NEXT,
@@ -28,7 +29,7 @@ PROTOCOL = Protocol(
     ),
     review=review.review,
     carrier_marks=review.CARRIER_MARKS,
-    recognises_request=reader.recognises_request,
+    recognises_request=lambda body: "contents" in spelling.unwrapped(body)[0],
     endpoint=ENDPOINT,
     check_history=validation.check_history,
     has_model_in_url=True,

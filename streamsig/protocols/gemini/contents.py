@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from streamsig import conversation as neutral
+from streamsig.conversation import Reasoning
 from streamsig.errors import RequestError, SignatureError
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.gemini import wire
@@ -14,7 +15,7 @@ from streamsig.provenance.packing import is_pack, standard_alphabet, unpack
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, unread
 
-_UNSIGNED_THOUGHT = Carried(GEMINI)
+_UNSIGNED = Carried(GEMINI)
 
 
 class FileData(wire.Camel):
@@ -83,7 +84,7 @@ class _ModelMessage:
                     self._add(at, part, part.thought_signature or signature_of(raw[at]["parts"][index])[1])
         self._end_run(contents[-1][0])
         if self._has_pack:  # packs hold the reasoning with its text, so unsigned thought parts only repeat it
-            return [part for part in self._parts if not _is_unsigned_thought(part)]
+            return [part for part in self._parts if not isinstance(part, Reasoning) or part.carried is not _UNSIGNED]
         return self._parts
 
     def _add(self, at: int, part: Part, signature: str) -> None:
@@ -114,7 +115,7 @@ class _ModelMessage:
             self._end_run(at, carried)
         else:
             self._end_run(at)
-            self._parts.append(neutral.Reasoning(at, "", carried))
+            self._parts.append(Reasoning(at, "", carried))
 
     def _extend_run(self, at: int, text: str, is_thought: bool) -> None:
         if is_thought != self._run_is_thought:
@@ -122,15 +123,11 @@ class _ModelMessage:
         self._run.append(text)
         self._run_is_thought = is_thought
 
-    def _end_run(self, at: int, carried: Carried = _UNSIGNED_THOUGHT) -> None:
+    def _end_run(self, at: int, carried: Carried = _UNSIGNED) -> None:
         if self._run:
             text = "".join(self._run)
-            self._parts.append(neutral.Reasoning(at, text, carried) if self._run_is_thought else neutral.Text(text))
+            self._parts.append(Reasoning(at, text, carried) if self._run_is_thought else neutral.Text(text))
             self._run.clear()
-
-
-def _is_unsigned_thought(part: neutral.Part) -> bool:
-    return isinstance(part, neutral.Reasoning) and part.carried is _UNSIGNED_THOUGHT
 
 
 def _server_tool_field(part: Part) -> str | None:
@@ -139,9 +136,9 @@ def _server_tool_field(part: Part) -> str | None:
     return next((kind for kind in wire.SERVER_TOOL_FIELDS if getattr(part, kind)), None)
 
 
-def _unpacked(at: int, signature: str, job: TranslationJob) -> list[neutral.Reasoning]:
+def _unpacked(at: int, signature: str, job: TranslationJob) -> list[Reasoning]:
     try:
-        return [neutral.Reasoning(at, text, carried) for carried, text in unpack(signature)]
+        return [Reasoning(at, text, carried) for carried, text in unpack(signature)]
     except SignatureError as error:
         job.note("signature_dropped", f"contents[{at}]", error.message)
         return []

@@ -9,7 +9,7 @@ from streamsig.protocols.gemini import wire
 from streamsig.protocols.gemini.contents import Content, Part, messages_of
 from streamsig.protocols.gemini.spelling import camel_cased, unwrapped
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import given, not_portable, typed, unread
+from streamsig.requests.parsing import not_portable, sampling_of, typed, unread
 from streamsig.requests.schemas import from_openapi
 
 
@@ -81,9 +81,8 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     system = [Part(text=instruction)] if isinstance(instruction, str) else (instruction and instruction.parts) or []
     if any(part.inline_data or part.file_data for part in system):
         raise RequestError("systemInstruction", "only text can be given to another upstream")
-    sampling = given(config, neutral.SAMPLING)
+    sampling = sampling_of(config)
     return neutral.Conversation(
-        history_field="contents",
         system=[part.text for part in system if part.text],
         messages=messages_of(request.contents, body["contents"], job),
         tools=[_tool(declared) for tool in request.tools or () for declared in tool.function_declarations or ()],
@@ -94,10 +93,6 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         stop=config.stop_sequences or [],
         output=_output(config),
     )
-
-
-def recognises_request(body: JSONObject) -> bool:
-    return "contents" in unwrapped(body)[0]
 
 
 def _tool(declared: Declaration) -> neutral.Tool:

@@ -1,12 +1,12 @@
 """Check Gemini's rules for a history: where signatures must be, and that responses match calls by position."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
-from streamsig.errors import excerpt
+from streamsig.conversation import Call, Message, Result, Text
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.gemini.review import Run, current_turn_start, runs_of
 from streamsig.protocols.gemini.spelling import call_of, response_of, signature_of, unwrapped
+from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import Finding, objects, text_at
 
 
@@ -15,9 +15,7 @@ def check_history(body: JSONObject) -> Iterator[Finding]:
     current = current_turn_start(runs)
     for index, run in enumerate(runs):
         yield from _placement(run, is_current=index >= current)
-    nothing = Run(is_model=True, contents={}, parts={})
-    for before, run in pairwise([nothing, *runs]):
-        yield from _pairing(before, run, unwrapped(body)[1])
+    yield from _pairing(*unwrapped(body))
 
 
 def _placement(run: Run, is_current: bool) -> Iterator[Finding]:
@@ -31,23 +29,21 @@ def _placement(run: Run, is_current: bool) -> Iterator[Finding]:
             yield Finding(path, "compatibility", f"the signature is under {'.'.join(place)}, not on the part itself")
 
 
-def _pairing(before: Run, run: Run, prefix: str) -> Iterator[Finding]:
-    for at, content in run.contents.items():
-        parts = [part for _, part in objects(content, "parts")]
-        if any(map(response_of if run.is_model else call_of, parts)):
-            yield Finding(f"{prefix}contents[{at}]", "pairing", "calls and responses must not share a content or role")
-    if run.is_model:
-        return
-    calls = [call for part in before.parts.values() if (call := call_of(part))]
-    for position, (at, content) in enumerate(run.contents.items()):
-        path, awaited = f"{prefix}contents[{at}]", [] if position else calls
-        responses = [(index, found) for index, part in objects(content, "parts") if (found := response_of(part))]
-        if len(responses) != len(awaited):
-            yield Finding(path, "pairing", f"{len(responses)} responses follow {len(awaited)} calls")
-            continue
-        for call, (index, response) in zip(awaited, responses, strict=True):
-            for key in ("name", "id"):
-                asked, answered = text_at(call, key), text_at(response, key)
-                if asked and asked != answered:
-                    problem = f"its {key} is {excerpt(answered)}, but that of the call in its place is {excerpt(asked)}"
-                    yield Finding(f"{path}.parts[{index}]", "pairing", problem)
+def _pairing(request: JSONObject, prefix: str) -> Iterator[Finding]:
+    """Pair from the JSON itself, because the reader rejects what only Gemini accepts, such as a cached context."""
+    messages: list[Message] = []
+    paths: list[str] = []  # each call's and result's `at` is an index into this
+    for at, content in objects(request, "contents"):
+        is_model = content.get("role") == "model"
+        messages.append(message := Message("assistant" if is_model else "user", [Text("")]))
+        for index, part in objects(content, "parts"):
+            call, response, here = call_of(part), response_of(part), len(paths)
+            paths.append(f"{prefix}contents[{at}].parts[{index}]")
+            if response if is_model else call:
+                yield Finding(paths[here], "pairing", "calls and responses must not share a content or role")
+            elif call:
+                message.parts.append(Call(here, text_at(call, "id"), text_at(call, "name"), {}))
+            elif response:
+                message.parts.append(Result(here, text_at(response, "id"), [], name=text_at(response, "name")))
+    for here, problem in Pairing(messages).faults(by_position=True):
+        yield Finding(paths[here], "pairing", problem)

@@ -3,49 +3,34 @@
 import re
 from typing import assert_never
 
-from streamsig.conversation import (
-    MADE_UP_CALL,
-    SAMPLING,
-    Call,
-    Conversation,
-    Media,
-    Message,
-    Part,
-    Reasoning,
-    Result,
-    Text,
-)
+from streamsig.conversation import MADE_UP_CALL, Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.provenance.policy import Target
 from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import TranslationJob, user_content
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
 
-_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
-_CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))
+RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
+CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _MOST_STOP_SEQUENCES = 5
-
-
-def rules(target: Target) -> Rules:
-    return _CLAUDE_RULES if target.is_antigravity_claude else _RULES
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if job.target.is_antigravity_claude:
         arranging.move_generated_media(conversation, job)
         for message in conversation.messages:
-            _fit_for_claude(message, conversation, job)
+            _fit_for_claude(message, job)
         arranging.drop_trailing_reasoning(conversation, job)
     arranging.open_with_user(conversation, job)
     contents: list[JSONObject] = []
     for message in conversation.messages:
         if message.role == "assistant":
-            contents.append({"role": "model", "parts": _model_parts(message, conversation, job)})
+            contents.append({"role": "model", "parts": _model_parts(message, job)})
             contents += _responses(message, job)
         else:
-            contents.append({"role": "user", "parts": _user_parts(message.parts)})
+            parts = [_content(part) for part in message.content if isinstance(part, Media) or part.text]
+            contents.append({"role": "user", "parts": parts})
 
     system = [{"text": text} for text in conversation.system if text]
     declarations = _declarations(conversation, job)
@@ -60,23 +45,23 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     )
 
 
-def _fit_for_claude(message: Message, conversation: Conversation, job: TranslationJob) -> None:
+def _fit_for_claude(message: Message, job: TranslationJob) -> None:
     """Antigravity wants every signature on a thought that has text, and no text after a call."""
     before: list[Part] = []
     after: list[Part] = []
     for part in message.parts:
         if isinstance(part, Reasoning) and (not part.text or part.carried.signs_next_part):
-            job.note("signature_dropped", conversation.place(part.at), "Antigravity refuses a signature without text")
+            job.note("signature_dropped", job.place(part.at), "Antigravity refuses a signature without text")
         elif isinstance(part, Call) or (after and isinstance(part, Reasoning)):
             after.append(part)
         else:
             if after and isinstance(after[0], Call):
-                job.note("content_moved", conversation.place(after[0].at), "Antigravity refuses text after a call")
+                job.note("content_moved", job.place(after[0].at), "Antigravity refuses text after a call")
             before.append(part)
     message.parts = before + after
 
 
-def _model_parts(message: Message, conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
+def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
     parts: list[JSONObject] = []
     waiting = ""  # the signature of the next part
     first_call: JSONObject | None = None
@@ -88,40 +73,33 @@ def _model_parts(message: Message, conversation: Conversation, job: TranslationJ
             if not waiting:
                 parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
             continue
-        if isinstance(part, Text):
-            if not part.text:
-                continue
-            parts.append({"text": part.text})
+        if isinstance(part, Result) or (isinstance(part, Text) and not part.text):  # results are in `answered`
+            continue
+        if isinstance(part, (Text, Media)):
+            parts.append(_content(part))
         elif isinstance(part, Call):
-            call = {**_id(part, job), "name": part.name, "args": job.arguments_object(part, conversation)}
+            call = {**_id(part, job), "name": part.name, "args": job.arguments_object(part)}
             parts.append({"functionCall": call})
             first_call = first_call or parts[-1]
-        elif isinstance(part, Media):
-            parts.append(_media(part))
-        elif isinstance(part, Result):  # results are in `answered`
-            continue
         else:
             assert_never(part)
         if waiting:
             parts[-1]["thoughtSignature"], waiting = waiting, ""
 
     if first_call and "thoughtSignature" not in first_call and job.target.needs_signed_first_call:
-        place = conversation.place(message.answered[0][0].at)
+        place = job.place(message.answered[0][0].at)
         first_call["thoughtSignature"] = first_call_signature(waiting, place, job.notes)
     elif waiting:
         parts.append({"text": "", "thoughtSignature": waiting})
     return parts
 
 
-def _user_parts(parts: list[Part]) -> list[JSONObject]:
-    content = (part for part in user_content(parts) if isinstance(part, Media) or part.text)
-    return [{"text": part.text} if isinstance(part, Text) else _media(part) for part in content]
-
-
-def _media(media: Media) -> JSONObject:
-    if media.url:
-        return {"fileData": {"mimeType": media.media_type, "fileUri": media.url}}
-    return {"inlineData": {"mimeType": media.media_type, "data": media.data}}
+def _content(part: Text | Media) -> JSONObject:
+    if isinstance(part, Text):
+        return {"text": part.text}
+    if part.url:
+        return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
+    return {"inlineData": {"mimeType": part.media_type, "data": part.data}}
 
 
 def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
@@ -132,12 +110,11 @@ def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
         response = {**_id(call, job), "name": call.name, "response": outcome}
         for media in result.media:
             if job.traits.takes_result_media and media.data and (media.is_image or media.media_type.endswith("/pdf")):
-                response.setdefault("parts", []).append(_media(media))
+                response.setdefault("parts", []).append(_content(media))
             else:
-                following.append(_media(media))
+                following.append(_content(media))
         responses.append({"functionResponse": response})
-    contents = [{"role": "user", "parts": responses}]
-    return [*contents, {"role": "user", "parts": following}] if following else contents
+    return [{"role": "user", "parts": parts} for parts in (responses, following) if parts]
 
 
 def _id(call: Call, job: TranslationJob) -> JSONObject:
@@ -172,7 +149,7 @@ def _tool_config(conversation: Conversation, job: TranslationJob) -> JSONObject 
 def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONObject:
     max_tokens = settings.max_tokens_for(conversation, job)
     thinking = _thinking_config(conversation, job)
-    taken: tuple[str, ...] = SAMPLING
+    taken = tuple(conversation.sampling)
     if job.target.is_antigravity_claude and thinking and thinking.get("thinkingBudget"):
         taken = ()
         max_tokens = max_tokens or job.traits.max_output_tokens

@@ -9,25 +9,23 @@ from streamsig.conversation import ToolName
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.models import Effort
+from streamsig.protocols.openai_requests import File, Schema, unreadable_part
 from streamsig.protocols.responses.tools import TOOL_SEARCH, Tool, Toolbox, plain_namespace
 from streamsig.provenance.carried import RESPONSES, UNSIGNED, Carried
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import file_at, given, media_at, not_portable, typed, unread
+from streamsig.requests.parsing import media_at, not_portable, sampling_of, typed, unread
 
 # Calls to OpenAI's built-in tools, which the client runs. Other upstreams lack the tools, but still need the results.
 _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", *(f"{kind}_output" for kind in _BUILT_IN_CALLS))
 
 
-class Part(Struct):
+class Part(File):
     type: str = ""
     text: str | None = None
     refusal: str | None = None
     image_url: str | None = None
-    file_data: str | None = None
     file_url: str | None = None
-    file_id: str | None = None
-    filename: str | None = None
 
 
 class Item(Struct):
@@ -64,11 +62,8 @@ class Reasoning(Struct):
     summary: str | None = None
 
 
-class Format(Struct):
+class Format(Schema):
     type: str
-    name: str = "response"
-    schema: JSONObject | None = None
-    strict: bool | None = None
 
 
 class TextConfig(Struct):
@@ -105,10 +100,8 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     items = [Item(role="user", content=request.input)] if isinstance(request.input, str) else request.input
     messages = [message for at, item in enumerate(items) if (message := _message(at, item, toolbox, job))]
     output = request.text and request.text.format
-    is_json = output and output.type in ("json_schema", "json_object")
     reasoning = request.reasoning
     return neutral.Conversation(
-        history_field="input",
         system=[request.instructions] if request.instructions else [],
         messages=messages,
         tools=toolbox.declared,
@@ -116,13 +109,9 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         parallel_calls=request.parallel_tool_calls,
         thinking=neutral.Thinking(reasoning.effort) if reasoning and (reasoning.effort or reasoning.summary) else None,
         max_tokens=request.max_output_tokens,
-        sampling=given(request, ("temperature", "top_p")),
-        output=neutral.OutputFormat(output.schema, output.name, bool(output.strict)) if output and is_json else None,
+        sampling=sampling_of(request),
+        output=output.output() if output and output.type in ("json_schema", "json_object") else None,
     )
-
-
-def recognises_request(body: JSONObject) -> bool:
-    return "input" in body
 
 
 def _message(at: int, item: Item, toolbox: Toolbox, job: TranslationJob) -> neutral.Message | None:
@@ -199,11 +188,8 @@ def _content(at: int, field: str, index: int, part: Part) -> neutral.Content:
     if part.image_url:
         return media_at(at, part.image_url, "image/jpeg")
     if file := part.file_data or part.file_url:
-        return file_at(at, file, part.filename)
-    place = f"input[{at}].{field}[{index}]"
-    if part.file_id:
-        raise not_portable(f"{place}.file_id", "an uploaded file")
-    raise RequestError(place, f"{excerpt(part.type)} holds no text, image or file that another upstream can be given")
+        return part.media(at, file)
+    raise unreadable_part(f"input[{at}].{field}[{index}]", part.type, part, "file_id")
 
 
 def _tool_choice(choice: Literal["auto", "none", "required"] | Choice | None) -> neutral.ToolChoice | None:

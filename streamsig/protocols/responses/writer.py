@@ -7,8 +7,9 @@ from streamsig.conversation import Call, Content, Conversation, Media, Message, 
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
-from streamsig.requests import arranging, schemas, settings
-from streamsig.requests.job import TranslationJob, arguments_text, user_content
+from streamsig.protocols.openai_requests import output_format, tool_fields
+from streamsig.requests import arranging, settings
+from streamsig.requests.job import TranslationJob, arguments_text
 from streamsig.requests.names import Rules
 
 RULES = Rules(call_id=re.compile(r".{1,64}"))
@@ -23,31 +24,20 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     reasoning_ids: set[str] = set()
     for message in conversation.messages:
         if message.role == "assistant":
-            items += _step(message, reasoning_ids, conversation, job)
+            items += _step(message, reasoning_ids, job)
         else:
-            content = [_content(part, conversation, job) for part in user_content(message.parts)]
+            content = [_content(part, job) for part in message.content]
             role = "developer" if message.role == "system" else "user"  # the Codex backend rejects `system`
             items.append({"type": "message", "role": role, "content": content})
 
-    tools = [
-        {
-            "type": "function",
-            "name": job.tool_name(tool),
-            "description": tool.description,
-            "parameters": schemas.object_root(tool.schema),
-            "strict": tool.strict,  # the default is true, and the model then fills every optional argument
-        }
-        for tool in conversation.tools
-    ]
     settings.stop_for(conversation, job, most=0)
     return present(
         model=job.required_model(),
         instructions="\n\n".join(filter(None, conversation.system)) or None,
-        tools=tools or None,
-        tool_choice=_tool_choice(conversation, job),
-        parallel_tool_calls=conversation.parallel_calls if tools else None,
+        # `strict` is true by default, and the model then fills every optional argument.
+        **tool_fields(conversation, job, _tagged, lax=False),
         reasoning=_reasoning(conversation, job),
-        text=_text(conversation),
+        text={"format": output_format(conversation.output, _tagged)} if conversation.output else None,
         max_output_tokens=settings.max_tokens_for(conversation, job, _LEAST_OUTPUT_TOKENS),
         **settings.sampling_for(conversation, job, ("temperature", "top_p")),
         store=False,
@@ -57,9 +47,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     )
 
 
-def _step(
-    message: Message, reasoning_ids: set[str], conversation: Conversation, job: TranslationJob
-) -> list[JSONObject]:
+def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> list[JSONObject]:
     items: list[JSONObject] = []
     for part in message.parts:
         if isinstance(part, Text):
@@ -80,36 +68,28 @@ def _step(
         elif not isinstance(part, (Media, Result)):  # media was moved out, and results are in `answered`
             assert_never(part)
     for call, result in message.answered:
-        items.append({"type": "function_call_output", "call_id": call.id, "output": _output(result, conversation, job)})
+        items.append({"type": "function_call_output", "call_id": call.id, "output": _output(result, job)})
     return items
 
 
-def _output(result: Result, conversation: Conversation, job: TranslationJob) -> str | list[JSONObject]:
+def _output(result: Result, job: TranslationJob) -> str | list[JSONObject]:
     if not result.media:
         return result.flagged_text
     content: list[Content] = [Text("Error:"), *result.content] if result.is_error else result.content
-    return [_content(part, conversation, job) for part in content]
+    return [_content(part, job) for part in content]
 
 
-def _content(part: Content, conversation: Conversation, job: TranslationJob) -> JSONObject:
+def _content(part: Content, job: TranslationJob) -> JSONObject:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
-    job.check_link(part, conversation)
+    job.check_link(part)
     if part.media_type.startswith(("audio/", "video/")):
-        raise job.cannot_take(part, conversation)
+        raise job.cannot_take(part)
     if part.is_image:
         return {"type": "input_image", "image_url": part.url or data_url(part.media_type, part.data), "detail": "auto"}
     if part.url:
         return {"type": "input_file", "file_url": part.url}
     return {"type": "input_file", "filename": filename_of(part), "file_data": data_url(part.media_type, part.data)}
-
-
-def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject | str | None:
-    mode, names = settings.tool_choice_for(conversation, job)
-    functions = [{"type": "function", "name": name} for name in names]
-    if mode == "required" and len(names) == 1:
-        return functions[0]
-    return {"type": "allowed_tools", "mode": mode, "tools": functions} if names and mode != "none" else mode
 
 
 def _reasoning(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
@@ -120,10 +100,5 @@ def _reasoning(conversation: Conversation, job: TranslationJob) -> JSONObject | 
     return present(effort=settings.effort_for(thinking, job), summary=summary) or None
 
 
-def _text(conversation: Conversation) -> JSONObject | None:
-    output = conversation.output
-    if output is None:
-        return None
-    if output.schema is None:
-        return {"format": {"type": "json_object"}}
-    return {"format": {"type": "json_schema", "name": output.name, "schema": output.schema, "strict": output.strict}}
+def _tagged(kind: str, fields: JSONObject) -> JSONObject:
+    return {"type": kind, **fields}

@@ -1,0 +1,78 @@
+"""Decide which calls and results belong together. Arranging repairs a history from this, and checks report from it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import takewhile
+
+from msgspec import Struct
+
+from streamsig.conversation import Call, Message, Result
+from streamsig.errors import excerpt
+
+
+class Step(Struct):
+    """Neighbouring assistant messages merged into one, and the other messages that follow them."""
+
+    message: Message
+    replies: list[Message] = []
+
+
+class Pairing:
+    """Pairs each result with the latest unanswered call of its id, or else with one of its name in the last step."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self.steps = [Step(Message("assistant", []))]
+        for message in filter(lambda message: message.parts, messages):
+            if message.role != "assistant":
+                self.steps[-1].replies.append(message)
+            elif self.steps[-1].replies:
+                self.steps.append(Step(message))
+            else:
+                self.steps[-1].message.parts += message.parts
+
+        self.results: dict[int, Result] = {}  # by the identity of the call, since two calls can be equal
+        by_id: dict[str, list[Call]] = {}  # each list has the next call last
+        for step in self.steps:
+            new_ids, by_name = defaultdict(list), defaultdict(list)
+            for call in reversed(step.message.calls):
+                by_name[call.name].append(call)
+                if call.id:
+                    new_ids[call.id].append(call)
+            by_id |= new_ids
+            for reply in step.replies:
+                for result in reply.results:
+                    if not self._pair(result, by_id.get(result.call_id)):
+                        self._pair(result, by_name.get(result.name))
+
+    def _pair(self, result: Result, calls: list[Call] | None) -> bool:
+        while calls:
+            if self.results.setdefault(id(calls.pop()), result) is result:
+                return True
+        return False
+
+    def faults(self, by_position: bool = False) -> Iterator[tuple[int, str]]:
+        """Yield the `at` of each call or result that an upstream would reject, with the reason.
+
+        Results must directly follow their step. With `by_position`, they must share a message and mirror the calls.
+        """
+        for step in filter(lambda step: step.replies, self.steps):
+            batches = [reply.results for reply in step.replies]
+            prompt = batches[:1] if by_position else takewhile(bool, batches)
+            positions = {id(result): n for n, result in enumerate(result for batch in prompt for result in batch)}
+            answers: dict[int, Call] = {}  # by the identity of the result, in the order of the calls
+            for call in step.message.calls:
+                if (key := id(self.results.get(id(call)))) in positions:
+                    answers[key] = call
+                else:
+                    yield call.at, f"the call {excerpt(call.id or call.name)} has no result directly after it"
+            expected = dict(zip(sorted(answers, key=positions.__getitem__), answers.values(), strict=True))
+            seen_ids = set()
+            for result in (result for batch in batches for result in batch):
+                label, asked = f"the result for {excerpt(result.call_id or result.name)}", answers.get(id(result))
+                if asked is None or (not by_position and result.call_id in seen_ids):
+                    yield result.at, f"{label} follows no call that awaits it"
+                elif asked.id not in ("", result.call_id) or (by_position and asked.name != result.name):
+                    yield result.at, f"{label} differs in id or name from its call, {excerpt(asked.id)}"
+                elif by_position and asked is not expected[id(result)]:
+                    yield result.at, f"{label} is not in the order of the calls"
+                seen_ids.add(result.call_id)
