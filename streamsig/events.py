@@ -10,6 +10,7 @@ A stream is `Start`, then blocks one at a time, then `Finish`. `Failure` can end
 `PartSignature` stands between blocks, and `KeepAlive` anywhere.
 """
 
+import re
 from typing import ClassVar, Literal, TypeAlias
 
 from msgspec import Struct
@@ -36,29 +37,29 @@ class Usage(Struct, frozen=True):
 
 
 class _Event(Struct, frozen=True):
-    kind: ClassVar[str]  # without "_delta", also the name of the encoder's method that writes the event
+    kind: ClassVar[str]  # the class's name in snake case, such as "text_start", unless the class sets it
+
+    def __init_subclass__(cls) -> None:
+        if not hasattr(cls, "kind"):
+            cls.kind = re.sub(r"\B([A-Z])", r"_\1", cls.__name__).lower()
 
 
 class Start(_Event, frozen=True):
-    kind = "start"
     id: str
     model: str
     usage: Usage | None = None
 
 
-class TextStart(_Event, frozen=True):
-    kind = "text_start"
+class TextStart(_Event, frozen=True): ...
 
 
 class TextDelta(_Event, frozen=True):
-    kind = "text_delta"
     text: str
 
 
 class Citation(_Event, frozen=True):
     """A web source for characters `start` to `end`, counted over all the text of the turn."""
 
-    kind = "citation"
     url: str
     title: str = ""
     start: int = 0
@@ -67,23 +68,19 @@ class Citation(_Event, frozen=True):
     """The words of the source, where the upstream gives them."""
 
 
-class TextEnd(_Event, frozen=True):
-    kind = "text_end"
+class TextEnd(_Event, frozen=True): ...
 
 
 class ReasoningStart(_Event, frozen=True):
-    kind = "reasoning_start"
     item_id: str = ""
     """The id of a Responses reasoning item, if it is known already."""
 
 
 class ReasoningDelta(_Event, frozen=True):
-    kind = "reasoning_delta"
     text: str
 
 
 class ReasoningEnd(_Event, frozen=True):
-    kind = "reasoning_end"
     carried: Carried
     """The block's signature and its issuer. The signature is empty if the upstream gave none."""
 
@@ -91,7 +88,6 @@ class ReasoningEnd(_Event, frozen=True):
 class PartSignature(_Event, frozen=True):
     """A Gemini signature that belongs to visible output."""
 
-    kind = "part_signature"
     carried: Carried
     signs: SignedPart
     """What it signs: the block that follows or an empty part, or at the end, the unsigned first call or nothing."""
@@ -99,25 +95,21 @@ class PartSignature(_Event, frozen=True):
 
 
 class CallStart(_Event, frozen=True):
-    kind = "call_start"
     id: str
     name: str
     namespace: str = ""
 
 
 class ArgumentsDelta(_Event, frozen=True):
-    kind = "arguments_delta"
     text: str
 
 
 class CallEnd(_Event, frozen=True):
-    kind = "call_end"
     complete: bool = True
     """False if the upstream itself cut the arguments short."""
 
 
 class Image(_Event, frozen=True):
-    kind = "image"
     media_type: str
     data: str  # base64
 
@@ -127,7 +119,6 @@ class KeepAlive(_Event, frozen=True):
 
 
 class Finish(_Event, frozen=True):
-    kind = "finish"
     reason: StopReason
     usage: Usage | None = None
     raw_reason: str = ""
@@ -135,7 +126,6 @@ class Finish(_Event, frozen=True):
 
 
 class Failure(_Event, frozen=True):
-    kind = "failure"
     error: StreamsigError
 
 

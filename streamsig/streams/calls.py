@@ -17,7 +17,7 @@ class StreamedCall:
         self.waiting: list[str] | None = []
         """The arguments that arrived while another call was open, or None once this call has opened."""
         self._unscanned = ""
-        self._nesting: Nesting | None = None
+        self._nesting = Nesting()
 
     def add(self, text: str) -> None:
         self.size += len(text)
@@ -29,11 +29,9 @@ class StreamedCall:
         """Return True if an object or array was opened and has ended."""
         if self.is_known_complete:
             return True
-        nesting = self._scan()
-        return nesting.deepest > 0 and nesting.depth <= 0
+        self._scan()
+        return self._nesting.deepest > 0 and self._nesting.depth <= 0
 
-    def _scan(self) -> Nesting:
-        nesting = self._nesting = self._nesting or Nesting()
-        nesting.follow(self._unscanned.encode("utf-8", "surrogatepass"))
+    def _scan(self) -> None:
+        self._nesting.follow(self._unscanned.encode("utf-8", "surrogatepass"))
         self._unscanned = ""
-        return nesting

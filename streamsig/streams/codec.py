@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 import msgspec
 
@@ -19,6 +19,10 @@ _DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
+class Counts(Protocol):
+    def neutral(self) -> ev.Usage: ...
+
+
 class WireDecoder(ABC, Generic[Wire]):
     """Tells `Blocks` what each of the upstream's events says. Raises a StreamsigError at a fault."""
 
@@ -29,6 +33,7 @@ class WireDecoder(ABC, Generic[Wire]):
     def __init__(self, blocks: Blocks) -> None:
         self.blocks = blocks
         self.context = blocks.context
+        self.counts: Counts | None = None  # the latest token counts, in the upstream's form
         self.raw_reason = ""  # the latest stop reason, as the upstream gave it
         self.was_whole = False  # the upstream sent a whole response instead of a stream
         self.reads_content = True
@@ -60,9 +65,8 @@ class WireDecoder(ABC, Generic[Wire]):
     @abstractmethod
     def handle(self, event: Wire) -> None: ...
 
-    @abstractmethod
     def usage(self) -> ev.Usage | None:
-        """Return the latest token counts."""
+        return self.counts.neutral() if self.counts else None
 
     def handle_untyped(self, payload: JSONObject) -> None:
         """Handle an event that the typed parser rejected: it has a lone surrogate, an unknown type or a fault."""

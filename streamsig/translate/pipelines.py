@@ -25,18 +25,15 @@ class Reencoder:
     ) -> None:
         self._watch, self._edit = watch, edit
         self._was_ended_by_edit = False
-        self._encoder = protocols.get(client).encoder(context)
-        sink = EventSink(self._run_hooks) if watch or edit else self._encoder
+        self.encoder = protocols.get(client).encoder(context)
+        sink = EventSink(self._run_hooks) if watch or edit else self.encoder
         self.reader: StreamReader[bytes] = StreamReader(upstream, context, sink)
-
-    def encoder(self) -> WireEncoder:
-        return self._encoder
 
     def _run_hooks(self, event: ev.Event) -> bytes:
         if self._watch and not self._was_ended_by_edit:
             self._watch(event)
         if isinstance(event, ev.Failure):  # never edited, so that a failed stream cannot look finished
-            return self._encoder.encode(event)
+            return self.encoder.encode(event)
         if self._was_ended_by_edit:
             return b""
         for edited in self._edit(event) if self._edit else (event,):
@@ -45,7 +42,7 @@ class Reencoder:
                 break
             if isinstance(edited, ev.Failure):
                 raise edited.error  # the reader reports it like any other fault
-            self.reader.blocks.out.append(self._encoder.encode(edited))
+            self.reader.blocks.out.append(self.encoder.encode(edited))
             if self._was_ended_by_edit:
                 self.reader.blocks.over = True
                 break
@@ -65,8 +62,9 @@ class Relay:
         self.reader: StreamReader[bytes] = StreamReader(name, self._context, EventSink(self._on_event), self._relay)
         self.reader.wire.reads_content = watch is not None
 
+    @property
     def encoder(self) -> WireEncoder:
-        """Return the encoder, ready to add an event to those that were relayed."""
+        """The encoder, ready to add an event to those that were relayed."""
         if self.reader.blocks.started and self._events_sent:
             self._encoder.resume(self.reader.blocks.started, self._events_sent)
         return self._encoder
@@ -121,5 +119,5 @@ class Relay:
         if isinstance(event, ev.Failure) and not self._is_relaying_error:
             if self._last_frame.endswith(b"\r"):  # a frame ends at its CR, but some clients wait for the LF
                 self.reader.blocks.out.append(b"\n")
-            return self.encoder().failure(event)
+            return self.encoder.failure(event)
         return self._encoder.encode(event) if self.reader.wire.was_whole else b""

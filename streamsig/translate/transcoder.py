@@ -75,7 +75,11 @@ class Transcoder:
         """Return the client's bytes for every event that `chunk` completes."""
         if self._is_closed:
             raise UsageError("feed() was called after close()")
-        return b"".join(self._reader.read(chunk if isinstance(chunk, bytes) else _as_bytes(chunk)))
+        if not isinstance(chunk, bytes):
+            if not isinstance(chunk, bytearray | memoryview):
+                raise UsageError(f"feed() takes bytes, not {type(chunk).__name__}")
+            chunk = bytes(chunk)
+        return b"".join(self._reader.read(chunk))
 
     def close(self, cause: StreamsigError | None = None) -> bytes:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""
@@ -84,7 +88,7 @@ class Transcoder:
 
     def keepalive(self) -> bytes:
         """Return bytes that this client takes as a sign of life. They are empty if none can be sent now."""
-        return b"" if self._is_closed or self._reader.blocks.over else self._pipeline.encoder().keepalive(KeepAlive())
+        return b"" if self._is_closed or self._reader.blocks.over else self._pipeline.encoder.keepalive(KeepAlive())
 
     def writes(self, output: bytes) -> list[bytes]:
         """Split output into separate writes, because Gemini CLI sees an error only in a write of its own."""
@@ -142,12 +146,6 @@ def atranscode(
 ) -> AsyncIterator[bytes]:
     """`transcode` for an async source."""
     return Transcoder(upstream, client, **options).astream(chunks)
-
-
-def _as_bytes(chunk: object) -> bytes:
-    if not isinstance(chunk, bytearray | memoryview):
-        raise UsageError(f"feed() takes bytes, not {type(chunk).__name__}")
-    return bytes(chunk)
 
 
 def _interrupted(error: Exception) -> StreamsigError:

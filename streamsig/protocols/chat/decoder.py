@@ -8,7 +8,6 @@ from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.formats.media import split_data_url
 from streamsig.protocols.chat import wire
 from streamsig.protocols.chat.reasoning import ReasoningDecoder
-from streamsig.protocols.openai_common import TokenDetails
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
@@ -44,11 +43,10 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         self._reasoning = ReasoningDecoder(blocks)
         self._slots: dict[int | None, _Slot] = {}
         self._late_signatures: list[str] = []  # each came after its call had begun, and is sent at the end
-        self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Chunk) -> None:
         if usage := event.usage or (event.x_groq and event.x_groq.usage):
-            self._counts = usage
+            self.counts = usage
         if event.error or (event.message and event.choices is None and isinstance(event.message, str)):
             raise upstream_error(event.error or event.message)
         if not event.choices:
@@ -134,7 +132,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.leave_out("annotations", annotation.type)
         for image in delta.images or ():
             if inline := split_data_url(image.image_url.url):
-                if signature := self._reasoning.take_signature(image.id):
+                if signature := self._reasoning.signatures.pop(image.id or "", None):
                     self.blocks.sign_next(signature)
                 self.blocks.image(ev.Image(*inline))
             else:
@@ -165,7 +163,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self._late_signatures.append(slot.signature)
 
         if slot.call is None and name:
-            if signature := self._reasoning.take_signature(slot.id) or slot.signature:
+            if signature := self._reasoning.signatures.pop(slot.id or "", None) or slot.signature:
                 self.blocks.sign_next(signature)
             # A custom tool takes free text, which becomes the arguments {"input": text}.
             slot.call, slot.is_custom = self.blocks.call(slot.id, name), not (function and function.name)
@@ -183,14 +181,3 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         if slot.call and not slot.call.ended:
             self.blocks.arguments(slot.call, '"}' if slot.is_custom else "")
             self.blocks.end_call(slot.call)
-
-    def usage(self) -> ev.Usage | None:
-        if (usage := self._counts) is None:
-            return None
-        prompt_details = usage.prompt_tokens_details or TokenDetails()
-        reasoning = (usage.completion_tokens_details or TokenDetails()).reasoning_tokens or 0
-        prompt = usage.prompt_tokens or 0
-        # Some hosts count reasoning in the total, but not in `completion_tokens`.
-        output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
-        cached = prompt_details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0
-        return ev.Usage(prompt, output, cached, prompt_details.cache_write_tokens or 0, reasoning)

@@ -17,7 +17,7 @@ class ReasoningDecoder:
         self._plain_characters = self._entry_characters = 0
         self._previous = details.Entry()  # the latest fragment of the entry that still awaits its signature
         self._fields: JSONObject = {}  # the fields of all that entry's fragments, merged
-        self._signatures: dict[str, str] = {}  # Gemini's, by the id of a call or image that has not begun
+        self.signatures: dict[str, str] = {}  # Gemini's, by the id of a call or image that has not begun
 
     def add_plain(self, text: str) -> None:
         already_sent = self._entry_characters - self._plain_characters
@@ -36,14 +36,11 @@ class ReasoningDecoder:
         if is_repeat:
             self._plain_characters = self._entry_characters
 
-    def take_signature(self, part_id: str | None) -> str | None:
-        return self._signatures.pop(part_id or "", None)
-
     def end(self) -> None:
         """Send the signatures that no part took: they came after their call, or name an id that never came."""
-        for signature in self._signatures.values():
+        for signature in self.signatures.values():
             self._blocks.sign_next(signature)
-        self._signatures.clear()
+        self.signatures.clear()
 
     def _add_fragment(self, entry: details.Entry, fields: JSONObject, first_call_id: str | None) -> None:
         blocks, previous = self._blocks, self._previous
@@ -65,17 +62,14 @@ class ReasoningDecoder:
             blocks.unsigned = carried
             return
 
-        if carried.prefix == GEMINI_NEXT:
-            self._sign_part(carried.signature, entry.id or first_call_id)
+        part_id = entry.id or first_call_id
+        if carried.prefix == GEMINI_NEXT and part_id and part_id not in self.signatures:
+            blocks.context.budget.hold(RECORD_BYTES + len(part_id) + len(carried.signature))
+            self.signatures[part_id] = carried.signature
+        elif carried.prefix == GEMINI_NEXT:
+            blocks.sign_next(carried.signature)
         else:
             if carried.prefix == CLAUDE_REDACTED:  # a redacted block has no text, so any open text is another block
                 blocks.end_reasoning()
             blocks.sign(carried)
         self._previous, self._fields, blocks.unsigned = details.Entry(), {}, UNSIGNED
-
-    def _sign_part(self, signature: str, part_id: str | None) -> None:
-        if part_id and part_id not in self._signatures:
-            self._blocks.context.budget.hold(RECORD_BYTES + len(part_id) + len(signature))
-            self._signatures[part_id] = signature
-        else:
-            self._blocks.sign_next(signature)

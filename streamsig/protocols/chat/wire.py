@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.protocols.openai_common import TokenDetails
 
@@ -99,6 +100,15 @@ class Usage(Record):
     completion_tokens_details: TokenDetails | None = None
     prompt_cache_hit_tokens: int | None = None
     cached_tokens: int | None = None
+
+    def neutral(self) -> ev.Usage:
+        prompt_details = self.prompt_tokens_details or TokenDetails()
+        reasoning = (self.completion_tokens_details or TokenDetails()).reasoning_tokens or 0
+        prompt = self.prompt_tokens or 0
+        # Some hosts count reasoning in the total, but not in `completion_tokens`.
+        output = max(self.completion_tokens or 0, (self.total_tokens or 0) - prompt)
+        cached = prompt_details.cached_tokens or self.prompt_cache_hit_tokens or self.cached_tokens or 0
+        return ev.Usage(prompt, output, cached, prompt_details.cache_write_tokens or 0, reasoning)
 
 
 class Groq(Record):

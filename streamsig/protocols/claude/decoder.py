@@ -13,13 +13,7 @@ from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 
-_BLOCK_OF_DELTA = {
-    "text_delta": "text",
-    "citations_delta": "text",
-    "thinking_delta": "thinking",
-    "signature_delta": "thinking",
-    "input_json_delta": "tool_use",
-}
+_KNOWN_DELTAS = ("text_delta", "citations_delta", "thinking_delta", "signature_delta", "input_json_delta")
 
 
 class _OpenBlock(msgspec.Struct):
@@ -45,7 +39,6 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         super().__init__(blocks)
         self._open: dict[int, _OpenBlock] = {}
         self._has_had_block = False
-        self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
         if isinstance(event, wire.BlockDelta):
@@ -143,7 +136,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self._add_signature(block, delta.signature)
         elif delta.citation and block.type == "text":
             self._add_citation(block, delta.citation)
-        elif delta.type in _BLOCK_OF_DELTA and block.type in _BLOCK_OF_DELTA.values():
+        elif delta.type in _KNOWN_DELTAS and block.type in ("text", "thinking", "tool_use"):
             raise MalformedError(f"{excerpt(delta.type)} is empty, or does not belong in a {block.type} block")
 
     def _add_signature(self, block: _OpenBlock, piece: str) -> None:
@@ -181,17 +174,9 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self.blocks.cite(ev.Citation(source.url or "", source.title or "", *span, source.cited_text or ""))
 
     def _update_usage(self, update: wire.Usage | None) -> None:
-        if self._counts is None:
-            self._counts = update
+        if self.counts is None:
+            self.counts = update
         elif update:
             for name in update.__struct_fields__:
                 if (value := getattr(update, name)) is not None:
-                    setattr(self._counts, name, value)
-
-    def usage(self) -> ev.Usage | None:
-        if (counts := self._counts) is None:
-            return None
-        read, written = counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0
-        thinking = counts.output_tokens_details.thinking_tokens if counts.output_tokens_details else 0
-        input_tokens = (counts.input_tokens or 0) + read + written
-        return ev.Usage(input_tokens, counts.output_tokens or 0, read, written, thinking or 0)
+                    setattr(self.counts, name, value)

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias, get_args
 
+from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
 
 
@@ -15,6 +16,12 @@ class Usage(Record):
     cache_creation_input_tokens: int | None = None
     output_tokens: int | None = None
     output_tokens_details: OutputDetails | None = None
+
+    def neutral(self) -> ev.Usage:
+        read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
+        thinking = self.output_tokens_details.thinking_tokens if self.output_tokens_details else 0
+        input_tokens = (self.input_tokens or 0) + read + written
+        return ev.Usage(input_tokens, self.output_tokens or 0, read, written, thinking or 0)
 
 
 class Citation(Record):

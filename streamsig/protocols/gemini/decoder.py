@@ -34,7 +34,6 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         super().__init__(blocks)
         blocks.unsigned = Carried(GEMINI)
         self._is_blocked = False
-        self._counts: wire.Usage | None = None
         self._streamed_call: tuple[StreamedCall, PartialArguments] | None = None
         self._offsets = Offsets()
 
@@ -42,7 +41,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if event.error:
             raise upstream_error(event.error)
         if (usage := event.usage_metadata) and usage.prompt_token_count is not None:
-            self._counts = usage
+            self.counts = usage
         candidates = event.candidates
         if not candidates:
             self._without_candidates(event)
@@ -83,9 +82,9 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
 
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
-        if part.text is None and self._non_text_part(part):
-            return
-        if part.thought:
+        if part.text is None and (kind := _unsupported_kind(part)) is not None:
+            self.leave_out("parts", kind)
+        elif part.thought:
             blocks.reasoning(part.text or "")
             if signature:
                 blocks.sign(Carried(GEMINI, signature))
@@ -95,21 +94,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             if part.text:
                 self._offsets.add(part.text)
                 blocks.text(part.text)
-
-    def _non_text_part(self, part: wire.Part) -> bool:
-        """Send an image, or note a part that is left out. Return False if the part holds neither."""
-        if blob := part.inline_data:
-            if part.thought or not blob.mime_type.startswith("image/"):
-                self.leave_out("parts", "a draft image" if part.thought else blob.mime_type)
-                return True
-            if part.thought_signature:
-                self.blocks.sign_next(part.thought_signature)
-            self.blocks.image(ev.Image(blob.mime_type, blob.data))
-            return True
-        kind = next((kind for kind in ("file_data", *wire.SERVER_TOOL_FIELDS) if getattr(part, kind)), None)
-        if kind:
-            self.leave_out("parts", kind)
-        return kind is not None
+            elif part.text is None and part.inline_data:
+                blocks.image(ev.Image(part.inline_data.mime_type, part.inline_data.data))
 
     def _call(self, piece: wire.FunctionCall, signature: str | None) -> None:
         if piece.name:
@@ -157,10 +143,11 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         for source in uncited.values():
             self.blocks.cite(ev.Citation(source.uri, source.title))
 
-    def usage(self) -> ev.Usage | None:
-        if (usage := self._counts) is None:
-            return None
-        thoughts = usage.thoughts_token_count or 0
-        prompt = (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0)
-        output = (usage.candidates_token_count or 0) + thoughts
-        return ev.Usage(prompt, output, usage.cached_content_token_count or 0, reasoning_tokens=thoughts)
+
+def _unsupported_kind(part: wire.Part) -> str | None:
+    """Return what a part holds if other protocols have nothing like it."""
+    if blob := part.inline_data:
+        if part.thought:
+            return "a draft image"
+        return None if blob.mime_type.startswith("image/") else blob.mime_type
+    return next((kind for kind in ("file_data", *wire.SERVER_TOOL_FIELDS) if getattr(part, kind)), None)

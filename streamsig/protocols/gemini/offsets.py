@@ -6,8 +6,6 @@ _MOST_CONVERSIONS = 4000
 
 
 class Offsets:
-    __slots__ = ("_ascii_start", "_conversions", "_rest")
-
     def __init__(self) -> None:
         self._ascii_start = 0  # the length of the leading ASCII text, which needs no conversion and is not kept
         self._rest = bytearray()

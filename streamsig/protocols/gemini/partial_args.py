@@ -38,8 +38,6 @@ class _Container(Struct):
 
 
 class PartialArguments:
-    __slots__ = ("_context", "_gathered", "_held", "_innermost", "_open_string", "_written")
-
     def __init__(self, context: Context, given: JSONObject | None) -> None:
         self._context = context
         self._written: list[str] = []

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
 
 
@@ -95,6 +96,12 @@ class Usage(Camel):
     cached_content_token_count: int | None = None
     candidates_token_count: int | None = None
     thoughts_token_count: int | None = None
+
+    def neutral(self) -> ev.Usage:
+        thoughts = self.thoughts_token_count or 0
+        prompt = (self.prompt_token_count or 0) + (self.tool_use_prompt_token_count or 0)
+        output = (self.candidates_token_count or 0) + thoughts
+        return ev.Usage(prompt, output, self.cached_content_token_count or 0, reasoning_tokens=thoughts)
 
 
 class PromptFeedback(Camel):

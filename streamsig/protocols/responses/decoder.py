@@ -7,7 +7,6 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import MalformedError, TruncatedError, excerpt
 from streamsig.formats.jsonio import JSONObject, convert
-from streamsig.protocols.openai_common import TokenDetails
 from streamsig.protocols.responses import items, wire
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import RESPONSES, Carried
@@ -27,7 +26,6 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._opened: Counter[type[items.OpenItem]] = Counter()
         self._last_done = -1
         self._unsigned: set[int] = set()  # the indexes of reasoning items that ended without ciphertext
-        self._counts: wire.Usage | None = None
 
     def handle(self, event: wire.Event) -> None:
         # isinstance is slow for a subclass of a Struct. Testing first for the two commonest events saves 4%.
@@ -102,7 +100,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
 
     def _end(self, response: wire.Response, outcome: str | None) -> None:
         """Finish the turn. `outcome` names the final event, such as "failed". It is None for a whole response."""
-        self._counts = response.usage
+        self.counts = response.usage
         if response.error or "failed" in (outcome, response.status):
             raise upstream_error(response.error)
         if response.status == "cancelled" or (outcome is None and response.status in ("queued", "in_progress")):
@@ -132,14 +130,6 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 self._done(index, item)
             elif index in self._unsigned and item.encrypted_content:
                 self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
-
-    def usage(self) -> ev.Usage | None:
-        if (usage := self._counts) is None:
-            return None
-        details = usage.input_tokens_details or TokenDetails()
-        read, written = details.cached_tokens or 0, details.cache_write_tokens or 0
-        reasoning = (usage.output_tokens_details or TokenDetails()).reasoning_tokens or 0
-        return ev.Usage(usage.input_tokens or 0, usage.output_tokens or 0, read, written, reasoning)
 
 
 def _text_of(done: wire.ItemEvent) -> str:

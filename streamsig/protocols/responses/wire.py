@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias, get_args
 
+from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.protocols.openai_common import TokenDetails
 
@@ -44,6 +45,12 @@ class Usage(Record):
     output_tokens: int | None = None
     input_tokens_details: TokenDetails | None = None
     output_tokens_details: TokenDetails | None = None
+
+    def neutral(self) -> ev.Usage:
+        details = self.input_tokens_details or TokenDetails()
+        read, written = details.cached_tokens or 0, details.cache_write_tokens or 0
+        reasoning = (self.output_tokens_details or TokenDetails()).reasoning_tokens or 0
+        return ev.Usage(self.input_tokens or 0, self.output_tokens or 0, read, written, reasoning)
 
 
 class Incomplete(Record):
