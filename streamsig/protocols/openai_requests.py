@@ -1,8 +1,5 @@
 """The parts of a request that Responses and Chat Completions share."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 from msgspec import Struct
 
 from streamsig.conversation import Conversation, Media, OutputFormat
@@ -12,9 +9,6 @@ from streamsig.formats.media import guess_media_type
 from streamsig.requests import schemas, settings
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable
-
-Tagged: TypeAlias = Callable[[str, JSONObject], JSONObject]
-"""Builds an object from its type and fields. Chat nests the fields under the type's name, and Responses does not."""
 
 
 class File(Struct):
@@ -45,24 +39,30 @@ def unreadable_part(place: str, kind: str, file: File | None, id_field: str) -> 
     return RequestError(place, f"{excerpt(kind)} holds no text, image or file that another upstream can be given")
 
 
-def tool_fields(conversation: Conversation, job: TranslationJob, tagged: Tagged, lax: bool | None) -> JSONObject:
-    """Return the fields that declare tools and choose among them. `lax` is the `strict` of a tool that is not."""
+def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) -> JSONObject:
+    """Return the fields that declare tools and choose among them."""
     tools = []
     for tool in conversation.tools:
         name, schema = job.tool_name(tool), schemas.object_root(tool.schema)
-        function = present(name=name, description=tool.description, parameters=schema, strict=tool.strict or lax)
-        tools.append(tagged("function", function))
+        # In Responses, `strict` is true by default, and the model then fills every optional argument.
+        strict = None if is_chat and not tool.strict else tool.strict
+        function = present(name=name, description=tool.description, parameters=schema, strict=strict)
+        tools.append(_tagged("function", function, is_chat))
     mode, names = settings.tool_choice_for(conversation, job)
-    functions = [tagged("function", {"name": name}) for name in names]
+    functions = [_tagged("function", {"name": name}, is_chat) for name in names]
     choice: JSONObject | str | None = mode
     if mode == "required" and len(names) == 1:
         choice = functions[0]
     elif names and mode != "none":
-        choice = tagged("allowed_tools", {"mode": mode, "tools": functions})
+        choice = _tagged("allowed_tools", {"mode": mode, "tools": functions}, is_chat)
     return present(tools=tools, tool_choice=choice, parallel_tool_calls=conversation.parallel_calls) if tools else {}
 
 
-def output_format(output: OutputFormat, tagged: Tagged) -> JSONObject:
+def output_format(output: OutputFormat, is_chat: bool) -> JSONObject:
     if output.schema is None:
         return {"type": "json_object"}
-    return tagged("json_schema", {"name": output.name, "schema": output.schema, "strict": output.strict})
+    return _tagged("json_schema", {"name": output.name, "schema": output.schema, "strict": output.strict}, is_chat)
+
+
+def _tagged(kind: str, fields: JSONObject, is_chat: bool) -> JSONObject:
+    return {"type": kind, kind: fields} if is_chat else {"type": kind, **fields}

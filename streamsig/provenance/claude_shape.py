@@ -113,13 +113,14 @@ def _describe(form: str, payload: bytes) -> ClaudeSignature:
     if form == "CAIS":
         _check_cais(top, channel, model)
 
+    untagged_schema = "compact_schema" if 7 not in channel and len(block) in _COMPACT_SIZES else "unknown"
     version, signature = channel.get(3), channel.get(5)
     return ClaudeSignature(
         form=form,
         channel_id=channel_id,
         routing_class=f"routing_class_{channel_id}" if channel_id in (11, 12) else "unknown",
         infrastructure_class=_INFRASTRUCTURES.get(infrastructure, "infra_unknown"),
-        schema_features=_schema_features(channel, len(block)),
+        schema_features="extended_model_tagged_schema" if 6 in channel else untagged_schema,
         legacy_route_hint=_route_hint(form, infrastructure) if channel_id == 11 else None,
         model=_label(model),
         envelope_version=_optional(top, 1, int, "the envelope version") if form == "CAIS" else None,
@@ -140,12 +141,6 @@ def _check_cais(top: dict[int, Value], channel: dict[int, Value], model: bytes |
     _optional(channel, 3, int, "the version")
     _optional(channel, 8, bytes, "the block kind")
     _optional(channel, 11, bytes, "the context id")
-
-
-def _schema_features(channel: dict[int, Value], size: int) -> str:
-    if 6 in channel:
-        return "extended_model_tagged_schema"
-    return "compact_schema" if 7 not in channel and size in _COMPACT_SIZES else "unknown"
 
 
 def _route_hint(form: str, infrastructure: int | None) -> str | None:

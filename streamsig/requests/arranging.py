@@ -14,8 +14,6 @@ from streamsig.requests.names import CallIds
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import note_decision
 
-NO_RESULT = "(no result)"
-
 
 def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     """Arrange in place. Return the ids of the history's calls, both as the client and as the upstream knows them."""
@@ -33,7 +31,7 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
             for call in message.calls:
                 if not (result := pairing.results.get(id(call))):
                     job.note("content_added", job.place(call.at), "a call had no result")
-                message.answered.append((call, result or Result(call.at, call.id, [Text(NO_RESULT)])))
+                message.answered.append((call, result or Result(call.at, call.id, [Text("(no result)")])))
                 given_id, call.id = call.id, ids.for_call(call.id or None, job.place(call.at))
                 known_ids.update((given_id, call.id))
                 call.name = job.names.upstream(call.name, call.namespace)

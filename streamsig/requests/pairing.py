@@ -3,30 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from streamsig.conversation import Call, Message, Result
 from streamsig.errors import excerpt
 
 
-class Step(Struct):
-    """Neighbouring assistant messages merged into one, and the other messages that follow them."""
-
-    message: Message
-    replies: list[Message] = []
+class Step(NamedTuple):
+    message: Message  # neighbouring assistant messages, merged
+    replies: list[Message]  # the other messages that follow it
 
 
 class Pairing:
     """Pairs each result with the latest unanswered call of its id, or else with one of its name in the last step."""
 
     def __init__(self, messages: list[Message]) -> None:
-        self.steps = [Step(Message("assistant", []))]
+        self.steps = [Step(Message("assistant", []), [])]
         for message in filter(lambda message: message.parts, messages):
             if message.role != "assistant":
                 self.steps[-1].replies.append(message)
             elif self.steps[-1].replies:
-                self.steps.append(Step(message))
+                self.steps.append(Step(message, []))
             else:
                 self.steps[-1].message.parts += message.parts
 

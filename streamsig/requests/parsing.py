@@ -17,6 +17,15 @@ _PROBLEM = re.compile(r"(?P<problem>.*?)(?: - at `\$(?P<path>[^`]*)`)?", re.S)
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
 
 
+class BaseRequest(Struct, kw_only=True):
+    """The fields that Messages, Responses and Chat Completions spell alike."""
+
+    model: str | None = None
+    stream: bool | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+
+
 def load_request(body: bytes, limits: Limits) -> JSONObject:
     if len(body) > limits.max_request_bytes:
         raise request_too_large(limits)

@@ -1,6 +1,7 @@
 """Convert JSON Schemas to the forms that upstreams accept."""
 
 from collections.abc import Callable
+from typing import Any
 
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
@@ -39,10 +40,8 @@ def with_subschemas(schema: JSONObject, change: Callable[[JSONObject], JSONObjec
 
 def from_openapi(schema: JSONObject) -> JSONObject:
     """Convert Gemini's dialect (upper-case types, `nullable`, counts as strings, snake case) to JSON Schema."""
-    renamed = {"ref": "$ref", "defs": "$defs"}
-    schema = with_subschemas(
-        {renamed.get(key) or camel_case(key): value for key, value in schema.items()}, from_openapi
-    )
+    renamed = {f"${key}" if key in ("ref", "defs") else camel_case(key): value for key, value in schema.items()}
+    schema = with_subschemas(renamed, from_openapi)
     schema.pop("propertyOrdering", None)
     is_nullable = schema.pop("nullable", False)
     if isinstance(kind := schema.get("type"), str):
@@ -96,7 +95,7 @@ def to_openapi(root: JSONObject, field: str) -> JSONObject:
                 return {"type": "object"}
             beside = {key: value for key, value in schema.items() if key != "$ref"}
             return narrow(_resolve(root, reference) | beside, (*within, reference), depth + 1)
-        if branches := _branches(schema, "allOf"):
+        if branches := _members(schema, "allOf", dict):
             merged = branches[0] if len(branches) == 1 else _flattened({"allOf": branches}, root, set())
             return narrow(merged | {k: v for k, v in schema.items() if k != "allOf"}, within, depth + 1)
         allowed = {key: value for key, value in _in_openapi_terms(schema).items() if key in _OPENAPI_KEYWORDS}
@@ -123,7 +122,7 @@ def _in_openapi_terms(schema: JSONObject) -> JSONObject:
         else:
             schema["description"] = f"{schema.get('description', '')} (one of {schema.pop('enum')})".lstrip()
     if schema.get("type") == "array" and not isinstance(schema.get("items"), dict):
-        members = _branches(schema, "prefixItems") or _branches(schema, "items")
+        members = _members(schema, "prefixItems", dict) or _members(schema, "items", dict)
         schema["items"] = {"anyOf": members} if members else {}
     if schema.get("format") not in _OPENAPI_FORMATS:
         schema.pop("format", None)
@@ -138,7 +137,7 @@ def _flattened(schema: JSONObject, root: JSONObject, seen: set[str]) -> JSONObje
         seen.add(reference)
         flat = _flattened(_resolve(root, reference), root, seen) | flat
     for keyword in _COMBINATORS:
-        if not (branches := [_flattened(branch, root, seen) for branch in _branches(schema, keyword)]):
+        if not (branches := [_flattened(branch, root, seen) for branch in _members(schema, keyword, dict)]):
             continue
         variants: dict[str, dict[str, object]] = {}
         for branch in (flat, *branches):
@@ -146,20 +145,15 @@ def _flattened(schema: JSONObject, root: JSONObject, seen: set[str]) -> JSONObje
                 variants.setdefault(name, {})[repr(value)] = value
         choices = {name: list(found.values()) for name, found in variants.items()}
         flat["properties"] = {name: {"anyOf": found} if found[1:] else found[0] for name, found in choices.items()}
-        lists = [set(_required(branch)) for branch in branches]
+        lists = [set(_members(branch, "required", str)) for branch in branches]
         needed = set.union(*lists) if keyword == "allOf" else set.intersection(*lists)
-        flat["required"] = sorted(needed.union(_required(flat)))
+        flat["required"] = sorted(needed.union(_members(flat, "required", str)))
     return flat
 
 
-def _branches(schema: JSONObject, keyword: str) -> list[JSONObject]:
+def _members(schema: JSONObject, keyword: str, kind: type[Any]) -> list[Any]:
     members = schema.get(keyword)
-    return [member for member in members if isinstance(member, dict)] if isinstance(members, list) else []
-
-
-def _required(schema: JSONObject) -> list[str]:
-    names = schema.get("required")
-    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+    return [member for member in members if isinstance(member, kind)] if isinstance(members, list) else []
 
 
 def _resolve(root: JSONObject, reference: str) -> JSONObject:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from streamsig.conversation import Conversation, Thinking, ToolChoice
+from streamsig.conversation import Conversation, Thinking
 from streamsig.models import EFFORTS, Effort
 from streamsig.requests.job import TranslationJob
 
@@ -85,7 +85,7 @@ def stop_for(conversation: Conversation, job: TranslationJob, most: int) -> list
 
 def tool_choice_for(conversation: Conversation, job: TranslationJob) -> tuple[str | None, list[str]]:
     """Return the mode, and the upstream names of the tools that the model may choose from."""
-    choice: ToolChoice | None = conversation.tool_choice
+    choice = conversation.tool_choice
     if choice is None or not conversation.tools:
         if choice and choice.mode == "required":
             job.note("setting_dropped", "tool_choice", "no tool is left to call")

@@ -2,7 +2,6 @@
 
 from streamsig import protocols
 from streamsig.errors import RequestError, SignatureError
-from streamsig.formats.jsonio import JSONObject
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits
 from streamsig.protocols import ProtocolName
@@ -37,9 +36,17 @@ def check_history(
     """
     request = load_request(body, limits)
     target = Target.of(protocol, model or text_at(request, "model"))
-    faults = (_signature_fault(found, target, depth) for found in signatures_in(body, protocol, limits=limits))
-    check = protocols.get(protocol).check_history
-    return [*filter(None, faults), *(check(request) if check else _pairing_faults(request, protocol))]
+    signatures = signatures_in(body, protocol, limits=limits)
+    faults = [fault for found in signatures if (fault := _signature_fault(found, target, depth))]
+    source = protocols.get(protocol)
+    if source.check_history:
+        return [*faults, *source.check_history(request)]
+    job = TranslationJob(target, source.history_field)
+    try:
+        pairing = Pairing(source.read(request, job).messages)
+    except RequestError as error:
+        return [*faults, Finding(error.field, "pairing", f"calls and results were not checked: {error.message}", False)]
+    return faults + [Finding(job.place(at), "pairing", problem) for at, problem in sorted(pairing.faults())]
 
 
 def _signature_fault(found: LocatedSignature, target: Target, depth: claude_shape.Depth) -> Finding | None:
@@ -62,13 +69,3 @@ def _signature_fault(found: LocatedSignature, target: Target, depth: claude_shap
     if carried.family == "gemini" and (shape.provider == "unknown" or shape.envelope == "bare_uuid"):
         return Finding(found.path, "shape", shape.reason or "a bare UUID, which is not to be replayed", is_fatal=False)
     return None
-
-
-def _pairing_faults(request: JSONObject, protocol: ProtocolName) -> list[Finding]:
-    source = protocols.get(protocol)
-    job = TranslationJob(Target.of(protocol), source.history_field)
-    try:
-        pairing = Pairing(source.read(request, job).messages)
-    except RequestError as error:
-        return [Finding(error.field, "pairing", f"calls and results were not checked: {error.message}", False)]
-    return [Finding(job.place(at), "pairing", problem) for at, problem in sorted(pairing.faults())]

@@ -13,7 +13,7 @@ from streamsig.protocols.chat import assistant, wire
 from streamsig.protocols.chat.details import Before
 from streamsig.protocols.openai_requests import File, Schema, unreadable_part
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import media_at, sampling_of, typed, unread
+from streamsig.requests.parsing import BaseRequest, media_at, sampling_of, typed, unread
 
 
 class Audio(Struct):
@@ -85,10 +85,8 @@ class Format(Struct):
     json_schema: Schema | None = None
 
 
-class Request(Struct):
+class Request(BaseRequest):
     messages: list[Message]
-    model: str | None = None
-    stream: bool | None = None
     stream_options: JSONObject | None = None
     tools: list[Tool] | None = None
     functions: list[Function] | None = None
@@ -99,8 +97,6 @@ class Request(Struct):
     response_format: Format | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
     top_k: int | None = None
     seed: int | None = None
     presence_penalty: float | None = None

@@ -39,9 +39,9 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     most_stops = 0 if is_openai and not job.traits.takes_sampling else _MOST_STOP_SEQUENCES
     return present(
         model=job.required_model(),
-        **tool_fields(conversation, job, _tagged, lax=None),
+        **tool_fields(conversation, job, is_chat=True),
         reasoning_effort=settings.effort_for(thinking, job) if thinking else None,
-        response_format=output_format(conversation.output, _tagged) if conversation.output else None,
+        response_format=output_format(conversation.output, is_chat=True) if conversation.output else None,
         **{"max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens_for(conversation, job)},
         **settings.sampling_for(conversation, job, _SAMPLING),
         stop=settings.stop_for(conversation, job, most_stops),
@@ -100,11 +100,9 @@ def _sign_calls(
             sentinel = first_call_signature("", place, job.notes)
             entries += details.entries_of(Carried(GEMINI_NEXT, sentinel), "", first_id)
     if details.is_googles_own_name(job.model or ""):
-        signatures = {
-            entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry
-        }
+        data = {entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry}
         for call in calls:
-            if signature := signatures.get(call["id"]):
+            if signature := data.get(call["id"]):
                 call["extra_content"] = {"google": {"thought_signature": signature}}
 
 
@@ -144,7 +142,3 @@ def _media(media: Media, job: TranslationJob) -> JSONObject:
     if media.media_type.startswith(("audio/", "video/")):
         raise job.cannot_take(media)
     return {"type": "file", "file": {"filename": filename_of(media), "file_data": url}}
-
-
-def _tagged(kind: str, fields: JSONObject) -> JSONObject:
-    return {"type": kind, kind: fields}

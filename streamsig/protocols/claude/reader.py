@@ -5,13 +5,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from streamsig import conversation as neutral
-from streamsig.conversation import ToolName
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import media_at, not_portable, sampling_of, typed, unread
+from streamsig.requests.parsing import BaseRequest, media_at, not_portable, sampling_of, typed, unread
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # it changes with every request, which defeats prompt caches
 
@@ -78,10 +77,8 @@ class Thinking(Struct):
     display: str | None = None
 
 
-class Request(Struct):
+class Request(BaseRequest):
     messages: list[Message]
-    model: str | None = None
-    stream: bool | None = None
     system: str | list[Block] | None = None
     tools: list[Tool] | None = None
     tool_choice: ToolChoice | None = None
@@ -89,8 +86,6 @@ class Request(Struct):
     output_config: OutputConfig | None = None
     output_format: Format | None = None
     max_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
     top_k: int | None = None
     stop_sequences: list[str] | None = None
 
@@ -235,7 +230,7 @@ def _tools(tools: list[Tool], loaded: dict[str, None], job: TranslationJob) -> l
             raise RequestError(f"tools[{index}].name", "is required")
         if tool.strict:
             job.drop_settings(["strict"], f"tools[{index}].")
-        converted = neutral.Tool(ToolName(tool.name), tool.description or "", tool.input_schema or {})
+        converted = neutral.Tool(neutral.ToolName(tool.name), tool.description or "", tool.input_schema or {})
         if tool.defer_loading and defers:
             deferred[tool.name] = converted
         else:
@@ -246,7 +241,7 @@ def _tools(tools: list[Tool], loaded: dict[str, None], job: TranslationJob) -> l
 def _tool_choice(choice: ToolChoice) -> neutral.ToolChoice:
     if choice.type == "auto" or choice.type == "none":
         return neutral.ToolChoice(choice.type)
-    return neutral.ToolChoice("required", [ToolName(choice.name)] if choice.name else [])
+    return neutral.ToolChoice("required", [neutral.ToolName(choice.name)] if choice.name else [])
 
 
 def _thinking(request: Request) -> neutral.Thinking | None:

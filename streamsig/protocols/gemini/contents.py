@@ -55,11 +55,8 @@ def messages_of(contents: list[Content], raw: list[JSONObject], job: Translation
             messages.append(neutral.Message("assistant", _ModelMessage(job).read(list(run), raw)))
             continue
         for at, content in run:
-            parts = [
-                converted
-                for index, part in enumerate(content.parts or ())
-                if (converted := _user_part(at, index, part, raw[at]["parts"][index], job))
-            ]
+            read = (_user_part(at, n, part, raw[at]["parts"][n], job) for n, part in enumerate(content.parts or ()))
+            parts = [part for part in read if part]
             is_system = content.role == "system" and all(isinstance(part, neutral.Text) for part in parts)
             messages.append(neutral.Message("system" if is_system else "user", parts))
     return messages
@@ -107,14 +104,15 @@ class _ModelMessage:
         if is_pack(signature):
             self._has_pack = True
             self._end_run(at)
-            self._parts += _unpacked(at, signature, self._job)
-            return
-        prefix = GEMINI if is_thought else GEMINI_NEXT
-        carried = Carried.parse(signature) or Carried(prefix, standard_alphabet(signature))
-        if is_thought:
-            self._end_run(at, carried)
+            try:
+                self._parts += [Reasoning(at, text, carried) for carried, text in unpack(signature)]
+            except SignatureError as error:
+                self._job.note("signature_dropped", self._job.place(at), error.message)
+        elif is_thought:
+            self._end_run(at, Carried.parse(signature) or Carried(GEMINI, standard_alphabet(signature)))
         else:
             self._end_run(at)
+            carried = Carried.parse(signature) or Carried(GEMINI_NEXT, standard_alphabet(signature))
             self._parts.append(Reasoning(at, "", carried))
 
     def _extend_run(self, at: int, text: str, is_thought: bool) -> None:
@@ -134,14 +132,6 @@ def _server_tool_field(part: Part) -> str | None:
     if part.text is not None or part.function_call:
         return None
     return next((kind for kind in wire.SERVER_TOOL_FIELDS if getattr(part, kind)), None)
-
-
-def _unpacked(at: int, signature: str, job: TranslationJob) -> list[Reasoning]:
-    try:
-        return [Reasoning(at, text, carried) for carried, text in unpack(signature)]
-    except SignatureError as error:
-        job.note("signature_dropped", f"contents[{at}]", error.message)
-        return []
 
 
 def _user_part(at: int, index: int, part: Part, raw: JSONObject, job: TranslationJob) -> neutral.Part | None:

@@ -1,7 +1,6 @@
 """Read a Gemini request into a `Conversation`."""
 
 from streamsig import conversation as neutral
-from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import EFFORTS
@@ -81,13 +80,14 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     system = [Part(text=instruction)] if isinstance(instruction, str) else (instruction and instruction.parts) or []
     if any(part.inline_data or part.file_data for part in system):
         raise RequestError("systemInstruction", "only text can be given to another upstream")
+    calling = request.tool_config and request.tool_config.function_calling_config
     sampling = sampling_of(config)
     return neutral.Conversation(
         system=[part.text for part in system if part.text],
         messages=messages_of(request.contents, body["contents"], job),
         tools=[_tool(declared) for tool in request.tools or () for declared in tool.function_declarations or ()],
-        tool_choice=_tool_choice((request.tool_config or ToolConfig()).function_calling_config),
-        thinking=_thinking(config.thinking_config),
+        tool_choice=_tool_choice(calling) if calling else None,
+        thinking=_thinking(config.thinking_config or ThinkingConfig()),
         max_tokens=config.max_output_tokens,
         sampling=sampling | {"top_k": int(config.top_k)} if config.top_k else sampling,
         stop=config.stop_sequences or [],
@@ -97,18 +97,16 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
 
 def _tool(declared: Declaration) -> neutral.Tool:
     schema = from_openapi(declared.parameters_json_schema or declared.parameters or {})
-    return neutral.Tool(ToolName(declared.name), declared.description or "", schema)
+    return neutral.Tool(neutral.ToolName(declared.name), declared.description or "", schema)
 
 
-def _tool_choice(config: CallingConfig | None) -> neutral.ToolChoice | None:
-    if config is None:
-        return None
-    mode, among = (config.mode or "").upper(), list(map(ToolName, config.allowed_function_names or ()))
+def _tool_choice(config: CallingConfig) -> neutral.ToolChoice:
+    mode, among = (config.mode or "").upper(), list(map(neutral.ToolName, config.allowed_function_names or ()))
     return neutral.ToolChoice("required" if mode == "ANY" else "none" if mode == "NONE" else "auto", among)
 
 
-def _thinking(config: ThinkingConfig | None) -> neutral.Thinking | None:
-    if config is None or config == ThinkingConfig():
+def _thinking(config: ThinkingConfig) -> neutral.Thinking | None:
+    if config == ThinkingConfig():
         return None
     effort = next((effort for effort in EFFORTS if effort == (config.thinking_level or "").lower()), None)
     budget = None if (config.thinking_budget or 0) < 0 else config.thinking_budget  # -1 lets the model decide

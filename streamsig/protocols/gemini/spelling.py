@@ -1,9 +1,6 @@
 """Accept the different ways in which clients write the same Gemini request."""
 
-from typing import Any
-
 from streamsig.formats.jsonio import JSONObject
-from streamsig.requests.review import text_at
 from streamsig.requests.schemas import camel_case
 
 # These fields hold the user's own JSON, whose keys must not be renamed.
@@ -42,17 +39,12 @@ def camel_cased(fields: JSONObject) -> JSONObject:
     return fields
 
 
-def field_of(part: JSONObject, camel: str, snake: str) -> JSONObject | None:
-    value = part.get(camel) or part.get(snake)
-    return value if isinstance(value, dict) else None
+def call_of(part: JSONObject) -> JSONObject:
+    return _object_at(part, "functionCall") or _object_at(part, "function_call")
 
 
-def call_of(part: JSONObject) -> JSONObject | None:
-    return field_of(part, "functionCall", "function_call")
-
-
-def response_of(part: JSONObject) -> JSONObject | None:
-    return field_of(part, "functionResponse", "function_response")
+def response_of(part: JSONObject) -> JSONObject:
+    return _object_at(part, "functionResponse") or _object_at(part, "function_response")
 
 
 def signature_of(part: JSONObject) -> tuple[tuple[str, ...], str]:
@@ -60,23 +52,22 @@ def signature_of(part: JSONObject) -> tuple[tuple[str, ...], str]:
     if len(part) == 1 and "text" in part:
         return (), ""
     for place in _SIGNATURE_PLACES:
-        if place[0] in part and isinstance(_holder(part, place).get(place[-1]), str):
-            return place, text_at(part, *place)
+        if place[0] in part and isinstance(signature := _object_at(part, *place[:-1]).get(place[-1]), str):
+            return place, signature
     return (), ""
 
 
 def set_signature(part: JSONObject, signature: str) -> None:
     """Remove the part's signature wherever it is, and put `signature`, unless empty, in `thoughtSignature`."""
     for place in _SIGNATURE_PLACES:
-        _holder(part, place).pop(place[-1], None)
+        _object_at(part, *place[:-1]).pop(place[-1], None)
     if part.get("extra_content") == {"google": {}}:
         del part["extra_content"]
     if signature:
         part["thoughtSignature"] = signature
 
 
-def _holder(part: JSONObject, place: tuple[str, ...]) -> JSONObject:
-    holder: Any = part
-    for key in place[:-1]:
+def _object_at(holder: object, *keys: str) -> JSONObject:
+    for key in keys:
         holder = holder.get(key) if isinstance(holder, dict) else None
     return holder if isinstance(holder, dict) else {}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from streamsig.conversation import Call, Message, Result, Text
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.gemini.review import Run, current_turn_start, runs_of
+from streamsig.protocols.gemini.review import current_turn_start, runs_of
 from streamsig.protocols.gemini.spelling import call_of, response_of, signature_of, unwrapped
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import Finding, objects, text_at
@@ -14,19 +14,15 @@ def check_history(body: JSONObject) -> Iterator[Finding]:
     runs = runs_of(body)
     current = current_turn_start(runs)
     for index, run in enumerate(runs):
-        yield from _placement(run, is_current=index >= current)
+        if path := run.unsigned_first_call_path:
+            yield Finding(path, "replay", "a step's first call has neither signature nor sentinel", index >= current)
+        for path, part in run.parts.items():
+            keys, _ = signature_of(part)
+            if keys and not run.is_model:
+                yield Finding(path, "replay", "a signature on a function response or another part of the user's")
+            if len(keys) > 1:
+                yield Finding(path, "compatibility", f"the signature is under {'.'.join(keys)}, not on the part itself")
     yield from _pairing(*unwrapped(body))
-
-
-def _placement(run: Run, is_current: bool) -> Iterator[Finding]:
-    if path := run.unsigned_first_call_path:
-        yield Finding(path, "replay", "the first call of a step has neither signature nor sentinel", is_current)
-    for path, part in run.parts.items():
-        place, _ = signature_of(part)
-        if place and not run.is_model:
-            yield Finding(path, "replay", "a signature on a function response or another part of the user's")
-        if len(place) > 1:
-            yield Finding(path, "compatibility", f"the signature is under {'.'.join(place)}, not on the part itself")
 
 
 def _pairing(request: JSONObject, prefix: str) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from streamsig.protocols.openai_requests import File, Schema, unreadable_part
 from streamsig.protocols.responses.tools import TOOL_SEARCH, Tool, Toolbox, plain_namespace
 from streamsig.provenance.carried import RESPONSES, UNSIGNED, Carried
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import media_at, not_portable, sampling_of, typed, unread
+from streamsig.requests.parsing import BaseRequest, media_at, not_portable, sampling_of, typed, unread
 
 # Calls to OpenAI's built-in tools, which the client runs. Other upstreams lack the tools, but still need the results.
 _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
@@ -70,10 +70,8 @@ class TextConfig(Struct):
     format: Format | None = None
 
 
-class Request(Struct):
+class Request(BaseRequest):
     input: str | list[Item]
-    model: str | None = None
-    stream: bool | None = None
     include: list[str] | None = None
     instructions: str | None = None
     tools: list[Tool] | None = None
@@ -82,8 +80,6 @@ class Request(Struct):
     reasoning: Reasoning | None = None
     text: TextConfig | None = None
     max_output_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:

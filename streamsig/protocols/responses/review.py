@@ -2,7 +2,7 @@
 
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.responses.writer import RULES
-from streamsig.provenance.carried import RESPONSES
+from streamsig.provenance.carried import RESPONSES, is_carried
 from streamsig.requests.names import CallIds
 from streamsig.requests.review import Review, locate, objects, remove, text_at
 
@@ -14,10 +14,9 @@ def review(body: JSONObject, review: Review) -> None:
     lost_its_reasoning = False
     for at, item in objects(body, "input"):
         if item.get("type") == "reasoning":
-            is_dropped, is_carrier = _review_item(item, f"input[{at}]", review)
-            lost_its_reasoning = is_dropped and not is_carrier
-            if is_dropped:
+            if not _review_item(item, f"input[{at}]", review):
                 dropped.add(at)
+            lost_its_reasoning = at in dropped and not is_carried(text_at(item, "encrypted_content"))
         elif item.get("role", "assistant") != "assistant" or "output" in item:
             lost_its_reasoning = False
         elif lost_its_reasoning and item.get("type") in _VALID_WITHOUT_ID:
@@ -27,20 +26,20 @@ def review(body: JSONObject, review: Review) -> None:
     remove(body, "input", dropped)
 
 
-def _review_item(item: JSONObject, path: str, review: Review) -> tuple[bool, bool]:
-    """Return whether to drop the item, and whether it was a carrier."""
+def _review_item(item: JSONObject, path: str, review: Review) -> bool:
+    """Return True if the item stays."""
     value = text_at(item, "encrypted_content")
     if not value:
         if review.strips_unsigned:
             review.change("content_dropped", path, "all reasoning is stripped")
-        return review.strips_unsigned, False
+        return not review.strips_unsigned
     found = locate(f"{path}.encrypted_content", value, RESPONSES, text_at(item, "id"))
     decision = review.judge(found)
     if decision and decision.is_kept:
         item |= {"id": found.carried.item_id, "encrypted_content": decision.signature}
         if not item["id"]:
             del item["id"]
-    return bool(decision and not decision.is_kept), found.is_carrier
+    return decision is None or decision.is_kept
 
 
 def _repair_ids(body: JSONObject, review: Review) -> None:

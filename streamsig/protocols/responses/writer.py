@@ -3,7 +3,7 @@
 import re
 from typing import assert_never
 
-from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
+from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text, Thinking
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
@@ -34,10 +34,9 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     return present(
         model=job.required_model(),
         instructions="\n\n".join(filter(None, conversation.system)) or None,
-        # `strict` is true by default, and the model then fills every optional argument.
-        **tool_fields(conversation, job, _tagged, lax=False),
-        reasoning=_reasoning(conversation, job),
-        text={"format": output_format(conversation.output, _tagged)} if conversation.output else None,
+        **tool_fields(conversation, job, is_chat=False),
+        reasoning=_reasoning(thinking, job) if (thinking := settings.wanted_thinking(conversation, job)) else None,
+        text={"format": output_format(conversation.output, is_chat=False)} if conversation.output else None,
         max_output_tokens=settings.max_tokens_for(conversation, job, _LEAST_OUTPUT_TOKENS),
         **settings.sampling_for(conversation, job, ("temperature", "top_p")),
         store=False,
@@ -57,14 +56,11 @@ def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> lis
             arguments = arguments_text(part)
             items.append({"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments})
         elif isinstance(part, Reasoning):
-            item: JSONObject = {"type": "reasoning"}
             # OpenAI accepts ciphertext under its own id or under none, and rejects a repeated id.
-            if (item_id := part.carried.item_id) and item_id not in reasoning_ids:
-                reasoning_ids.add(item_id)
-                item["id"] = item_id
-            item["summary"] = [{"type": "summary_text", "text": part.text}] if part.text else []
-            item["encrypted_content"] = part.carried.signature
-            items.append(item)
+            item_id = None if part.carried.item_id in reasoning_ids else part.carried.item_id or None
+            reasoning_ids.add(part.carried.item_id)
+            text = [{"type": "summary_text", "text": part.text}] if part.text else []
+            items.append(present(type="reasoning", id=item_id, summary=text, encrypted_content=part.carried.signature))
         elif not isinstance(part, (Media, Result)):  # media was moved out, and results are in `answered`
             assert_never(part)
     for call, result in message.answered:
@@ -92,13 +88,6 @@ def _content(part: Content, job: TranslationJob) -> JSONObject:
     return {"type": "input_file", "filename": filename_of(part), "file_data": data_url(part.media_type, part.data)}
 
 
-def _reasoning(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
-    thinking = settings.wanted_thinking(conversation, job)
-    if thinking is None:
-        return None
+def _reasoning(thinking: Thinking, job: TranslationJob) -> JSONObject | None:
     summary = "auto" if thinking.is_shown and not settings.is_off(thinking) else None
     return present(effort=settings.effort_for(thinking, job), summary=summary) or None
-
-
-def _tagged(kind: str, fields: JSONObject) -> JSONObject:
-    return {"type": kind, **fields}
