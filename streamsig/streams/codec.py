@@ -29,6 +29,7 @@ class WireDecoder(ABC, Generic[Wire]):
     parser: ClassVar[msgspec.json.Decoder[Any]]
     stop_reasons: ClassVar[dict[str, ev.StopReason | None]]
     """The upstream's stop reasons. One that means failure maps to None."""
+    has_whole_form: ClassVar[bool] = True  # False spares `is_whole` a parse of the first event
 
     def __init__(self, blocks: Blocks) -> None:
         self.blocks = blocks

@@ -22,6 +22,7 @@ _FAILURES = """MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS 
 
 class GeminiDecoder(WireDecoder[wire.Chunk]):
     parser = msgspec.json.Decoder(wire.Chunk)
+    has_whole_form = False  # a whole response is the same as one chunk
     stop_reasons = {
         "STOP": "end",
         "MAX_TOKENS": "length",
