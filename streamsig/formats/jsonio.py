@@ -14,6 +14,7 @@ import msgspec
 
 from streamsig.errors import InvalidJSONError, MalformedError
 from streamsig.formats.nesting import Nesting
+from streamsig.formats.whole_numbers import with_whole_numbers
 from streamsig.limits import DEFAULT_LIMITS, Limits
 
 JSONObject: TypeAlias = dict[str, Any]
@@ -77,9 +78,14 @@ def load_object(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> JSONObjec
 
 
 def convert(value: Any, shape: type[T]) -> T:
-    """Return parsed JSON as the type `shape`, or raise MalformedError."""
+    """Return parsed JSON as the type `shape`, or raise MalformedError. A whole float is accepted as an integer."""
     try:
-        return msgspec.convert(value, shape)
+        try:
+            return msgspec.convert(value, shape)
+        except msgspec.ValidationError as error:
+            if "got `float`" not in str(error):
+                raise
+            return msgspec.convert(with_whole_numbers(value, shape), shape)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise MalformedError(str(error)) from None
 

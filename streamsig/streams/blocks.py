@@ -16,7 +16,7 @@ from streamsig.errors import LimitError, MalformedError, StreamsigError, excerpt
 from streamsig.provenance.carried import GEMINI_NEXT, UNSIGNED, Carried
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
-from streamsig.streams.context import Context, random_id
+from streamsig.streams.context import Context
 from streamsig.streams.sink import Sink
 
 
@@ -46,7 +46,7 @@ class Blocks:
     def start(self, response_id: str | None, model: str | None, usage: ev.Usage | None) -> None:
         # Claude Code merges turns that share an id, and some upstreams repeat theirs.
         if not response_id or self.context.request_facts:
-            response_id = random_id()
+            response_id = self.context.stamps.new_id()
         self.started = ev.Start(response_id, model or "", usage)
         self.emit(self.started)
 
@@ -121,7 +121,7 @@ class Blocks:
         if not call_id or call_id in self._call_ids or (request_facts and call_id in request_facts.call_ids):
             if call_id:
                 self.context.note("renamed", "call", f"the id {excerpt(call_id)} is already in use and was replaced")
-            call_id = MADE_UP_CALL + random_id()
+            call_id = MADE_UP_CALL + self.context.stamps.new_id()
         self.context.budget.hold(RECORD_BYTES + len(call_id) + len(name))
         self._call_ids.add(call_id)
         call = StreamedCall(ev.CallStart(call_id, name, namespace))

@@ -1,6 +1,5 @@
 """What the decoder and the encoder of one stream share."""
 
-import os
 from collections.abc import Collection, Mapping
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from streamsig.conversation import ToolName
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.notes import Notes
 from streamsig.streams.budget import Budget
+from streamsig.streams.stamps import Stamps
 
 _MOST_NOTES = 200
 
@@ -26,8 +26,13 @@ class RequestFacts(Struct, frozen=True):
 
 class Context:
     def __init__(
-        self, model: str | None = None, limits: Limits | None = None, request_facts: RequestFacts | None = None
+        self,
+        model: str | None = None,
+        limits: Limits | None = None,
+        request_facts: RequestFacts | None = None,
+        stamps: Stamps | None = None,
     ) -> None:
+        self.stamps = stamps or Stamps()
         self.model = model
         self.limits = limits or DEFAULT_LIMITS
         self.request_facts = request_facts
@@ -41,4 +46,4 @@ class Context:
 
 
 def random_id() -> str:
-    return os.urandom(12).hex()
+    return Stamps().new_id()

@@ -53,7 +53,7 @@ class Relay:
     """Sends each frame on as it came. The frame is still decoded, so that faults and usage are known."""
 
     def __init__(self, name: ProtocolName, context: Context, watch: Watch | None) -> None:
-        self._context = Context(context.model, context.limits)  # the decoder's notes are discarded: nothing is dropped
+        self._context = Context(context.model, context.limits, stamps=context.stamps)  # its notes are discarded
         self._protocol, self._watch = protocols.get(name), watch
         self._encoder = self._protocol.encoder(self._context)
         self._events_sent = 0

@@ -9,6 +9,7 @@ from streamsig.limits import Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.streams.context import Context, RequestFacts
+from streamsig.streams.stamps import Stamps
 from streamsig.translate.pipelines import Edit, Reencoder, Relay, Watch
 
 
@@ -17,13 +18,14 @@ class TranscoderOptions(TypedDict, total=False):
     limits: Limits | None
     watch: Watch | None
     edit: Edit | None
+    stamps: Stamps | None
 
 
 class Transcoder:
     """Transcodes one response. It does no I/O, and raises only on misuse: a fault becomes the client's error event.
 
     `model` is the name that the client is told. `watch` is shown each event. `edit` returns the events that replace
-    each one; with it, even equal protocols are encoded afresh.
+    each one; with it, even equal protocols are encoded afresh. `stamps` supplies made-up ids and times.
     """
 
     _request_facts: RequestFacts | None = None
@@ -37,9 +39,10 @@ class Transcoder:
         limits: Limits | None = None,
         watch: Watch | None = None,
         edit: Edit | None = None,
+        stamps: Stamps | None = None,
     ) -> None:
         facts = self._request_facts
-        context = Context(model, limits, facts)
+        context = Context(model, limits, facts, stamps)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
         self.is_native = upstream == client and not edit and not (facts and facts.reencode)
         """True if the upstream's events pass unchanged."""

@@ -3,7 +3,6 @@
 OpenAI's SDK merges list entries by `index` and concatenates repeated strings, so each entry is sent only once.
 """
 
-import time
 from collections import Counter
 
 from streamsig import events as ev
@@ -39,7 +38,7 @@ class ChatEncoder(WireEncoder):
         identity = {
             "id": f"chatcmpl-{self.bare_id(event)}",
             "object": "chat.completion.chunk",
-            "created": int(time.time()),
+            "created": self.context.stamps.now(),
             "model": self.model(event),
         }
         self._head = b"data: " + dumps(identity)[:-1]

@@ -4,7 +4,6 @@ Each text is sent five times: as deltas, in three done events (Codex reads the i
 the SDK reads). To encode it only once, events are assembled from byte templates.
 """
 
-import time
 from itertools import count
 
 from streamsig import events as ev
@@ -14,7 +13,7 @@ from streamsig.protocols.openai_common import error_body, usage_body
 from streamsig.provenance.carried import RESPONSES
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.codec import WireEncoder, named_frame
-from streamsig.streams.context import Context, random_id
+from streamsig.streams.context import Context
 
 _INCOMPLETE = {"length": b'{"reason":"max_output_tokens"}', "filter": b'{"reason":"content_filter"}'}
 # Codex retries a failed response unless it knows the code to be final.
@@ -189,7 +188,7 @@ class ResponsesEncoder(WireEncoder):
 
     def failure(self, event: ev.Failure) -> bytes:
         """Report the error twice: the SDK raises at `error`, and Codex reads only `response.failed`."""
-        opening = b"" if self._response else self.start(ev.Start(random_id(), ""))
+        opening = b"" if self._response else self.start(ev.Start(self.context.stamps.new_id(), ""))
         error = error_body(event.error)["error"]
         code = "invalid_prompt" if event.error.kind in _FINAL_KINDS else error["code"]
         brief = {"code": code, "message": error["message"]}
@@ -200,7 +199,7 @@ class ResponsesEncoder(WireEncoder):
     def _describe(self, start: ev.Start, known_id: str = "") -> None:
         self._id = self.bare_id(start).encode()
         response_id = dumps(known_id) if known_id else b'"resp_%b"' % self._id
-        self._response = _RESPONSE % (response_id, int(time.time()), dumps(self.model(start)))
+        self._response = _RESPONSE % (response_id, self.context.stamps.now(), dumps(self.model(start)))
 
     def _item_event(self, template: bytes, value: bytes) -> bytes:
         """Return an event about the open item. The delta methods inline this, to save a call for each token."""
