@@ -1,13 +1,161 @@
-"""Save upstreams' answers as recordings. Only bodies are saved, so no key in a header reaches the disk."""
+"""Save each exchange with an upstream as a HAR 1.2 file of one entry."""
 
+import base64
+import codecs
+import hashlib
+import json
 import logging
 import os
+import re
+import secrets
 import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from streamsig.streams.context import random_id
+from streamsig.conversation import MADE_UP_CALL
+from streamsig.errors import StreamsigError
+from streamsig.formats.jsonio import JSONObject
 
 log = logging.getLogger("streamsig")
+
+SEED_HEADER = "streamsig-replay-seed"
+"""Marks a replayed response. Its value seeds the ids that streamsig makes up, so that each replay gives the same."""
+BINARY_TYPES = ("application/vnd.amazon.eventstream", "application/octet-stream")
+
+# Other headers, and other parameters of the query, may hold keys, cookies and account details.
+_KEPT_HEADERS = ("content-type", "retry-after", "retry-after-ms", "request-id", "x-request-id", "x-should-retry")
+_KEPT_PARAMETERS = ("alt",)
+_MADE_UP_ID = re.compile(MADE_UP_CALL.encode() + rb"[A-Za-z0-9]+")
+_MESSAGE_FIELDS = {"httpVersion": "HTTP/1.1", "cookies": [], "headersSize": -1, "bodySize": -1}  # HAR requires them
+
+
+def with_numbered_ids(request: bytes) -> bytes:
+    """Replace the ids that streamsig made up by their order of appearance, because live ones differ in each run."""
+    numbers: dict[bytes, int] = {}
+    return _MADE_UP_ID.sub(
+        lambda found: b"%b%d" % (MADE_UP_CALL.encode(), numbers.setdefault(found[0], len(numbers))), request
+    )
+
+
+def seed_of(request: bytes) -> str:
+    """Return the seed for a request's answer. It is the same in each run, and differs in each turn."""
+    return hashlib.sha256(with_numbered_ids(request)).hexdigest()[:32]
+
+
+class Recorder:
+    """Writes one exchange as it happens. Only its owner can read the file, which holds a conversation.
+
+    Each write replaces the end of the JSON, so the file is complete whenever the stream or the process stops. The file
+    is opened for each write, so that streams hold no descriptors and leave nothing to close.
+    """
+
+    def __init__(self, folder: Path, url: str, request: bytes) -> None:
+        self._started = datetime.now(UTC)
+        self._path = folder / f"{self._started:%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.har"
+        self._url, self._request = url, request
+        self._text: _Text | _Base64 = _Text()
+        self._body_size = 0
+        self._end_offset = 0  # where the replaceable end of the JSON starts
+        self._has_begun = self._is_stopped = False
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._has_begun = True
+        media_type = headers.get("content-type", "")
+        content = {"mimeType": media_type}
+        if media_type.startswith(BINARY_TYPES):
+            self._text, content["encoding"] = _Base64(), "base64"
+        response = {
+            "status": status,
+            "statusText": "",
+            **_MESSAGE_FIELDS,
+            "headers": _pairs({name: headers[name] for name in _KEPT_HEADERS if name in headers}),
+            "redirectURL": "",
+            "content": content | {"text": ""},
+        }
+        waited = round((datetime.now(UTC) - self._started).total_seconds() * 1000)
+        entry = {
+            "startedDateTime": self._started.isoformat(),
+            "time": waited,
+            "timings": {"send": 0, "wait": waited, "receive": 0},
+            "cache": {},
+            "request": _describe_request(self._url, self._request),
+            "response": response,
+        }
+        archive = {"log": {"version": "1.2", "creator": {"name": "streamsig", "version": "1"}, "entries": [entry]}}
+        self._append(json.dumps(archive, indent=1).rpartition('"')[0])  # up to the inside of the body's string
+
+    def write(self, chunk: bytes) -> None:
+        self._body_size += len(chunk)
+        self._append(self._text.encode(chunk))
+
+    def fail(self, failure: StreamsigError) -> None:
+        """Record a broken connection as browsers do: in `_error`, and with status 0 if no answer had begun."""
+        if not self._has_begun:
+            self.begin(0, {})
+        self._append("", f', "_error": {json.dumps(failure.message)}')
+
+    def _append(self, text: str, last_fields: str = "") -> None:
+        if self._is_stopped:
+            return
+        end = f'{self._text.pending()}", "size": {self._body_size}}}{last_fields}}}}}]}}}}\n'
+        try:
+            with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.seek(self._end_offset)
+                file.write((text + end).encode("ascii"))
+                file.truncate()
+        except OSError as error:  # a full disk must not cost the client its answer
+            log.warning("stopped recording %s: %s", self._path.name, error.strerror)
+            self._is_stopped = True
+        self._end_offset += len(text)
+
+
+class _Text:
+    """Encodes chunks as the inside of a JSON string. A byte that is not UTF-8 is kept as a lone surrogate."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+
+    def encode(self, chunk: bytes) -> str:
+        return json.dumps(self._decoder.decode(chunk))[1:-1]
+
+    def pending(self) -> str:
+        """Return the bytes of an unfinished character, which the next chunk will write again."""
+        return json.dumps(self._decoder.getstate()[0].decode(errors="surrogateescape"))[1:-1]
+
+
+class _Base64:
+    """Like `_Text`, for a binary body."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def encode(self, chunk: bytes) -> str:
+        data = self._rest + chunk
+        end = len(data) - len(data) % 3
+        self._rest = data[end:]
+        return base64.b64encode(data[:end]).decode()
+
+    def pending(self) -> str:
+        return base64.b64encode(self._rest).decode()
+
+
+def _describe_request(url: str, body: bytes) -> JSONObject:
+    parts = urlsplit(url)
+    query = {name: value for name, value in parse_qsl(parts.query) if name in _KEPT_PARAMETERS}
+    return {
+        "method": "POST",
+        "url": parts._replace(netloc=parts.netloc.rpartition("@")[2], query=urlencode(query), fragment="").geturl(),
+        **_MESSAGE_FIELDS,
+        "headers": _pairs({"content-type": "application/json"}),
+        "queryString": _pairs(query),
+        "postData": {"mimeType": "application/json", "text": body.decode(errors="surrogateescape")},
+    }
+
+
+def _pairs(fields: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"name": name, "value": value} for name, value in fields.items()]
 
 
 class Recording:
@@ -16,7 +164,7 @@ class Recording:
     def __init__(self, directory: Path, protocol: str, suffix: str) -> None:
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         moment = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}.{nanoseconds // 1000:06}"
-        self._path: Path | None = directory / f"{moment}-{protocol}-{random_id()[:6]}{suffix}"
+        self._path: Path | None = directory / f"{moment}-{protocol}-{secrets.token_hex(3)}{suffix}"
 
     def write(self, data: bytes) -> None:
         """The file is opened for each write, so that streams hold no descriptors and leave nothing to close."""
