@@ -1,0 +1,74 @@
+"""Find a model's row in the table, and apply the user's overrides to it."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from streamsig.errors import UsageError, excerpt
+from streamsig.models.names import parse_name
+from streamsig.models.table import TABLE
+from streamsig.models.traits import Traits
+
+TraitOverrides: TypeAlias = Mapping[str, Traits | Mapping[str, object]]
+"""Maps shell-style patterns to a whole model's traits, or to the traits that should change."""
+
+_LONGEST_NAME = 256
+
+
+def traits_of(model: str | None, overrides: TraitOverrides | None = None) -> Traits:
+    """Return a model's traits.
+
+    The first `Traits` value in `overrides` that matches stands in for the table. Every mapping that matches then
+    changes what it names. Where two name the same trait, the longer pattern wins, and then the earlier one.
+    """
+    name = (model or "")[:_LONGEST_NAME]
+    if not overrides:
+        return _look_up(name)
+    matching = {pattern: value for pattern, value in check_overrides(overrides).items() if fnmatchcase(name, pattern)}
+    traits = next((value for value in matching.values() if isinstance(value, Traits)), _look_up(name))
+    for pattern in sorted(reversed(matching), key=lambda pattern: len(pattern.replace("*", ""))):
+        if not isinstance(changes := matching[pattern], Traits):
+            traits = replace(traits, **changes)
+    return traits
+
+
+def check_overrides(overrides: TraitOverrides) -> dict[str, Traits | Mapping[str, object]]:
+    """Return the overrides with each value in its trait's type. Raises a UsageError that names what is wrong."""
+    if not isinstance(overrides, Mapping) or not all(isinstance(pattern, str) for pattern in overrides):
+        raise UsageError('traits must map patterns to traits, as in {"my-model*": {"max_output_tokens": 8000}}')
+    return {
+        pattern: value if isinstance(value, Traits) else _checked_changes(pattern, value)
+        for pattern, value in overrides.items()
+    }
+
+
+def _checked_changes(pattern: str, changes: Mapping[str, object]) -> dict[str, object]:
+    where = f"the traits of {excerpt(pattern)}"
+    if not isinstance(changes, Mapping):
+        raise UsageError(f"{where} must be a table of traits, under a pattern that matches the model's name")
+    for name in changes:
+        if name not in Traits.__struct_fields__:
+            similar = get_close_matches(str(name), Traits.__struct_fields__, n=1)
+            hint = f"; did you mean {similar[0]}?" if similar else ""
+            raise UsageError(f"{where}: there is no trait {excerpt(str(name))}{hint}")
+    try:
+        converted = msgspec.convert(dict(changes), Traits, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{where}: {error}") from None
+    return {name: getattr(converted, name) for name in changes}
+
+
+@lru_cache(maxsize=256)
+def _look_up(model: str) -> Traits:
+    """Return the newest row that is no newer than the model, or else the first row of its series."""
+    name = parse_name(model)
+    if name is None:
+        return Traits()
+    rows = {row: traits for key, traits in TABLE.items() if (row := parse_name(key)) and row.series == name.series}
+    fitting = [row for row in rows if row.version <= name.version and row.variant <= name.variant]
+    return rows[max(fitting, key=lambda row: (row.version, len(row.variant)), default=next(iter(rows)))]
