@@ -31,7 +31,8 @@ def traits_of(model: str | None, overrides: TraitOverrides | None = None) -> Tra
         return _look_up(name)
     matching = {pattern: value for pattern, value in check_overrides(overrides).items() if fnmatchcase(name, pattern)}
     traits = next((value for value in matching.values() if isinstance(value, Traits)), _look_up(name))
-    for pattern in sorted(reversed(matching), key=lambda pattern: len(pattern.replace("*", ""))):
+    strongest_first = sorted(matching, key=lambda pattern: -len(pattern.replace("*", "")))
+    for pattern in reversed(strongest_first):
         if not isinstance(changes := matching[pattern], Traits):
             traits = replace(traits, **changes)
     return traits
