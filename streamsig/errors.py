@@ -32,7 +32,14 @@ STATUSES: dict[ErrorKind, int] = {
 }
 
 _LONGEST_MESSAGE = 8000
-_LONG_TOKEN = re.compile(r"[A-Za-z0-9+/_=-]{56,}")
+_SHORTEST_SECRET = 32  # for a token with no known prefix
+_LONGEST_ID = 55
+_SEPARATORS = r"+/_=%\\-"  # percent signs and backslashes, because a secret may be quoted from a URL or from JSON
+_TOKEN = re.compile(rf"[A-Za-z0-9{_SEPARATORS}]{{16,}}")
+_PIECE = re.compile(rf"[^{_SEPARATORS}]+")
+_WORD = re.compile(r"[a-z]{0,20}(?:[A-Z]{1,5}[a-z]{2,20}){0,12}[A-Z]{0,3}\d{0,3}|[A-Z]{1,15}|\d{1,13}|\w{1,7}")
+_KEY_PREFIX = re.compile(r"(?<![A-Za-z0-9])(?:c?sk[-_]|gsk_|hf_|AIza|AKIA|ASIA|ABSK)")
+_ID_PREFIX = re.compile(r"(?:req|msg|resp|rs|fc|call|toolu|srvtoolu|chatcmpl|org|proj|file)[-_]")
 
 
 def shorten(value: str) -> str:
@@ -42,13 +49,16 @@ def shorten(value: str) -> str:
 
 def redact(text: str) -> str:
     """Shorten anything that may be a signature or a key, because upstreams quote both in their errors."""
+    return _TOKEN.sub(lambda match: shorten(match[0]) if _is_secret(match[0]) else match[0], text[:_LONGEST_MESSAGE])
 
-    def shorten_secret(match: re.Match[str]) -> str:
-        token = match[0]
-        is_words = token.islower() and not token.isalnum()  # the path of a link to the vendor's docs
-        return token if is_words else shorten(token)
 
-    return _LONG_TOKEN.sub(shorten_secret, text[:_LONGEST_MESSAGE])
+def _is_secret(token: str) -> bool:
+    """False for what a reader needs: the id of a request or call, and words, as in a link, a field or a model."""
+    if _KEY_PREFIX.search(token):
+        return True
+    if len(token) < _SHORTEST_SECRET or (len(token) <= _LONGEST_ID and _ID_PREFIX.match(token)):
+        return False
+    return not all(_WORD.fullmatch(piece) for piece in _PIECE.findall(token))
 
 
 def excerpt(value: str) -> str:
@@ -61,10 +71,23 @@ class StreamsigError(Exception):
 
     kind: ErrorKind = "server"
 
-    def __init__(self, message: str, *, kind: ErrorKind | None = None, status: int | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: ErrorKind | None = None,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         self.message = redact(message)
         self.kind = kind or self.kind
+        if self.kind not in STATUSES:
+            raise UsageError(f"{excerpt(str(kind))} is no kind of error; the kinds are {', '.join(STATUSES)}")
         self.status = status or STATUSES[self.kind]
+        if self.status not in range(400, 600):  # a server cannot send 999, and a client takes 200 for success
+            self.status = 502
+        self.retry_after = retry_after
+        """The seconds to wait before a retry, if the upstream's error gave them."""
         super().__init__(self.message)
 
 
