@@ -37,6 +37,21 @@ def load_request(body: bytes, limits: Limits) -> JSONObject:
         raise RequestError("body", error.message) from None
 
 
+class ParsedRequest:
+    """A request that has been parsed once, so that choosing an upstream and translating for it share the work."""
+
+    def __init__(self, body: bytes, limits: Limits) -> None:
+        self.body, self.limits = body, limits
+        fields = load_request(body, limits)
+        self.model: str = model if isinstance(model := fields.get("model"), str) else ""
+        self._unused: JSONObject | None = fields
+
+    def take_fields(self) -> JSONObject:
+        """Return JSON that the caller may edit. Every call after the first parses the body again."""
+        fields, self._unused = self._unused, None
+        return load_request(self.body, self.limits) if fields is None else fields
+
+
 def request_too_large(limits: Limits) -> LimitError:
     return LimitError(limits.exceeded("max_request_bytes", "the request").message, kind="too_large")
 

@@ -15,8 +15,8 @@ from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.requests.arranging import arrange
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import load_request
-from streamsig.requests.review import LocatedSignature, Review, Sentinels, text_at
+from streamsig.requests.parsing import ParsedRequest
+from streamsig.requests.review import LocatedSignature, Review, Sentinels
 from streamsig.streams.context import RequestFacts
 from streamsig.translate.pipelines import Edit, Watch
 from streamsig.translate.transcoder import Transcoder, TurnTranscoder
@@ -74,17 +74,42 @@ def translate_request(
     `model` replaces the model that the client asked for. A Gemini client puts `requested_model` and `stream` in its
     URL, so pass those on; it streams by default. `project` goes in Antigravity's envelope.
     """
-    source, destination = protocols.get(client), protocols.get(upstream)
     if not isinstance(body, bytes):
         raise UsageError(f"the body must be bytes, not {type(body).__name__}")
+    return translate_parsed(
+        ParsedRequest(body, limits or DEFAULT_LIMITS),
+        client=client,
+        upstream=upstream,
+        model=model,
+        requested_model=requested_model,
+        stream=stream,
+        traits=traits,
+        antigravity=antigravity,
+        project=project,
+    )
+
+
+def translate_parsed(
+    parsed: ParsedRequest,
+    *,
+    client: ProtocolName,
+    upstream: ProtocolName,
+    model: str | None = None,
+    requested_model: str | None = None,
+    stream: bool | None = None,
+    traits: Mapping[str, Traits] | None = None,
+    antigravity: bool = False,
+    project: str | None = None,
+) -> Turn:
+    """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn."""
+    source, destination = protocols.get(client), protocols.get(upstream)
     if antigravity and not destination.signatures.served_by_antigravity:
         raise UsageError("antigravity is an option of a gemini upstream")
-    limits = limits or DEFAULT_LIMITS
-    request = load_request(body, limits)
+    request, limits = parsed.take_fields(), parsed.limits
     if stream is None:
         stream = source.has_model_in_url or request.get("stream") is True
 
-    requested_model = requested_model or text_at(request, "model") or None
+    requested_model = requested_model or parsed.model or None
     upstream_model, is_native = model or requested_model, upstream == client
     support, model_traits = destination.signatures, traits_of(upstream_model, traits)
     target = Target(upstream, support, model_traits.family if upstream_model else support.vendor_family, antigravity)
@@ -108,7 +133,7 @@ def translate_request(
         request, is_changed = present(model=job.required_model(), project=project, request=request), True
 
     return Turn(
-        body=dumps(request) if is_changed else body,
+        body=dumps(request) if is_changed else parsed.body,
         notes=job.notes,
         client=client,
         upstream=upstream,
