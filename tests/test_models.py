@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from streamsig import Traits, UsageError, traits_of
 from streamsig.models import TABLE
+from tests.support.reading import ROOT
 from tests.support.requests import thinking_of, translate, user
 
 
@@ -100,3 +101,8 @@ def test_all_matching_changes_apply_and_the_longer_pattern_wins(order):
 def test_a_wrong_override_is_named(overrides, words):
     with pytest.raises(UsageError, match=words):
         traits_of("m", overrides)
+
+
+def test_every_trait_is_documented():
+    page = (ROOT / "docs/models.md").read_text(encoding="utf-8")
+    assert [name for name in Traits.__struct_fields__ if f"`{name}`" not in page] == []
