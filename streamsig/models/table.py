@@ -157,32 +157,41 @@ _DEEPSEEK_4 = replace(
     thinking_switch="thinking",  # BerriAI/litellm#27453
     takes_forced_tools_while_thinking=False,  # deepseek-ai/DeepSeek-V3#1376
     needs_reasoning_on_text=True,  # MoonshotAI/kimi-cli#2141
-    takes_images=True,  # some variants do, and an image that is withheld cannot be learnt from a refusal
+    takes_images=True,  # V4 Flash does, and V4 Pro does not
 )
 _KIMI_2 = Traits(family="kimi", needs_reasoning_content=True)
 _KIMI_2_5 = replace(
     _KIMI_2,
     context_window=262_144,
     takes_sampling=False,  # iOfficeAI/gemini-cli-pro#30
-    thinking_switch="thinking",
+    thinking_switch="thinking",  # yilewang/llm-for-zotero#65
     takes_empty_reasoning=False,  # theopenco/llmgateway#2093
 )
-_GLM = Traits(family="glm", thinking_switch="thinking")
-# Grok's reasoning models reject `stop` (huggingface/smolagents#1766). Only 3 Mini takes an effort
+_GLM = Traits(family="glm", thinking_switch="thinking")  # the switch is from Z.ai's documentation
+# Grok's reasoning models reject `stop` (huggingface/smolagents#1766). Grok 4, 4.1 and 4.20 also reject an effort
 # (BerriAI/litellm#16265, chenyme/grok2api#814).
 _GROK_4 = Traits(family="grok", efforts=(), refused_fields=("stop", *_PENALTIES))
+_GROK_4_6 = replace(_GROK_4, context_window=500_000, efforts=(*_USUAL, "xhigh"))  # mnfst/modelparams.dev#330
 _OTHERS = {
     "deepseek-v3": _DEEPSEEK_3,
+    "deepseek-vl2": replace(_DEEPSEEK_3, takes_images=True),
     "deepseek-v4": _DEEPSEEK_4,
     "deepseek-v4-pro": replace(_DEEPSEEK_4, takes_images=False),
     "kimi-k2": _KIMI_2,
     "kimi-k2.5": replace(_KIMI_2_5, efforts=("none", *_USUAL)),
+    "kimi-k2.7": _KIMI_2_5,  # it always thinks: can1357/oh-my-pi#3853
     "kimi-k3": replace(_KIMI_2_5, context_window=1_048_576, efforts=("low", "high", "max")),
     "glm-4": replace(_GLM, efforts=("none", *_USUAL)),
     "glm-5.3": replace(_GLM, efforts=("low", "high", "max")),
     "grok-3": Traits(family="grok", context_window=131_072, thinking="none"),
     "grok-3-mini": replace(_GROK_4, context_window=131_072, efforts=("low", "high")),
-    "grok-4": _GROK_4,
+    "grok-4": replace(_GROK_4, context_window=256_000),
+    "grok-4-fast": replace(_GROK_4, context_window=2_000_000),
+    "grok-4.3": replace(_GROK_4, context_window=1_000_000, efforts=("none", *_USUAL)),  # enricoros/big-AGI#1104
+    "grok-4.5": replace(_GROK_4_6, efforts=_USUAL),
+    "grok-4.6": _GROK_4_6,
+    "grok-4.20": replace(_GROK_4, context_window=1_000_000),
+    "grok-5": _GROK_4_6,  # 4.20 came out before 4.3, so it is no guide to later models
     "grok-code-1": _GROK_4,
     "qwen": Traits(family="qwen", takes_later_system=False),  # ollama/ollama#17774
     "mistral": Traits(
