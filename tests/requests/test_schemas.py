@@ -179,3 +179,8 @@ def test_odd_schemas_are_rewritten_or_refused_and_never_changed_in_place():
             with suppress(RequestError):
                 assert isinstance(rewritten(form, odd)[0], dict)
         assert json.dumps(odd) == before
+
+
+def test_properties_beside_a_reference_add_to_its_own():
+    schema, _ = rewritten("for_openapi_tool", holding(b=TEXT) | {"$ref": "#/$defs/a", "$defs": {"a": holding(a=TEXT)}})
+    assert schema == holding(a=TEXT, b=TEXT)

@@ -50,7 +50,7 @@ class References:
         if target is None:
             return with_remark(beside, f"defined at {reference}")
         self._growth.count(target, self._place)
-        return target | beside
+        return all_of([beside, target]) if beside else target
 
     def merged(self, schema: JSONObject, within: tuple[str, ...] = (), depth: int = 0) -> JSONObject:
         """Return one schema, with no reference or combinator at its top, that accepts whatever this one does."""
