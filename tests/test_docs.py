@@ -72,7 +72,7 @@ def test_the_configurations_load(tmp_path):
     (tmp_path / "routing.toml").write_text(routing)
     config = load_config(tmp_path / "routing.toml")
     assert [upstream.protocol for upstream in config.upstreams if serves(upstream, "fast")] == ["gemini", "chat"]
-    assert config.traits["deepseek-*"].needs_reasoning_content
+    assert config.traits == {"deepseek-*": {"max_output_tokens": 32000}}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,12 +9,17 @@ from streamsig.protocols.endpoint import Operation
 
 ENDPOINTS = {name: protocols.get(name).endpoint for name in protocols.NAMES}
 
+_LONGEST_QUERY = 8192
+_ROUTED_CHARACTERS = 320  # a route and its model are at the path's end, and searching more could take quadratic time
+
 
 class Incoming:
     """`headers` is looked up by lower-case name. `operation` is None if no protocol has this path."""
 
     def __init__(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> None:
-        self.method, self.path, self.query, self.headers = method, path, parse_qs(query), headers
+        self.method, self.path, self.headers = method, path[-_ROUTED_CHARACTERS:], headers
+        self.is_query_too_long = len(query) > _LONGEST_QUERY
+        self.query = parse_qs(query[:_LONGEST_QUERY])
         self.client, self.operation, self.model = self._route()
         self.wants_array = self.operation == "stream" and ENDPOINTS[self.client].wants_array(self.query)
 

@@ -1,14 +1,20 @@
 """Turns an upstream's answer into the status, headers and body that a client is sent."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError, UpstreamError
+from streamsig.gateway.recorder import SEED_HEADER
+from streamsig.gateway.secrets import Secrets
 from streamsig.limits import DEFAULT_LIMITS
+from streamsig.protocols import ProtocolName
 from streamsig.protocols.upstream_errors import http_error
+from streamsig.streams.stamps import RepeatableStamps, Stamps
 from streamsig.translate.transcoder import Transcoder
+from streamsig.translate.whole import translate_whole
 
 JSON = {"content-type": "application/json"}
 EVENT_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -31,41 +37,106 @@ def safe_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, 
     return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}
 
 
-class Answer:
-    """Transcodes a stream at once. Any other body, such as an error's, is collected in `body` up to a limit."""
+def replay_stamps(headers: Mapping[str, str], default_seed: str | None = None) -> Stamps | None:
+    """Return repeatable ids and times if an answer's headers say that it is a replay, or there is a default seed."""
+    seed = headers.get(SEED_HEADER, default_seed)
+    return RepeatableStamps(seed.encode()) if seed else None
 
-    def __init__(self, status: int, headers: Mapping[str, str], transcoder: Transcoder, expects_stream: bool) -> None:
-        self.status, self.headers = status, safe_headers(headers, _KEPT_HEADERS)
+
+def error_reply(error: StreamsigError, client: ProtocolName) -> Reply:
+    """Return the error in the client's protocol, with headers that say whether and when to retry."""
+    headers = dict(JSON)
+    if error.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(error.retry_after))
+    elif error.kind in ("authentication", "quota"):  # Claude Code would retry these for minutes, in silence
+        headers["x-should-retry"] = "false"
+    return Reply(error.status, protocols.error_body(error, client), headers)
+
+
+class Answer:
+    """One response of an upstream's. A stream is transcoded at once, and any other body is collected up to a limit.
+
+    Keys are hidden in all that it returns but a model's own output, which must arrive unchanged.
+    """
+
+    def __init__(
+        self, status: int, headers: Mapping[str, str], transcoder: Transcoder, wants_stream: bool, secrets: Secrets
+    ) -> None:
+        self.status, self.transcoder = status, transcoder
+        self.headers = secrets.hide_in_headers(safe_headers(headers, _KEPT_HEADERS))
         self.is_success = 200 <= status < 300
-        self.is_stream = self.is_success and expects_stream
+        self.is_stream = self.is_success and wants_stream
         self.body = bytearray()
+        self.error: StreamsigError | None = None
+        self.backlog = 0
+        """How many bytes have come since the last output. The next call may have to translate them all."""
         self._max_bytes = transcoder.limits.max_event_bytes if self.is_success else _MAX_ERROR_BYTES
-        self._transcoder = transcoder
+        self._secrets = secrets
 
     @property
     def is_done(self) -> bool:
         """True if the rest of the body cannot matter, so that it need not be read."""
-        return self._transcoder.is_spent if self.is_stream else len(self.body) > self._max_bytes
+        return self.transcoder.is_spent if self.is_stream else len(self.body) > self._max_bytes
+
+    @property
+    def client_status(self) -> int:
+        """The client's status, as far as the upstream's decides it. Only an error's status is passed on."""
+        return 200 if self.is_success else self.status if 400 <= self.status < 600 else 502
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """Return the pieces to write to the client."""
+        self.backlog += len(chunk)
         if self.is_stream:
-            return self._transcoder.writes(self._transcoder.feed(chunk))
+            return self._pieces(self.transcoder.feed(chunk))
         self.body += chunk
         return []
 
     def keepalive(self) -> list[bytes]:
-        return self._transcoder.writes(self._transcoder.keepalive()) if self.is_stream else []
+        return self.transcoder.writes(self.transcoder.keepalive()) if self.is_stream else []
 
     def end_stream(self, failure: StreamsigError | None) -> list[bytes]:
-        return self._transcoder.writes(self._transcoder.close(failure))
+        return self._pieces(self.transcoder.close(failure))
 
-    def translate_error(self, body: bytes) -> tuple[StreamsigError, bytes]:
-        """Return the error that the status and `body` report, and the body that reports it to the client."""
-        upstream, client = self._transcoder.upstream, self._transcoder.client
-        if self.status < 400:  # following a redirect or passing it on would send a key to a host that nobody chose
-            error = UpstreamError(f"the upstream answered HTTP {self.status}; redirects are not followed", status=502)
-            return error, protocols.error_body(error, client)
+    def reply(self, failure: StreamsigError | None, translate: Callable[[bytes], bytes] | None = None) -> Reply:
+        """Return the reply for a body that was collected. `failure` says why it could not be read to its end."""
+        if not self.is_success:
+            return self._http_error_reply()
+        if failure:
+            return self._error_reply(failure)
+        try:
+            body = translate(bytes(self.body)) if translate else translate_whole(bytes(self.body), self.transcoder)
+        except StreamsigError as error:
+            error.status = 502 if error.status == 500 else error.status
+            return self._error_reply(error)
+        return Reply(200, self._hide(body) if self.transcoder.error else body, JSON | self.headers)
+
+    def _pieces(self, output: bytes) -> list[bytes]:
+        if not output:
+            return []
+        self.backlog = 0
+        pieces = self.transcoder.writes(output)
+        return pieces if self.transcoder.started and not self.transcoder.error else [*map(self._hide, pieces)]
+
+    def _hide(self, output: bytes) -> bytes:
+        """Hide keys in output that is not the model's, and in the transcoder's error."""
+        self._set_error(self.transcoder.error)
+        return self._secrets.hide(output)
+
+    def _set_error(self, error: StreamsigError | None) -> None:
+        self.error = error
+        if error:
+            self._secrets.hide_in_error(error)
+
+    def _error_reply(self, error: StreamsigError, native_body: bytes | None = None) -> Reply:
+        self._set_error(error)
+        reply = error_reply(error, self.transcoder.client)
+        return Reply(reply.status, native_body or reply.body, reply.headers | self.headers)
+
+    def _http_error_reply(self) -> Reply:
+        if 300 <= self.status < 400:  # following a redirect or passing it on would send a key to a host nobody chose
+            message = f"the upstream answered HTTP {self.status}; redirects are not followed"
+            return self._error_reply(UpstreamError(message, status=self.client_status))
+        body = self._secrets.hide(bytes(self.body))
         error = http_error(self.status, body)
-        is_native = upstream == client and protocols.is_error(body, DEFAULT_LIMITS)
-        return error, body if is_native else protocols.error_body(error, client)
+        is_native = self.transcoder.upstream == self.transcoder.client and protocols.is_error(body, DEFAULT_LIMITS)
+        return self._error_reply(error, body if is_native else None)

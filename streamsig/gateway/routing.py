@@ -2,22 +2,21 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
 
-from streamsig import protocols
 from streamsig.errors import RequestError, StreamsigError, UsageError, excerpt
 from streamsig.formats.jsonio import dumps
-from streamsig.gateway.exchange import Attempt, Exchange
+from streamsig.gateway.attempt import Attempt
+from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
-from streamsig.gateway.replies import JSON, Reply
-from streamsig.gateway.upstreams import Upstream, serves, with_key
+from streamsig.gateway.replies import JSON, Reply, error_reply
+from streamsig.gateway.upstreams import Upstream, serves, url_of, with_key
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.models import Traits
-from streamsig.requests.parsing import load_request
-from streamsig.requests.review import text_at
-from streamsig.translate.turn import translate_request
+from streamsig.models import TraitOverrides, check_overrides
+from streamsig.requests.parsing import ParsedRequest
+from streamsig.translate.turn import translate_parsed
 
 log = logging.getLogger("streamsig")
 
@@ -27,16 +26,18 @@ _LONGEST_MODEL_NAME = 256
 class Settings(TypedDict, total=False):
     """The keyword arguments that the proxy, the transports and the SDK clients share."""
 
-    traits: Mapping[str, Traits] | None
+    traits: TraitOverrides | None
     limits: Limits | None
     record: str | os.PathLike[str] | None
-    """A folder in which to save what the upstreams answer."""
+    """A folder in which to save each exchange with an upstream."""
+    repeatable: bool
+    """Derive made-up ids from the request, and use a fixed time, as replays do. It is meant for tests."""
 
 
 def reject(incoming: Incoming, error: StreamsigError) -> Reply:
     """Log a request that reaches no upstream, and return the error in the client's protocol."""
     log.info("%s %s status=%d error=%r", incoming.client, excerpt(incoming.path[-48:]), error.status, error.message)
-    return Reply(error.status, protocols.error_body(error, incoming.client), JSON)
+    return error_reply(error, incoming.client)
 
 
 class Gateway:
@@ -44,16 +45,19 @@ class Gateway:
         self,
         upstreams: Upstream | Sequence[Upstream],
         needs_keys: bool,
-        traits: Mapping[str, Traits] | None = None,
+        traits: TraitOverrides | None = None,
         limits: Limits | None = None,
         record: str | os.PathLike[str] | None = None,
+        repeatable: bool = False,
     ) -> None:
         listed = [upstreams] if isinstance(upstreams, Upstream) else upstreams
         if not listed or not all(isinstance(upstream, Upstream) for upstream in listed):
             raise UsageError("give an Upstream, or a list of them")
         self.limits = limits or DEFAULT_LIMITS
-        self._upstreams = [with_key(upstream, needs_keys, is_alone=len(listed) == 1) for upstream in listed]
-        self._traits = traits
+        self._upstreams = [with_key(upstream, needs_keys) for upstream in listed]
+        self.urls = [url_of(upstream, "model", "generate") for upstream in listed]
+        """One URL of each upstream's."""
+        self._traits, self._repeatable = check_overrides(traits or {}), repeatable
         self._record = Path(record) if record else None
         if self._record:
             self._record.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -62,6 +66,8 @@ class Gateway:
         """Return the exchange to carry out, or the reply if no upstream is needed."""
         method, operation, endpoint = incoming.method, incoming.operation, ENDPOINTS[incoming.client]
         try:
+            if incoming.is_query_too_long:
+                raise StreamsigError("the URL's query is too long", kind="invalid_request", status=414)
             if operation and method == "POST":
                 return self._exchange(incoming, body)
             if method == "GET" and incoming.path.endswith("/models"):
@@ -85,7 +91,8 @@ class Gateway:
         return next((upstream for upstream in self._upstreams if serves(upstream, model)), None)
 
     def _exchange(self, incoming: Incoming, body: bytes) -> Exchange:
-        requested = incoming.model or text_at(load_request(body, self.limits), "model")
+        parsed = ParsedRequest(body, self.limits)
+        requested = incoming.model or parsed.model
         if len(requested) > _LONGEST_MODEL_NAME or not requested.isprintable():
             raise RequestError("model", "is not the name of a model")
         upstream = self._upstream_for(requested)
@@ -95,23 +102,22 @@ class Gateway:
             raise RequestError("model", "is required")
         body_decides_streaming = incoming.operation == "generate" and not incoming.model
         if incoming.operation == "count":
-            body = self._request_to_count(incoming, upstream, body)
-        turn = translate_request(
-            body,
+            parsed = self._request_to_count(incoming, upstream, parsed)
+        turn = translate_parsed(
+            parsed,
             client=incoming.client,
             upstream=upstream.protocol,
             model=upstream.model or (requested if incoming.client == upstream.protocol else None),
             requested_model=requested,
             stream=None if body_decides_streaming else incoming.operation == "stream",
             traits=self._traits,
-            limits=self.limits,
         )
-        return Exchange(incoming, Attempt(incoming, upstream, turn), self._record)
+        return Exchange(incoming, Attempt(incoming, upstream, turn, self._repeatable), self._record)
 
-    def _request_to_count(self, incoming: Incoming, upstream: Upstream, body: bytes) -> bytes:
+    def _request_to_count(self, incoming: Incoming, upstream: Upstream, parsed: ParsedRequest) -> ParsedRequest:
         """Return the generation request whose tokens the client wants counted."""
         if ENDPOINTS[upstream.protocol].counting is None:
             raise StreamsigError(f"a {upstream.protocol} upstream cannot count tokens", kind="not_found")
         counting = ENDPOINTS[incoming.client].counting
-        inner = load_request(body, self.limits).get(counting.wrapper_field if counting else "")
-        return dumps(inner) if isinstance(inner, dict) else body
+        inner = parsed.take_fields().get(counting.wrapper_field if counting else "")
+        return ParsedRequest(dumps(inner), self.limits) if isinstance(inner, dict) else parsed

@@ -1,28 +1,38 @@
 """Where requests go, and with which key."""
 
+import base64
 import ipaddress
+import logging
 import os
-import tomllib
+import socket
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from streamsig import protocols
-from streamsig.errors import UsageError, excerpt
-from streamsig.models import Traits, traits_of
+from streamsig.errors import UsageError
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Operation
+
+log = logging.getLogger("streamsig")
 
 
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
     except ValueError:
-        return host.lower() == "localhost"
+        return host.lower().removesuffix(".") == "localhost"
+
+
+def may_use_proxy(url: str) -> bool:
+    """False for this machine. A proxy would see the key and the prompt, and then call its own machine."""
+    host = (urlsplit(url).hostname or "").removesuffix(".")
+    with suppress(OSError):
+        host = socket.inet_ntoa(socket.inet_aton(host))  # this expands short forms such as 127.1
+    return not (is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost"))
 
 
 class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
@@ -35,7 +45,8 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
     """Replaces the name that the client asks for."""
     api_key: str | None = None
     key_env: str | None = None
-    """The environment variable to read when there is no `api_key`. By default, the vendor's usual one."""
+    """The environment variable to read when there is no `api_key`. By default, the vendor's usual one, but only
+    for the vendor's own host and loopback."""
     match: tuple[str, ...] = ("*",)
     """Shell-style patterns of the model names that this upstream serves."""
 
@@ -43,10 +54,12 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
         protocols.get(self.protocol)
         if isinstance(self.match, str):
             raise UsageError("match takes a list of patterns, not one string")
-        _host_of(self)
+        if self.key_env is not None and not self.key_env.strip():
+            raise UsageError("key_env is empty: give the name of a variable, or leave it out")
+        _check_base_url(self.base_url)
 
     def __repr__(self) -> str:
-        return f"<Upstream {self.protocol} at {_host_of(self)}>"
+        return f"<Upstream {self.protocol} at {_base_of(self).hostname}>"
 
 
 def serves(upstream: Upstream, model: str) -> bool:
@@ -54,73 +67,68 @@ def serves(upstream: Upstream, model: str) -> bool:
 
 
 def url_of(upstream: Upstream, model: str, operation: Operation) -> str:
-    endpoint = protocols.get(upstream.protocol).endpoint
-    base_url, _, query = (upstream.base_url or endpoint.base_url).partition("?")  # Azure's base URL has a query
-    url = endpoint.url(base_url.rstrip("/"), model, operation)
-    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+    """Return the URL to call. A user and password in the base URL are left out, and sent by `key_headers`."""
+    base = _base_of(upstream)
+    root = f"{base.scheme}://{base.netloc.rpartition('@')[2]}{base.path.rstrip('/')}"
+    url = protocols.get(upstream.protocol).endpoint.url(root, model, operation)
+    return f"{url}{'&' if '?' in url else '?'}{base.query}" if base.query else url  # Azure's base URL has a query
 
 
-def with_key(upstream: Upstream, needs_key: bool, is_alone: bool) -> Upstream:
+def key_headers(upstream: Upstream) -> dict[str, str]:
+    """Return the headers that hold the upstream's credentials."""
+    endpoint, base, headers = protocols.get(upstream.protocol).endpoint, _base_of(upstream), {}
+    if upstream.api_key:
+        headers[endpoint.key_header] = endpoint.key_prefix + upstream.api_key
+    if base.username or base.password:
+        login = unquote(f"{base.username}:{base.password or ''}")
+        headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    return headers
+
+
+def with_key(upstream: Upstream, needs_key: bool) -> Upstream:
     """Return a copy whose `api_key` is filled in from the environment. One with its own `base_url` may have no key."""
-    protocol, key_env, host = upstream.protocol, upstream.key_env, _host_of(upstream)
+    protocol, key_env = upstream.protocol, upstream.key_env
     variables = (key_env,) if key_env else protocols.get(protocol).endpoint.key_variables
-    from_environment = next(filter(None, map(os.environ.get, variables)), "")
-    key = (from_environment if upstream.api_key is None else upstream.api_key).strip()
+    key = upstream.api_key
+    if key is None:
+        key = next(filter(None, map(os.environ.get, variables)), "")
+        if key and not (key_env or _may_get_vendors_key(upstream)):
+            base, key = _base_of(upstream), ""
+            advice = "if it needs a key, name the variable with --key-env or key_env"
+            log.warning("%s is not sent to %s://%s: %s", variables[0], base.scheme, base.hostname, advice)
+    key = key.strip()
+    if not key and key_env and not key_env.isidentifier():  # it may be the key itself, so it is not quoted
+        raise UsageError(f"key_env of the {protocol} upstream must be the name of a variable that is set")
     if not key and (key_env or (needs_key and not upstream.base_url)):
         raise UsageError(f"the {protocol} upstream needs a key: set {' or '.join(variables)}")
-    # A lone upstream may use the vendor's variable, as the vendor's SDK would. Among several, it may be another's key.
-    is_third_party = host != _host_of(Upstream(protocol)) and not is_loopback(host)
-    if key and is_third_party and not (is_alone or key_env or upstream.api_key):
-        raise UsageError(f'{host} would be sent {variables[0]}: give its key_env, or api_key = "" for none')
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"the key of the {protocol} upstream has characters that no key has")
     return replace(upstream, api_key=key)
 
 
-def _host_of(upstream: Upstream) -> str:
-    """Raises UsageError if the upstream's `base_url` is not an HTTP URL."""
+def _may_get_vendors_key(upstream: Upstream) -> bool:
+    """True for loopback, and for the vendor's own host over TLS."""
+    base, vendor = _base_of(upstream), _base_of(Upstream(upstream.protocol))
+    is_vendor = (base.scheme, base.hostname, base.port or 443) == ("https", vendor.hostname, 443)
+    return is_vendor or is_loopback(base.hostname or "")
+
+
+def _base_of(upstream: Upstream) -> SplitResult:
+    return urlsplit(upstream.base_url or protocols.get(upstream.protocol).endpoint.base_url)
+
+
+def _check_base_url(url: str | None) -> None:
+    """The errors do not quote the URL, which may hold a password."""
+    if url is None:
+        return
+    if not url.strip():  # it is probably an unset variable, and the key is not meant for the vendor
+        raise UsageError("base_url is empty: give a URL, or leave it out for the vendor's own API")
+    if not url.isprintable() or set(url) & set(" #\\"):  # parsers disagree on the host of such a URL
+        raise UsageError("base_url is not a URL: it holds a space, #, a backslash or a character that is not printable")
     try:
-        url = url_of(upstream, "model", "generate")
-        host, _ = urlsplit(url).hostname, urlsplit(url).port  # reading the port validates it
-    except ValueError as error:
-        raise UsageError(f"base_url is not a URL: {error}") from None
-    if not url.isprintable():  # urlsplit drops a line break silently
-        raise UsageError("base_url is not a URL: it holds a character that is not printable")
-    if not (host and url.lower().startswith(("http://", "https://"))):
-        raise UsageError("base_url must start with http:// or https://")
-    return host
-
-
-class Config(Struct, frozen=True):
-    """What a routing file holds."""
-
-    upstreams: list[Upstream]
-    traits: dict[str, Traits]
-
-
-class _File(Struct, forbid_unknown_fields=True):
-    upstream: list[dict[str, object]] = []
-    traits: dict[str, dict[str, object]] = {}
-
-
-def load_config(path: str | os.PathLike[str]) -> Config:
-    """Read a TOML file of `[[upstream]]` tables, tried in order, and `[traits."pattern"]` tables."""
-    where = "the file"
-    try:
-        file = msgspec.convert(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")), _File)
-        upstreams, traits = [], {}
-        for number, table in enumerate(file.upstream, 1):
-            where = f"upstream {number}"
-            if isinstance(name := table.get("protocol"), str):
-                protocols.get(name)  # its error lists the choices, and msgspec's does not
-            patterns = {"match": [table["match"]]} if isinstance(table.get("match"), str) else {}
-            upstreams.append(msgspec.convert(table | patterns, Upstream))
-        for pattern, changes in file.traits.items():
-            where = f"the traits of {excerpt(pattern)}"
-            known = msgspec.structs.asdict(traits_of(pattern.replace("*", "")))
-            traits[pattern] = msgspec.convert(known | changes, Traits)
-    except (ValueError, msgspec.ValidationError) as error:
-        raise UsageError(f"{path}: in {where}: {error}") from None
-    if not upstreams:
-        raise UsageError(f"{path} has no [[upstream]] table")
-    return Config(upstreams, traits)
+        parts = urlsplit(url)
+        host, _ = (parts.hostname or "").encode("idna"), parts.port  # both raise if they are not valid
+    except ValueError:
+        raise UsageError("base_url is not a URL: its host or port is not valid") from None
+    if not (host and parts.scheme in ("http", "https")):
+        raise UsageError("base_url must start with http:// or https://, and name a host")

@@ -1,7 +1,8 @@
 """streamsig over HTTP: wrappers for responses, transports for clients, and the proxy."""
 
+from streamsig.gateway.config import Config, load_config
 from streamsig.gateway.routing import Settings
-from streamsig.gateway.upstreams import Config, Upstream, load_config
+from streamsig.gateway.upstreams import Upstream
 from streamsig.http.libraries import HTTPResponse
 from streamsig.http.proxy import Proxy
 from streamsig.http.transports import AsyncTransport, Transport, async_sdk_client, sdk_client

@@ -1,9 +1,10 @@
-"""Read HTTP bodies in bounded pieces. httpx inflates each chunk whole, and a kilobyte of gzip can hold a megabyte."""
+"""Read HTTP bodies in bounded pieces. httpx inflates each chunk whole, and a kilobyte can hold a gigabyte."""
 
 import zlib
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing
-from typing import TypeGuard, cast
+from importlib import import_module
+from typing import Any, TypeGuard, cast
 
 import anyio.lowlevel
 import httpx
@@ -12,38 +13,94 @@ from streamsig.errors import MalformedError, excerpt
 from streamsig.http.libraries import HTTPResponse
 
 _PIECE_BYTES = 64 * 1024
-_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
-_COMPRESSED = ("gzip", "x-gzip", "deflate")
-_PLAIN = ("", "identity")
+
+
+class _Gzip:
+    """Inflates gzip and deflate."""
+
+    input_bytes = 4096  # zlib copies its unused input after each piece and each member
+    error: type[Exception] = zlib.error
+
+    def __init__(self) -> None:
+        self._begin_member()
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        while (piece := self._member.decompress(data, _PIECE_BYTES)) or (self._member.eof and self._member.unused_data):
+            yield piece
+            data = self._member.unconsumed_tail
+            if self._member.eof:
+                data = self._member.unused_data
+                self._begin_member()
+
+    def _begin_member(self) -> None:
+        self._member = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32 accepts either header
+
+
+class _Brotli:
+    input_bytes = 4096
+
+    def __init__(self) -> None:
+        brotli = _optional_package("brotli")
+        self.error, self._stream = brotli.error, brotli.Decompressor()
+        if not hasattr(self._stream, "can_accept_more_data"):
+            raise MalformedError("the content encoding 'br' needs brotli 1.2 or later, which can bound its output")
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        while piece := self._stream.process(data, output_buffer_limit=_PIECE_BYTES):
+            yield piece
+            data = b""
+
+
+class _Zstd:
+    input_bytes = 32  # zstandard cannot bound its output, but this much input holds about 1 MiB at most
+
+    def __init__(self) -> None:
+        zstandard = _optional_package("zstandard")
+        decompressor = zstandard.ZstdDecompressor(max_window_size=8 * 1024 * 1024)  # HTTP allows no more: RFC 9659
+        self.error, self._stream = zstandard.ZstdError, decompressor.decompressobj(read_across_frames=True)
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        if piece := self._stream.decompress(data):
+            yield piece
+
+
+_CODECS: dict[str, type[_Gzip | _Brotli | _Zstd]] = {
+    "gzip": _Gzip,
+    "x-gzip": _Gzip,
+    "deflate": _Gzip,
+    "br": _Brotli,
+    "zstd": _Zstd,
+}
+
+
+def _optional_package(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise MalformedError(f"the body's content encoding needs the package {name}; or use gzip or none") from None
 
 
 class Inflater:
     def __init__(self, content_encoding: str) -> None:
         encoding = content_encoding.strip().lower()
-        if encoding not in _COMPRESSED + _PLAIN:
+        if encoding not in (*_CODECS, "", "identity"):
             raise MalformedError(f"the content encoding {excerpt(encoding)} is not supported; use gzip or none")
-        self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding in _COMPRESSED else None
+        self._codec = _CODECS[encoding]() if encoding in _CODECS else None
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        if self._zlib is None:
+        if (codec := self._codec) is None:
             yield data
             return
         try:
-            while (piece := self._zlib.decompress(data, _PIECE_BYTES)) or (self._zlib.eof and self._zlib.unused_data):
-                yield piece
-                data = self._zlib.unconsumed_tail
-                if self._zlib.eof:  # gzip may have further members
-                    data, self._zlib = self._zlib.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
-        except zlib.error as error:
+            for start in range(0, len(data), codec.input_bytes):
+                yield from codec.inflate(data[start : start + codec.input_bytes])
+        except codec.error as error:
             raise MalformedError(f"the compressed body is damaged: {error}") from None
 
 
 def _needs_inflater(response: HTTPResponse) -> TypeGuard[httpx.Response]:
-    """False if the library should decode the body: it has done so already, or its owner asked for br or zstd."""
-    if not isinstance(response, httpx.Response) or response.is_stream_consumed:  # httpx2 bounds its own pieces
-        return False
-    encoding = response.headers.get("content-encoding", "")
-    return not (encoding in ("br", "zstd") and encoding in response.request.headers.get("accept-encoding", ""))
+    """False if the body has been inflated already, or belongs to httpx2, which bounds its own pieces."""
+    return isinstance(response, httpx.Response) and not response.is_stream_consumed
 
 
 def chunks_of(response: HTTPResponse) -> Generator[bytes, None, None]:

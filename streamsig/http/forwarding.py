@@ -7,24 +7,23 @@ from typing import TypeAlias, cast
 import anyio
 import httpx
 
-from streamsig.gateway.exchange import Exchange, Send
+from streamsig.errors import StreamsigError
+from streamsig.gateway.attempt import Send
+from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.replies import Reply
 from streamsig.http import bodies
+from streamsig.http.connections import Connections, Delivery, Timeout
 from streamsig.http.libraries import as_failure, read_errors
 from streamsig.http.pumping import AsyncPump, pump
 
-# Each stream holds a connection for as long as it lasts, so a cap would only make clients queue.
-POOL = httpx.Limits(max_connections=None, max_keepalive_connections=20)
-
-_Timeout: TypeAlias = dict[str, float | None]
 Start: TypeAlias = Reply | dict[str, str]  # a complete reply, or the headers of a stream
 
 
 class Forward:
     """Call `start` first. If it returns headers, iterate this object for the client's stream."""
 
-    def __init__(self, exchange: Exchange, client: httpx.Client, timeout: _Timeout) -> None:
-        self._exchange, self._client, self._timeout = exchange, client, timeout
+    def __init__(self, exchange: Exchange, connections: Connections[httpx.BaseTransport], timeout: Timeout) -> None:
+        self._exchange, self._connections, self._timeout = exchange, connections, timeout
         self._response: httpx.Response | None = None
         self._outputs = self._run()
 
@@ -42,23 +41,28 @@ class Forward:
     def _run(self) -> Generator[Start | bytes, None, None]:
         exchange, failure = self._exchange, None
         while isinstance(step := exchange.next_step(failure), Send):
+            delivery, transport = Delivery(step, self._timeout), self._connections.transport_for(step)
             try:
-                response = self._response = self._client.send(_request(step, self._timeout), stream=True)
+                response = self._response = transport.handle_request(delivery.request(is_async=False))
                 with closing(response):
                     if start := exchange.begin_answer(response.status_code, response.headers):
                         yield start
-                    yield from pump(bodies.chunks_of(response), exchange)
+                    yield from pump(bodies.chunks_of(response), exchange, response)
                 failure = None
             except read_errors() as error:
-                failure = as_failure(error)
+                failure = _failure(error, delivery, exchange)
         yield from [step] if isinstance(step, Reply) else step.pieces
 
 
 class AsyncForward:
     def __init__(
-        self, exchange: Exchange, client: httpx.AsyncClient, timeout: _Timeout, keepalive: float | None
+        self,
+        exchange: Exchange,
+        connections: Connections[httpx.AsyncBaseTransport],
+        timeout: Timeout,
+        keepalive: float | None,
     ) -> None:
-        self._exchange, self._client, self._timeout = exchange, client, timeout
+        self._exchange, self._connections, self._timeout = exchange, connections, timeout
         self._response: httpx.Response | None = None
         self._pump = AsyncPump(exchange, keepalive)
         self._outputs = self._run()
@@ -72,6 +76,9 @@ class AsyncForward:
     def __aiter__(self) -> AsyncGenerator[bytes, None]:
         return cast("AsyncGenerator[bytes, None]", self._outputs)
 
+    def keepalive(self) -> list[bytes]:
+        return self._pump.keepalive()
+
     async def aclose(self) -> None:
         self._exchange.close()
         await self._pump.aclose(self._response)
@@ -80,9 +87,10 @@ class AsyncForward:
 
     async def _run(self) -> AsyncGenerator[Start | bytes, None]:
         exchange, failure = self._exchange, None
-        while isinstance(step := exchange.next_step(failure), Send):
+        while isinstance(step := await self._pump.call(exchange.next_step, failure), Send):
+            delivery, transport = Delivery(step, self._timeout), self._connections.transport_for(step)
             try:
-                response = self._response = await self._client.send(_request(step, self._timeout), stream=True)
+                response = self._response = await transport.handle_async_request(delivery.request(is_async=True))
                 if start := exchange.begin_answer(response.status_code, response.headers):
                     yield start
                 async with aclosing(self._pump.run(bodies.achunks_of(response))) as pieces:
@@ -90,12 +98,14 @@ class AsyncForward:
                         yield piece
                 failure = None
             except read_errors() as error:
-                failure = as_failure(error)
+                failure = _failure(error, delivery, exchange)
             finally:
                 await self._pump.aclose(self._response)
         for output in [step] if isinstance(step, Reply) else step.pieces:
             yield output
 
 
-def _request(step: Send, timeout: _Timeout) -> httpx.Request:
-    return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions={"timeout": timeout})
+def _failure(error: Exception, delivery: Delivery, exchange: Exchange) -> StreamsigError:
+    if delivery.met_stale_connection(error):
+        exchange.report_stale_connection()
+    return as_failure(error)

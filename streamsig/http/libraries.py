@@ -1,5 +1,6 @@
 """Work with both httpx and httpx2, which the vendors' SDKs use. They share an API but reject each other's objects."""
 
+import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cache
@@ -8,6 +9,7 @@ from typing import Any, Protocol, TypeVar, cast
 import httpx
 
 from streamsig.errors import StreamsigError, TruncatedError
+from streamsig.gateway.secrets import Secrets
 
 _Class = TypeVar("_Class", bound=Callable[..., object])
 
@@ -29,6 +31,21 @@ def library_of(message: object) -> Any:
     """Return the module that a request or response belongs to."""
     httpx2 = sys.modules.get("httpx2")
     return httpx2 if httpx2 and isinstance(message, httpx2.Request | httpx2.Response) else httpx
+
+
+def socket_of(response: HTTPResponse | None) -> socket.socket | None:
+    """Return the socket that carries only this response. HTTP/2 shares its socket, and a mock has none."""
+    extensions = getattr(response, "extensions", {})
+    stream = extensions.get("network_stream") if extensions.get("http_version") == b"HTTP/1.1" else None
+    return stream.get_extra_info("socket") if stream else None
+
+
+def secrets_of(response: Any) -> Secrets:
+    """Return the credentials in the request that a response answers."""
+    try:
+        return Secrets(str(response.request.url), response.request.headers)
+    except (AttributeError, RuntimeError):  # the response was made without a request
+        return Secrets()
 
 
 def read_errors() -> tuple[type[Exception], ...]:

@@ -5,27 +5,60 @@ task. An async generator must not yield inside a task group, so that task belong
 """
 
 import asyncio
+import socket
 import sys
+import threading
 import time
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, suppress
 from contextvars import copy_context
-from typing import Self
+from typing import Self, TypeVar, TypeVarTuple
 
 import anyio
+import anyio.to_thread
 
 from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.replies import Answer
-from streamsig.http.libraries import HTTPResponse
+from streamsig.http.libraries import HTTPResponse, read_errors, socket_of
 
 KEEPALIVE_SECONDS = 10.0
+LARGE_BYTES = 256 * 1024  # translating less takes a few milliseconds
+
+# A connection can be reused only if its body was read to the end, which normally follows the last event at once.
+_LINGER_SECONDS = 0.25
+
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
 
 
-def pump(chunks: Iterable[bytes], receiver: Answer | Exchange) -> Iterator[bytes]:
+async def run_sized(size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+    """Call `work`, which handles `size` bytes. Large work runs in a thread, so that other streams keep moving."""
+    return await anyio.to_thread.run_sync(work, *arguments) if size > LARGE_BYTES else work(*arguments)
+
+
+def pump(chunks: Iterator[bytes], receiver: Answer | Exchange, response: HTTPResponse | None) -> Iterator[bytes]:
     for chunk in chunks:
         yield from receiver.feed(chunk)
         if receiver.is_done:
+            if connection := socket_of(response):
+                _linger(chunks, connection)
             break
+
+
+def _linger(chunks: Iterator[bytes], connection: socket.socket) -> None:
+    """Wait briefly for the end of the body. Only shutting its socket down can interrupt a blocking read."""
+
+    def shut_down() -> None:
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+
+    timer = threading.Timer(_LINGER_SECONDS, shut_down)
+    timer.start()
+    try:
+        with suppress(*read_errors()):
+            next(chunks, None)
+    finally:
+        timer.cancel()
 
 
 class AsyncPump:
@@ -34,6 +67,19 @@ class AsyncPump:
     def __init__(self, receiver: Answer | Exchange, keepalive: float | None) -> None:
         self._receiver, self._keepalive = receiver, keepalive
         self._reader: _PacedReader | None = None
+        self._is_in_thread = False
+
+    def keepalive(self) -> list[bytes]:
+        """Return a keep-alive, unless another thread is using the receiver."""
+        return [] if self._is_in_thread else self._receiver.keepalive()
+
+    async def call(self, method: Callable[[*_Arguments], _Result], *arguments: *_Arguments, size: int = 0) -> _Result:
+        """Call a method of the receiver's, in a thread if its backlog and `size` more bytes are large."""
+        self._is_in_thread = True
+        try:
+            return await run_sized(self._receiver.backlog + size, method, *arguments)
+        finally:
+            self._is_in_thread = False
 
     async def run(self, chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
         receiver = self._receiver
@@ -41,11 +87,14 @@ class AsyncPump:
         source: _PacedReader | AsyncGenerator[bytes, None] = reader or chunks
         async with aclosing(source):
             async for chunk in source:
-                for piece in receiver.keepalive() if chunk is None else receiver.feed(chunk):
+                pieces = self.keepalive() if chunk is None else await self.call(receiver.feed, chunk, size=len(chunk))
+                for piece in pieces:
                     yield piece
                     if reader:
                         reader.quiet_since = time.monotonic()
                 if receiver.is_done:
+                    with anyio.move_on_after(_LINGER_SECONDS), suppress(*read_errors()):
+                        await anext(source, None)
                     break
 
     async def aclose(self, response: HTTPResponse | None) -> None:

@@ -9,9 +9,10 @@ from streamsig.gateway.incoming import Incoming
 from streamsig.gateway.replies import Reply
 from streamsig.gateway.routing import Gateway, Settings
 from streamsig.gateway.upstreams import Upstream
-from streamsig.http.forwarding import POOL, AsyncForward, Forward, Start
+from streamsig.http.connections import Connections
+from streamsig.http.forwarding import AsyncForward, Forward, Start
 from streamsig.http.libraries import as_stream_class, library_of
-from streamsig.http.pumping import KEEPALIVE_SECONDS
+from streamsig.http.pumping import KEEPALIVE_SECONDS, run_sized
 
 if TYPE_CHECKING:
     import httpx2
@@ -30,17 +31,19 @@ class Transport(httpx.BaseTransport):
         **settings: Unpack[Settings],
     ) -> None:
         self._gateway = Gateway(upstreams, needs_keys=transport is None, **settings)
-        self._client = httpx.Client(transport=transport, limits=POOL)
+        self._connections = Connections(self._gateway.urls, transport, httpx.HTTPTransport)
 
     def handle_request(self, request: Any) -> Any:
         plan = self._gateway.plan(_incoming(request), request.read())
         if isinstance(plan, Reply):
             return _response(request, plan)
-        forward = as_stream_class(Forward, request)(plan, self._client, request.extensions.get("timeout") or _TIMEOUT)
+        timeout = request.extensions.get("timeout") or _TIMEOUT
+        forward = as_stream_class(Forward, request)(plan, self._connections, timeout)
         return _response(request, forward.start(), forward)
 
     def close(self) -> None:
-        self._client.close()
+        for transport in self._connections.transports():
+            transport.close()
 
 
 class AsyncTransport(httpx.AsyncBaseTransport):
@@ -55,19 +58,25 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         **settings: Unpack[Settings],
     ) -> None:
         self._gateway = Gateway(upstreams, needs_keys=transport is None, **settings)
-        self._client = httpx.AsyncClient(transport=transport, limits=POOL)
+        self._connections = Connections(self._gateway.urls, transport, httpx.AsyncHTTPTransport)
         self._keepalive = keepalive
 
     async def handle_async_request(self, request: Any) -> Any:
-        plan = self._gateway.plan(_incoming(request), await request.aread())
+        body = await request.aread()
+        plan = await run_sized(len(body), self._gateway.plan, _incoming(request), body)
         if isinstance(plan, Reply):
             return _response(request, plan)
         timeout = request.extensions.get("timeout") or _TIMEOUT
-        forward = as_stream_class(AsyncForward, request)(plan, self._client, timeout, self._keepalive)
-        return _response(request, await forward.start(), forward)
+        forward = as_stream_class(AsyncForward, request)(plan, self._connections, timeout, self._keepalive)
+        try:
+            return _response(request, await forward.start(), forward)
+        except BaseException:  # the caller was cancelled, and has no response to close
+            await forward.aclose()
+            raise
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        for transport in self._connections.transports():
+            await transport.aclose()
 
 
 def sdk_client(

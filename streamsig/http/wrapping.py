@@ -1,16 +1,16 @@
-"""Turn an upstream's streaming response into the client's bytes."""
+"""Turn an upstream's response into the client's bytes."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing
-from typing import Any, Unpack, cast
+from typing import Any, Self, Unpack, cast
 
 from httpx_sse import EventSource, ServerSentEvent
 
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway import replies
-from streamsig.gateway.replies import Answer
+from streamsig.gateway.replies import Answer, replay_stamps
 from streamsig.http import bodies
-from streamsig.http.libraries import HTTPResponse, as_failure, read_errors
+from streamsig.http.libraries import HTTPResponse, as_failure, read_errors, secrets_of
 from streamsig.http.pumping import KEEPALIVE_SECONDS, AsyncPump, pump
 from streamsig.protocols import ProtocolName
 from streamsig.translate.transcoder import Transcoder, TranscoderOptions
@@ -18,40 +18,47 @@ from streamsig.translate.turn import Turn
 
 
 class _Wrapped:
-    """Send `status_code` and `headers` to the client. Both are known before the body is read."""
+    """Send `status_code` and `headers` to the client. If it gets no stream, they depend on the upstream's body."""
 
-    def __init__(self, source: Any, transcoder: Transcoder) -> None:
+    def __init__(self, source: Any, transcoder: Transcoder, wants_stream: bool) -> None:
         self.transcoder, self._source = transcoder, source
-        # httpx-sse's own parser drops Gemini's errors, so an EventSource is read through its response.
-        source = source.response if isinstance(source, EventSource) else source
-        response = self._response = cast("HTTPResponse", source) if hasattr(source, "status_code") else None
+        response = self._response = _response_of(source)
         status, headers = (response.status_code, response.headers) if response else (200, {})
-        answer = self._answer = Answer(status, headers, transcoder, expects_stream=True)
-        self._http_error: StreamsigError | None = None
-        error_status = status if status >= 400 else 502  # a redirect is not passed on
-        self.status_code = 200 if answer.is_stream else error_status
+        answer = self._answer = Answer(status, headers, transcoder, wants_stream, secrets_of(response))
+        self._whole_body: bytes | None = None
+        self.status_code = answer.client_status
         self.headers = (replies.EVENT_STREAM if answer.is_stream else replies.JSON) | answer.headers
 
     @property
     def error(self) -> StreamsigError | None:
         """Why the response failed. The client's bytes already report it."""
-        return self._http_error or self.transcoder.error
+        return self._answer.error
 
     def _last_pieces(self, failure: StreamsigError | None) -> list[bytes]:
         if self._answer.is_stream:
             return self._answer.end_stream(failure)
-        self._http_error, body = self._answer.translate_error(b"" if failure else bytes(self._answer.body))
-        return [body]
+        reply = self._answer.reply(failure)
+        self.status_code, self._whole_body = reply.status, reply.body
+        self.headers.update(reply.headers)
+        return [reply.body]
 
 
 class Stream(_Wrapped, AbstractContextManager["Stream"]):
     """What `wrap` returns. Iterate it once. Finishing, `close` and leaving a `with` block all close the response."""
 
+    def __init__(self, source: object, transcoder: Transcoder, wants_stream: bool = True) -> None:
+        super().__init__(source, transcoder, wants_stream)
+        if not self._answer.is_stream:
+            list(self)  # reading the body settles the status
+
     def __iter__(self) -> Generator[bytes, None, None]:
+        if self._whole_body is not None:
+            yield self._whole_body
+            return
         chunks = bodies.chunks_of(self._response) if self._response else map(_frame, self._source)
         failure = None
         try:
-            yield from pump(chunks, self._answer)
+            yield from pump(chunks, self._answer, self._response)
         except read_errors() as error:
             failure = as_failure(error)
         finally:
@@ -67,13 +74,34 @@ class Stream(_Wrapped, AbstractContextManager["Stream"]):
 
 
 class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
-    """What `awrap` returns. It is like `Stream`, and yields a keep-alive after each `keepalive` seconds of silence."""
+    """What `awrap` returns. It is like `Stream`, and yields a keep-alive after each `keepalive` seconds of silence.
 
-    def __init__(self, source: object, transcoder: Transcoder, keepalive: float | None = KEEPALIVE_SECONDS) -> None:
-        super().__init__(source, transcoder)
+    `await` it or enter it with `async with` before you use `status_code`, so that it can read a body that is no stream.
+    """
+
+    def __init__(
+        self,
+        source: object,
+        transcoder: Transcoder,
+        keepalive: float | None = KEEPALIVE_SECONDS,
+        wants_stream: bool = True,
+    ) -> None:
+        super().__init__(source, transcoder, wants_stream)
         self._pump = AsyncPump(self._answer, keepalive)
 
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        if not self._answer.is_stream:
+            async for _ in self:  # reading the body settles the status
+                pass
+        return self
+
     async def __aiter__(self) -> AsyncGenerator[bytes, None]:
+        if self._whole_body is not None:
+            yield self._whole_body
+            return
         chunks = bodies.achunks_of(self._response) if self._response else _aframes(self._source)
         failure = None
         try:
@@ -84,7 +112,7 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
             failure = as_failure(error)
         finally:
             await self.aclose()
-        for piece in self._last_pieces(failure):
+        for piece in await self._pump.call(self._last_pieces, failure):
             yield piece
 
     async def aclose(self) -> None:
@@ -104,9 +132,12 @@ def wrap(
 ) -> Stream:
     """Wrap a streaming response of httpx or httpx2, or an httpx-sse source or its events.
 
-    Give either both protocols, or the `turn` whose body was sent.
+    Give either both protocols, or the `turn` whose body was sent. If that turn's client asked for no stream, it gets
+    JSON.
     """
-    return Stream(source, _transcoder(upstream, client, turn, options))
+    return Stream(
+        source, _transcoder(source, upstream, client, turn, options), wants_stream=turn.stream if turn else True
+    )
 
 
 def awrap(
@@ -119,14 +150,28 @@ def awrap(
     **options: Unpack[TranscoderOptions],
 ) -> AsyncStream:
     """Like `wrap`, for asyncio and trio."""
-    return AsyncStream(source, _transcoder(upstream, client, turn, options), keepalive)
+    transcoder = _transcoder(source, upstream, client, turn, options)
+    return AsyncStream(source, transcoder, keepalive, wants_stream=turn.stream if turn else True)
+
+
+def _response_of(source: object) -> HTTPResponse | None:
+    # httpx-sse's own parser drops Gemini's errors, so an EventSource is read through its response.
+    source = source.response if isinstance(source, EventSource) else source
+    return cast("HTTPResponse", source) if hasattr(source, "status_code") else None
 
 
 def _transcoder(
-    upstream: ProtocolName | None, client: ProtocolName | None, turn: Turn | None, options: TranscoderOptions
+    source: object,
+    upstream: ProtocolName | None,
+    client: ProtocolName | None,
+    turn: Turn | None,
+    options: TranscoderOptions,
 ) -> Transcoder:
-    if turn and not (upstream or client or options.keys() - {"watch", "edit"}):
-        return turn.transcoder(watch=options.get("watch"), edit=options.get("edit"))
+    response = _response_of(source)
+    if response and (stamps := replay_stamps(response.headers)):
+        options.setdefault("stamps", stamps)
+    if turn and not (upstream or client or options.keys() - {"watch", "edit", "stamps"}):
+        return turn.transcoder(**cast("dict[str, Any]", options))
     if upstream and client and not turn:
         return Transcoder(upstream, client, **options)
     raise UsageError("give either upstream= and client=, or turn=, which also knows the model and the limits")

@@ -1,6 +1,8 @@
 """`streamsig serve`, as real processes on loopback sockets."""
 
 import os
+import signal
+import socket
 import stat
 from contextlib import ExitStack
 from itertools import cycle
@@ -9,10 +11,11 @@ import httpx
 import httpx2
 import pytest
 
+from streamsig import cli
 from tests.support.clients import CLIENTS
 from tests.support.http import HELLO
-from tests.support.reading import FOLDER
-from tests.support.streams import MODELS, PAIRS, PROTOCOLS, Say, stream
+from tests.support.reading import FOLDER, read
+from tests.support.streams import MODELS, PAIRS, PROTOCOLS, Say, chat_chunk, frame, stream
 from tests.support.upstreams import FakeUpstream, Server, eventually, serve
 
 
@@ -77,7 +80,7 @@ def test_what_is_recorded_can_be_replayed_without_key_or_network(tmp_path):
     sent = upstream.seen[1][1]
     assert (sent["x-api-key"], sent["anthropic-beta"], sent["cookie"]) == ("the-paid-key", "new", None)
     files = sorted(folder.iterdir())
-    assert [(file.read_bytes(), stat.S_IMODE(file.stat().st_mode)) for file in files] == [(raw, 0o600)] * 2
+    assert [(file.suffix, stat.S_IMODE(file.stat().st_mode)) for file in files] == [(".har", 0o600)] * 2
     with serve("--replay", files[0], FOLDER / "claude/thinking-tools.sse", log=tmp_path / "log") as (
         url,
         _,
@@ -88,3 +91,36 @@ def test_what_is_recorded_can_be_replayed_without_key_or_network(tmp_path):
         "Let me check both.",
         "Recorded.",
     ]
+
+
+@pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGINT, signal.SIGINT]], ids=["term", "int-twice"])
+def test_a_signal_ends_each_stream_with_an_error_event(tmp_path, signals):
+    def behave(handler):
+        handler.begin()
+        handler.chunk(frame(chat_chunk({"content": "so far"})))
+        handler.stall()
+
+    with (
+        Server(behave=behave) as upstream,
+        serve("--upstream", "chat", "--base-url", upstream.url, log=tmp_path / "log") as (url, process),
+        httpx.stream("POST", f"{url}/v1/messages", json=HELLO, timeout=30) as response,
+    ):
+        for number in signals:
+            process.send_signal(number)
+            assert eventually(lambda: not is_listening(httpx.URL(url).port))
+        seen = read("claude", response.read())
+        process.wait(30)
+    assert (seen.text, seen.error["message"]) == ("so far", "the proxy is shutting down")
+    assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_a_busy_port_is_named(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        assert cli.main(["serve", "--upstream", "Chat", "--base-url", "http://127.0.0.1:9", "--port", str(port)]) == 1
+    assert f"cannot listen on 127.0.0.1:{port}" in capsys.readouterr().err

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from streamsig import TruncatedError, UsageError
-from streamsig.gateway.exchange import Finish, Send
+from streamsig.gateway.attempt import Send
+from streamsig.gateway.exchange import Finish
 from streamsig.gateway.incoming import Incoming
 from streamsig.gateway.replies import Reply
 from streamsig.gateway.routing import Gateway

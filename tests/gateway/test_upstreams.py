@@ -3,7 +3,7 @@
 import pytest
 
 from streamsig import UsageError
-from streamsig.gateway.upstreams import url_of
+from streamsig.gateway.upstreams import url_of, with_key
 from streamsig.http import Transport, Upstream, sdk_client
 from streamsig.testing import ReplayTransport
 from tests.support.http import GEMINI_HELLO, HELLO, URL, posted
@@ -37,11 +37,35 @@ def test_a_missing_key_is_named_at_once():
         Transport(Upstream("gemini"))
 
 
-def test_among_several_upstreams_a_vendors_key_goes_to_no_third_party(monkeypatch):
+@pytest.mark.parametrize(
+    ("base_url", "is_sent"),
+    [
+        (None, True),
+        ("https://API.openai.com:443/v1", True),
+        ("http://localhost:8080", True),
+        ("http://[::1]:8080", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com:8443/v1", False),
+        ("https://api.openai.com.other.test/v1", False),
+        ("https://api.openai.com@other.test/v1", False),
+        ("https://other.test/v1", False),
+    ],
+)
+def test_a_vendors_variable_serves_only_its_own_host_and_loopback(monkeypatch, caplog, base_url, is_sent):
     monkeypatch.setenv("OPENAI_API_KEY", "the-paid-key")
-    with pytest.raises(UsageError, match=r"other\.test would be sent OPENAI_API_KEY"):
-        Transport([Upstream("responses", match=("gpt-*",)), Upstream("chat", "https://other.test/v1")])
-    replay = ReplayTransport(stream("chat", [Say("a")]))
-    upstreams = [Upstream("responses", match=("gpt-*",)), Upstream("chat", "https://other.test/v1", api_key="")]
-    assert sdk_client(upstreams, transport=replay).post(f"{URL}v1/messages", json=HELLO).is_success
-    assert "authorization" not in replay.requests[0].headers
+    replay = ReplayTransport(stream("chat", [Say("a")]), repeat=True)
+    for key_env, expected in ((None, is_sent), ("OPENAI_API_KEY", True)):
+        upstream = Upstream("chat", base_url, key_env=key_env)
+        assert with_key(upstream, needs_key=False).api_key == ("the-paid-key" if expected else "")
+    assert sdk_client(Upstream("chat", base_url), transport=replay).post(f"{URL}v1/messages", json=HELLO).is_success
+    assert (replay.requests[0].headers.get("authorization") == "Bearer the-paid-key") == is_sent
+    assert ("OPENAI_API_KEY is not sent" in caplog.text) != is_sent
+
+
+@pytest.mark.parametrize(
+    "options", [{"base_url": ""}, {"key_env": ""}, {"key_env": "sk-MARK"}, {"base_url": "http://me:MARK/x@other.test"}]
+)
+def test_a_slip_in_the_settings_is_rejected_and_not_quoted(options):
+    with pytest.raises(UsageError, match=next(iter(options))) as raised:
+        Transport(Upstream("chat", **options))
+    assert "MARK" not in str(raised.value)

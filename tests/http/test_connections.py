@@ -9,10 +9,10 @@ import httpx
 import pytest
 import uvicorn
 
-from streamsig.http import Proxy, Upstream
+from streamsig.http import Proxy, Transport, Upstream
 from tests.support.http import HELLO
 from tests.support.reading import read
-from tests.support.streams import chat_chunk, frame
+from tests.support.streams import Say, chat_chunk, frame, stream
 from tests.support.upstreams import Server, eventually
 
 
@@ -96,3 +96,63 @@ def test_an_upstream_that_answers_429():
         response = httpx.post(url, json=HELLO)
     assert (response.status_code, response.headers["retry-after"]) == (429, "3")
     assert response.json()["error"] == {"type": "rate_limit_error", "message": "Slow."}
+
+
+def test_a_client_that_stops_reading_releases_the_upstream():
+    released = threading.Event()
+
+    def flood(handler):
+        try:
+            while True:
+                handler.chunk(frame(chat_chunk({"content": "x" * 50_000})))
+        finally:
+            released.set()
+
+    with running(begin_then(flood), timeout=0.5) as (url, _), httpx.stream("POST", url, json=HELLO):
+        assert released.wait(30)
+
+
+@contextmanager
+def through_proxy(behave):
+    with running(behave) as (url, upstream):
+        yield lambda: httpx.post(url, json=HELLO, timeout=30), upstream
+
+
+@contextmanager
+def through_transport(behave):
+    with Server(behave=behave) as upstream, httpx.Client(transport=Transport(Upstream("chat", upstream.url))) as client:
+        yield lambda: client.post("http://any/v1/messages", json=HELLO, timeout=30), upstream
+
+
+both_drivers = pytest.mark.parametrize("driver", [through_proxy, through_transport])
+
+
+@both_drivers
+def test_a_finished_stream_ends_although_the_upstream_stays_open(driver):
+    def behave(handler):
+        handler.begin()
+        handler.chunk(stream("chat", [Say("All.")]))
+        handler.stall()
+
+    with driver(behave) as (post, upstream):
+        assert read("claude", post().content).text == "All."
+        assert eventually(lambda: not upstream.connections)
+
+
+@both_drivers
+@pytest.mark.parametrize(("closed_requests", "status"), [({2}, 200), ({2, 3}, 502)])
+def test_a_reused_connection_that_closes_is_retried_once(driver, closed_requests, status):
+    handlers, body = [], stream("chat", [Say("All.")])
+
+    def behave(handler):
+        handlers.append(handler)
+        if len(handlers) in closed_requests:
+            handler.reset()
+        else:
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
+            handler.close_connection = len(handlers) > 1
+
+    with driver(behave) as (post, _):
+        assert [post().status_code, post().status_code] == [200, status]
+    first, second, third = handlers
+    assert first is second and second is not third

@@ -2,13 +2,17 @@
 
 import gzip
 
+import anyio.to_thread
 import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from streamsig import Limits
+from streamsig.http import Proxy, Upstream
+from streamsig.testing import ReplayTransport
 from tests.support.http import HELLO, call_proxy, replaying_proxy
 from tests.support.reading import read
+from tests.support.streams import Say, stream
 
 
 def test_it_can_be_mounted():
@@ -33,7 +37,8 @@ JSON = {"content-type": "application/json"}
             413,
             "max_request_bytes",
         ),
-        ({"content": b"{}", "headers": JSON | {"content-encoding": "zstd"}}, 400, "not supported"),
+        ({"content": b"{}", "headers": JSON | {"content-encoding": "compress"}}, 400, "not supported"),
+        ({"path": "/v1/messages?" + "a=b&" * 3000, "json": HELLO}, 414, "query"),
         ({"method": "GET"}, 405, "POST"),
         ({"path": "/v1/files", "json": {}, "headers": {"x-api-key": "-"}}, 404, "path"),
     ],
@@ -41,3 +46,24 @@ JSON = {"content-type": "application/json"}
 def test_a_bad_request_gets_the_clients_own_4xx(options, status, saying):
     response = call_proxy(replaying_proxy(limits=Limits(max_request_bytes=8000)), **options)
     assert (response.status_code, response.json()["type"]) == (status, "error") and saying in response.text
+
+
+def test_only_large_work_leaves_the_event_loop(monkeypatch):
+    in_thread, run_sync = [], anyio.to_thread.run_sync
+    monkeypatch.setattr(
+        anyio.to_thread, "run_sync", lambda work, *rest: in_thread.append(work.__name__) or run_sync(work, *rest)
+    )
+    assert call_proxy(replaying_proxy(), json=HELLO).is_success and in_thread == []
+    assert call_proxy(replaying_proxy(), json=HELLO | {"system": "x" * 300_000}).is_success and "plan" in in_thread
+    in_thread.clear()
+    proxy = Proxy(Upstream("chat"), transport=ReplayTransport(stream("chat", [Say("x" * 300_000)], size=300_000)))
+    assert len(call_proxy(proxy, json=HELLO | {"stream": False}).json()["content"][0]["text"]) == 300_000
+    assert "next_step" in in_thread
+
+
+def test_a_client_that_stops_sending_gets_408():
+    async def half_a_body():
+        yield b"{"
+        await anyio.sleep_forever()
+
+    assert call_proxy(replaying_proxy(timeout=0.05), content=half_a_body(), headers=JSON).status_code == 408

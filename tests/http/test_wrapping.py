@@ -10,10 +10,10 @@ import httpx2
 import pytest
 from httpx_sse import EventSource
 
-from streamsig import Limits, UsageError
+from streamsig import Limits, UsageError, translate_request
 from streamsig.http import awrap, wrap
 from streamsig.testing import Answer, ReplayTransport
-from tests.support.http import GEMINI_HELLO, URL
+from tests.support.http import GEMINI_HELLO, HELLO, URL
 from tests.support.reading import FOLDER, read, run, steady
 from tests.support.streams import PROTOCOLS
 
@@ -33,7 +33,7 @@ async def both_ways(library, answer, **options):
     with library.Client(transport=transport, timeout=0.05).stream("GET", URL) as response:
         wrapped = wrap(response, **options)
         out = b"".join(wrapped)
-    awrapped = awrap(await opened(transport, library, timeout=0.05), **options)
+    awrapped = await awrap(await opened(transport, library, timeout=0.05), **options)
     assert steady(b"".join([piece async for piece in awrapped])) == steady(out)
     assert (awrapped.status_code, awrapped.headers, transport.open_responses) == (
         wrapped.status_code,
@@ -82,6 +82,15 @@ async def test_an_http_error_keeps_status_wording_and_retry_after(client):
     assert json.loads(out)["error"]["message"] == "Slow down."
     out, _ = await both_ways(httpx, Answer(b"<h1>Bad Gateway</h1>", status=502), upstream="gemini", client=client)
     assert json.loads(out)["error"]["message"] == "the upstream answered HTTP 502: Bad Gateway"
+
+
+async def test_a_client_that_asked_for_no_stream_gets_json_and_a_true_status():
+    turn = translate_request(json.dumps(HELLO | {"stream": False}).encode(), **PAIR)
+    out, wrapped = await both_ways(httpx, GEMINI_HELLO, turn=turn)
+    assert (wrapped.status_code, wrapped.headers["content-type"]) == (200, "application/json")
+    assert json.loads(out)["content"][0]["text"] == "Hello from the upstream."
+    out, wrapped = await both_ways(httpx, Answer(GEMINI_HELLO, fault="reset"), turn=turn)
+    assert (wrapped.status_code, json.loads(out)["type"]) == (502, "error")
 
 
 async def test_an_event_source_or_its_events():

@@ -1,0 +1,66 @@
+"""Hides keys, which upstreams quote in their errors."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from streamsig.errors import StreamsigError
+from streamsig.gateway.incoming import ENDPOINTS
+
+_HIDDEN = b"(the key)"
+_KEY_HEADERS = {"api-key", *(endpoint.key_header for endpoint in ENDPOINTS.values())}
+_KEY_PARAMETER = re.compile(r"key|token|secret|pass|auth|sig|^code$", re.I)
+_LONG_RUN = re.compile(r"[\w-]{16,}")
+_LONGEST_SPELLING = 12  # bytes for one byte of a key; `_spellings` allows no more
+
+
+class Secrets:
+    """The credentials of a request with this URL and these headers."""
+
+    def __init__(self, url: str = "", headers: Mapping[str, str] | None = None) -> None:
+        parts, headers = urlsplit(url), headers or {}
+        values = [headers.get(name, "").split(" ", 1)[-1] for name in _KEY_HEADERS]  # the part after "Bearer"
+        values += [value for name, value in parse_qsl(parts.query) if _KEY_PARAMETER.search(name)]
+        values += [unquote(parts.netloc.rpartition("@")[0]), unquote(parts.password or "")]
+        self._values = [value for value in values if not _is_placeholder(value)]
+        self.longest_match = _LONGEST_SPELLING * max((len(value.encode()) for value in self._values), default=0)
+
+    def hide(self, data: bytes) -> bytes:
+        return self.pattern.sub(_HIDDEN, data)
+
+    def hide_text(self, text: str) -> str:
+        return self.hide(text.encode(errors="replace")).decode(errors="replace")
+
+    def hide_in_error(self, error: StreamsigError) -> None:
+        error.message = self.hide_text(error.message)
+        error.args = (error.message,)
+
+    def hide_in_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return {name: self.hide_text(value) for name, value in headers.items()}
+
+    @cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        """Matches each secret in any spelling, and its long runs of letters, which survive where a message was cut."""
+        runs = [run for value in self._values for run in _LONG_RUN.findall(value)]
+        return _compile(frozenset(self._values + runs))
+
+
+def _is_placeholder(value: str) -> bool:
+    """True for a key such as `none` or `ollama`. Hiding it would garble ordinary words."""
+    return len(value) < (8 if value.isalpha() else 6)
+
+
+@lru_cache(maxsize=64)
+def _compile(secrets: frozenset[str]) -> re.Pattern[bytes]:
+    longest_first = sorted(secrets, key=len, reverse=True)
+    alternatives = [b"".join(map(_spellings, secret.encode())) for secret in longest_first]
+    return re.compile(b"|".join(alternatives) or rb"(?!)")
+
+
+def _spellings(byte: int) -> bytes:
+    """Return a pattern for a byte as it is, or as JSON, a URL or HTML escapes it, perhaps more than once."""
+    plain = re.escape(bytes([byte]))
+    escapes = [rb"\\{1,4}u00%02x" % byte, rb"%%(?:25){0,2}%02x" % byte, rb"&\#x%x;" % byte, rb"&\#0?%d;" % byte]
+    backslashes = b"" if bytes([byte]).isalnum() else rb"\\{0,7}"
+    return b"(?:%b%b|(?i:%b))" % (backslashes, plain, b"|".join(escapes))

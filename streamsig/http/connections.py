@@ -1,0 +1,86 @@
+"""Send the gateway's requests with httpx, directly or through the proxy that the environment names."""
+
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeAlias, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+
+from streamsig.errors import UsageError
+from streamsig.gateway.attempt import Send
+from streamsig.gateway.upstreams import may_use_proxy
+
+Timeout: TypeAlias = dict[str, float | None]
+_Transport = TypeVar("_Transport", bound=httpx.BaseTransport | httpx.AsyncBaseTransport)
+
+# Each stream holds a connection for as long as it lasts, so a cap would only make clients queue.
+_POOLED = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+_UNPOOLED = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+
+
+class Connections(Generic[_Transport]):
+    """The transports that reach the upstreams at `urls`. An httpx client would add a cookie jar, and log each URL."""
+
+    def __init__(self, urls: Iterable[str], given: _Transport | None, build: Callable[..., _Transport]) -> None:
+        self._given = given
+        self._built: dict[tuple[str, str, bool], _Transport] = {}
+        if given:
+            return
+        try:
+            certificates = httpx.create_ssl_context()
+        except OSError as error:
+            raise UsageError(f"cannot load the certificates in SSL_CERT_FILE or SSL_CERT_DIR: {error}") from None
+        for url in urls:
+            variable, proxy = _proxy_for(url)
+            try:
+                for is_new, limits in ((False, _POOLED), (True, _UNPOOLED)):
+                    self._built[*_origin(url), is_new] = build(verify=certificates, proxy=proxy, limits=limits)
+            except ImportError:
+                raise UsageError(f'{variable} names a SOCKS proxy, which needs: pip install "httpx[socks]"') from None
+            except (ValueError, httpx.InvalidURL):  # the message may quote the proxy's password
+                raise UsageError(f"{variable} is not the URL of an http, https or socks5 proxy") from None
+
+    def transport_for(self, step: Send) -> _Transport:
+        return self._given or self._built[*_origin(step.url), step.needs_new_connection]
+
+    def transports(self) -> list[_Transport]:
+        return [self._given] if self._given else list(self._built.values())
+
+
+class Delivery:
+    """One request. It follows httpx's trace of the request, to learn whether a connection was reused."""
+
+    def __init__(self, step: Send, timeout: Timeout) -> None:
+        self._step, self._timeout = step, timeout
+        self._events: list[str] = []
+
+    def request(self, is_async: bool) -> httpx.Request:
+        step, extensions = self._step, {"timeout": self._timeout, "trace": self._atrace if is_async else self._trace}
+        return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions=extensions)
+
+    def met_stale_connection(self, error: Exception) -> bool:
+        """True if `error` says that a reused connection was closed."""
+        was_reused = bool(self._events) and ".connect_" not in self._events[0]
+        return was_reused and (isinstance(error, httpx.NetworkError) or "disconnected" in str(error))
+
+    def _trace(self, event: str, _details: object) -> None:
+        self._events.append(event)
+
+    async def _atrace(self, event: str, _details: object) -> None:
+        self._events.append(event)
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc
+
+
+def _proxy_for(url: str) -> tuple[str, str | None]:
+    """Return the variable that names the proxy for `url`, and that proxy's URL."""
+    parts, proxies = urlsplit(url), getproxies()
+    name = parts.scheme if parts.scheme in proxies else "all"
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    if name not in proxies or not may_use_proxy(url) or proxy_bypass(f"{parts.hostname}:{port}"):
+        return "", None
+    return f"{name.upper()}_PROXY", proxies[name] if "://" in proxies[name] else f"http://{proxies[name]}"

@@ -1,0 +1,89 @@
+"""A key that an upstream quotes goes no further."""
+
+import base64
+import json
+import logging
+from urllib.parse import quote
+
+import httpx
+import pytest
+
+from streamsig import translate_request
+from streamsig.http import Transport, Upstream, wrap
+from streamsig.testing import ReplayTransport
+from tests.support.http import HELLO, URL
+from tests.support.reading import read
+from tests.support.streams import Say, chat_chunk, frame, stream
+
+KEY = "made/up+MARK=.0123"
+SPELLINGS = [
+    KEY,
+    KEY.replace("/", "\\/"),
+    KEY.replace("/", "\\\\\\/"),
+    KEY.replace("+", "\\u002B").replace("=", "\\u003d"),
+    quote(KEY, safe=""),
+    quote(quote(KEY, safe=""), safe="").replace("2F", "2f"),
+    KEY.replace("/", "&#x2F;"),
+]
+ERROR = '{"error":{"message":"Bad key %s."}}'
+ANSWERS = {
+    "status": (401, ERROR),
+    "page": (403, "<p>Bad key %s.</p>"),
+    "whole": (200, ERROR),
+    "event": (200, f"data: {ERROR}\n\n"),
+    "late event": (200, f"{frame(chat_chunk({'content': 'a'})).decode()}data: {ERROR}\n\n"),
+}
+
+
+def answering(status, body, **headers):
+    """Return an upstream that sends `body` byte by byte."""
+    chunks = [bytes([byte]) for byte in body.encode()]
+    return httpx.MockTransport(lambda _: httpx.Response(status, headers=headers, content=iter(chunks)))
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+@pytest.mark.parametrize("path", ["v1/messages", "v1/chat/completions"])
+@pytest.mark.parametrize("form", ANSWERS)
+def test_no_client_log_or_recording_gets_the_key(form, path, is_streamed, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    for spelling in SPELLINGS:
+        mock = answering(ANSWERS[form][0], ANSWERS[form][1] % spelling, **{"x-request-id": spelling})
+        transport = Transport(Upstream("chat", api_key=KEY), transport=mock, record=tmp_path)
+        response = httpx.Client(transport=transport).post(URL + path, json=HELLO | {"stream": is_streamed})
+        assert "Bad key (the key)." in response.text and response.headers["x-request-id"] == "(the key)"
+    saved = [file.read_text() for file in tmp_path.iterdir()]
+    assert all("Bad key (the key)." in text for text in saved) and len(saved) == len(SPELLINGS)
+    assert "Bad key" in caplog.text and "MARK" not in caplog.text + "".join(saved)
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+@pytest.mark.parametrize("form", ANSWERS)
+def test_wrap_hides_the_key_of_the_request_that_was_sent(form, is_streamed):
+    turn = translate_request(json.dumps(HELLO).encode(), client="claude", upstream="chat", stream=is_streamed)
+    client = httpx.Client(transport=answering(ANSWERS[form][0], ANSWERS[form][1] % KEY))
+    with client.stream("POST", URL, headers={"Authorization": f"Bearer {KEY}"}) as response:
+        wrapped = wrap(response, turn=turn)
+        assert b"Bad key (the key)." in b"".join(wrapped)
+    assert "Bad key (the key)." in str(wrapped.error) and "MARK" not in repr(wrapped.transcoder.error)
+
+
+def test_credentials_in_a_base_url_are_sent_and_hidden(caplog):
+    caplog.set_level(logging.INFO)
+    login = base64.b64encode(b"me:MARK/word").decode()
+
+    def echo(request):
+        assert request.headers["authorization"] == f"Basic {login}"
+        return httpx.Response(401, json={"error": {"message": f"MARK/word {login} {request.url.query.decode()}"}})
+
+    upstream = Upstream("chat", "https://me:MARK%2Fword@other.test/v1?api-version=2030-01-01&code=MARK1234")
+    response = httpx.Client(transport=Transport(upstream, transport=httpx.MockTransport(echo))).post(
+        f"{URL}v1/messages", json=HELLO
+    )
+    assert response.json()["error"]["message"] == "(the key) (the key) api-version=2030-01-01&code=(the key)"
+    assert "MARK" not in caplog.text + repr(upstream)
+
+
+def test_a_models_own_words_are_never_changed():
+    replay = ReplayTransport(stream("chat", [Say("Use not-needed.")], size=99))
+    client = httpx.Client(transport=Transport(Upstream("chat", api_key="not-needed"), transport=replay))
+    assert read("claude", client.post(f"{URL}v1/messages", json=HELLO).content).text == "Use not-needed."
