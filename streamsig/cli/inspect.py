@@ -1,4 +1,4 @@
-"""Explain one signature, or every signature and pairing fault in a request or recording."""
+"""Explain a signature, those in a request or an answer, or what became of each in a recorded conversation."""
 
 import argparse
 import json
@@ -7,9 +7,9 @@ import re
 
 import msgspec
 
-from streamsig import events as ev
 from streamsig import protocols
-from streamsig.cli.terminal import read_input, say, write
+from streamsig.cli.tracing import Exchange, fates
+from streamsig.cli.terminal import chosen, read_input, report, say, write
 from streamsig.errors import MalformedError, shorten
 from streamsig.formats.jsonio import JSONObject, load_object, present
 from streamsig.protocols import ProtocolName
@@ -18,19 +18,20 @@ from streamsig.provenance.inspection import inspect_carried, inspect_signature
 from streamsig.provenance.packing import is_pack, unpack
 from streamsig.signature import Finding, Target, check_history, decide
 from streamsig.signature.checking import signatures_in
-from streamsig.testing import recordings
-from streamsig.translate.decoding import Decoder
+from streamsig.testing.files import in_memory, load
+from streamsig.testing.recordings import Recording
 
 _FILE_NAME = re.compile(r".{1,250}\.[A-Za-z]{1,6}")  # base64 has no dots
 _ONE_VALUE = re.compile(rb"\s*+(?!data:)[^\s{\[]++\s*+")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", metavar="VALUE|FILE", help="a signature, a file, or - for standard input")
+    parser.add_argument("what", metavar="VALUE|PATH", help="a signature, a file, a folder, or - for standard input")
     parser.add_argument("--for", dest="target", choices=protocols.NAMES, help="say what this upstream would be sent")
     parser.add_argument("--model", help="the upstream's model, which a Chat upstream needs in order to keep anything")
     parser.add_argument("--antigravity", action="store_true", help="with --for gemini: the upstream is Antigravity")
     parser.add_argument("--from", dest="source", choices=protocols.NAMES, help="the input's protocol (default: detect)")
+    parser.add_argument("--exchange", type=int, metavar="N", help="show only this answer, counted from 1")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -38,9 +39,13 @@ def run(options: argparse.Namespace) -> int:
     target = Target.of(options.target, options.model, antigravity=options.antigravity) if options.target else None
     what = options.what
     is_file = what == "-" or os.path.exists(what) or (_FILE_NAME.fullmatch(what) and not is_carried(what))
-    data = read_input(what, repair=True) if is_file else os.fsencode(what)
+    is_folder = os.path.isdir(what)
+    data = read_input(what) if is_file and not is_folder else os.fsencode(what)
+    file = in_memory(data) if is_file and not is_folder else None
     findings: list[Finding] = []
-    if not is_file or _ONE_VALUE.fullmatch(data):
+    if is_folder or (file and file.is_archive):
+        rows, findings = _of_recordings(file.load() if file else load(what), options, target)
+    elif not file or _ONE_VALUE.fullmatch(data):
         rows = _of_value(data.decode(errors="replace").strip().strip('"'), options.source, target)
     elif protocol := _protocol_of_request(data, options.source):
         rows = [_row(f.path, f.carried, target, f.first_call, f.is_carrier) for f in signatures_in(data, protocol)]
@@ -48,7 +53,9 @@ def run(options: argparse.Namespace) -> int:
         if target:  # the rows already say what becomes of each signature
             findings = [finding for finding in findings if finding.tier == "pairing" or target.protocol == protocol]
     else:
-        rows, findings = _of_recording(data, options.source, target)
+        rows, findings = _of_recordings(file.load(), options, target)
+        for note in file.notes:
+            report(f"note: {note}")
 
     if options.json:
         write(json.dumps({"signatures": rows, "findings": msgspec.to_builtins(findings)}, indent=2).encode() + b"\n")
@@ -75,24 +82,28 @@ def _protocol_of_request(data: bytes, given: ProtocolName | None) -> ProtocolNam
     return recognised and (given or recognised)
 
 
-def _of_recording(
-    data: bytes, given: ProtocolName | None, target: Target | None
+def _of_recordings(
+    recordings: list[Recording], options: argparse.Namespace, target: Target | None
 ) -> tuple[list[JSONObject], list[Finding]]:
-    decoder = Decoder(given or recordings.identify([data])[0])
+    exchanges = [Exchange(number, recording, options.source) for number, recording in chosen(recordings, None)]
     rows: list[JSONObject] = []
-    findings, blocks, calls = [], 0, 0
-    for event in decoder.feed(data) + decoder.close():
-        if isinstance(event, ev.ReasoningEnd | ev.PartSignature) and (signature := event.carried.signature):
-            is_first = isinstance(event, ev.PartSignature) and event.signs == ("first_call" if calls else "call")
-            path = f"block[{blocks}]"
-            if is_carried(signature) or is_pack(signature):  # a recording of what a client was sent
-                rows += (row | {"path": path} for row in _of_value(signature, None, target))
-            else:
-                rows.append(_row(path, event.carried, target, is_first, is_carrier=False))
-        elif isinstance(event, ev.Failure):
-            findings.append(Finding(f"block[{blocks}]", "replay", f"the stream failed: {event.error}"))
-        blocks += isinstance(event, ev.ReasoningEnd | ev.TextEnd | ev.CallEnd | ev.Image)
-        calls += isinstance(event, ev.CallStart)
+    findings = []
+    for number, _ in chosen(recordings, options.exchange):
+        exchange = exchanges[number - 1]
+        following = exchange.continued_in(exchanges[number:])
+        prefix = f"answer[{number}]." if len(exchanges) > 1 else ""
+        for issued, fate in zip(exchange.issued, fates(exchange, following), strict=True):
+            path = f"{prefix}block[{issued.block}]"
+            row = _row(path, issued.carried, target, issued.first_call, issued.is_carrier) | {"answer": number}
+            if exchange.has_request:
+                row["returned"] = msgspec.to_builtins(fate)
+            rows.append(row)
+            if fate.verdict in ("changed", "lost"):
+                # Vendors need the signatures of a turn that called a tool, and accept other turns without theirs.
+                is_fatal = fate.verdict == "changed" or bool(exchange.call_count)
+                findings.append(Finding(path, "replay", f"{fate.verdict}: {fate.detail}", is_fatal))
+        if exchange.failure:
+            findings.append(Finding(f"{prefix}block[{exchange.block_count}]", "replay", exchange.failure))
     return rows, findings
 
 
@@ -126,6 +137,8 @@ def _print(rows: list[JSONObject], findings: list[Finding]) -> None:
     for row in rows:
         say(f"{row['path']}: {row['value']}")
         facts = {key: row[key] for key in ("provider", "envelope", "carrier", "reason") if key in row} | row["details"]
+        if fate := row.get("returned"):
+            facts["returned"] = f"{fate['verdict']}: {fate['detail']}"
         if decision := row.get("decision"):
             facts["there"] = f"{decision['action']}: {decision['reason']}"
         for name, fact in facts.items():

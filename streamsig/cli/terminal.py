@@ -1,52 +1,61 @@
 """The command's input and output."""
 
 import io
-import re
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import cast
 
-from streamsig.errors import redact
+from streamsig.errors import MalformedError, StreamsigError, TruncatedError, UpstreamError, UsageError, redact
 from streamsig.limits import DEFAULT_LIMITS
-from streamsig.testing import recordings
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_INDENT = re.compile(r'\A[ \t]++(?=data:|event:|\{")')
-_NEW_DATA = re.compile(r"data: ?(\{|\[DONE])")
+from streamsig.protocols import ProtocolName
+from streamsig.protocols.upstream_errors import http_error
+from streamsig.testing.lines import Lines
+from streamsig.testing.recordings import Recording, identify, is_event_stream
 
 
 def open_input(name: str) -> io.BufferedReader:
     return cast("io.BufferedReader", sys.stdin.buffer) if name == "-" else open(name, "rb")
 
 
-def read_input(name: str, *, repair: bool = False) -> bytes:
-    """Return the contents of a file, or of standard input for `-`. Use `repair` if it may be a pasted stream."""
-    lines, data = recordings.Lines(open_input(name)), bytearray()
-    for line in recordings.body_of(repaired(lines) if repair else lines):
-        data += line
-        if len(data) > DEFAULT_LIMITS.max_request_bytes:
-            raise DEFAULT_LIMITS.exceeded("max_request_bytes", "the file")
-    return bytes(data)
+def read_input(name: str) -> bytes:
+    """Return the text of a file, or of standard input for `-`, as UTF-8."""
+    return Lines(open_input(name), DEFAULT_LIMITS).rest()
 
 
-def repaired(lines: Iterable[str]) -> Iterator[str]:
-    """Remove colours and indentation, and restore the blank lines that a printing loop left out between events.
+def chosen(recordings: Iterable[Recording], wanted: int | None) -> Iterator[tuple[int, Recording]]:
+    """Yield each answer with its number, or only the one that `--exchange` names. Counts of tokens are passed over."""
+    number = 0
+    for number, recording in enumerate((one for one in recordings if not one.is_count), 1):
+        if wanted in (None, number):
+            yield number, recording
+        if wanted == number:
+            return
+    if not number:
+        raise UsageError("only counts of tokens were recorded, and no answer")
+    if wanted is not None:
+        raise UsageError(f"--exchange must be from 1 to {number}")
 
-    SSE skips a line that it does not know, so a pasted stream would otherwise lose events silently.
-    """
-    has_name = has_object = False  # what the current event holds so far
-    for pasted in lines:
-        line = _INDENT.sub("", _COLOUR.sub("", pasted))
-        is_name = line.startswith("event:")
-        is_new_event = has_object and ((is_name and has_name) or _NEW_DATA.match(line))
-        if is_new_event:
-            yield "\n"
-        if is_new_event or line == "\n":
-            has_name = has_object = False
-        has_name |= is_name
-        if line.startswith("data:"):
-            has_object = line.rstrip().endswith("}")
-        yield line
+
+def with_protocol(recording: Recording, given: ProtocolName | None) -> tuple[ProtocolName, Iterator[bytes]]:
+    """Return the protocol and the body of a successful answer."""
+    chunks = iter(recording.chunks)
+    first = next(chunks, b"")
+    if is_event_stream(first):
+        raise MalformedError("the answer is in Bedrock's binary frames, which only a ReplayTransport can replay")
+    chunks = chain([first], chunks)
+    protocol = given or recording.protocol
+    return (protocol, chunks) if protocol else identify(chunks)
+
+
+def failure_of(recording: Recording) -> StreamsigError | None:
+    """Return the HTTP error or the broken connection that was recorded."""
+    if recording.status and not recording.is_success:
+        error = http_error(recording.status, recording.body)
+        return UpstreamError(f"HTTP {recording.status}: {error.message}", kind=error.kind, status=error.status)
+    if recording.failure or not recording.status:
+        return TruncatedError(recording.failure or "no answer came")
+    return None
 
 
 def printable(text: str) -> str:

@@ -1,65 +1,83 @@
-"""Read recorded streams from the files that people save."""
+"""One saved exchange with a model, whatever kind of file it came from."""
 
-import io
-import json
+import zlib
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import chain
+
+from msgspec import Struct
 
 from streamsig import protocols
 from streamsig.errors import MalformedError
 from streamsig.formats.sse import Framer
-from streamsig.limits import DEFAULT_LIMITS
+from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.protocols import ProtocolName
 
-
-class Lines:
-    """Decodes a file in any Unicode encoding. It yields each line, ending in LF, as soon as the line can be read."""
-
-    def __init__(self, file: io.BufferedReader) -> None:
-        self.number = 0
-        """The number of the last line read that was not blank."""
-        encoding = json.detect_encoding(file.peek(4)[:4])
-        self._text = io.TextIOWrapper(file, encoding, errors="surrogateescape")  # it may be cut inside a character
-
-    def __iter__(self) -> Iterator[str]:
-        try:
-            for number, line in enumerate(iter(partial(self._text.readline, DEFAULT_LIMITS.max_event_bytes), ""), 1):
-                self.number = self.number if line.isspace() else number
-                yield line
-        except UnicodeError:
-            raise MalformedError(f"the file is not valid {self._text.encoding} text") from None
+# These describe how a body travelled, which a file does not preserve.
+_TRANSFER_HEADERS = ("content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive")
 
 
-def body_of(lines: Iterable[str]) -> Iterator[bytes]:
-    """Yield the lines as UTF-8, without the blocks of headers that `curl -i` puts on top."""
-    is_in_headers = is_in_body = False
-    for line in lines:
-        if not is_in_body:
-            is_in_headers = bool(line.strip()) and (is_in_headers or line.startswith("HTTP/"))
-            is_in_body = bool(line.strip()) and not is_in_headers
-        if is_in_body:
-            yield line.encode(errors="surrogateescape")
+class NotARecordingError(MalformedError):
+    """The input holds no answer of a model."""
 
 
-def cleaned(data: bytes) -> bytes:
-    """Return the response body that a saved file holds."""
-    return b"".join(body_of(Lines(io.BufferedReader(io.BytesIO(data)))))
+class Recording(Struct, kw_only=True):
+    chunks: Iterable[bytes] = ()
+    """The answer's body. A saved stream is read lazily, so its chunks can be iterated only once."""
+    status: int = 200
+    """0 if the connection failed before an answer came."""
+    headers: dict[str, str] = {}
+    failure: str = ""
+    """Why the connection broke, if it did."""
+    url: str = ""
+    request: bytes | None = None
+    protocol: ProtocolName | None = None
+    """None if only the body can tell."""
+    is_count: bool = False
+    """True if the request asked only for a count of tokens."""
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.chunks)
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    def __repr__(self) -> str:
+        return f"<Recording {self.protocol} {self.status}>"  # the rest may hold keys and signatures
 
 
-def identify(chunks: Iterable[bytes]) -> tuple[ProtocolName, Iterator[bytes]]:
+def replayable_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return the headers that a replay can send, by lower-case name. The values of a repeated one are joined."""
+    values: dict[str, list[str]] = {}
+    for name, value in pairs:
+        line = name.strip() + value.strip()
+        if line.isascii() and line.isprintable() and name.strip()[:1].isalnum():  # HTTP/2's `:status` is no header
+            values.setdefault(name.strip().lower(), []).append(value.strip())
+    return {name: ", ".join(all_values) for name, all_values in values.items() if name not in _TRANSFER_HEADERS}
+
+
+def is_event_stream(start: bytes) -> bool:
+    """True if the bytes start a binary frame of Amazon's, whose first eight bytes are followed by their checksum."""
+    return zlib.crc32(start[:8]).to_bytes(4) == start[8:12]
+
+
+def identify(chunks: Iterable[bytes], limits: Limits = DEFAULT_LIMITS) -> tuple[ProtocolName, Iterator[bytes]]:
     """Read until an event shows the stream's protocol. Return the protocol, and the stream from its start."""
     rest, seen, size = iter(chunks), [], 0
-    framer = Framer()
+    framer = Framer(limits)
     for chunk in rest:
         seen.append(chunk)
         for data, _ in framer.feed(chunk):
             if data and (protocol := protocols.recognise(data)):
                 return protocol, chain(seen, rest)
-        if (size := size + len(chunk)) > DEFAULT_LIMITS.max_event_bytes:
-            raise DEFAULT_LIMITS.exceeded("max_event_bytes", "the input before any known event")
+        if (size := size + len(chunk)) > limits.max_event_bytes:
+            raise limits.exceeded("max_event_bytes", "the input before any known event")
     if (last := framer.close()[0]) and (protocol := protocols.recognise(last)):
         return protocol, iter(seen)
-    raise MalformedError(
-        f"not a recording: it holds no whole event of {', '.join(protocols.NAMES)}" if size else "the input is empty"
-    )
+    raise not_a_recording() if size else NotARecordingError("the answer is empty")
+
+
+def not_a_recording() -> NotARecordingError:
+    names = ", ".join(protocols.NAMES)
+    return NotARecordingError(f"not a recording: it is no cassette or HAR file, and holds no whole event of {names}")

@@ -2,10 +2,11 @@
 
 import os
 import re
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from contextlib import suppress
+from typing import Any, Literal
 
 import anyio
 import httpx
@@ -15,21 +16,24 @@ from msgspec.structs import replace
 from streamsig import protocols
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.formats.jsonio import load_object
+from streamsig.gateway.incoming import Incoming
+from streamsig.gateway.recorder import BINARY_TYPES, SEED_HEADER, seed_of
 from streamsig.gateway.replies import EVENT_STREAM, JSON
 from streamsig.http.libraries import as_stream_class, library_of
-from streamsig.limits import UNLIMITED
-from streamsig.protocols import ProtocolName
-from streamsig.testing import recordings
+from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
+from streamsig.streams.stamps import RepeatableStamps
+from streamsig.testing.files import Source, load
+from streamsig.testing.matching import Matcher, NotRecordedError
+from streamsig.testing.recordings import Recording, identify, is_event_stream
 from streamsig.translate.transcoder import transcode
 from streamsig.translate.whole import collect
 
-Source: TypeAlias = str | os.PathLike[str] | bytes
-
 _FOREVER = 86_400.0
+_AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 
 
 class Answer(Struct, frozen=True):
-    """One response of a `ReplayTransport`."""
+    """A recording, and how a `ReplayTransport` sends each response in it."""
 
     recording: Source
     """A path, or the bytes themselves."""
@@ -41,66 +45,111 @@ class Answer(Struct, frozen=True):
     """`cut` ends the body early, `reset` breaks the connection, and `stall` waits for the client's read timeout."""
     fault_at: int | None = None
     """How many bytes are sent before the fault. By default, half of the body."""
-    status: int = 200
+    status: int | None = None
+    """By default, the recorded status, or 200."""
     headers: Mapping[str, str] = {}
 
 
 class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
-    """Returns its answers in order, sync or async, to httpx or httpx2. `requests` lists the requests that it received.
+    """Answers from recordings, sync or async, to httpx or httpx2. `requests` lists the requests that it received.
 
-    You can pass a path or bytes instead of an `Answer`; `chunk_size` and `delay` apply to those. With `repeat`, it
+    You can pass a path or bytes instead of an `Answer`; `chunk_size` and `delay` apply to those. A folder answers each
+    request with its own recording, and anything else answers in order; `match` overrides that. With `repeat`, it
     starts over after the last answer, and keeps only the latest request.
     """
 
     def __init__(
-        self, *answers: Source | Answer, chunk_size: int | None = None, delay: float = 0, repeat: bool = False
+        self,
+        *answers: Source | Answer,
+        chunk_size: int | None = None,
+        delay: float = 0,
+        repeat: bool = False,
+        match: bool | None = None,
+        limits: Limits | None = None,
     ) -> None:
         self.requests: list[Any] = []
         self.open_responses = 0
         """How many of its responses have not been closed."""
-        given = [one if isinstance(one, Answer) else Answer(one, chunk_size, delay) for one in answers]
-        if not given or any(answer.chunk_size is not None and answer.chunk_size < 1 for answer in given):
+        self.recordings: list[Recording] = []
+        self._answers: list[Answer] = []  # one for each recording
+        has_folder = False
+        for given in answers:
+            answer = given if isinstance(given, Answer) else Answer(given, chunk_size, delay)
+            recordings = load(answer.recording, limits or DEFAULT_LIMITS, accepts_any_body=answer is given)
+            self.recordings += recordings
+            self._answers += [answer] * len(recordings)
+            has_folder |= not isinstance(answer.recording, bytes) and os.path.isdir(answer.recording)
+        if not answers or any(answer.chunk_size is not None and answer.chunk_size < 1 for answer in self._answers):
             raise UsageError("a ReplayTransport needs a recording, and a chunk_size of at least 1")
-        self._answers = [replace(answer, recording=_load(answer.recording)) for answer in given]
+        has_requests = any(recording.request is not None for recording in self.recordings)
+        if match and not has_requests:
+            raise UsageError("these recordings hold no requests to match")
+        self.matches_requests = has_folder and has_requests if match is None else match
+        self._matcher = Matcher(self.recordings)
+        self._in_order = [index for index, recording in enumerate(self.recordings) if not recording.is_count]
         self._repeat = repeat
         self._served = 0
+        self._lock = threading.Lock()
 
     def handle_request(self, request: Any) -> Any:
         request.read()
-        return self._answer(request)
+        return self._respond(request)
 
     async def handle_async_request(self, request: Any) -> Any:
         await request.aread()
-        return self._answer(request)
+        return self._respond(request)
 
-    def _answer(self, request: Any) -> Any:
+    def _respond(self, request: Any) -> Any:
+        library, route = library_of(request), Incoming(request.method, request.url.path, request.url.query.decode(), {})
+        with self._lock:
+            index = self._choose(request, route)
+        if index is None:
+            return library.Response(404, json={"error": {"message": "no count of these tokens was recorded"}})
+        answer, recording = self._answers[index], self.recordings[index]
+        seed = seed_of(request.content) + ("" if self.matches_requests else f"-{index}")
+        if answer.status is not None:
+            recording = replace(recording, status=answer.status)
+        if not recording.status:
+            raise library.ConnectError(f"as recorded: {recording.failure or 'no answer came'}")
+        if recording.is_success and not recording.is_count:
+            recording = _as_asked(recording, route, request.content, seed)
+        given = {name.lower(): value for name, value in answer.headers.items()}
+        headers = _usual_headers(recording) | recording.headers | {SEED_HEADER: seed} | given
+        body = as_stream_class(_Body, request)(self, answer, recording, request)
+        return library.Response(recording.status, headers=headers, stream=body)
+
+    def _choose(self, request: Any, route: Incoming) -> int | None:
+        """Return the index of the recording, or None for a count of tokens that has none."""
         if self._repeat:
             self.requests.clear()
         self.requests.append(request)
-        counting_paths = filter(None, (protocols.get(name).endpoint.paths.get("count") for name in protocols.NAMES))
-        if any(pattern.search(request.url.path) for pattern in counting_paths):
-            return library_of(request).Response(404, json={"error": {"message": "a recording cannot count tokens"}})
-        if self._served == len(self._answers) and not self._repeat:
-            raise AssertionError(f"request {self._served + 1} came after the last of {len(self._answers)} recordings")
-        answer = self._answers[self._served % len(self._answers)]
+        if route.operation == "count":
+            with suppress(NotRecordedError):
+                return self._matcher.find(str(request.url), request.content, takes_any=False)
+            return None
+        if self.matches_requests:
+            return self._matcher.find(str(request.url), request.content)
+        count = len(self._in_order)
+        if self._served == count and not (self._repeat and count):
+            raise AssertionError(f"request {self._served + 1} came after the last of {count} recordings")
         self._served += 1
-        assert isinstance(answer.recording, bytes)
-        status, headers, data = answer.status, JSON, answer.recording
-        if status == 200:
-            status, headers, data = _as_asked(data, request)
-        self.open_responses += 1
-        body = as_stream_class(_Body, request)(self, answer, data, request)
-        return library_of(request).Response(status, headers={**headers, **answer.headers}, stream=body)
+        return self._in_order[(self._served - 1) % count]
+
+    def _count_open(self, change: int) -> None:
+        with self._lock:
+            self.open_responses += change
 
 
 class _Body:
-    def __init__(self, transport: ReplayTransport, answer: Answer, data: bytes, request: Any) -> None:
+    def __init__(self, transport: ReplayTransport, answer: Answer, recording: Recording, request: Any) -> None:
         self._transport: ReplayTransport | None = transport
-        self._answer, self._request = answer, request
+        self._answer, self._request, self._failure = answer, request, recording.failure
+        transport._count_open(1)
+        data = recording.body
         if answer.fault:
             data = data[: len(data) // 2 if answer.fault_at is None else answer.fault_at]
         size = answer.chunk_size
-        chunks = [data[at : at + size] for at in range(0, len(data), size)] if size else re.split(rb"(?<=\n\n)", data)
+        chunks = [data[at : at + size] for at in range(0, len(data), size)] if size else _AFTER_AN_EVENT.split(data)
         self._chunks = list(filter(None, chunks))
         self._stall = (request.extensions.get("timeout", {}).get("read") or _FOREVER) if answer.fault == "stall" else 0
 
@@ -120,7 +169,7 @@ class _Body:
 
     def close(self) -> None:
         if self._transport:
-            self._transport.open_responses -= 1
+            self._transport._count_open(-1)
             self._transport = None
 
     async def aclose(self) -> None:
@@ -132,34 +181,47 @@ class _Body:
             raise library.ReadError("the connection was reset")
         if self._answer.fault == "stall":
             raise library.ReadTimeout("the upstream stalled")
+        if self._failure and not self._answer.fault:
+            error = library.ReadTimeout if "Timeout" in self._failure else library.ReadError
+            raise error(f"as recorded: {self._failure}")
 
 
-def _load(source: Source) -> bytes:
-    return recordings.cleaned(source if isinstance(source, bytes) else Path(source).read_bytes())
+def _usual_headers(recording: Recording) -> dict[str, str]:
+    body = recording.body
+    if is_event_stream(body):
+        return {"content-type": BINARY_TYPES[0]}
+    return JSON if _is_json(body) or not recording.is_success else EVENT_STREAM
 
 
-def _as_asked(data: bytes, request: Any) -> tuple[int, dict[str, str], bytes]:
-    """Return the status, headers and body. The body is a stream only if the request asks for one."""
+def _is_json(body: bytes) -> bool:
+    return body.lstrip().startswith((b"{", b"["))
+
+
+def _as_asked(recording: Recording, route: Incoming, request: bytes, seed: str) -> Recording:
+    """Return the recording itself, unless it is a stream and a whole response was asked for, or the reverse."""
+    data, wants_stream = recording.body, _wants_stream(route, request)
     try:
-        protocol, _ = recordings.identify([data])
+        protocol = recording.protocol or identify([data])[0]
+        is_whole = data.lstrip().startswith(b"{") and protocols.is_event(data, UNLIMITED)
     except StreamsigError:  # the test wants a malformed body
-        return 200, EVENT_STREAM, data
-    is_json = data.startswith((b"{", b"["))
-    if not _wants_whole(protocol, request):
-        return 200, EVENT_STREAM, b"".join(transcode([data], upstream=protocol, client=protocol)) if is_json else data
-    if data.startswith(b"{") and protocols.is_event(data, UNLIMITED):
-        return 200, JSON, data
-    try:
-        return 200, JSON, collect(protocol, data)
-    except StreamsigError as error:
-        return error.status, JSON, protocols.error_body(error, protocol)
+        return recording
+    if wants_stream and _is_json(data) and not (route.wants_array and data.lstrip().startswith(b"[")):
+        events = transcode([data], upstream=protocol, client=protocol, stamps=RepeatableStamps(seed.encode()))
+        return replace(recording, chunks=list(events), headers=recording.headers | EVENT_STREAM)
+    if wants_stream is False and not is_whole and not is_event_stream(data):
+        try:
+            status, data = recording.status, collect(protocol, data, stamps=RepeatableStamps(seed.encode()))
+        except StreamsigError as error:
+            status, data = error.status, protocols.error_body(error, protocol)
+        return replace(recording, status=status, chunks=[data], headers=recording.headers | JSON)
+    return recording
 
 
-def _wants_whole(protocol: ProtocolName, request: Any) -> bool:
-    if not protocols.get(protocol).endpoint.paths["generate"].search(request.url.path):
-        return False
-    try:
-        body = load_object(request.content, UNLIMITED)
-    except StreamsigError:
-        return False
-    return bool(body) and not body.get("stream")
+def _wants_stream(route: Incoming, request: bytes) -> bool | None:
+    """Return None if the request does not say."""
+    fields = {}
+    with suppress(StreamsigError):
+        fields = load_object(request, UNLIMITED)
+    if route.operation == "stream" or fields.get("stream"):
+        return True
+    return False if route.operation and fields else None
