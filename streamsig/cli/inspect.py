@@ -8,8 +8,8 @@ import re
 import msgspec
 
 from streamsig import protocols
-from streamsig.cli.tracing import Exchange, fates
 from streamsig.cli.terminal import chosen, read_input, report, say, write
+from streamsig.cli.tracing import Exchange, fates
 from streamsig.errors import MalformedError, shorten
 from streamsig.formats.jsonio import JSONObject, load_object, present
 from streamsig.protocols import ProtocolName

@@ -15,7 +15,9 @@ from streamsig.translate.transcoder import Transcoder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="PATH", help="a saved stream, a cassette, a HAR file, a folder, or - for standard input")
+    parser.add_argument(
+        "file", metavar="PATH", help="a saved stream, a cassette, a HAR file, a folder, or - for standard input"
+    )
     parser.add_argument("--to", required=True, choices=protocols.NAMES, help="the client's protocol")
     parser.add_argument(
         "--from", dest="source", choices=protocols.NAMES, help="the upstream's protocol (default: detect)"

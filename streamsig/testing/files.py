@@ -44,7 +44,9 @@ class RecordingFile:
         limits = self.lines.limits
         if self._is_binary:
             return iter([Recording(chunks=[_read_all(self._file, limits)])])
-        return iter(read_archive(self.lines.rest(), limits) if self.is_archive else SavedStreams(self.lines, self.notes))
+        return iter(
+            read_archive(self.lines.rest(), limits) if self.is_archive else SavedStreams(self.lines, self.notes)
+        )
 
     def load(self) -> list[Recording]:
         """Return all the recordings, with their bodies in memory and their protocols identified."""

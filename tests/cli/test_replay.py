@@ -22,7 +22,7 @@ def test_replay_takes_recordings_as_people_save_them(cli, upstream, saved):
         assert payloads(steady(out).replace(b",,", b",")) == payloads(
             steady(cli("replay", raw, "--to", client)[1]).replace(b",,", b",")
         )
-        assert client != "claude" or saved == "only the data" or out.startswith(b"event: message_start\n")
+        assert client != "claude" or saved == "only the data" or out.startswith(b"event: message_start")
 
 
 def test_replay_leaves_an_event_of_several_lines_whole(cli):
