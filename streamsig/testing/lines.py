@@ -35,8 +35,8 @@ class Lines:
 
     def peek(self) -> bytes:
         """Return the next line, or nothing at the end of the file."""
-        while not self._ready and (line := self._ahead.popleft() if self._ahead else self._read_line()):
-            for piece in _HEAD_AFTER_JSON.split(_INTERRUPTIONS.sub(b"", line)):
+        if not self._ready:
+            for piece in _HEAD_AFTER_JSON.split(self._clean_line()):
                 self._ready += piece.splitlines(keepends=True)
         return self._ready[0] if self._ready else b""
 
@@ -65,6 +65,15 @@ class Lines:
                 return bytes(data)
             data += line
         raise self.limits.exceeded("max_request_bytes", "the file")
+
+    def _clean_line(self) -> bytes:
+        """Return the next line without its interruptions, which may have split it in two."""
+        line = bytearray()
+        while not line.endswith(b"\n") and (part := self._ahead.popleft() if self._ahead else self._read_line()):
+            line += _INTERRUPTIONS.sub(b"", part)
+            if len(line) > self.limits.max_event_bytes:
+                raise self.limits.exceeded("max_event_bytes", "a line")
+        return bytes(line)
 
     def _read_line(self) -> bytes:
         try:

@@ -164,11 +164,12 @@ class SavedStreams:
         if answer.is_over:
             yield from self._after_the_end(answer, event)
             return
-        if answer.is_replaced_by(event):
-            answer = self._begin()
-        had_stopped = answer.has_stopped
-        if answer.feed(event) and had_stopped:
-            note = f"answer {self._count} goes on after its stop reason; if it is two answers, save them apart"
+        has_other_id = answer.has_other_id(event)
+        if has_other_id and answer.has_reliable_id:
+            answer, has_other_id = self._begin(), False
+        doubt = "under another id" if has_other_id else "after its stop reason" if answer.has_stopped else ""
+        if answer.feed(event) and doubt:
+            note = f"answer {self._count} goes on {doubt}; if it is two answers, save them apart"
             self._notes += [] if note in self._notes[-1:] else [note]
         yield event
 
@@ -223,9 +224,14 @@ class _Progress:
         self.is_over = reader.blocks.over or reader.wire.was_whole
         return any(isinstance(one, _CONTENT | ev.TextDelta) for one in decoded)
 
-    def is_replaced_by(self, event: bytes) -> bool:
-        """True if the event is output of another response. Some hosts give each event a new id, which tells nothing."""
-        if not (self.has_stopped or self._events_with_id > 1) or self._has_id(event):
+    @property
+    def has_reliable_id(self) -> bool:
+        """True if another id means another answer. Some hosts give each event a new one."""
+        return self.has_stopped or self._events_with_id > 1
+
+    def has_other_id(self, event: bytes) -> bool:
+        """True if the event holds output under the id of another response."""
+        if not self._id or self._has_id(event):
             return False
         other = _Progress(self._limits)
         return other.feed(event) and other._id not in ("", self._id)

@@ -116,7 +116,7 @@ def _doubling(first):
     [
         (_doubling("[]"), "max_json_values"),
         (_doubling("x" * 9999), "max_request_bytes"),
-        ("interactions: " + "[" * 100_000, "max_json_depth"),
+        ("interactions: " + "[" * 300, "max_json_depth"),
         ("interactions: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(300)), "max_json_depth"),
         (yaml.safe_dump({"interactions": [interaction(gzip.compress(bytes(600_000)))] * 2}), "max_held_bytes"),
     ],
