@@ -21,7 +21,7 @@ from streamsig.events import Failure, Finish
 from streamsig.formats.sse import Framer
 from streamsig.protocols import NAMES
 from streamsig.provenance import protobuf
-from streamsig.testing import recordings
+from streamsig.testing.files import in_memory
 from tests.support.streams import pieces
 
 MODELS = [
@@ -51,7 +51,7 @@ def framing(data):
     whole, cut = framed([data]), pieces(data, len(data) % 61 + 1)
     assert whole == framed(cut) == framed(data.splitlines(keepends=True)), "the chunking changed the frames"
     with suppress(StreamsigError):
-        recordings.identify([recordings.cleaned(data)])
+        in_memory(data).load()
 
 
 def stream(upstream, data):

@@ -18,7 +18,7 @@ def open_input(name: str) -> io.BufferedReader:
     return cast("io.BufferedReader", sys.stdin.buffer) if name == "-" else open(name, "rb")
 
 
-def read_input(name: str, *, repair: bool = False) -> bytes:
+def read_input(name: str) -> bytes:
     """Return the text of a file, or of standard input for `-`, as UTF-8."""
     return Lines(open_input(name), DEFAULT_LIMITS).rest()
 

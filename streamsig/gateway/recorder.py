@@ -8,7 +8,6 @@ import logging
 import os
 import re
 import secrets
-import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -156,23 +155,3 @@ def _describe_request(url: str, body: bytes) -> JSONObject:
 
 def _pairs(fields: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"name": name, "value": value} for name, value in fields.items()]
-
-
-class Recording:
-    """One file. Only its owner can read it, because it holds a conversation and its signatures."""
-
-    def __init__(self, directory: Path, protocol: str, suffix: str) -> None:
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        moment = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}.{nanoseconds // 1000:06}"
-        self._path: Path | None = directory / f"{moment}-{protocol}-{secrets.token_hex(3)}{suffix}"
-
-    def write(self, data: bytes) -> None:
-        """The file is opened for each write, so that streams hold no descriptors and leave nothing to close."""
-        if self._path is None:
-            return
-        try:
-            with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(data)
-        except OSError as error:  # a full disk must not cost the client its answer
-            log.warning("stopped recording %s: %s", self._path.name, error.strerror)
-            self._path = None

@@ -15,6 +15,7 @@ from streamsig.errors import MalformedError
 from streamsig.formats.nesting import Nesting
 from streamsig.gateway.recorder import BINARY_TYPES
 from streamsig.limits import Limits
+from streamsig.protocols import ProtocolName
 from streamsig.streams.context import Context
 from streamsig.streams.sink import EventSink
 from streamsig.streams.stamps import Stamps
@@ -205,6 +206,7 @@ class _Progress:
         self.has_begun = self.has_stopped = self.has_failed = self.is_over = False
         self._limits = limits
         self._reader: StreamReader[ev.Event] | None = None
+        self._protocol: ProtocolName | None = None
         self._id = ""
         self._events_with_id = 0
 
@@ -212,8 +214,9 @@ class _Progress:
         """Return True if the event holds output."""
         if self._reader is None:
             with suppress(MalformedError):
+                self._protocol = identify([event], self._limits)[0]
                 context = Context(limits=self._limits, stamps=_NoIds())
-                self._reader = StreamReader(identify([event], self._limits)[0], context, EventSink(lambda one: one))
+                self._reader = StreamReader(self._protocol, context, EventSink(lambda one: one))
         if (reader := self._reader) is None:
             return False
         decoded = reader.read(event + b"\n\n")
@@ -230,11 +233,12 @@ class _Progress:
         return self.has_stopped or self._events_with_id > 1
 
     def has_other_id(self, event: bytes) -> bool:
-        """True if the event holds output under the id of another response."""
-        if not self._id or self._has_id(event):
+        """True if the event holds output under the id of another response, or starts one of another protocol."""
+        if not self.has_begun or self._has_id(event) or not (self._id or self.has_stopped):
             return False
         other = _Progress(self._limits)
-        return other.feed(event) and other._id not in ("", self._id)
+        has_output = other.feed(event)
+        return other._id not in ("", self._id) and (has_output or other._protocol != self._protocol)
 
     def _has_id(self, event: bytes) -> bool:
         return bool(self._id) and b'"%b"' % self._id.encode(errors="replace") in event

@@ -68,7 +68,12 @@ def test_answers_that_cannot_be_told_apart_get_a_note(cli):
     [
         stream("claude", [Say("one")]) + b"data: [DONE]\n\n",
         stream("chat", [Say("one")]) + sse(chat_chunk() | {"cost": 1}),
-        sse(*(one if one == "[DONE]" else one | {"id": f"c{n}"} for n, one in enumerate(events("chat", [Say("one")], 1)))),
+        sse(
+            *(
+                one if one == "[DONE]" else one | {"id": f"c{n}"}
+                for n, one in enumerate(events("chat", [Say("one")], 1))
+            )
+        ),
     ],
     ids=["done", "cost", "an id for each chunk"],
 )
