@@ -48,7 +48,7 @@ def error_reply(error: StreamsigError, client: ProtocolName) -> Reply:
     headers = dict(JSON)
     if error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))
-    elif error.kind in ("authentication", "quota"):  # Claude Code would retry these for minutes, in silence
+    if error.kind in ("authentication", "quota"):  # Claude Code would retry these for minutes, in silence
         headers["x-should-retry"] = "false"
     return Reply(error.status, protocols.error_body(error, client), headers)
 
@@ -100,7 +100,7 @@ class Answer:
     def reply(self, failure: StreamsigError | None, translate: Callable[[bytes], bytes] | None = None) -> Reply:
         """Return the reply for a body that was collected. `failure` says why it could not be read to its end."""
         if not self.is_success:
-            return self._http_error_reply()
+            return self._http_error_reply(b"" if failure else bytes(self.body))  # a cut body may end inside a key
         if failure:
             return self._error_reply(failure)
         try:
@@ -115,7 +115,8 @@ class Answer:
             return []
         self.backlog = 0
         pieces = self.transcoder.writes(output)
-        return pieces if self.transcoder.started and not self.transcoder.error else [*map(self._hide, pieces)]
+        is_models_output = self.transcoder.started and not self.transcoder.error
+        return pieces if is_models_output else [self._hide(piece) for piece in pieces]
 
     def _hide(self, output: bytes) -> bytes:
         """Hide keys in output that is not the model's, and in the transcoder's error."""
@@ -132,11 +133,11 @@ class Answer:
         reply = error_reply(error, self.transcoder.client)
         return Reply(reply.status, native_body or reply.body, reply.headers | self.headers)
 
-    def _http_error_reply(self) -> Reply:
+    def _http_error_reply(self, body: bytes) -> Reply:
         if 300 <= self.status < 400:  # following a redirect or passing it on would send a key to a host nobody chose
             message = f"the upstream answered HTTP {self.status}; redirects are not followed"
             return self._error_reply(UpstreamError(message, status=self.client_status))
-        body = self._secrets.hide(bytes(self.body))
+        body = self._secrets.hide(body)
         error = http_error(self.status, body)
         is_native = self.transcoder.upstream == self.transcoder.client and protocols.is_error(body, DEFAULT_LIMITS)
         return self._error_reply(error, body if is_native else None)

@@ -6,11 +6,9 @@ from functools import cached_property, lru_cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from streamsig.errors import StreamsigError
-from streamsig.gateway.incoming import ENDPOINTS
 
 _HIDDEN = b"(the key)"
-_KEY_HEADERS = {"api-key", *(endpoint.key_header for endpoint in ENDPOINTS.values())}
-_KEY_PARAMETER = re.compile(r"key|token|secret|pass|auth|sig|^code$", re.I)
+_KEY_NAME = re.compile(r"key|token|secret|pass|auth|sig|^code$", re.I)  # of a header or a parameter
 _LONG_RUN = re.compile(r"[\w-]{16,}")
 _LONGEST_SPELLING = 12  # bytes for one byte of a key; `_spellings` allows no more
 
@@ -19,10 +17,10 @@ class Secrets:
     """The credentials of a request with this URL and these headers."""
 
     def __init__(self, url: str = "", headers: Mapping[str, str] | None = None) -> None:
-        parts, headers = urlsplit(url), headers or {}
-        values = [headers.get(name, "").split(" ", 1)[-1] for name in _KEY_HEADERS]  # the part after "Bearer"
-        values += [value for name, value in parse_qsl(parts.query) if _KEY_PARAMETER.search(name)]
-        values += [unquote(parts.netloc.rpartition("@")[0]), unquote(parts.password or "")]
+        parts = urlsplit(url)
+        fields = [*(headers or {}).items(), *parse_qsl(parts.query.replace("+", "%2B"))]
+        values = [value.split(" ", 1)[-1] for name, value in fields if _KEY_NAME.search(name)]  # drop "Bearer"
+        values += [unquote(parts.netloc.rpartition("@")[0]), unquote(parts.password or parts.username or "")]
         self._values = [value for value in values if not _is_placeholder(value)]
         self.longest_match = _LONGEST_SPELLING * max((len(value.encode()) for value in self._values), default=0)
 
@@ -41,7 +39,7 @@ class Secrets:
 
     @cached_property
     def pattern(self) -> re.Pattern[bytes]:
-        """Matches each secret in any spelling, and its long runs of letters, which survive where a message was cut."""
+        """Matches each secret in any spelling, and its long runs of letters, in case the rest was shortened."""
         runs = [run for value in self._values for run in _LONG_RUN.findall(value)]
         return _compile(frozenset(self._values + runs))
 
@@ -55,7 +53,7 @@ def _is_placeholder(value: str) -> bool:
 def _compile(secrets: frozenset[str]) -> re.Pattern[bytes]:
     longest_first = sorted(secrets, key=len, reverse=True)
     alternatives = [b"".join(map(_spellings, secret.encode())) for secret in longest_first]
-    return re.compile(b"|".join(alternatives) or rb"(?!)")
+    return re.compile(b"|".join(alternatives) or rb"(?!)", re.I)
 
 
 def _spellings(byte: int) -> bytes:
@@ -63,4 +61,4 @@ def _spellings(byte: int) -> bytes:
     plain = re.escape(bytes([byte]))
     escapes = [rb"\\{1,4}u00%02x" % byte, rb"%%(?:25){0,2}%02x" % byte, rb"&\#x%x;" % byte, rb"&\#0?%d;" % byte]
     backslashes = b"" if bytes([byte]).isalnum() else rb"\\{0,7}"
-    return b"(?:%b%b|(?i:%b))" % (backslashes, plain, b"|".join(escapes))
+    return b"(?:%b%b|%b)" % (backslashes, plain, b"|".join(escapes))

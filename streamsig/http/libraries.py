@@ -1,6 +1,7 @@
 """Work with both httpx and httpx2, which the vendors' SDKs use. They share an API but reject each other's objects."""
 
 import socket
+import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cache
@@ -51,7 +52,7 @@ def secrets_of(response: Any) -> Secrets:
 def read_errors() -> tuple[type[Exception], ...]:
     """Return the exceptions that mean that an upstream could not be reached or read."""
     httpx2 = sys.modules.get("httpx2") or httpx
-    return StreamsigError, httpx.InvalidURL, httpx.RequestError, httpx2.RequestError
+    return StreamsigError, httpx.InvalidURL, httpx.RequestError, httpx2.RequestError, ssl.SSLError
 
 
 def as_failure(error: Exception) -> StreamsigError:
