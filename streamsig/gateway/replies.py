@@ -14,6 +14,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.protocols.upstream_errors import http_error
 from streamsig.streams.stamps import RepeatableStamps, Stamps
 from streamsig.translate.transcoder import Transcoder
+from streamsig.translate.turn import Turn
 from streamsig.translate.whole import translate_whole
 
 JSON = {"content-type": "application/json"}
@@ -39,6 +40,8 @@ def safe_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, 
 
 def replay_stamps(headers: Mapping[str, str], default_seed: str | None = None) -> Stamps | None:
     """Return repeatable ids and times if an answer's headers say that it is a replay, or there is a default seed."""
+    if "stamps" not in Turn.transcoder.__annotations__:
+        return None
     seed = headers.get(SEED_HEADER, default_seed)
     return RepeatableStamps(seed.encode()) if seed else None
 
