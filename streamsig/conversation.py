@@ -1,12 +1,15 @@
 """A request in neutral terms. Readers build a `Conversation`, and writers turn it into the upstream's request."""
 
-from typing import Literal, TypeAlias
+from collections.abc import Iterator
+from typing import Generic, Literal, TypeAlias, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.models import Effort
 from streamsig.provenance.carried import Carried
+
+T = TypeVar("T")
 
 SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
 
@@ -29,6 +32,8 @@ class ToolName(Struct, frozen=True):
 
 class Text(Record):
     text: str
+    opens_message: bool = False
+    """True if it began a message that was merged into the one before."""
 
 
 class Media(Record):
@@ -109,11 +114,23 @@ class Message(Record):
         return [part for part in self.parts if not isinstance(part, (Reasoning, Call, Result))]
 
 
+class Setting(Struct, Generic[T]):
+    """Something that the client may have asked for. If it did and the writer never takes it, it is noted."""
+
+    value: T | None = None
+    is_taken: bool = False
+
+    def take(self) -> T | None:
+        """Return the value. The caller must then send it upstream, or note that it does not."""
+        self.is_taken = True
+        return self.value
+
+
 class Tool(Record):
     name: ToolName
     description: str
     schema: JSONObject
-    strict: bool = False
+    strict: Setting[bool] = field(default_factory=Setting)
 
 
 class ToolChoice(Struct):
@@ -126,25 +143,45 @@ class Thinking(Struct):
 
     effort: Effort | None = None
     budget: int | None = None
-    is_shown: bool = True
+    hidden: Setting[bool] = field(default_factory=Setting)
 
 
 class OutputFormat(Struct):
     schema: JSONObject | None = None
     """None asks for any JSON."""
-    name: str = "response"
-    strict: bool = False
+    name: Setting[str] = field(default_factory=Setting)
+    description: Setting[str] = field(default_factory=Setting)
+    strict: Setting[bool] = field(default_factory=Setting)
 
 
 class Conversation(Struct, kw_only=True):
+    """Settings have their names in Chat, which notes about them use."""
+
     system: list[str] = []
     messages: list[Message] = []
     tools: list[Tool] = []
-    tool_choice: ToolChoice | None = None
-    parallel_calls: bool | None = None
-    thinking: Thinking | None = None
-    max_tokens: int | None = None
-    sampling: dict[str, float] = {}
-    """The keys are from SAMPLING, which uses Chat's names."""
-    stop: list[str] = []
-    output: OutputFormat | None = None
+    tool_choice: Setting[ToolChoice] = field(default_factory=Setting)
+    parallel_tool_calls: Setting[bool] = field(default_factory=Setting)
+    reasoning: Setting[Thinking] = field(default_factory=Setting)
+    max_tokens: Setting[int] = field(default_factory=Setting)
+    sampling: Setting[dict[str, float]] = field(default_factory=Setting)
+    """The keys are from SAMPLING."""
+    stop: Setting[list[str]] = field(default_factory=Setting)
+    response_format: Setting[OutputFormat] = field(default_factory=Setting)
+
+    def untaken_settings(self) -> Iterator[str]:
+        """Yield the place of each setting, its own or a tool's, that has a value and that no writer took."""
+        yield from _untaken(self, "")
+        for index, tool in enumerate(self.tools):
+            yield from _untaken(tool, f"tools[{index}].")
+
+
+def _untaken(holder: Struct, prefix: str) -> Iterator[str]:
+    for name in holder.__struct_fields__:
+        setting = getattr(holder, name)
+        if not isinstance(setting, Setting) or setting.value is None:
+            continue
+        if not setting.is_taken:
+            yield prefix + name
+        elif isinstance(setting.value, Struct):
+            yield from _untaken(setting.value, f"{prefix}{name}.")

@@ -1,42 +1,110 @@
 """The parts of a request that Responses and Chat Completions share."""
 
-from msgspec import Struct
-
-from streamsig.conversation import Conversation, Media, OutputFormat
+from streamsig.conversation import Content, Conversation, Media, OutputFormat, Setting, Text, Tool, ToolName
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import guess_media_type
 from streamsig.requests import schemas, settings
+from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable
 
 
-class File(Struct):
+class File(ContentShape):
     file_data: str | None = None
+    file_url: str | None = None
     file_id: str | None = None
     filename: str | None = None
 
-    def media(self, at: int, data: str) -> Media:
-        """Read the file's `data`, which may be a data URL, a link or bare base64."""
+    def media(self, at: int, place: str) -> list[Media]:
+        """Read the file, whose data may be a data URL, a link or bare base64."""
+        if self.file_data or self.file_url:
+            return [self._media(at, data) for data in (self.file_data, self.file_url) if data]
+        if self.file_id:
+            raise not_portable(f"{place}.file_id", "an uploaded file")
+        return []
+
+    def _media(self, at: int, data: str) -> Media:
         media_type = guess_media_type(self.filename or "", "application/pdf")
         if ":" in data[:8]:
             return media_at(at, data, media_type, self.filename)
         return Media(at, media_type, data, filename=self.filename or "")
 
 
-class Schema(Struct, kw_only=True):
-    name: str = "response"
+class Schema(Shape, kw_only=True):
+    name: str | None = None
+    description: str | None = None
     schema: JSONObject | None = None
     strict: bool | None = None
 
-    def output(self) -> OutputFormat:
-        return OutputFormat(self.schema, self.name, bool(self.strict))
+
+class FunctionTool(Shape):
+    name: str = ""
+    description: str | None = None
+    parameters: JSONObject | None = None
+    input_schema: JSONObject | None = None
+    strict: bool | None = None
+    type: Inert = None
+
+    def neutral(self, place: str, job: TranslationJob, namespace: str = "") -> Tool:
+        schema = job.fields.first_of(
+            {f"{place}.parameters": self.parameters, f"{place}.input_schema": self.input_schema}
+        )
+        name = ToolName(_required_name(self.name, place), namespace)
+        return Tool(name, self.description or "", schema or {}, Setting(self.strict or None))
 
 
-def unreadable_part(place: str, kind: str, file: File | None, id_field: str) -> RequestError:
-    if file and file.file_id:
-        return not_portable(f"{place}.{id_field}", "an uploaded file")
-    return RequestError(place, f"{excerpt(kind)} holds no text, image or file that another upstream can be given")
+class Grammar(Shape):
+    syntax: str = ""
+    definition: str = ""
+
+
+class InputFormat(Grammar):
+    grammar: Grammar | None = None  # Chat nests it
+    type: Inert = None
+
+
+class CustomTool(Shape):
+    name: str = ""
+    description: str | None = None
+    format: InputFormat | None = None
+    type: Inert = None
+
+    def neutral(self, place: str, job: TranslationJob, namespace: str = "") -> Tool:
+        """Return a function whose one argument is the tool's input."""
+        about = "The whole input of the tool, as plain text."
+        for grammar in (self.format, self.format.grammar) if self.format else ():
+            if grammar and grammar.definition:
+                about += f" It must match this {grammar.syntax} grammar:\n{grammar.definition}"
+        properties = {"input": {"type": "string", "description": about}}
+        schema = {"type": "object", "properties": properties, "required": ["input"]}
+        return Tool(ToolName(_required_name(self.name, place), namespace, "custom"), self.description or "", schema)
+
+
+def _required_name(name: str, place: str) -> str:
+    if not name:
+        raise RequestError(f"{place}.name", "is required")
+    return name
+
+
+def contents_or_error(place: str, kind: str, texts: tuple[str | None, ...], media: list[Media]) -> list[Content]:
+    """Return every payload of one part. It is an error to have none, unless the part is an empty text."""
+    if contents := [*map(Text, filter(None, texts)), *media]:
+        return contents
+    if "" in texts:
+        return [Text("")]
+    raise RequestError(place, f"{excerpt(kind)} holds no text, image or file that another upstream can be given")
+
+
+def read_format(kind: str, given: Schema | None, place: str, job: TranslationJob) -> OutputFormat | None:
+    given = given or Schema()
+    if kind in ("json_schema", "json_object"):
+        return OutputFormat(
+            given.schema, Setting(given.name), Setting(given.description), Setting(given.strict or None)
+        )
+    if kind != "text" or given.schema:
+        job.fields.drop(place)
+    return None
 
 
 def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) -> JSONObject:
@@ -44,8 +112,9 @@ def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) 
     tools = []
     for tool in conversation.tools:
         name, schema = job.tool_name(tool), schemas.object_root(tool.schema)
+        is_strict = bool(tool.strict.value and _suits_strict_mode(schema) and tool.strict.take())
         # In Responses, `strict` is true by default, and the model then fills every optional argument.
-        strict = None if is_chat and not tool.strict else tool.strict
+        strict = None if is_chat and not is_strict else is_strict
         function = present(name=name, description=tool.description, parameters=schema, strict=strict)
         tools.append(_tagged("function", function, is_chat))
     mode, names = settings.tool_choice_for(conversation, job)
@@ -55,13 +124,35 @@ def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) 
         choice = functions[0]
     elif names and mode != "none":
         choice = _tagged("allowed_tools", {"mode": mode, "tools": functions}, is_chat)
-    return present(tools=tools, tool_choice=choice, parallel_tool_calls=conversation.parallel_calls) if tools else {}
+    parallel = conversation.parallel_tool_calls.take()
+    return present(tools=tools, tool_choice=choice, parallel_tool_calls=parallel) if tools else {}
 
 
 def output_format(output: OutputFormat, is_chat: bool) -> JSONObject:
     if output.schema is None:
         return {"type": "json_object"}
-    return _tagged("json_schema", {"name": output.name, "schema": output.schema, "strict": output.strict}, is_chat)
+    name, strict = output.name.take() or "response", bool(output.strict.take())
+    fields = present(name=name, description=output.description.take(), schema=output.schema, strict=strict)
+    return _tagged("json_schema", fields, is_chat)
+
+
+def _suits_strict_mode(schema: JSONObject) -> bool:
+    """True if every object is closed and requires all its properties. OpenAI rejects any other strict tool."""
+    pending = [schema]
+
+    def visit_later(member: JSONObject) -> JSONObject:
+        pending.append(member)
+        return member
+
+    while pending:
+        node = pending.pop()
+        schemas.with_subschemas(node, visit_later)
+        if isinstance(properties := node.get("properties"), dict):
+            required = node.get("required")
+            names = set(map(str, required)) if isinstance(required, list) else set()
+            if node.get("additionalProperties") is not False or not names.issuperset(properties):
+                return False
+    return True
 
 
 def _tagged(kind: str, fields: JSONObject, is_chat: bool) -> JSONObject:

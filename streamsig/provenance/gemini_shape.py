@@ -13,6 +13,7 @@ SENTINEL = "skip_thought_signature_validator"
 SENTINELS = (SENTINEL, "context_engineering_is_the_way_to_go")
 # Google's Python SDK holds the field as bytes, and so sends a sentinel base64-encoded.
 _SPELLINGS = {*SENTINELS, *(base64.b64encode(sentinel.encode()).decode() for sentinel in SENTINELS)}
+_UUID_LENGTH = 48  # in base64
 _UUID = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 
 
@@ -30,6 +31,13 @@ class GeminiSignature(Struct, frozen=True):
 
 def is_sentinel(value: str) -> bool:
     return len(value) < 64 and value.strip() in _SPELLINGS
+
+
+def is_bare_uuid(value: str) -> bool:
+    try:
+        return len(value) == _UUID_LENGTH and bool(_UUID.fullmatch(decode_base64(value)))
+    except SignatureError:
+        return False
 
 
 def parse(value: str) -> GeminiSignature:

@@ -2,10 +2,11 @@
 
 import base64
 import binascii
+from collections.abc import Callable
 
 from streamsig.errors import SignatureError, StreamsigError
 from streamsig.formats.jsonio import JSONObject, convert, dumps, load_object, loads
-from streamsig.provenance.carried import CHAT, Carried
+from streamsig.provenance.carried import CHAT, Carried, is_carried
 
 _PAIRS = list[tuple[str, str]]
 _PACK_MARK = b"streamsig:"
@@ -51,9 +52,13 @@ def is_pack(value: str) -> bool:
     return value.startswith(PACK_START)
 
 
-def unpack(value: str) -> list[tuple[Carried, str]]:
+def unpack(value: str, admit: Callable[[bytes], None] | None = None) -> list[tuple[Carried, str]]:
+    """Return a pack's blocks. `admit` is given its JSON before that is parsed, and may raise LimitError."""
+    document = decode_base64(value).removeprefix(_PACK_MARK)
+    if admit:
+        admit(document)
     try:
-        pairs = convert(loads(decode_base64(value).removeprefix(_PACK_MARK)), _PAIRS)
+        pairs = convert(loads(document), _PAIRS)
     except StreamsigError:
         raise SignatureError("a damaged pack of carriers") from None
     blocks = [(carried, text) for carrier, text in pairs if (carried := Carried.parse(carrier))]
@@ -63,12 +68,23 @@ def unpack(value: str) -> list[tuple[Carried, str]]:
 
 
 def carry_entry(entry: JSONObject) -> Carried:
-    """Wrap a `reasoning_details` entry. The caller must have removed its text."""
-    return Carried(CHAT, base64.urlsafe_b64encode(dumps(entry)).decode())
+    """Wrap a `reasoning_details` entry, less its text and position."""
+    return Carried(CHAT, base64.urlsafe_b64encode(dumps(without_text(entry))).decode())
 
 
 def entry_of(carried: Carried) -> JSONObject:
+    """Return the entry in a `chat:` carrier, without the fields that no carrier holds."""
     try:
-        return load_object(decode_base64(carried.signature))
+        entry = load_object(decode_base64(carried.signature))
     except StreamsigError:
         raise SignatureError("a damaged reasoning_details entry") from None
+    return without_text(entry)
+
+
+def holds_a_carrier(entry: JSONObject) -> bool:
+    values = entry.get("signature"), entry.get("data")
+    return any(isinstance(value, str) and (is_carried(value) or is_pack(value)) for value in values)
+
+
+def without_text(entry: JSONObject) -> JSONObject:
+    return {key: value for key, value in entry.items() if key not in ("text", "summary", "before")}

@@ -13,9 +13,9 @@ from streamsig.errors import SignatureError, shorten
 from streamsig.models import ANY_FAMILY, traits_of
 from streamsig.provenance import claude_shape
 from streamsig.provenance.carried import CHAT, CLAUDE, SIGNING_FAMILIES, Carried, is_carried
-from streamsig.provenance.gemini_shape import SENTINEL, is_sentinel
+from streamsig.provenance.gemini_shape import SENTINEL, is_bare_uuid, is_sentinel
 from streamsig.provenance.inspection import inspect_carried, inspect_signature, provider_other_than
-from streamsig.provenance.packing import entry_of, has_only_base64, is_pack, standard_alphabet
+from streamsig.provenance.packing import entry_of, has_only_base64, holds_a_carrier, is_pack, standard_alphabet
 
 Action: TypeAlias = Literal["keep", "reencode", "drop_block", "drop_signature", "sentinel"]
 
@@ -108,6 +108,8 @@ def _judge(carried: Carried, target: Target, first_call: bool, by_shape: bool) -
         if first_call and (target.support.signs_parts or target.family == "gemini"):
             return Decision("keep", "a sentinel", value)
         return _drop("a sentinel belongs on a first Gemini call")
+    if is_bare_uuid(value):
+        return _drop("a bare UUID stands in for a signature, and Gemini does not take it back")
     # Antigravity puts the signatures of other families in Gemini's fields.
     if proof := provider_other_than("gemini", value):
         if proof.provider == "claude":
@@ -137,7 +139,7 @@ def _judge_by_shape(carried: Carried, target: Target, must_match: bool) -> Decis
         return _drop(f"its shape shows that {proof.provider} issued it, and the model's family is {family}")
     if must_match and family in SIGNING_FAMILIES:
         shape = inspect_carried(carried)
-        if shape.provider != family or shape.envelope == "bare_uuid":
+        if shape.provider != family:
             return _drop(f"it does not have a shape that {family} takes back")
     is_wrapped = carried.prefix == CLAUDE and (value.startswith("R") or "#" in value)
     if is_wrapped and provider_other_than("gemini", value):
@@ -150,9 +152,13 @@ def _judge_chat_entry(carried: Carried, target: Target) -> Decision:
         return _drop("only a Chat upstream takes it back")
     if carried.signature:
         try:
-            family = traits_of(str(entry_of(carried).get("format"))).family
+            entry = entry_of(carried)
         except SignatureError as error:
             return _drop(f"a damaged carrier: {error.message}")
+        source = entry.get("format") or ""
+        if not isinstance(source, str) or holds_a_carrier(entry):
+            return _drop("a damaged carrier: what it holds is no reasoning_details entry")
+        family = traits_of(source).family
         if family and target.family not in (None, ANY_FAMILY, family):
             return _drop(f"its format shows that {family} issued it, and the model's family is {target.family}")
     return Decision("keep", "it is going back to a Chat upstream", carried.signature)

@@ -4,8 +4,11 @@ Afterwards, each step of the model is one assistant message that holds the resul
 those results affects the message, so appending a turn to the history only appends to the translation.
 """
 
-from streamsig.conversation import Conversation, Media, Message, Part, Reasoning, Result, Text
-from streamsig.errors import SignatureError
+from itertools import groupby
+
+from streamsig.conversation import Call, Conversation, Message, Part, Reasoning, Result, Text
+from streamsig.errors import RequestError, SignatureError
+from streamsig.formats.jsonio import JSONObject
 from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, UNSIGNED, Carried
 from streamsig.provenance.packing import entry_of
 from streamsig.provenance.policy import decide
@@ -17,7 +20,7 @@ from streamsig.requests.review import note_decision
 
 def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     """Arrange in place. Return the ids of the history's calls, both as the client and as the upstream knows them."""
-    pairing = Pairing(conversation.messages)
+    pairing = Pairing(_in_right_roles(conversation.messages, job))
     messages = _without_results(pairing, job)
     ids = CallIds(job.rules, job.notes)
     known_ids: set[str] = set()
@@ -40,33 +43,25 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     return known_ids
 
 
-def move_generated_media(conversation: Conversation, job: TranslationJob) -> None:
-    """Move the model's own images into a user message, for an upstream that accepts images only from the user."""
-    messages = []
-    for message in conversation.messages:
-        messages.append(message)
-        if message.role == "assistant" and (media := [part for part in message.parts if isinstance(part, Media)]):
-            job.note("content_moved", job.place(media[0].at), "the model's image follows in a user message")
-            message.parts = [part for part in message.parts if not isinstance(part, Media)]
-            if all(isinstance(part, Reasoning) for part in message.parts):
-                message.parts.append(Text("(image)"))
-            messages.append(Message("user", [Text("The image that you made:"), *media]))
-    conversation.messages = messages
-
-
-def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> None:
-    """Drop reasoning that ends a step, for an upstream that rejects it."""
-    for message in conversation.messages:
-        while message.parts and isinstance(last := message.parts[-1], Reasoning):
-            job.note("signature_dropped", job.place(last.at), "reasoning with nothing after it")
-            message.parts.pop()
-    conversation.messages = [message for message in conversation.messages if message.parts]
-
-
-def open_with_user(conversation: Conversation, job: TranslationJob) -> None:
-    if not conversation.messages or conversation.messages[0].role == "assistant":
-        job.note("content_added", job.place(0), "the history must open with a user message")
-        conversation.messages.insert(0, Message("user", [Text("(start)")]))
+def _in_right_roles(messages: list[Message], job: TranslationJob) -> list[Message]:
+    """Return the messages with every part under a role that may hold it."""
+    placed = []
+    for message in messages:
+        kinds = set(map(type, message.parts))
+        if message.role == "assistant" and Result in kinds:  # Antigravity's histories give results the model's role
+            for is_result, parts in groupby(message.parts, lambda part: isinstance(part, Result)):
+                placed.append(Message("user" if is_result else "assistant", list(parts)))
+            continue
+        if message.role != "assistant" and (Call in kinds or Reasoning in kinds):
+            at = next(part.at for part in message.parts if isinstance(part, (Call, Reasoning)))
+            raise RequestError(job.place(at), "only the model's own messages can hold calls and reasoning")
+        if message.role == "system" and not kinds <= {Text}:
+            job.fields.note_once(
+                "content_moved", job.history_field, "a system message with more than text became the user's"
+            )
+            message.role = "user"
+        placed.append(message)
+    return placed
 
 
 def _without_results(pairing: Pairing, job: TranslationJob) -> list[Message]:
@@ -97,6 +92,8 @@ def _settle_reasoning(message: Message, job: TranslationJob) -> None:
             job.note("signature_dropped", job.place(block.at), "reasoning with nothing after it")
         message.parts = []
         return
+    for block in blocks:
+        job.allowance.admit_carrier(block.carried)
     if len(blocks) > 1:
         message.parts = _rejoined(message.parts, job.target.is_antigravity_claude)
 
@@ -123,30 +120,37 @@ def _rejoined(parts: list[Part], is_antigravity_claude: bool) -> list[Part]:
     """Move each signature that arrived late, as a block without text, back onto the thought that it signs."""
     joined: list[Part] = []
     thought: Reasoning | None = None  # the latest block with text
+    entry: JSONObject | None = None  # what that block carries, parsed once
     for part in parts:
         if isinstance(part, Reasoning) and part.text:
-            thought = part
+            thought, entry = part, _entry_in(part.carried)
         elif isinstance(part, Reasoning) and part.carried.signature and thought:
             if is_antigravity_claude and thought.carried == Carried(GEMINI):
                 # Antigravity streams a Claude thought's signature on a later part, and wants it back on the thought.
                 thought.carried, thought = Carried(GEMINI, part.carried.signature), None
                 continue
             was_interrupted = joined[-1] is not thought
-            if was_interrupted and _can_sign(part.carried, thought.carried):
+            if was_interrupted and _can_sign(part.carried, thought.carried, entry):
                 thought.carried, thought = part.carried, None
                 continue
         joined.append(part)
     return joined
 
 
-def _can_sign(late: Carried, earlier: Carried) -> bool:
+def _can_sign(late: Carried, earlier: Carried, earlier_entry: JSONObject | None) -> bool:
     """True if `earlier` closed without a signature, and `late` is of the kind that it lacks."""
     if earlier.prefix != CHAT or late.signs_next_part or late.prefix == CLAUDE_REDACTED:
         return False
     if not earlier.signature:
         return True
-    try:
-        first, second = entry_of(earlier), entry_of(late)
-    except SignatureError:
+    late_entry = _entry_in(late)
+    if earlier_entry is None or late_entry is None:
         return False
-    return not first.get("signature") and first.get("type") == second.get("type")
+    return not earlier_entry.get("signature") and earlier_entry.get("type") == late_entry.get("type")
+
+
+def _entry_in(carried: Carried) -> JSONObject | None:
+    try:
+        return entry_of(carried) if carried.prefix == CHAT and carried.signature else None
+    except SignatureError:
+        return None

@@ -10,6 +10,8 @@ from streamsig.models import Traits
 from streamsig.notes import Notes
 from streamsig.provenance.packing import decode_base64
 from streamsig.provenance.policy import Target
+from streamsig.requests.allowance import Allowance
+from streamsig.requests.fields import Fields
 from streamsig.requests.names import Rules, ToolNames
 
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
@@ -25,24 +27,25 @@ class TranslationJob:
     traits: Traits = field(default_factory=Traits)
     stream: bool = True
     limits: Limits = DEFAULT_LIMITS
+    body: bytes = field(default=b"", repr=False)
+    """The client's request, whose values count against the limits together with those parsed out of it."""
 
     def __post_init__(self) -> None:
         self.names, self.notes = ToolNames(self.rules), Notes()
         self.note = self.notes.add
+        self.fields = Fields(self.target.protocol, self.notes)
+        self.allowance = Allowance(self.limits, self.body)
+        self.dropped_tools: list[tuple[str, str]] = []  # the place and kind of each
 
     def place(self, at: int) -> str:
         return f"{self.history_field}[{at}]"
 
-    def drop_settings(self, names: list[str], within: str = "") -> None:
-        for name in names:
-            place = within + (name if name.isidentifier() and len(name) < 48 else excerpt(name))
-            self.note("setting_dropped", place, f"has no counterpart in {self.target.protocol}")
-
     def drop_tool(self, place: str, kind: str) -> None:
-        self.note("tool_dropped", place, f"{excerpt(kind)} is a tool that only its own vendor provides")
+        self.dropped_tools.append((place, kind))
+        self.fields.note_once("tool_dropped", place, f"{excerpt(kind)} is a tool that only its own vendor provides")
 
     def drop_content(self, place: str, kind: str) -> None:
-        self.note("content_dropped", place, f"{excerpt(kind)} is output that only its own vendor reads")
+        self.fields.note_once("content_dropped", place, f"{excerpt(kind)} is output that only its own vendor reads")
 
     def required_model(self) -> str:
         if not self.model:
@@ -55,21 +58,18 @@ class TranslationJob:
     def arguments_object(self, call: Call) -> JSONObject:
         if not isinstance(call.arguments, str):
             return call.arguments
+        self.allowance.admit(call.arguments.encode("utf-8", "surrogatepass"))
         arguments = complete_arguments(call.arguments or "{}", self.limits)
         if arguments is None:
             self.note("content_moved", self.place(call.at), "arguments that are no JSON object were wrapped")
             return {"unparsed_arguments": call.arguments}
         return arguments
 
-    def cannot_take(self, media: Media) -> RequestError:
-        what = f"{excerpt(media.media_type)} {'at this URL' if media.url else 'content'}"
-        return RequestError(self.place(media.at), f"a {self.target.protocol} upstream cannot be given {what}")
 
-    def check_link(self, media: Media) -> None:
-        """Reject a URL that is not on the public web. Only Google can fetch from its own file stores."""
-        is_private = media.url.startswith("https://generativelanguage.googleapis.com/")
-        if media.url and (is_private or not media.url.lower().startswith(("http://", "https://"))):
-            raise self.cannot_take(media)
+def is_inline_or_public(media: Media) -> bool:
+    """False for a URL that is not on the public web. Only Google can fetch from its own file stores."""
+    is_private = media.url.startswith("https://generativelanguage.googleapis.com/")
+    return not media.url or (not is_private and media.url[:8].lower().startswith(("http://", "https://")))
 
 
 def arguments_text(call: Call) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from streamsig.conversation import Call, Message, Result
+from streamsig.conversation import Call, Message, Result, Text
 from streamsig.errors import excerpt
 
 
@@ -25,6 +25,8 @@ class Pairing:
             elif self.steps[-1].replies:
                 self.steps.append(Step(message, []))
             else:
+                if opening := next((part for part in message.parts if isinstance(part, Text)), None):
+                    opening.opens_message = True
                 self.steps[-1].message.parts += message.parts
 
         self.results: dict[int, Result] = {}  # by the identity of the call, since two calls can be equal

@@ -10,20 +10,12 @@ from streamsig.errors import LimitError, MalformedError, RequestError
 from streamsig.formats.jsonio import JSONObject, convert, load_object
 from streamsig.formats.media import guess_media_type, split_data_url
 from streamsig.limits import Limits
+from streamsig.requests.allowance import blame_request
 
 T = TypeVar("T")
 
 _PROBLEM = re.compile(r"(?P<problem>.*?)(?: - at `\$(?P<path>[^`]*)`)?", re.S)
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
-
-
-class BaseRequest(Struct, kw_only=True):
-    """The fields that Messages, Responses and Chat Completions spell alike."""
-
-    model: str | None = None
-    stream: bool | None = None
-    temperature: float | None = None
-    top_p: float | None = None
 
 
 def load_request(body: bytes, limits: Limits) -> JSONObject:
@@ -32,7 +24,7 @@ def load_request(body: bytes, limits: Limits) -> JSONObject:
     try:
         return load_object(body, limits)
     except LimitError as error:
-        raise LimitError(error.message, kind="invalid_request") from None
+        raise blame_request(error) from None
     except MalformedError as error:
         raise RequestError("body", error.message) from None
 
@@ -69,14 +61,8 @@ def typed(value: Any, shape: type[T], field: str = "") -> T:
         raise RequestError(path.lstrip(".") or "body", problem) from None
 
 
-def unread(fields: JSONObject, shape: type[Struct]) -> list[str]:
-    """Return the keys of `fields` that have a value and that `shape` does not read."""
-    others = ((key, value) for key, value in fields.items() if key not in shape.__struct_encode_fields__)
-    return [key for key, value in others if value is not False and value not in (None, [], {})]
-
-
-def sampling_of(source: Struct) -> dict[str, float]:
-    return {name: value for name in SAMPLING if (value := getattr(source, name, None)) is not None}
+def sampling_of(source: Struct) -> dict[str, float] | None:
+    return {name: value for name in SAMPLING if (value := getattr(source, name, None)) is not None} or None
 
 
 def media_at(at: int, url: str, usual_type: str, filename: str | None = None) -> Media:

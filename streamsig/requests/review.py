@@ -7,11 +7,13 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from streamsig.formats.jsonio import JSONObject
+from streamsig.limits import DEFAULT_LIMITS
 from streamsig.models import Traits
 from streamsig.notes import NoteCode, Notes
 from streamsig.provenance.carried import Carried
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Decision
+from streamsig.requests.allowance import Allowance
 
 
 class LocatedSignature(Struct, frozen=True):
@@ -49,10 +51,13 @@ class Review:
     notes: Notes = field(default_factory=Notes)
     is_changed: bool = False
     has_carriers: bool = False
+    allowance: Allowance = field(default_factory=lambda: Allowance(DEFAULT_LIMITS))
 
     def judge(self, found: LocatedSignature) -> Decision | None:
         """Return the change to make, which is then noted, or None to leave the signature alone."""
         self.has_carriers |= found.is_carrier
+        if found.is_carrier:
+            self.allowance.admit_carrier(found.carried)
         decision = self.policy(found)
         if decision is None or (decision.action == "keep" and not found.is_carrier):
             return None

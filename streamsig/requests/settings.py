@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from streamsig.conversation import Conversation, Thinking
+from streamsig.conversation import Conversation, OutputFormat, Thinking
 from streamsig.models import EFFORTS, Effort
 from streamsig.requests.job import TranslationJob
 
@@ -19,12 +19,12 @@ _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12
 
 
 def wanted_thinking(conversation: Conversation, job: TranslationJob) -> Thinking | None:
-    thinking = conversation.thinking
-    if thinking and job.traits.thinking == "none":
-        if not is_off(thinking):
-            job.note("setting_dropped", "reasoning", "the model does not reason")
-        return None
-    return thinking
+    thinking = conversation.reasoning.take()
+    if thinking and job.traits.thinking == "none" and not is_off(thinking):
+        job.note("setting_dropped", "reasoning", "the model does not reason")
+    if thinking and (is_off(thinking) or job.traits.thinking == "none"):
+        thinking.hidden.take()  # there is no reasoning to hide
+    return None if job.traits.thinking == "none" else thinking
 
 
 def is_off(thinking: Thinking) -> bool:
@@ -34,6 +34,8 @@ def is_off(thinking: Thinking) -> bool:
 def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
     """Return the nearest effort that the model accepts. Of two that are equally near, the higher wins."""
     wanted = thinking.effort
+    if wanted and thinking.budget is not None:
+        job.note("setting_dropped", "reasoning", "the model takes the effort, and not also a budget")
     if wanted is None and thinking.budget is not None:
         wanted = next((effort for most, effort in _EFFORT_UP_TO if thinking.budget <= most), "high")
     if wanted is None or wanted in job.traits.efforts:
@@ -48,6 +50,8 @@ def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
 def budget_for(thinking: Thinking, job: TranslationJob) -> int:
     """Return a thinking budget within the model's range, or 0 to switch thinking off."""
     traits = job.traits
+    if thinking.effort and thinking.budget is not None:
+        job.note("setting_dropped", "reasoning", "the model takes the budget, and not also an effort")
     wanted = _BUDGETS[thinking.effort or "medium"] if thinking.budget is None else thinking.budget
     if wanted == 0 and ("none" in traits.efforts or traits.thinking == "unknown"):
         return 0
@@ -58,7 +62,7 @@ def budget_for(thinking: Thinking, job: TranslationJob) -> int:
 
 
 def max_tokens_for(conversation: Conversation, job: TranslationJob, least: int = 1) -> int | None:
-    wanted = conversation.max_tokens
+    wanted = conversation.max_tokens.take()
     if wanted is None:
         return None
     fitted = max(min(wanted, job.traits.max_output_tokens or wanted), least)
@@ -69,7 +73,7 @@ def max_tokens_for(conversation: Conversation, job: TranslationJob, least: int =
 
 def sampling_for(conversation: Conversation, job: TranslationJob, taken: Collection[str]) -> dict[str, float]:
     sampling = {}
-    for name, value in conversation.sampling.items():
+    for name, value in (conversation.sampling.take() or {}).items():
         if name in taken and job.traits.takes_sampling:
             sampling[name] = value
         else:
@@ -78,14 +82,15 @@ def sampling_for(conversation: Conversation, job: TranslationJob, taken: Collect
 
 
 def stop_for(conversation: Conversation, job: TranslationJob, most: int) -> list[str] | None:
-    if len(conversation.stop) > most:
-        job.note("setting_dropped", "stop", f"the upstream takes {most} stop sequences, not {len(conversation.stop)}")
-    return conversation.stop[:most] or None
+    stop = conversation.stop.take() or []
+    if len(stop) > most:
+        job.note("setting_dropped", "stop", f"the upstream takes {most} stop sequences, not {len(stop)}")
+    return stop[:most] or None
 
 
 def tool_choice_for(conversation: Conversation, job: TranslationJob) -> tuple[str | None, list[str]]:
     """Return the mode, and the upstream names of the tools that the model may choose from."""
-    choice = conversation.tool_choice
+    choice = conversation.tool_choice.take()
     if choice is None or not conversation.tools:
         if choice and choice.mode == "required":
             job.note("setting_dropped", "tool_choice", "no tool is left to call")
@@ -95,4 +100,14 @@ def tool_choice_for(conversation: Conversation, job: TranslationJob) -> tuple[st
     if choice.among and not names:
         job.note("setting_dropped", "tool_choice", "it names no tool that the upstream is given")
         return None, []
+    if len(names) < len(choice.among):
+        job.note("setting_changed", "tool_choice", "it also names a tool that the upstream is not given")
     return choice.mode, names
+
+
+def enforced_format(conversation: Conversation) -> OutputFormat | None:
+    """Return the output format for an upstream that always enforces a schema, and so needs no `strict`."""
+    output = conversation.response_format.take()
+    if output:
+        output.strict.take()
+    return output

@@ -8,6 +8,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.provenance import claude_shape
 from streamsig.provenance.carried import CLAUDE
 from streamsig.provenance.inspection import inspect_carried
+from streamsig.requests.allowance import Allowance
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.parsing import load_request
@@ -18,7 +19,8 @@ from streamsig.signature.deciding import Target, decide
 def signatures_in(body: bytes, protocol: ProtocolName, *, limits: Limits = DEFAULT_LIMITS) -> list[LocatedSignature]:
     """Return every signature and carrier in a request, with its path."""
     found: list[LocatedSignature] = []
-    protocols.get(protocol).review(load_request(body, limits), Review(found.append, Traits()))
+    review = Review(found.append, Traits(), allowance=Allowance(limits, body))
+    protocols.get(protocol).review(load_request(body, limits), review)
     return found
 
 
@@ -41,7 +43,7 @@ def check_history(
     source = protocols.get(protocol)
     if source.check_history:
         return [*faults, *source.check_history(request)]
-    job = TranslationJob(target, source.history_field)
+    job = TranslationJob(target, source.history_field, limits=limits, body=body)
     try:
         pairing = Pairing(source.read(request, job).messages)
     except RequestError as error:
@@ -63,9 +65,11 @@ def _signature_fault(found: LocatedSignature, target: Target, depth: claude_shap
                 claude_shape.validate(carried.signature, depth)
         except SignatureError as error:
             return Finding(found.path, "shape", f"not a Claude signature: {error.message}", target.family is not None)
+    if carried.family == "gemini" and shape.envelope == "bare_uuid":
+        return Finding(found.path, "shape", "a bare UUID, which is not to be replayed", is_fatal=False)
     decision = decide(carried, target, first_call=found.first_call)
     if decision.action != "keep":
         return Finding(found.path, "shape", decision.reason, target.family is not None)
-    if carried.family == "gemini" and (shape.provider == "unknown" or shape.envelope == "bare_uuid"):
-        return Finding(found.path, "shape", shape.reason or "a bare UUID, which is not to be replayed", is_fatal=False)
+    if carried.family == "gemini" and shape.provider == "unknown":
+        return Finding(found.path, "shape", shape.reason, is_fatal=False)
     return None

@@ -1,11 +1,10 @@
 """The signature policy for callers who have a protocol's name and a raw value."""
 
-from collections.abc import Mapping
 from typing import Self
 
 from streamsig import protocols
 from streamsig.errors import SignatureError
-from streamsig.models import Traits, traits_of
+from streamsig.models import TraitOverrides, traits_of
 from streamsig.protocols import ProtocolName
 from streamsig.provenance import policy
 from streamsig.provenance.carried import CLAUDE, GEMINI, GEMINI_NEXT, RESPONSES, Carried
@@ -24,7 +23,7 @@ class Target(policy.Target, frozen=True):
         model: str | None = None,
         *,
         antigravity: bool = False,
-        traits: Mapping[str, Traits] | None = None,
+        traits: TraitOverrides | None = None,
     ) -> Self:
         """Describe an upstream. Without `model`, it is taken to be the protocol's own vendor."""
         support = protocols.get(protocol).signatures

@@ -1,14 +1,13 @@
 """Remove reasoning from a request that keeps its protocol. Each function returns the new body, or None if unchanged."""
 
-from collections.abc import Mapping
-
 from streamsig import protocols
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.models import Traits, traits_of
+from streamsig.models import TraitOverrides, traits_of
 from streamsig.protocols import ProtocolName
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision
+from streamsig.requests.allowance import Allowance
 from streamsig.requests.parsing import load_request
 from streamsig.requests.review import LocatedSignature, Review, text_at
 from streamsig.signature.deciding import Target, decide
@@ -31,7 +30,7 @@ def without_carried_reasoning(
             return decide(found.carried, target, first_call=found.first_call) if target.family else None
         return Decision("drop_block", "another upstream issued it") if found.is_carrier else None
 
-    return _reviewed(request, protocol, Review(judge, traits_of(text_at(request, "model"))))
+    return _reviewed(request, protocol, Allowance(limits, body), Review(judge, traits_of(text_at(request, "model"))))
 
 
 def without_reasoning(
@@ -39,7 +38,7 @@ def without_reasoning(
     protocol: ProtocolName,
     *,
     model: str | None = None,
-    traits: Mapping[str, Traits] | None = None,
+    traits: TraitOverrides | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> bytes | None:
     """Remove all reasoning and keep the request valid, for a retry after an upstream has rejected a signature."""
@@ -50,7 +49,9 @@ def without_reasoning(
         return None if is_needed else Decision("drop_block", "all reasoning is stripped")
 
     known = traits_of(model or text_at(request, "model"), traits)
-    return _reviewed(request, protocol, Review(judge, known, sentinels="every_step", strips_unsigned=True))
+    return _reviewed(
+        request, protocol, Allowance(limits, body), Review(judge, known, sentinels="every_step", strips_unsigned=True)
+    )
 
 
 def sanitise(
@@ -58,7 +59,7 @@ def sanitise(
     protocol: ProtocolName,
     *,
     model: str | None = None,
-    traits: Mapping[str, Traits] | None = None,
+    traits: TraitOverrides | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> bytes | None:
     """Keep only the signatures that look like the model's own. Genuine ones of a new shape are dropped too."""
@@ -73,9 +74,12 @@ def sanitise(
         keeps_parts = target.support.signs_parts and decision.action == "drop_block"
         return Decision("drop_signature", decision.reason) if keeps_parts else decision
 
-    return _reviewed(request, protocol, Review(judge, traits_of(model, traits), sentinels="every_step"))
+    return _reviewed(
+        request, protocol, Allowance(limits, body), Review(judge, traits_of(model, traits), sentinels="every_step")
+    )
 
 
-def _reviewed(request: JSONObject, protocol: ProtocolName, review: Review) -> bytes | None:
+def _reviewed(request: JSONObject, protocol: ProtocolName, allowance: Allowance, review: Review) -> bytes | None:
+    review.allowance = allowance
     protocols.get(protocol).review(request, review)
     return dumps(request) if review.is_changed else None

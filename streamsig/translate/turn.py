@@ -1,23 +1,23 @@
 """Translate a client's request for an upstream, and put every signature back where its issuer expects it."""
 
-from collections.abc import Mapping
-
 from msgspec import Struct
 
 from streamsig import protocols
 from streamsig.errors import RequestError, UsageError, excerpt
 from streamsig.formats.jsonio import JSONObject, dumps, present
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.models import Traits, traits_of
+from streamsig.models import TraitOverrides, Traits, traits_of
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.provenance.gemini_shape import is_sentinel
+from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.requests.arranging import arrange
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.requests.review import LocatedSignature, Review, Sentinels
+from streamsig.requests.tools import distinct_tools, reject_if_vendors_tool_is_needed
 from streamsig.streams.context import RequestFacts
+from streamsig.streams.stamps import Stamps
 from streamsig.translate.pipelines import Edit, Watch
 from streamsig.translate.transcoder import Transcoder, TurnTranscoder
 from streamsig.translate.whole import translate_whole
@@ -39,15 +39,24 @@ class Turn(Struct, frozen=True, kw_only=True):
     _echoed: str | None  # the model name to put in the answer
     _facts: RequestFacts
 
-    def transcoder(self, *, watch: Watch | None = None, edit: Edit | None = None) -> Transcoder:
+    def transcoder(
+        self, *, watch: Watch | None = None, edit: Edit | None = None, stamps: Stamps | None = None
+    ) -> Transcoder:
         """Return a transcoder for the answer. It restores tool names and kinds, and echoes the requested model."""
         return TurnTranscoder(
-            self.upstream, self.client, self._facts, model=self._echoed, limits=self.limits, watch=watch, edit=edit
+            self.upstream,
+            self.client,
+            self._facts,
+            model=self._echoed,
+            limits=self.limits,
+            watch=watch,
+            edit=edit,
+            stamps=stamps,
         )
 
-    def translate_response(self, body: bytes) -> bytes:
+    def translate_response(self, body: bytes, *, stamps: Stamps | None = None) -> bytes:
         """Translate an answer that was not streamed. Its notes are added to `notes`."""
-        transcoder = self.transcoder()
+        transcoder = self.transcoder(stamps=stamps)
         out = translate_whole(body, transcoder)
         self.notes.extend(transcoder.notes)
         return out
@@ -64,7 +73,7 @@ def translate_request(
     model: str | None = None,
     requested_model: str | None = None,
     stream: bool | None = None,
-    traits: Mapping[str, Traits] | None = None,
+    traits: TraitOverrides | None = None,
     antigravity: bool = False,
     project: str | None = None,
     limits: Limits | None = None,
@@ -97,7 +106,7 @@ def translate_parsed(
     model: str | None = None,
     requested_model: str | None = None,
     stream: bool | None = None,
-    traits: Mapping[str, Traits] | None = None,
+    traits: TraitOverrides | None = None,
     antigravity: bool = False,
     project: str | None = None,
 ) -> Turn:
@@ -118,7 +127,7 @@ def translate_parsed(
         # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
         target, model_traits = Target(upstream, support), Traits()
     rules = destination.rules(target)
-    job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits)
+    job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits, parsed.body)
 
     # Antigravity's own clients send the envelope and follow its rules for Claude. For others, we do both.
     needs_envelope = antigravity and not (is_native and "request" in request)
@@ -150,11 +159,14 @@ def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> 
     """Read the request into a conversation, and write that in the upstream's protocol."""
     try:
         conversation = protocols.get(client).read(request, job)
-        conversation.tools = list({job.tool_name(tool): tool for tool in conversation.tools}.values())
+        conversation.tools = distinct_tools(conversation.tools, job)
+        reject_if_vendors_tool_is_needed(conversation, job)
         call_ids = arrange(conversation, job)
         written = protocols.get(job.target.protocol).write(conversation, job)
     except RecursionError:
         raise RequestError("tools", "a schema is nested too deeply to convert") from None
+    for place in conversation.untaken_settings():
+        job.fields.drop(place)
     for name, tool in job.names.by_upstream_name.items():
         if name != tool.name:
             job.note("renamed", "tools", f"{excerpt(tool.name)} is called {excerpt(name)} upstream")
@@ -168,12 +180,13 @@ def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: boo
     def judge(found: LocatedSignature) -> Decision | None:
         if not found.is_carrier and not (is_model_given and target.family and found.carried.signature):
             return None
-        if is_sentinel(found.carried.signature) and target.family == "gemini" and not found.is_carrier:
-            return None  # Gemini accepts a sentinel wherever the client put it
+        value = found.carried.signature
+        if target.family == "gemini" and not found.is_carrier and (is_sentinel(value) or is_bare_uuid(value)):
+            return None  # the client chose this stand-in itself
         return decide(found.carried, target, first_call=found.first_call)
 
     sentinels: Sentinels = "current_turn" if is_model_given and job.traits.needs_call_signature else "none"
-    review = Review(judge, job.traits, sentinels=sentinels, notes=job.notes)
+    review = Review(judge, job.traits, sentinels=sentinels, notes=job.notes, allowance=job.allowance)
     protocol = protocols.get(target.protocol)
     if is_model_given and request.get("model", job.model if protocol.has_model_in_url else None) != job.model:
         request["model"], review.is_changed = job.model, True

@@ -4,35 +4,40 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from streamsig.conversation import Call, Media, Part, Reasoning, Text
+from streamsig.conversation import Call, Part, Reasoning, Text
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.chat import details
 from streamsig.protocols.chat.details import Before, Entry
-from streamsig.provenance.carried import GEMINI_NEXT, RESPONSES, UNSIGNED, Carried
+from streamsig.provenance.carried import CHAT, GEMINI_NEXT, RESPONSES, UNSIGNED, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
+from streamsig.requests.fields import Fields
 from streamsig.requests.parsing import typed
 
 _START = Before()
 _ENTRIES = list[Entry]
+_ENTRY_KEYS = set(Entry.__struct_fields__)
 
 
 class Placed(Struct):
-    """Reasoning or media, with its position among the message's text and calls."""
+    """A part other than text, with its position among the message's text and calls."""
 
-    part: Reasoning | Media
+    part: Part
     before: Before
     image_id: str | None = None
     is_part_signature: bool = False  # a Gemini signature that belongs to a call, an image or text
     signed_id: str | None = None  # the id of that call or image
 
 
-def reasoning_of(at: int, fragments: list[JSONObject], reasoning_content: str) -> list[Placed]:
+def reasoning_of(at: int, fragments: list[JSONObject], reasoning_content: str, request: Fields) -> list[Placed]:
     """Return the reasoning blocks in a message's `reasoning_details` and `reasoning_content`."""
     entries = _join_fragments(at, fragments) if fragments else []
     blocks: list[Placed] = []
     summaries: list[Entry] = []  # of a Responses item, whose ciphertext follows in an entry of its own
     for entry, fields in entries:
         carried = details.carried_of(entry, fields)
+        is_carried_whole = carried.prefix == CHAT and carried.signature
+        if not (is_carried_whole or fields.keys() <= _ENTRY_KEYS):
+            request.known_part(fields, Entry, f"messages[{at}].reasoning_details")
         if carried is UNSIGNED and entry.summary:
             summaries.append(entry)
         elif carried.prefix == RESPONSES and summaries:
@@ -44,7 +49,9 @@ def reasoning_of(at: int, fragments: list[JSONObject], reasoning_content: str) -
     blocks = [_place(at, summary.words, UNSIGNED, summary.before) for summary in summaries] + blocks
 
     unsigned = _text_outside_entries(reasoning_content, entries)
-    if unsigned and not (blocks and unsigned.isspace()):
+    if unsigned is None:
+        request.note_once("content_dropped", f"messages[{at}].reasoning_content", "it rewords reasoning_details")
+    elif unsigned and not (blocks and unsigned.isspace()):
         opening_blocks = sum(block.before == _START and not block.is_part_signature for block in blocks)
         blocks.insert(opening_blocks, _place(at, unsigned, UNSIGNED, _START))
     return blocks
@@ -98,13 +105,21 @@ def _text_then_calls(text: str, calls: list[Call]) -> Iterator[tuple[Part, str |
         yield call, call.id
 
 
-def _text_outside_entries(reasoning_content: str, entries: list[tuple[Entry, JSONObject]]) -> str:
-    """Return the reasoning that only `reasoning_content` holds: "B" if it is "ABC" and the entries are "A" and "C"."""
+def _text_outside_entries(reasoning_content: str, entries: list[tuple[Entry, JSONObject]]) -> str | None:
+    """Return the reasoning that only `reasoning_content` holds: "B" if it is "ABC" and the entries are "A" and "C".
+
+    Return None if it does not hold the entries' words in their order.
+    """
+    if not reasoning_content:
+        return ""
+    pieces, start = [], 0
     for entry, _ in entries:
-        if entry.words not in reasoning_content:
-            return ""  # the field rewords the entries, so it adds nothing
-        reasoning_content = reasoning_content.replace(entry.words, "", 1)
-    return reasoning_content
+        found = reasoning_content.find(entry.words, start)
+        if found < 0:
+            return None
+        pieces.append(reasoning_content[start:found])
+        start = found + len(entry.words)
+    return "".join(pieces) + reasoning_content[start:]
 
 
 def _join_fragments(at: int, fragments: list[JSONObject]) -> list[tuple[Entry, JSONObject]]:

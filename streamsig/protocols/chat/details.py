@@ -17,7 +17,6 @@ _FORMATS = {
 }
 _PREFIX_OF_SIGNATURE = {_FORMATS[prefix]: prefix for prefix in (CLAUDE, GEMINI)}
 _PREFIX_OF_DATA = {_FORMATS[prefix]: prefix for prefix in (CLAUDE_REDACTED, GEMINI_NEXT, RESPONSES)}
-_NOT_CARRIED = ("text", "summary", "before")
 
 
 class Before(Struct, frozen=True):
@@ -59,7 +58,7 @@ def carried_of(entry: Entry, fields: JSONObject) -> Carried:
     if entry.data and (prefix := _PREFIX_OF_DATA.get(entry.format or "")):
         return Carried(prefix, entry.data, (entry.id or "") if prefix == RESPONSES else "")
     if entry.is_signed or entry.is_of_other_format:
-        return carry_entry({key: value for key, value in fields.items() if key not in _NOT_CARRIED})
+        return carry_entry(fields)
     return UNSIGNED
 
 

@@ -2,101 +2,90 @@
 
 from typing import Literal
 
-from msgspec import Struct
-
 from streamsig import conversation as neutral
-from streamsig.conversation import ToolName
+from streamsig.conversation import Setting, ToolName
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
-from streamsig.protocols.chat import assistant, wire
-from streamsig.protocols.chat.details import Before
-from streamsig.protocols.openai_requests import File, Schema, unreadable_part
+from streamsig.protocols.chat.messages import MessageReader
+from streamsig.protocols.openai_requests import CustomTool, FunctionTool, Schema, read_format
+from streamsig.requests.fields import Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import BaseRequest, media_at, sampling_of, typed, unread
+from streamsig.requests.parsing import sampling_of
+
+_MODES: dict[str, Literal["auto", "none", "required"]] = {"auto": "auto", "none": "none", "any": "required"}
 
 
-class Audio(Struct):
-    data: str
-    format: str
+class NestedFunction(Shape):
+    function: FunctionTool
+    type: Inert = None
 
 
-class Part(Struct):
-    type: str = ""
-    text: str | None = None
-    refusal: str | None = None
-    image_url: wire.Url | str | None = None
-    video_url: wire.Url | None = None
-    file: File | None = None
-    input_audio: Audio | None = None
+class NestedCustom(Shape):
+    custom: CustomTool
+    type: Inert = None
 
 
-class Image(Struct):
-    image_url: wire.Url
-    id: str | None = None
-    before: Before = Before()
-
-
-class Message(Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[Part] | None = None
-    name: str | None = None
-    refusal: str | None = None
-    tool_call_id: str | None = None
-    tool_calls: list[wire.ToolCall] | None = None
-    function_call: wire.Function | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    reasoning_details: list[JSONObject] | None = None
-    images: list[Image] | None = None
-    extra_content: wire.ExtraContent | None = None
-
-
-class Function(Struct):
+class Named(Shape):
     name: str
-    description: str | None = None
-    parameters: JSONObject | None = None
-    strict: bool | None = None
 
 
-class Tool(Struct):
-    type: str = "function"
-    function: Function | None = None
-
-
-class Allowed(Struct):
+class Allowed(Shape):
     mode: Literal["auto", "required"]
-    tools: list[Tool]
+    tools: list[JSONObject]
 
 
-class Choice(Tool):
+class Choice(Shape):
+    type: str = "function"
+    name: str | None = None
+    function: Named | None = None
+    custom: Named | None = None
+
+    @property
+    def tool(self) -> ToolName:
+        nested = self.function or self.custom
+        return ToolName(nested.name if nested else self.name or self.type)
+
+
+class ToolChoice(Choice):
     allowed_tools: Allowed | None = None
 
 
-class OpenRouterReasoning(Struct):
+class OpenRouterReasoning(Shape):
     effort: Effort | None = None
     max_tokens: int | None = None
     enabled: bool | None = None
     exclude: bool | None = None
 
 
-class Format(Struct):
+class Format(Shape):
     type: str
     json_schema: Schema | None = None
 
 
-class Request(BaseRequest):
-    messages: list[Message]
-    stream_options: JSONObject | None = None
-    tools: list[Tool] | None = None
-    functions: list[Function] | None = None
-    tool_choice: Literal["auto", "none", "required"] | Choice | None = None
+class StreamOptions(Shape):
+    include_usage: Inert = None  # the answer always reports usage
+
+
+class Request(Shape):
+    messages: list[JSONObject]
+    model: str | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    system: str | None = None
+    tools: list[JSONObject] | None = None
+    functions: list[JSONObject] | None = None
+    web_search_options: JSONObject | None = None
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
+    function_call: Literal["auto", "none"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: Effort | None = None
     reasoning: OpenRouterReasoning | None = None
     response_format: Format | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
     top_k: int | None = None
     seed: int | None = None
     presence_penalty: float | None = None
@@ -105,108 +94,68 @@ class Request(BaseRequest):
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
-    request = typed(body, Request)
-    job.drop_settings(unread(body, Request))
-    output = request.response_format
+    request = job.fields.read(body, Request, "")
+    reader, first_of, output = MessageReader(job), job.fields.first_of, request.response_format
+    choice = first_of({"tool_choice": request.tool_choice, "function_call": request.function_call})
+    limits = {"max_completion_tokens": request.max_completion_tokens or None, "max_tokens": request.max_tokens}
     return neutral.Conversation(
-        messages=[_message(at, message, job) for at, message in enumerate(request.messages)],
+        system=[request.system] if request.system else [],
+        messages=[reader.message(at, fields) for at, fields in enumerate(request.messages)],
         tools=_tools(request, job),
-        tool_choice=_tool_choice(request.tool_choice),
-        parallel_calls=request.parallel_tool_calls,
-        thinking=_thinking(request),
-        max_tokens=request.max_completion_tokens or request.max_tokens,
-        sampling=sampling_of(request),
-        stop=[request.stop] if isinstance(request.stop, str) else request.stop or [],
-        output=(output.json_schema or Schema()).output() if output and output.type != "text" else None,
+        tool_choice=Setting(_tool_choice(choice, job)),
+        parallel_tool_calls=Setting(request.parallel_tool_calls),
+        reasoning=Setting(_thinking(request, job)),
+        max_tokens=Setting(first_of(limits)),
+        sampling=Setting(sampling_of(request)),
+        stop=Setting([request.stop] if isinstance(request.stop, str) else request.stop or None),
+        response_format=Setting(output and read_format(output.type, output.json_schema, "response_format", job)),
     )
 
 
-def _message(at: int, message: Message, job: TranslationJob) -> neutral.Message:
-    if isinstance(message.content, str):
-        content: list[neutral.Content] = [neutral.Text(message.content)]
-    else:
-        content = [_content(at, index, part) for index, part in enumerate(message.content or ())]
-    if message.role == "assistant":
-        return neutral.Message("assistant", _assistant_parts(at, message, content))
-    if message.role in ("tool", "function"):
-        if message.tool_call_id is None and not message.name:
-            raise RequestError(f"messages[{at}].tool_call_id", "is required")
-        result = neutral.Result(at, message.tool_call_id or "", content, name=message.name or "")
-        return neutral.Message("user", [result])
-    if message.content is None:
-        raise RequestError(f"messages[{at}].content", "is required")
-    if message.name:
-        job.drop_settings(["name"], f"messages[{at}].")
-    is_system = message.role != "user" and all(isinstance(part, neutral.Text) for part in content)
-    return neutral.Message("system" if is_system else "user", [*content])
-
-
-def _assistant_parts(at: int, message: Message, content: list[neutral.Content]) -> list[neutral.Part]:
-    text = "".join([part.text for part in content if isinstance(part, neutral.Text)]) + (message.refusal or "")
-    plain = message.reasoning_content or message.reasoning or ""
-    placed = assistant.reasoning_of(at, message.reasoning_details or [], plain)
-    pieces = message.tool_calls or []
-    if message.function_call and message.function_call.name:
-        pieces.append(wire.ToolCall(function=message.function_call))
-    calls = [_call(at, index, piece) for index, piece in enumerate(pieces)]
-    if message.extra_content:
-        first_id, before = (calls[0].id, Before(len(text))) if calls else (None, Before())
-        placed += assistant.google_signature(at, message.extra_content.signature, first_id, before)
-    for index, piece in enumerate(pieces):
-        if piece.extra_content:
-            placed += assistant.google_signature(at, piece.extra_content.signature, piece.id, Before(len(text), index))
-    placed += [assistant.Placed(part, Before(len(text))) for part in content if not isinstance(part, neutral.Text)]
-    for image in message.images or ():
-        placed.append(assistant.Placed(media_at(at, image.image_url.url, "image/png"), image.before, image.id))
-    return assistant.in_order(text, calls, placed)
-
-
-def _call(at: int, index: int, piece: wire.ToolCall) -> neutral.Call:
-    if piece.function and piece.function.name:
-        return neutral.Call(at, piece.id or "", piece.function.name, piece.function.arguments or "")
-    if piece.custom and piece.custom.name:
-        return neutral.Call(at, piece.id or "", piece.custom.name, {"input": piece.custom.input or ""})
-    raise RequestError(f"messages[{at}].tool_calls[{index}].function.name", "is required")
-
-
-def _content(at: int, index: int, part: Part) -> neutral.Content:
-    if (text := part.refusal if part.text is None else part.text) is not None:
-        return neutral.Text(text)
-    if image := part.image_url:
-        return media_at(at, image if isinstance(image, str) else image.url, "image/jpeg")
-    if part.video_url:
-        return media_at(at, part.video_url.url, "video/mp4")
-    if audio := part.input_audio:
-        return neutral.Media(at, f"audio/{audio.format}", audio.data)
-    if part.file and part.file.file_data:
-        return part.file.media(at, part.file.file_data)
-    raise unreadable_part(f"messages[{at}].content[{index}]", part.type, part.file, "file.file_id")
-
-
 def _tools(request: Request, job: TranslationJob) -> list[neutral.Tool]:
-    functions = request.functions or []
-    for index, tool in enumerate(request.tools or ()):
-        if tool.function:
-            functions.append(tool.function)
-        elif tool.type == "function":
-            raise RequestError(f"tools[{index}].function", "is required")
-        else:
-            job.drop_tool(f"tools[{index}]", tool.type)
-    return [neutral.Tool(ToolName(f.name), f.description or "", f.parameters or {}, bool(f.strict)) for f in functions]
+    if request.web_search_options is not None:
+        job.drop_tool("web_search_options", "web_search")
+    lists = {"functions": request.functions or [], "tools": request.tools or []}
+    tools = (_tool(fields, f"{key}[{index}]", job) for key in lists for index, fields in enumerate(lists[key]))
+    return [tool for tool in tools if tool]
 
 
-def _tool_choice(choice: Literal["auto", "none", "required"] | Choice | None) -> neutral.ToolChoice | None:
-    if not isinstance(choice, Choice):
-        return neutral.ToolChoice(choice) if choice else None
-    allowed = choice.allowed_tools or Allowed("required", [choice])
-    among = [ToolName(tool.function.name if tool.function else tool.type) for tool in allowed.tools]
-    return neutral.ToolChoice(allowed.mode, among)
+def _tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.Tool | None:
+    """Read a tool in OpenAI's nested form, or in a flat one: Cursor sends those of Responses and of Messages."""
+    kind, read = kind_of(fields), job.fields.read
+    if fields.get("function"):
+        return read(fields, NestedFunction, place).function.neutral(f"{place}.function", job)
+    if fields.get("custom"):
+        return read(fields, NestedCustom, place).custom.neutral(f"{place}.custom", job)
+    if kind not in ("", "function", "custom"):
+        job.drop_tool(place, kind)
+        return None
+    if "name" not in fields:
+        raise RequestError(f"{place}.{kind or 'function'}", "is required")
+    if kind == "custom" and "input_schema" not in fields:
+        return read(fields, CustomTool, place).neutral(place, job)
+    return read(fields, FunctionTool, place).neutral(place, job)
 
 
-def _thinking(request: Request) -> neutral.Thinking | None:
-    reasoning = request.reasoning
-    if reasoning is None:
+def _tool_choice(choice: object, job: TranslationJob) -> neutral.ToolChoice | None:
+    if not isinstance(choice, ToolChoice):
+        return neutral.ToolChoice(_MODES.get(choice, "required")) if isinstance(choice, str) else None
+    if allowed := choice.allowed_tools:
+        tools = job.fields.read(allowed.tools, list[Choice], "tool_choice.allowed_tools.tools")
+        return neutral.ToolChoice(allowed.mode, [tool.tool for tool in tools])
+    if choice.type in _MODES:  # Cursor sends Anthropic's form
+        return neutral.ToolChoice(_MODES[choice.type])
+    return neutral.ToolChoice("required", [choice.tool])
+
+
+def _thinking(request: Request, job: TranslationJob) -> neutral.Thinking | None:
+    if request.reasoning is None:
         return neutral.Thinking(request.reasoning_effort) if request.reasoning_effort else None
-    if reasoning.enabled is False:
-        return neutral.Thinking("none")
-    return neutral.Thinking(reasoning.effort or request.reasoning_effort, reasoning.max_tokens, not reasoning.exclude)
+    reasoning = request.reasoning
+    efforts: dict[str, Effort | None] = {
+        "reasoning.enabled": "none" if reasoning.enabled is False else None,
+        "reasoning.effort": reasoning.effort,
+        "reasoning_effort": request.reasoning_effort,
+    }
+    budget = None if reasoning.enabled is False else reasoning.max_tokens
+    return neutral.Thinking(job.fields.first_of(efforts), budget, Setting(reasoning.exclude or None))

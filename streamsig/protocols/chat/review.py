@@ -40,6 +40,7 @@ def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
     dropped: set[int] = set()
     dropped_formats: set[str] = set()
     unsigned: dict[int, str] = {}
+    first_call_id = _first_call(message).get("id")
     for index, fields in objects(message, "reasoning_details"):
         try:
             entry = convert(fields, details.Entry)
@@ -52,7 +53,7 @@ def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
         if not entry.is_signed:
             unsigned[index] = entry.format or ""
             continue
-        is_first_call = entry.id is not None and entry.id == _first_call(message).get("id")
+        is_first_call = entry.id is not None and entry.id == first_call_id
         decision = review.judge(LocatedSignature(here, details.carried_of(entry, fields), False, is_first_call))
         if decision and decision.is_kept:
             fields["signature" if entry.signature else "data"] = decision.signature

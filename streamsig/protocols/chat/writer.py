@@ -10,8 +10,8 @@ from streamsig.protocols.chat import details
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
-from streamsig.requests import arranging, settings
-from streamsig.requests.job import TranslationJob, arguments_text, as_text
+from streamsig.requests import fitting, settings
+from streamsig.requests.job import TranslationJob, arguments_text, as_text, is_inline_or_public
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
 
@@ -24,7 +24,8 @@ _MOST_STOP_SEQUENCES = 4
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if job.target.family != "gemini":
-        arranging.move_generated_media(conversation, job)
+        fitting.move_generated_media(conversation, job)
+    fitting.fit_media(conversation, job, _accepts)
     system = "\n\n".join(filter(None, conversation.system))
     messages: list[JSONObject] = [{"role": "system", "content": system}] if system else []
     for message in conversation.messages:
@@ -35,13 +36,14 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             messages.append({"role": message.role, "content": _content(message.content, job)})
 
     thinking = settings.wanted_thinking(conversation, job)
+    output = conversation.response_format.take()
     is_openai = job.target.family == "gpt"
     most_stops = 0 if is_openai and not job.traits.takes_sampling else _MOST_STOP_SEQUENCES
     return present(
         model=job.required_model(),
         **tool_fields(conversation, job, is_chat=True),
         reasoning_effort=settings.effort_for(thinking, job) if thinking else None,
-        response_format=output_format(conversation.output, is_chat=True) if conversation.output else None,
+        response_format=output_format(output, is_chat=True) if output else None,
         **{"max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens_for(conversation, job)},
         **settings.sampling_for(conversation, job, _SAMPLING),
         stop=settings.stop_for(conversation, job, most_stops),
@@ -67,7 +69,8 @@ def _assistant(message: Message, job: TranslationJob) -> JSONObject:
                 unsigned.append(part.text)
             continue
         if isinstance(part, Text):
-            texts.append(part.text)
+            if part.text:
+                texts.append(f"\n\n{part.text}" if part.opens_message and texts else part.text)
         elif isinstance(part, Call):
             function = {"name": part.name, "arguments": arguments_text(part)}
             calls.append({"id": part.id, "type": "function", "function": function})
@@ -130,8 +133,15 @@ def _content(parts: list[Content], job: TranslationJob) -> str | list[JSONObject
     return [{"type": "text", "text": part.text} if isinstance(part, Text) else _media(part, job) for part in parts]
 
 
+def _accepts(media: Media) -> bool:
+    if media.media_type.startswith(("audio/", "video/")):
+        return bool(media.data) and media.media_type in _AUDIO_FORMATS
+    return is_inline_or_public(media)
+
+
 def _media(media: Media, job: TranslationJob) -> JSONObject:
-    job.check_link(media)
+    if media.filename and (media.is_image or media.media_type in _AUDIO_FORMATS or as_text(media) is not None):
+        job.fields.drop(f"{job.place(media.at)}.filename")
     url = media.url or data_url(media.media_type, media.data)
     if media.is_image:
         return {"type": "image_url", "image_url": {"url": url}}
@@ -139,6 +149,4 @@ def _media(media: Media, job: TranslationJob) -> JSONObject:
         return {"type": "input_audio", "input_audio": {"data": media.data, "format": _AUDIO_FORMATS[media.media_type]}}
     if (text := as_text(media)) is not None:
         return {"type": "text", "text": text}
-    if media.media_type.startswith(("audio/", "video/")):
-        raise job.cannot_take(media)
     return {"type": "file", "file": {"filename": filename_of(media), "file_data": url}}

@@ -1,119 +1,99 @@
 """Read an Anthropic Messages request into a `Conversation`."""
 
-from typing import Any, Literal
-
-from msgspec import Struct
+from typing import Literal
 
 from streamsig import conversation as neutral
-from streamsig.errors import RequestError, excerpt
+from streamsig.conversation import Setting
+from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
-from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
+from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, text_parts
+from streamsig.requests.fields import ContentShape, Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import BaseRequest, media_at, not_portable, sampling_of, typed, unread
+from streamsig.requests.parsing import sampling_of
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # it changes with every request, which defeats prompt caches
 
 
-class Block(Struct):
-    type: str
-    text: str | None = None
-    thinking: str | None = None
-    signature: str | None = None
-    data: str | None = None
-    id: str | None = None
-    name: str | None = None
-    input: Any = None
-    tool_use_id: str | None = None
-    content: Any = None
-    is_error: bool | None = None
-    source: Any = None
-    title: str | None = None
-    context: str | None = None
-    tool_name: str | None = None
-
-
-class Source(Struct):
-    type: str
-    media_type: str = ""
-    data: str = ""
-    url: str = ""
-    content: Any = None
-
-
-class Format(Struct):
+class Format(Shape):
     schema: JSONObject
+    type: Inert = None
 
 
-class OutputConfig(Struct):
+class OutputConfig(Shape):
     effort: Effort | None = None
     format: Format | None = None
 
 
-class Message(Struct):
+class MessageConfig(Shape):
+    effort: Effort | None = None
+
+
+class Message(ContentShape):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Block]
-    output_config: OutputConfig | None = None
+    content: str | list[JSONObject]
+    output_config: MessageConfig | None = None
 
 
-class Tool(Struct):
-    name: str = ""
-    type: str | None = None
+class Tool(Shape):
+    name: str
+    type: Inert = None
     description: str | None = None
     input_schema: JSONObject | None = None
     defer_loading: bool | None = None
     strict: bool | None = None
 
 
-class ToolChoice(Struct):
+class ToolChoice(Shape):
     type: Literal["auto", "any", "tool", "none"]
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
 
-class Thinking(Struct):
+class Thinking(Shape):
     type: str
     budget_tokens: int | None = None
     display: str | None = None
 
 
-class Request(BaseRequest):
-    messages: list[Message]
-    system: str | list[Block] | None = None
-    tools: list[Tool] | None = None
+class Request(Shape):
+    messages: list[JSONObject]
+    model: str | None = None
+    stream: bool | None = None
+    system: str | list[JSONObject] | None = None
+    tools: list[JSONObject] | None = None
     tool_choice: ToolChoice | None = None
     thinking: Thinking | None = None
     output_config: OutputConfig | None = None
     output_format: Format | None = None
     max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
     top_k: int | None = None
     stop_sequences: list[str] | None = None
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
-    request = typed(body, Request)
-    job.drop_settings(unread(body, Request))
-    history = _History(job)
-    messages = [history.message(at, message) for at, message in enumerate(request.messages)]
-    system = [Block("text", request.system)] if isinstance(request.system, str) else request.system or []
-    texts = [block.text or "" for block in system]
-    if any(text.startswith(_BILLING_HEADER) for text in texts):
-        job.note("content_dropped", "system", "Claude Code's billing header is only for Anthropic")
-        texts = [text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text for text in texts]
-
-    output = (request.output_config and request.output_config.format) or request.output_format
-    choice = request.tool_choice
+    request = job.fields.read(body, Request, "")
+    blocks = BlockReader(job)
+    system = _system(blocks.contents(0, "system", request.system), job)
+    history = [job.fields.read(fields, Message, f"messages[{at}]") for at, fields in enumerate(request.messages)]
+    messages = [neutral.Message(message.role, _parts(at, message, blocks)) for at, message in enumerate(history)]
+    config, choice = request.output_config or OutputConfig(), request.tool_choice
+    efforts = [*(message.output_config.effort for message in history if message.output_config), config.effort]
+    output = job.fields.first_of({"output_config.format": config.format, "output_format": request.output_format})
+    is_serial = choice and choice.disable_parallel_tool_use
     return neutral.Conversation(
-        system=texts,
+        system=system,
         messages=messages,
-        tools=_tools(request.tools or [], history.loaded_tools, job),
-        tool_choice=_tool_choice(choice) if choice else None,
-        parallel_calls=False if choice and choice.disable_parallel_tool_use else None,
-        thinking=_thinking(request),
-        max_tokens=request.max_tokens,
-        sampling=sampling_of(request),
-        stop=request.stop_sequences or [],
-        output=neutral.OutputFormat(output.schema) if output else None,
+        tools=_tools(request.tools or [], blocks.loaded_tools, job),
+        tool_choice=Setting(_tool_choice(choice) if choice else None),
+        parallel_tool_calls=Setting(False if is_serial else None),
+        reasoning=Setting(_thinking(request.thinking, next(filter(None, reversed(efforts)), None), job)),
+        max_tokens=Setting(request.max_tokens),
+        sampling=Setting(sampling_of(request)),
+        stop=Setting(request.stop_sequences or None),
+        response_format=Setting(neutral.OutputFormat(output.schema) if output else None),
     )
 
 
@@ -124,132 +104,69 @@ def recognises_request(body: JSONObject) -> bool:
         return False
     contents = [message.get("content") for message in messages if isinstance(message, dict)]
     blocks = [block for content in contents if isinstance(content, list) for block in content]
-    own_types = ("thinking", "redacted_thinking", "tool_use", "tool_result", "image", "document")
-    return "system" in body or any(isinstance(block, dict) and block.get("type") in own_types for block in blocks)
+    return "system" in body or any(isinstance(block, dict) and block.get("type") in OWN_TYPES for block in blocks)
 
 
-class _History:
-    def __init__(self, job: TranslationJob) -> None:
-        self._job = job
-        self.loaded_tools: dict[str, None] = {}  # the tools that the history references or calls, in order
-
-    def message(self, at: int, message: Message) -> neutral.Message:
-        if isinstance(message.content, str):
-            return neutral.Message(message.role, [neutral.Text(message.content)])
-        parts: list[neutral.Part] = []
-        for index, block in enumerate(message.content):
-            if block.type == "text" and block.text is not None:
-                parts.append(neutral.Text(block.text))
-            elif message.role == "assistant":
-                parts += self._assistant_parts(at, index, block)
-            elif block.type == "tool_result":
-                parts.append(self._result(at, index, block))
-            else:
-                parts += self._content(at, f"messages[{at}].content[{index}]", block)
-        return neutral.Message(message.role, parts)
-
-    def _assistant_parts(self, at: int, index: int, block: Block) -> list[neutral.Part]:
-        if block.type == "tool_use" and block.name and isinstance(block.input, dict | None):
-            self.loaded_tools[block.name] = None
-            return [neutral.Call(at, block.id or "", block.name, block.input or {})]
-        if block.type == "thinking":
-            value = block.signature
-            carried = Carried.parse(value) or Carried(CLAUDE, value) if value else UNSIGNED
-            return [neutral.Reasoning(at, block.thinking or "", carried)]
-        if block.type == "redacted_thinking":
-            value = block.data or ""
-            return [neutral.Reasoning(at, "", Carried.parse(value) or Carried(CLAUDE_REDACTED, value))]
-        if block.type == "compaction" and isinstance(block.content, str):  # a summary of the earlier history
-            return [neutral.Text(block.content)]
-        place = f"messages[{at}].content[{index}]"
-        if block.type == "tool_use":
-            raise RequestError(place, "a tool_use block needs a name, and an object as its input")
-        if block.type in ("text", "image", "document", "tool_result"):
-            return [*self._content(at, place, block)]
-        self._job.drop_content(place, block.type)
-        return []
-
-    def _result(self, at: int, index: int, block: Block) -> neutral.Result:
-        if block.tool_use_id is None:
-            raise RequestError(f"messages[{at}].content[{index}].tool_use_id", "is required")
-        content = self._nested(at, f"messages[{at}].content[{index}].content", block.content)
-        return neutral.Result(at, block.tool_use_id, content, bool(block.is_error))
-
-    def _nested(self, at: int, place: str, blocks: object) -> list[neutral.Content]:
-        if isinstance(blocks, str):
-            return [neutral.Text(blocks)]
-        checked = enumerate(typed([] if blocks is None else blocks, list[Block], place))
-        return [part for index, block in checked for part in self._content(at, f"{place}[{index}]", block)]
-
-    def _content(self, at: int, place: str, block: Block) -> list[neutral.Content]:
-        match block.type:
-            case "text" if block.text is None:
-                raise RequestError(f"{place}.text", "is required")
-            case "text":
-                return [neutral.Text(block.text or "")]
-            case "image" | "document":
-                labels = [neutral.Text(label) for label in (block.title, block.context) if label]
-                return [*labels, *self._source(at, f"{place}.source", block)]
-            case "search_result":
-                heading = neutral.Text(f"{block.title} ({block.source})")
-                return [heading, *self._nested(at, f"{place}.content", block.content)]
-            case "tool_reference" if block.tool_name:
-                self.loaded_tools[block.tool_name] = None
-                return [neutral.Text(f"The tool {block.tool_name} is now available.")]
-            case "container_upload":
-                raise not_portable(f"{place}.file_id", "an uploaded file")
-        raise RequestError(f"{place}.type", f"{excerpt(block.type)} cannot be given to another upstream in this place")
-
-    def _source(self, at: int, place: str, block: Block) -> list[neutral.Content]:
-        source = typed(block.source, Source, place)
-        usual_type = "image/jpeg" if block.type == "image" else "application/pdf"
-        match source.type:
-            case "base64" if source.data:
-                return [neutral.Media(at, source.media_type or usual_type, source.data)]
-            case "url" if source.url:
-                return [media_at(at, source.url, usual_type)]
-            case "text":
-                return [neutral.Text(source.data)]
-            case "content":
-                return self._nested(at, f"{place}.content", source.content)
-            case "file":
-                raise not_portable(f"{place}.file_id", "an uploaded file")
-        raise RequestError(place, "has no data or URL")
+def _system(contents: list[neutral.Content], job: TranslationJob) -> list[str]:
+    texts = []
+    for part in contents:
+        if not isinstance(part, neutral.Text):
+            raise RequestError("system", "only text can be given to another upstream")
+        is_header = part.text.startswith(_BILLING_HEADER)
+        if is_header:
+            message = "Claude Code's billing header is only for Anthropic"
+            job.fields.note_once("content_dropped", "system", message, is_routine=True)
+        texts.append(part.text.partition("\n")[2] if is_header else part.text)
+    return texts
 
 
-def _tools(tools: list[Tool], loaded: dict[str, None], job: TranslationJob) -> list[neutral.Tool]:
+def _parts(at: int, message: Message, blocks: BlockReader) -> list[neutral.Part]:
+    is_assistant = message.role == "assistant"
+    if isinstance(message.content, str):
+        return text_parts(at, message.content, is_assistant)
+    parts: list[neutral.Part] = []
+    for index, block in enumerate(message.content):
+        parts += blocks.parts(at, f"messages[{at}].content[{index}]", block, is_assistant)
+    return parts
+
+
+def _tools(tools: list[JSONObject], loaded: dict[str, None], job: TranslationJob) -> list[neutral.Tool]:
     """Return the tools to declare. A deferred tool is declared only once the client's search has loaded it."""
     # Other upstreams cannot run Anthropic's own tool search, so with that one nothing is deferred.
-    defers = not any((tool.type or "").startswith("tool_search_tool") for tool in tools)
+    defers = not any(kind_of(fields).startswith("tool_search_tool") for fields in tools)
     declared, deferred = [], {}
-    for index, tool in enumerate(tools):
-        if tool.type not in (None, "custom"):
-            job.drop_tool(f"tools[{index}]", tool.type or "")
+    for index, fields in enumerate(tools):
+        if kind_of(fields) not in ("", "custom"):
+            job.drop_tool(f"tools[{index}]", kind_of(fields))
             continue
+        tool = job.fields.read(fields, Tool, f"tools[{index}]")
         if not tool.name:
             raise RequestError(f"tools[{index}].name", "is required")
-        if tool.strict:
-            job.drop_settings(["strict"], f"tools[{index}].")
-        converted = neutral.Tool(neutral.ToolName(tool.name), tool.description or "", tool.input_schema or {})
+        name, strict = neutral.ToolName(tool.name), Setting(tool.strict or None)
+        converted = neutral.Tool(name, tool.description or "", tool.input_schema or {}, strict)
         if tool.defer_loading and defers:
             deferred[tool.name] = converted
         else:
             declared.append(converted)
+    if not deferred.keys() <= loaded.keys():
+        message = "a deferred tool is declared once the history has loaded it"
+        job.fields.note_once("tool_dropped", "tools", message, is_routine=True)
     return declared + [deferred[name] for name in loaded if name in deferred]
 
 
 def _tool_choice(choice: ToolChoice) -> neutral.ToolChoice:
-    if choice.type == "auto" or choice.type == "none":
-        return neutral.ToolChoice(choice.type)
-    return neutral.ToolChoice("required", [neutral.ToolName(choice.name)] if choice.name else [])
+    among = [neutral.ToolName(choice.name)] if choice.name else []
+    return neutral.ToolChoice(choice.type if choice.type == "auto" or choice.type == "none" else "required", among)
 
 
-def _thinking(request: Request) -> neutral.Thinking | None:
-    configs = [*(message.output_config for message in request.messages), request.output_config]
-    effort = next((config.effort for config in reversed(configs) if config and config.effort), None)
-    thinking = request.thinking
+def _thinking(thinking: Thinking | None, effort: Effort | None, job: TranslationJob) -> neutral.Thinking | None:
     if thinking is None:
         return neutral.Thinking(effort) if effort else None
     if thinking.type == "disabled":
+        job.fields.first_of({"thinking": "none", "output_config.effort": effort})
         return neutral.Thinking("none")
-    return neutral.Thinking(effort, thinking.budget_tokens, is_shown=thinking.display != "omitted")
+    if thinking.type not in ("enabled", "adaptive"):
+        job.fields.drop("thinking.type")
+    if thinking.display not in (None, "summarized", "omitted"):
+        job.fields.drop("thinking.display")
+    return neutral.Thinking(effort, thinking.budget_tokens, Setting(thinking.display == "omitted" or None))

@@ -6,23 +6,22 @@ from streamsig.conversation import Call, Conversation, Media, Message, Part, Rea
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
 from streamsig.provenance.carried import CLAUDE_REDACTED
-from streamsig.requests import arranging, settings
-from streamsig.requests.job import TranslationJob, as_text
+from streamsig.requests import fitting, settings
+from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
 from streamsig.requests.schemas import closed, object_root
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
 _LEAST_BUDGET = 1024
+_MOST_STRICT_TOOLS = 20  # Anthropic rejects a request with more
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
-    arranging.move_generated_media(conversation, job)
+    fitting.move_generated_media(conversation, job)
+    fitting.fit_media(conversation, job, _accepts)
     messages = _messages(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
-    tools = [
-        present(name=job.tool_name(tool), description=tool.description or None, input_schema=object_root(tool.schema))
-        for tool in conversation.tools
-    ]
+    tools = _tools(conversation, job)
     _add_breakpoints(system or tools, messages)
 
     max_tokens = settings.max_tokens_for(conversation, job) or job.traits.max_output_tokens or _USUAL_MAX_TOKENS
@@ -40,17 +39,16 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         thinking=thinking,
         output_config=present(effort=effort, format=_output_format(conversation, job)) or None,
         **_sampling(conversation, job, is_thinking=thinking is not None and thinking["type"] != "disabled"),
-        stop_sequences=[stop for stop in conversation.stop if stop.strip()] or None,
+        stop_sequences=_stop_sequences(conversation, job),
         stream=job.stream,
         messages=messages,
     )
 
 
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
-    for message in conversation.messages:
-        message.parts = _without_blank_text(message.parts)
-    arranging.drop_trailing_reasoning(conversation, job)
-    arranging.open_with_user(conversation, job)
+    fitting.drop_empty_text(conversation, job, _is_blank)
+    fitting.drop_trailing_reasoning(conversation, job)
+    fitting.open_with_user(conversation, job)
     last = conversation.messages[-1]
     if last.role == "assistant" and not last.answered:
         if not job.traits.takes_prefill:
@@ -68,8 +66,28 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
     return messages
 
 
-def _without_blank_text(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if not isinstance(part, Text) or part.text.strip()]
+def _is_blank(text: str) -> bool:
+    return not text or text.isspace()
+
+
+def _tools(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
+    tools, strict_count = [], 0
+    for tool in conversation.tools:
+        schema = object_root(tool.schema)
+        strict = tool.strict.take() if strict_count < _MOST_STRICT_TOOLS else None
+        if strict:
+            strict_count += 1
+            schema = closed(schema)
+        name, description = job.tool_name(tool), tool.description or None
+        tools.append(present(name=name, description=description, input_schema=schema, strict=strict))
+    return tools
+
+
+def _stop_sequences(conversation: Conversation, job: TranslationJob) -> list[str] | None:
+    wanted = conversation.stop.take() or []
+    if any(map(_is_blank, wanted)):
+        job.note("setting_dropped", "stop", "Claude takes no stop sequence of white space alone")
+    return [stop for stop in wanted if not _is_blank(stop)] or None
 
 
 def _block(part: Part, job: TranslationJob) -> JSONObject:
@@ -87,20 +105,27 @@ def _block(part: Part, job: TranslationJob) -> JSONObject:
     assert_never(part)
 
 
+def _accepts(media: Media) -> bool:
+    is_known = media.media_type in (*_IMAGE_TYPES, "application/pdf") or as_text(media) is not None
+    return is_known and is_inline_or_public(media)
+
+
 def _media(part: Media, job: TranslationJob) -> JSONObject:
-    job.check_link(part)
-    if (text := as_text(part)) is not None:
-        return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
-    if part.media_type not in (*_IMAGE_TYPES, "application/pdf"):
-        raise job.cannot_take(part)
-    inline = {"type": "base64", "media_type": part.media_type, "data": part.data}
-    source = {"type": "url", "url": part.url} if part.url else inline
-    return {"type": "image" if part.is_image else "document", "source": source}
+    source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+    if part.url:
+        source = {"type": "url", "url": part.url}
+    elif (text := as_text(part)) is not None:
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    if not part.is_image:
+        return present(type="document", source=source, title=part.filename or None)
+    if part.filename:
+        job.fields.drop(f"{job.place(part.at)}.filename")
+    return {"type": "image", "source": source}
 
 
 def _result(call: Call, result: Result, job: TranslationJob) -> JSONObject:
     block: JSONObject = {"type": "tool_result", "tool_use_id": call.id}
-    if content := [_block(part, job) for part in _without_blank_text([*result.content])]:
+    if content := [_block(part, job) for part in result.content if isinstance(part, Media) or not _is_blank(part.text)]:
         block["content"] = content
     if result.is_error:
         block |= {"content": content or "(error)", "is_error": True}
@@ -128,7 +153,7 @@ def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject 
         choice = {"type": "tool", "name": names[0]}
     elif names:
         job.note("setting_changed", "tool_choice", "Claude cannot be confined to some of its tools")
-    if conversation.parallel_calls is False and conversation.tools and mode != "none":
+    if conversation.parallel_tool_calls.take() is False and conversation.tools and mode != "none":
         return choice | {"disable_parallel_tool_use": True}
     return choice if mode else None
 
@@ -142,7 +167,7 @@ def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) 
         effort = settings.effort_for(thinking, job)
         if effort == "none":
             return {"type": "disabled"}, None
-        return {"type": "adaptive", "display": "summarized" if thinking.is_shown else "omitted"}, effort
+        return {"type": "adaptive", "display": "omitted" if thinking.hidden.take() else "summarized"}, effort
     wanted = settings.budget_for(thinking, job)
     if not wanted:
         return {"type": "disabled"}, None
@@ -168,7 +193,8 @@ def _why_no_budget(conversation: Conversation, messages: list[JSONObject], choic
 
 def _sampling(conversation: Conversation, job: TranslationJob, is_thinking: bool) -> dict[str, float]:
     # Since Opus 4.1, temperature and top_p exclude each other.
-    taken = () if is_thinking else ("temperature" if "temperature" in conversation.sampling else "top_p", "top_k")
+    has_temperature = "temperature" in (conversation.sampling.value or {})
+    taken = () if is_thinking else ("temperature" if has_temperature else "top_p", "top_k")
     sampling = settings.sampling_for(conversation, job, taken)
     if sampling.get("temperature", 0) > 1:
         job.note("setting_changed", "temperature", "Claude takes at most 1")
@@ -177,7 +203,7 @@ def _sampling(conversation: Conversation, job: TranslationJob, is_thinking: bool
 
 
 def _output_format(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
-    output = conversation.output
+    output = settings.enforced_format(conversation)
     if output and output.schema is None:
         job.note("setting_dropped", "response_format", "Claude takes a schema, but has no mode for JSON of any shape")
     return {"type": "json_schema", "schema": closed(output.schema)} if output and output.schema else None

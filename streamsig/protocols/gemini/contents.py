@@ -1,65 +1,135 @@
 """Read the `contents` of a Gemini request, which are its history, into neutral messages."""
 
 from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from streamsig import conversation as neutral
 from streamsig.conversation import Reasoning
-from streamsig.errors import RequestError, SignatureError
+from streamsig.errors import SignatureError
 from streamsig.formats.jsonio import JSONObject, dump_text
-from streamsig.protocols.gemini import wire
-from streamsig.protocols.gemini.spelling import signature_of
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.packing import is_pack, standard_alphabet, unpack
+from streamsig.requests.fields import ContentShape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import media_at, unread
+from streamsig.requests.parsing import media_at
 
 _UNSIGNED = Carried(GEMINI)
+_SERVER_FIELDS = ("executable_code", "code_execution_result", "tool_call", "tool_response")
+_server_outputs = attrgetter(*_SERVER_FIELDS)
 
 
-class FileData(wire.Camel):
+class Camel(ContentShape, rename="camel"): ...
+
+
+class Blob(Camel):
+    mime_type: str = ""
+    data: str = ""
+
+
+class FileData(Camel):
     file_uri: str
     mime_type: str | None = None
 
 
-class FunctionCall(wire.Camel):
+class FunctionCall(Camel):
     name: str
     id: str | None = None
     args: JSONObject | None = None
+    thought_signature: str | None = None
 
 
-class FunctionResponse(wire.Camel):
+class PlainPart(Camel):
+    text: str | None = None
+    inline_data: Blob | None = None
+    file_data: FileData | None = None
+
+    def media(self, at: int) -> list[neutral.Media]:
+        found = []
+        if blob := self.inline_data:
+            found.append(neutral.Media(at, blob.mime_type.lower(), standard_alphabet(blob.data)))
+        if file := self.file_data:
+            found.append(media_at(at, file.file_uri, "application/octet-stream"))
+            found[-1].media_type = file.mime_type or found[-1].media_type
+        return found
+
+    def contents(self, at: int) -> list[neutral.Content]:
+        media = self.media(at)
+        has_text = self.text or (self.text == "" and not media)
+        return [neutral.Text(self.text or ""), *media] if has_text else [*media]
+
+
+class FunctionResponse(Camel):
     name: str = ""
     id: str | None = None
     response: Any = None
-    parts: "list[Part] | None" = None
+    parts: list[PlainPart] | None = None
 
 
-class Part(wire.BasePart):
-    function_call: FunctionCall | None = None
+class UserPart(PlainPart):
     function_response: FunctionResponse | None = None
-    file_data: FileData | None = None
 
 
-class Content(wire.Camel):
+class GoogleExtra(Camel):
+    thought_signature: str | None = None
+
+
+class ExtraContent(Camel):
+    google: GoogleExtra | None = None
+
+
+class ModelPart(UserPart):
+    thought: bool | None = None
+    thought_signature: str | None = None
+    extra_content: ExtraContent | None = None
+    function_call: FunctionCall | None = None
+    executable_code: Any = None
+    code_execution_result: Any = None
+    tool_call: Any = None
+    tool_response: Any = None
+
+    @property
+    def signature(self) -> str | None:
+        holders = self, self.function_call, self.extra_content and self.extra_content.google
+        for holder in holders:
+            if holder and holder.thought_signature:
+                return holder.thought_signature
+        return None
+
+
+class UserContent(Camel):
     role: str | None = None
-    parts: list[Part] | None = None
+    parts: list[UserPart] | None = None
 
 
-def messages_of(contents: list[Content], raw: list[JSONObject], job: TranslationJob) -> list[neutral.Message]:
+class ModelContent(Camel):
+    role: str
+    parts: list[ModelPart] | None = None
+
+
+def messages_of(contents: list[JSONObject], job: TranslationJob) -> list[neutral.Message]:
     messages = []
     # The SDK stores one content for each chunk of the stream, so consecutive model contents are one message.
-    for is_model, run in groupby(enumerate(contents), lambda pair: pair[1].role in ("model", "assistant")):
+    for is_model, run in groupby(enumerate(contents), lambda pair: pair[1].get("role") in ("model", "assistant")):
         if is_model:
-            messages.append(neutral.Message("assistant", _ModelMessage(job).read(list(run), raw)))
-            continue
-        for at, content in run:
-            read = (_user_part(at, n, part, raw[at]["parts"][n], job) for n, part in enumerate(content.parts or ()))
-            parts = [part for part in read if part]
-            is_system = content.role == "system" and all(isinstance(part, neutral.Text) for part in parts)
-            messages.append(neutral.Message("system" if is_system else "user", parts))
+            messages.append(neutral.Message("assistant", _ModelMessage(job).read(list(run))))
+        else:
+            messages += [_user_message(at, fields, job) for at, fields in run]
     return messages
+
+
+def _user_message(at: int, fields: JSONObject, job: TranslationJob) -> neutral.Message:
+    content = job.fields.read(fields, UserContent, f"contents[{at}]")
+    if content.role not in (None, "", "user", "system", "function", "tool"):
+        job.fields.note_once("content_moved", f"contents[{at}].role", "an unknown role is taken to be the user's")
+    parts: list[neutral.Part] = []
+    for part in content.parts or ():
+        if part.function_response:
+            parts.append(_result(at, part.function_response))
+        if part.text or part.inline_data or part.file_data or not part.function_response:
+            parts += part.contents(at)
+    return neutral.Message("system" if content.role == "system" else "user", parts)
 
 
 class _ModelMessage:
@@ -72,40 +142,51 @@ class _ModelMessage:
         self._run_is_thought = False
         self._has_pack = False
 
-    def read(self, contents: list[tuple[int, Content]], raw: list[JSONObject]) -> list[neutral.Part]:
-        for at, content in contents:
-            for index, part in enumerate(content.parts or ()):
-                if kind := _server_tool_field(part):
-                    self._job.drop_content(f"contents[{at}].parts[{index}]", kind)
-                else:
-                    self._add(at, part, part.thought_signature or signature_of(raw[at]["parts"][index])[1])
+    def read(self, contents: list[tuple[int, JSONObject]]) -> list[neutral.Part]:
+        for at, fields in contents:
+            for part in self._job.fields.read(fields, ModelContent, f"contents[{at}]").parts or ():
+                self._add(at, part)
         self._end_run(contents[-1][0])
         if self._has_pack:  # packs hold the reasoning with its text, so unsigned thought parts only repeat it
             return [part for part in self._parts if not isinstance(part, Reasoning) or part.carried is not _UNSIGNED]
         return self._parts
 
-    def _add(self, at: int, part: Part, signature: str) -> None:
-        if part.thought:
-            self._extend_run(at, part.text or "", is_thought=True)
-        if signature and not is_sentinel(signature):
-            self._sign(at, signature, bool(part.thought))
-        if part.thought:
-            return
-        if part.text:
-            self._extend_run(at, part.text, is_thought=False)
+    def _add(self, at: int, part: ModelPart) -> None:
+        others: list[neutral.Part] = [*part.media(at)] if part.inline_data or part.file_data else []
+        if others and part.thought:
+            self._job.drop_content(f"contents[{at}].parts", "a thought's image")
+            others = []
         if call := part.function_call:
+            others.insert(0, neutral.Call(at, call.id or "", call.name, call.args or {}))
+        if part.function_response:
+            others.append(_result(at, part.function_response))
+        if any(outputs := _server_outputs(part)):
+            for kind, _ in filter(itemgetter(1), zip(_SERVER_FIELDS, outputs, strict=True)):
+                self._job.drop_content(f"contents[{at}].parts", kind)
+            if not (part.text or others):
+                return  # its signature leaves with it
+
+        is_thought = bool(part.thought and (part.text or not call))
+        if is_thought:
+            self._extend_run(at, part.text or "", is_thought=True)
+        elif part.text and call:  # the signature is the call's
+            self._extend_run(at, part.text, is_thought=False)
+        if (signature := part.signature) and not is_sentinel(signature):
+            self._sign(at, signature, is_thought)
+        if part.text and not (is_thought or call):
+            self._extend_run(at, part.text, is_thought=False)
+        if others:
             self._end_run(at)
-            self._parts.append(neutral.Call(at, call.id or "", call.name, call.args or {}))
-        elif media := _media(at, part):
-            self._end_run(at)
-            self._parts.append(media)
+            self._parts += others
 
     def _sign(self, at: int, signature: str, is_thought: bool) -> None:
         if is_pack(signature):
             self._has_pack = True
             self._end_run(at)
             try:
-                self._parts += [Reasoning(at, text, carried) for carried, text in unpack(signature)]
+                self._parts += [
+                    Reasoning(at, text, carried) for carried, text in unpack(signature, self._job.allowance.admit)
+                ]
             except SignatureError as error:
                 self._job.note("signature_dropped", self._job.place(at), error.message)
         elif is_thought:
@@ -128,27 +209,6 @@ class _ModelMessage:
             self._run.clear()
 
 
-def _server_tool_field(part: Part) -> str | None:
-    if part.text is not None or part.function_call:
-        return None
-    return next((kind for kind in wire.SERVER_TOOL_FIELDS if getattr(part, kind)), None)
-
-
-def _user_part(at: int, index: int, part: Part, raw: JSONObject, job: TranslationJob) -> neutral.Part | None:
-    if response := part.function_response:
-        return _result(at, response)
-    if part.text is not None:
-        return neutral.Text(part.text)
-    if media := _media(at, part):
-        return media
-    place = f"contents[{at}].parts[{index}]"
-    if kind := _server_tool_field(part):
-        job.drop_content(place, kind)
-    elif part.function_call or unread(raw, Part):
-        raise RequestError(place, "this kind of user part cannot be given to another upstream")
-    return None
-
-
 def _result(at: int, response: FunctionResponse) -> neutral.Result:
     value, is_error = response.response, False
     if isinstance(value, dict):
@@ -158,15 +218,6 @@ def _result(at: int, response: FunctionResponse) -> neutral.Result:
     content: list[neutral.Content] = []
     if value is not None:
         content.append(neutral.Text(value if isinstance(value, str) else dump_text(value)))
-    content += [_media(at, part) or neutral.Text(part.text or "") for part in response.parts or ()]
+    for part in response.parts or ():
+        content += part.contents(at)
     return neutral.Result(at, response.id or "", content, is_error, response.name)
-
-
-def _media(at: int, part: Part) -> neutral.Media | None:
-    if blob := part.inline_data:
-        return neutral.Media(at, blob.mime_type.lower(), standard_alphabet(blob.data))
-    if file := part.file_data:
-        media = media_at(at, file.file_uri, "application/octet-stream")
-        media.media_type = file.mime_type or media.media_type
-        return media
-    return None

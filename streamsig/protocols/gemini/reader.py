@@ -1,44 +1,54 @@
 """Read a Gemini request into a `Conversation`."""
 
 from streamsig import conversation as neutral
+from streamsig.conversation import Setting
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import EFFORTS
-from streamsig.protocols.gemini import wire
-from streamsig.protocols.gemini.contents import Content, Part, messages_of
+from streamsig.protocols.gemini.contents import PlainPart, messages_of
 from streamsig.protocols.gemini.spelling import camel_cased, unwrapped
+from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import not_portable, sampling_of, typed, unread
+from streamsig.requests.parsing import not_portable, sampling_of
 from streamsig.requests.schemas import from_openapi
 
 
-class Declaration(wire.Camel):
+class Camel(Shape, rename="camel"): ...
+
+
+class Envelope(Shape):
+    request: Inert = None
+    model: Inert = None
+
+
+class Instruction(ContentShape):
+    parts: list[PlainPart] | None = None
+    role: Inert = None
+
+
+class Declaration(Camel):
     name: str
     description: str | None = None
     parameters: JSONObject | None = None
     parameters_json_schema: JSONObject | None = None
 
 
-class Tool(wire.Camel):
-    function_declarations: list[Declaration] | None = None
-
-
-class CallingConfig(wire.Camel):
+class CallingConfig(Camel):
     mode: str | None = None
     allowed_function_names: list[str] | None = None
 
 
-class ToolConfig(wire.Camel):
+class ToolConfig(Camel):
     function_calling_config: CallingConfig | None = None
 
 
-class ThinkingConfig(wire.Camel):
+class ThinkingConfig(Camel):
     include_thoughts: bool | None = None
     thinking_budget: int | None = None
     thinking_level: str | None = None
 
 
-class GenerationConfig(wire.Camel):
+class GenerationConfig(Camel):
     max_output_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -53,67 +63,94 @@ class GenerationConfig(wire.Camel):
     thinking_config: ThinkingConfig | None = None
 
 
-class Request(wire.Camel):
-    contents: list[Content]
+class Request(Camel):
+    contents: list[JSONObject]
     model: str | None = None
-    system_instruction: Content | str | None = None
-    tools: list[Tool] | None = None
+    system_instruction: Instruction | str | None = None
+    tools: list[JSONObject] | None = None
     tool_config: ToolConfig | None = None
     generation_config: GenerationConfig | None = None
     cached_content: str | None = None
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
-    body = camel_cased(unwrapped(body)[0])
-    request = typed(body, Request)
+    inner, is_wrapped = unwrapped(camel_cased(body))
+    if is_wrapped:
+        job.fields.read(body, Envelope, "")
+    request = job.fields.read(inner, Request, "")
     if request.cached_content:
         raise not_portable("cachedContent", "a cached context")
     config = request.generation_config or GenerationConfig()
-    job.drop_settings(unread(body, Request))
-    job.drop_settings(unread(body.get("generationConfig") or {}, GenerationConfig), "generationConfig.")
-    for index, tool in enumerate(body.get("tools") or ()):
-        for kind in sorted(tool.keys() - {"functionDeclarations"}):
-            if tool[kind] is not None:
-                job.drop_tool(f"tools[{index}]", kind)
-
-    instruction = request.system_instruction
-    system = [Part(text=instruction)] if isinstance(instruction, str) else (instruction and instruction.parts) or []
-    if any(part.inline_data or part.file_data for part in system):
-        raise RequestError("systemInstruction", "only text can be given to another upstream")
-    calling = request.tool_config and request.tool_config.function_calling_config
-    sampling = sampling_of(config)
+    if config.top_k:
+        config.top_k = int(config.top_k)
+    calling = request.tool_config.function_calling_config if request.tool_config else None
     return neutral.Conversation(
-        system=[part.text for part in system if part.text],
-        messages=messages_of(request.contents, body["contents"], job),
-        tools=[_tool(declared) for tool in request.tools or () for declared in tool.function_declarations or ()],
-        tool_choice=_tool_choice(calling) if calling else None,
-        thinking=_thinking(config.thinking_config or ThinkingConfig()),
-        max_tokens=config.max_output_tokens,
-        sampling=sampling | {"top_k": int(config.top_k)} if config.top_k else sampling,
-        stop=config.stop_sequences or [],
-        output=_output(config),
+        system=_system(request.system_instruction or Instruction()),
+        messages=messages_of(request.contents, job),
+        tools=_tools(request.tools or [], job),
+        tool_choice=Setting(_tool_choice(calling, job) if calling else None),
+        reasoning=Setting(_thinking(config.thinking_config or ThinkingConfig(), job)),
+        max_tokens=Setting(config.max_output_tokens),
+        sampling=Setting(sampling_of(config)),
+        stop=Setting(config.stop_sequences or None),
+        response_format=Setting(_output(config, job)),
     )
 
 
-def _tool(declared: Declaration) -> neutral.Tool:
-    schema = from_openapi(declared.parameters_json_schema or declared.parameters or {})
+def _system(instruction: Instruction | str) -> list[str]:
+    if isinstance(instruction, str):
+        return [instruction]
+    if any(part.media(0) for part in instruction.parts or ()):
+        raise RequestError("systemInstruction", "only text can be given to another upstream")
+    return [part.text for part in instruction.parts or () if part.text]
+
+
+def _tools(groups: list[JSONObject], job: TranslationJob) -> list[neutral.Tool]:
+    tools = []
+    for index, group in enumerate(groups):
+        for kind, value in group.items():
+            if kind == "functionDeclarations":
+                place = f"tools[{index}].{kind}"
+                declarations = job.fields.read(value or [], list[Declaration], place)
+                tools += [_tool(declared, f"{place}[{number}]", job) for number, declared in enumerate(declarations)]
+            elif value is not None:
+                job.drop_tool(f"tools[{index}]", kind)
+    return tools
+
+
+def _tool(declared: Declaration, place: str, job: TranslationJob) -> neutral.Tool:
+    schemas = {
+        f"{place}.parametersJsonSchema": declared.parameters_json_schema or None,
+        f"{place}.parameters": declared.parameters,
+    }
+    schema = from_openapi(job.fields.first_of(schemas) or {})
     return neutral.Tool(neutral.ToolName(declared.name), declared.description or "", schema)
 
 
-def _tool_choice(config: CallingConfig) -> neutral.ToolChoice:
+def _tool_choice(config: CallingConfig, job: TranslationJob) -> neutral.ToolChoice:
     mode, among = (config.mode or "").upper(), list(map(neutral.ToolName, config.allowed_function_names or ()))
+    if mode not in ("", "MODE_UNSPECIFIED", "AUTO", "ANY", "NONE"):
+        job.fields.drop("toolConfig.functionCallingConfig.mode")
     return neutral.ToolChoice("required" if mode == "ANY" else "none" if mode == "NONE" else "auto", among)
 
 
-def _thinking(config: ThinkingConfig) -> neutral.Thinking | None:
+def _thinking(config: ThinkingConfig, job: TranslationJob) -> neutral.Thinking | None:
     if config == ThinkingConfig():
         return None
     effort = next((effort for effort in EFFORTS if effort == (config.thinking_level or "").lower()), None)
+    if config.thinking_level and not effort:
+        job.fields.drop("generationConfig.thinkingConfig.thinkingLevel")
     budget = None if (config.thinking_budget or 0) < 0 else config.thinking_budget  # -1 lets the model decide
-    return neutral.Thinking(effort, budget, is_shown=config.include_thoughts is not False)
+    return neutral.Thinking(effort, budget, Setting(config.include_thoughts is False or None))
 
 
-def _output(config: GenerationConfig) -> neutral.OutputFormat | None:
-    if schema := config.response_json_schema or config.response_schema:
+def _output(config: GenerationConfig, job: TranslationJob) -> neutral.OutputFormat | None:
+    if config.response_mime_type not in (None, "text/plain", "application/json"):
+        job.fields.drop("generationConfig.responseMimeType")
+    schemas = {
+        "generationConfig.responseJsonSchema": config.response_json_schema or None,
+        "generationConfig.responseSchema": config.response_schema,
+    }
+    if schema := job.fields.first_of(schemas):
         return neutral.OutputFormat(from_openapi(schema))
     return neutral.OutputFormat() if config.response_mime_type == "application/json" else None

@@ -127,7 +127,7 @@ def _restore(path: str, part: JSONObject, pack: str, review: Review) -> list[JSO
     """Take the pack off a part, and return the thoughts that go before the part."""
     set_signature(part, "")
     try:
-        blocks = unpack(pack)
+        blocks = unpack(pack, review.allowance.admit)
     except SignatureError:
         blocks = []
     thoughts = []

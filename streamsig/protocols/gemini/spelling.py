@@ -1,5 +1,6 @@
 """Accept the different ways in which clients write the same Gemini request."""
 
+from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.requests.schemas import camel_case
 
@@ -7,9 +8,10 @@ from streamsig.requests.schemas import camel_case
 _FREE_FORM = {"args", "response", "parameters", "parametersJsonSchema", "responseSchema", "responseJsonSchema"}
 _LISTS = {"contents", "parts", "tools", "functionDeclarations"}  # Google accepts a lone object in place of each
 _SIGNATURE_KEYS = ("thoughtSignature", "thought_signature")
+_HOLDERS = ("functionCall", "function_call", "functionResponse", "function_response")
 _SIGNATURE_PLACES = (
     *((key,) for key in _SIGNATURE_KEYS),
-    *((call, key) for call in ("functionCall", "function_call") for key in _SIGNATURE_KEYS),
+    *((holder, key) for holder in _HOLDERS for key in _SIGNATURE_KEYS),
     ("extra_content", "google", "thought_signature"),
     ("extraContent", "google", "thoughtSignature"),
 )
@@ -24,7 +26,10 @@ def unwrapped(body: JSONObject) -> tuple[JSONObject, str]:
 def camel_cased(fields: JSONObject) -> JSONObject:
     """Rename keys to camel case, in place. Google also accepts snake case, and its Python SDK mixes the two."""
     if "_" in "".join(fields):
-        renamed = {camel_case(key): value for key, value in fields.items()}
+        renamed: JSONObject = {}
+        for key, value in fields.items():
+            if value is not None and renamed.setdefault(camel_case(key), value) != value:
+                raise RequestError(excerpt(key), "is given in two spellings, with different values")
         fields.clear()
         fields |= renamed
     for key, value in fields.items():

@@ -38,6 +38,8 @@ def _pairing(request: JSONObject, prefix: str) -> Iterator[Finding]:
             if response if is_model else call:
                 yield Finding(paths[here], "pairing", "calls and responses must not share a content or role")
             elif call:
+                if not text_at(call, "name"):
+                    yield Finding(paths[here], "pairing", "a call has no name")
                 message.parts.append(Call(here, text_at(call, "id"), text_at(call, "name"), {}))
             elif response:
                 message.parts.append(Result(here, text_at(response, "id"), [], name=text_at(response, "name")))

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from streamsig.conversation import MADE_UP_CALL, Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.requests import arranging, schemas, settings
+from streamsig.requests import fitting, schemas, settings
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
@@ -18,30 +18,31 @@ _MOST_STOP_SEQUENCES = 5
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if job.target.is_antigravity_claude:
-        arranging.move_generated_media(conversation, job)
+        fitting.move_generated_media(conversation, job)
         for message in conversation.messages:
             _fit_for_claude(message, job)
-        arranging.drop_trailing_reasoning(conversation, job)
-    arranging.open_with_user(conversation, job)
+        fitting.drop_trailing_reasoning(conversation, job)
+    fitting.drop_empty_text(conversation, job, lambda text: not text)
+    fitting.open_with_user(conversation, job)
     contents: list[JSONObject] = []
     for message in conversation.messages:
         if message.role == "assistant":
             contents.append({"role": "model", "parts": _model_parts(message, job)})
             contents += _responses(message, job)
         else:
-            parts = [_content(part) for part in message.content if isinstance(part, Media) or part.text]
+            parts = [_content(part, job) for part in message.content]
             contents.append({"role": "user", "parts": parts})
 
     system = [{"text": text} for text in conversation.system if text]
     declarations = _declarations(conversation, job)
-    if conversation.parallel_calls is False and declarations:
-        job.drop_settings(["parallel_tool_calls"])
+    if conversation.parallel_tool_calls.value or not declarations:
+        conversation.parallel_tool_calls.take()  # Gemini may always call tools in parallel
     return present(
         systemInstruction={"parts": system} if system else None,
         tools=[{"functionDeclarations": declarations}] if declarations else None,
         toolConfig=_tool_config(conversation, job),
         generationConfig=_generation_config(conversation, job) or None,
-        contents=[content for content in contents if content["parts"]],
+        contents=contents,
     )
 
 
@@ -73,10 +74,10 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
             if not waiting:
                 parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
             continue
-        if isinstance(part, Result) or (isinstance(part, Text) and not part.text):  # results are in `answered`
+        if isinstance(part, Result):  # results are in `answered`
             continue
         if isinstance(part, (Text, Media)):
-            parts.append(_content(part))
+            parts.append(_content(part, job))
         elif isinstance(part, Call):
             call = {**_id(part, job), "name": part.name, "args": job.arguments_object(part)}
             parts.append({"functionCall": call})
@@ -94,9 +95,11 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
     return parts
 
 
-def _content(part: Text | Media) -> JSONObject:
+def _content(part: Text | Media, job: TranslationJob) -> JSONObject:
     if isinstance(part, Text):
         return {"text": part.text}
+    if part.filename:
+        job.fields.drop(f"{job.place(part.at)}.filename")
     if part.url:
         return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
     return {"inlineData": {"mimeType": part.media_type, "data": part.data}}
@@ -110,9 +113,9 @@ def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
         response = {**_id(call, job), "name": call.name, "response": outcome}
         for media in result.media:
             if job.traits.takes_result_media and media.data and (media.is_image or media.media_type.endswith("/pdf")):
-                response.setdefault("parts", []).append(_content(media))
+                response.setdefault("parts", []).append(_content(media, job))
             else:
-                following.append(_content(media))
+                following.append(_content(media, job))
         responses.append({"functionResponse": response})
     return [{"role": "user", "parts": parts} for parts in (responses, following) if parts]
 
@@ -132,8 +135,6 @@ def _declarations(conversation: Conversation, job: TranslationJob) -> list[JSONO
         else:
             schema = schemas.object_root(tool.schema)
             declaration["parametersJsonSchema"] = {key: value for key, value in schema.items() if key != "$schema"}
-        if tool.strict:
-            job.drop_settings(["strict"], f"tools[{index}].")
         declarations.append(declaration)
     return declarations
 
@@ -149,7 +150,7 @@ def _tool_config(conversation: Conversation, job: TranslationJob) -> JSONObject 
 def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONObject:
     max_tokens = settings.max_tokens_for(conversation, job)
     thinking = _thinking_config(conversation, job)
-    taken = tuple(conversation.sampling)
+    taken = tuple(conversation.sampling.value or ())
     if job.target.is_antigravity_claude and thinking and thinking.get("thinkingBudget"):
         taken = ()
         max_tokens = max_tokens or job.traits.max_output_tokens
@@ -157,7 +158,7 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
             job.note("setting_changed", "max_tokens", "Claude needs a token limit above its thinking budget")
             max_tokens += thinking["thinkingBudget"]
     sampling = settings.sampling_for(conversation, job, taken)
-    output = conversation.output
+    output = settings.enforced_format(conversation)
     return present(
         maxOutputTokens=max_tokens,
         **{schemas.camel_case(name): value for name, value in sampling.items()},
@@ -173,7 +174,9 @@ def _thinking_config(conversation: Conversation, job: TranslationJob) -> JSONObj
     if thinking is None:
         return None
     is_claude = job.target.is_antigravity_claude  # Claude's signatures cannot go back without their text
-    config: JSONObject = {"includeThoughts": (thinking.is_shown or is_claude) and not settings.is_off(thinking)}
+    config: JSONObject = {
+        "includeThoughts": (is_claude or not thinking.hidden.take()) and not settings.is_off(thinking)
+    }
     if thinking.effort is None and thinking.budget is None and not is_claude:
         return config
     if job.traits.thinking == "level":

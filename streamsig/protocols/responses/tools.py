@@ -1,31 +1,39 @@
 """Read a Responses request's tools as plain functions. Codex also declares tools in items of the history."""
 
-from msgspec import Struct
-
 from streamsig import conversation as neutral
 from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.openai_requests import CustomTool, FunctionTool
+from streamsig.requests.fields import Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob
+from streamsig.requests.tools import distinct_tools
 
 TOOL_SEARCH = "tool_search"
 
-
-class Grammar(Struct):
-    syntax: str = ""
-    definition: str = ""
+_LONGEST_NAMESPACE = 256  # its name is part of the name of each of its tools
 
 
-class Tool(Struct):
-    type: str = "function"
-    name: str = ""
+class Function(FunctionTool):
+    defer_loading: bool | None = None
+
+
+class Custom(CustomTool):
+    defer_loading: bool | None = None
+
+
+class Search(Shape):
     description: str | None = None
     parameters: JSONObject | None = None
-    strict: bool | None = None
-    defer_loading: bool | None = None
-    execution: str | None = None
-    format: Grammar | None = None
-    tools: "list[Tool] | None" = None
+    type: Inert = None
+    execution: Inert = None
+
+
+class Namespace(Shape):
+    name: str = ""
+    description: str | None = None
+    tools: list[JSONObject] | None = None
+    type: Inert = None
 
 
 def plain_namespace(name: str | None) -> str:
@@ -37,41 +45,49 @@ class Toolbox:
     def __init__(self, job: TranslationJob) -> None:
         self._job = job
         self._tools: list[tuple[neutral.Tool, bool]] = []  # each with whether it is deferred
+        self._descriptions: dict[str, dict[str, None]] = {}  # by namespace, without repeats
         self._client_searches = False
 
-    @property
     def declared(self) -> list[neutral.Tool]:
-        """The tools to declare now. Deferred tools are left out only if the client has a search that can load them."""
-        return [tool for tool, is_deferred in self._tools if not (is_deferred and self._client_searches)]
+        """Return the tools to declare. Deferred tools are left out only if the client has a search that loads them."""
+        ready = (tool for tool, is_deferred in self._tools if not (is_deferred and self._client_searches))
+        tools = distinct_tools(ready, self._job)
+        if len(tools) < len({tool.name for tool, _ in self._tools}):
+            message = "a deferred tool is declared once the history has loaded it"
+            self._job.fields.note_once("tool_dropped", "tools", message, is_routine=True)
+        for tool in tools:  # only a namespace's first tool describes it, so that the text is not multiplied
+            if about := " ".join(self._descriptions.pop(tool.name.namespace, ())):
+                group = tool.name.namespace or "functions"
+                tool.description = f"{tool.description}\n\nAbout all the {group} tools: {about}".lstrip()
+        return tools
 
-    def add(self, tools: list[Tool], place: str, namespace: str = "", is_loaded: bool = False) -> list[str]:
+    def add(self, tools: list[JSONObject], place: str, namespace: str = "", is_loaded: bool = False) -> list[str]:
         """Add tools, and return the names that the upstream will know them by."""
-        names = []
-        for index, tool in enumerate(tools):
-            here = f"{place}[{index}]"
-            if tool.type == "namespace":
-                names += self.add(tool.tools or [], f"{here}.tools", plain_namespace(tool.name), is_loaded)
-            elif converted := self._convert(tool, here, namespace):
-                self._tools.append((converted, bool(tool.defer_loading) and not is_loaded))
-                names.append(self._job.tool_name(converted))
+        names, read = [], self._job.fields.read
+        for index, fields in enumerate(tools):
+            here, kind = f"{place}[{index}]", kind_of(fields) or "function"
+            if kind == "namespace":
+                names += self._add_namespace(read(fields, Namespace, here), here, is_loaded)
+            elif kind in ("function", "custom"):
+                tool = read(fields, Function, here) if kind == "function" else read(fields, Custom, here)
+                is_deferred = bool(tool.defer_loading) and not is_loaded
+                names.append(self._keep(tool.neutral(here, self._job, namespace), is_deferred))
+            elif kind == TOOL_SEARCH and fields.get("execution") == "client":
+                self._client_searches = True
+                search, name = read(fields, Search, here), ToolName(TOOL_SEARCH, kind="tool_search")
+                names.append(self._keep(neutral.Tool(name, search.description or "", search.parameters or {}), False))
             else:
-                self._job.drop_tool(here, tool.type)
+                self._job.drop_tool(here, kind)
         return names
 
-    def _convert(self, tool: Tool, place: str, namespace: str) -> neutral.Tool | None:
-        description = tool.description or ""
-        if tool.type == TOOL_SEARCH and tool.execution == "client":
-            self._client_searches = True
-            return neutral.Tool(ToolName(TOOL_SEARCH, kind="tool_search"), description, tool.parameters or {})
-        if tool.type not in ("function", "custom"):
-            return None
-        if not tool.name:
-            raise RequestError(f"{place}.name", "is required")
-        if tool.type == "function":
-            return neutral.Tool(ToolName(tool.name, namespace), description, tool.parameters or {}, bool(tool.strict))
-        about = "The whole input of the tool, as plain text."
-        if tool.format and tool.format.definition:
-            about += f" It must match this {tool.format.syntax} grammar:\n{tool.format.definition}"
-        properties = {"input": {"type": "string", "description": about}}
-        schema = {"type": "object", "properties": properties, "required": ["input"]}
-        return neutral.Tool(ToolName(tool.name, namespace, "custom"), description, schema)
+    def _add_namespace(self, group: Namespace, place: str, is_loaded: bool) -> list[str]:
+        if len(group.name) > _LONGEST_NAMESPACE:
+            raise RequestError(f"{place}.name", f"is longer than {_LONGEST_NAMESPACE} characters")
+        name = plain_namespace(group.name)
+        if group.description:
+            self._descriptions.setdefault(name, {})[group.description] = None
+        return self.add(group.tools or [], f"{place}.tools", name, is_loaded)
+
+    def _keep(self, tool: neutral.Tool, is_deferred: bool) -> str:
+        self._tools.append((tool, is_deferred))
+        return self._job.tool_name(tool)

@@ -8,8 +8,8 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
-from streamsig.requests import arranging, settings
-from streamsig.requests.job import TranslationJob, arguments_text
+from streamsig.requests import fitting, settings
+from streamsig.requests.job import TranslationJob, arguments_text, is_inline_or_public
 from streamsig.requests.names import Rules
 
 RULES = Rules(call_id=re.compile(r".{1,64}"))
@@ -18,8 +18,9 @@ _LEAST_OUTPUT_TOKENS = 16
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
-    arranging.move_generated_media(conversation, job)
-    arranging.drop_trailing_reasoning(conversation, job)
+    fitting.move_generated_media(conversation, job)
+    fitting.drop_trailing_reasoning(conversation, job)
+    fitting.fit_media(conversation, job, _accepts)
     items: list[JSONObject] = []
     reasoning_ids: set[str] = set()
     for message in conversation.messages:
@@ -30,13 +31,13 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             role = "developer" if message.role == "system" else "user"  # the Codex backend rejects `system`
             items.append({"type": "message", "role": role, "content": content})
 
-    settings.stop_for(conversation, job, most=0)
+    output = conversation.response_format.take()
     return present(
         model=job.required_model(),
         instructions="\n\n".join(filter(None, conversation.system)) or None,
         **tool_fields(conversation, job, is_chat=False),
         reasoning=_reasoning(thinking, job) if (thinking := settings.wanted_thinking(conversation, job)) else None,
-        text={"format": output_format(conversation.output, is_chat=False)} if conversation.output else None,
+        text={"format": output_format(output, is_chat=False)} if output else None,
         max_output_tokens=settings.max_tokens_for(conversation, job, _LEAST_OUTPUT_TOKENS),
         **settings.sampling_for(conversation, job, ("temperature", "top_p")),
         store=False,
@@ -75,12 +76,15 @@ def _output(result: Result, job: TranslationJob) -> str | list[JSONObject]:
     return [_content(part, job) for part in content]
 
 
+def _accepts(media: Media) -> bool:
+    return is_inline_or_public(media) and not media.media_type.startswith(("audio/", "video/"))
+
+
 def _content(part: Content, job: TranslationJob) -> JSONObject:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
-    job.check_link(part)
-    if part.media_type.startswith(("audio/", "video/")):
-        raise job.cannot_take(part)
+    if part.filename and (part.is_image or part.url):
+        job.fields.drop(f"{job.place(part.at)}.filename")
     if part.is_image:
         return {"type": "input_image", "image_url": part.url or data_url(part.media_type, part.data), "detail": "auto"}
     if part.url:
@@ -89,5 +93,5 @@ def _content(part: Content, job: TranslationJob) -> JSONObject:
 
 
 def _reasoning(thinking: Thinking, job: TranslationJob) -> JSONObject | None:
-    summary = "auto" if thinking.is_shown and not settings.is_off(thinking) else None
+    summary = None if thinking.hidden.take() or settings.is_off(thinking) else "auto"
     return present(effort=settings.effort_for(thinking, job), summary=summary) or None

@@ -1,0 +1,71 @@
+"""Fit an arranged history to the rules that only some upstreams have. Each writer calls those that it needs."""
+
+from collections.abc import Callable
+
+from streamsig.conversation import Conversation, Media, Message, Reasoning, Text
+from streamsig.errors import RequestError, excerpt
+from streamsig.requests.job import TranslationJob
+
+
+def move_generated_media(conversation: Conversation, job: TranslationJob) -> None:
+    """Move the model's own images into a user message, for an upstream that accepts images only from the user."""
+    messages = []
+    for message in conversation.messages:
+        messages.append(message)
+        if message.role == "assistant" and (media := [part for part in message.parts if isinstance(part, Media)]):
+            job.note("content_moved", job.place(media[0].at), "the model's image follows in a user message")
+            message.parts = [part for part in message.parts if not isinstance(part, Media)]
+            if all(isinstance(part, Reasoning) for part in message.parts):
+                message.parts.append(Text("(image)"))
+            messages.append(Message("user", [Text("The image that you made:"), *media]))
+    conversation.messages = messages
+
+
+def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> None:
+    """Drop reasoning that ends a step, for an upstream that rejects it."""
+    for message in conversation.messages:
+        while message.parts and isinstance(last := message.parts[-1], Reasoning):
+            job.note("signature_dropped", job.place(last.at), "reasoning with nothing after it")
+            message.parts.pop()
+    conversation.messages = [message for message in conversation.messages if message.parts]
+
+
+def open_with_user(conversation: Conversation, job: TranslationJob) -> None:
+    if not conversation.messages or conversation.messages[0].role == "assistant":
+        job.note("content_added", job.place(0), "the history must open with a user message")
+        conversation.messages.insert(0, Message("user", [Text("(start)")]))
+
+
+def drop_empty_text(conversation: Conversation, job: TranslationJob, is_empty: Callable[[str], bool]) -> None:
+    """Drop text that the upstream rejects. A user's turn that this empties still separates the model's turns."""
+    messages: list[Message] = []
+    for message in conversation.messages:
+        message.parts = [part for part in message.parts if not (isinstance(part, Text) and is_empty(part.text))]
+        follows_model = messages and messages[-1].role == "assistant" and not messages[-1].answered
+        if not message.parts and message.role == "user" and follows_model:
+            job.fields.note_once("content_added", job.history_field, "a user's message was empty")
+            message.parts = [Text("(empty)")]
+        if message.parts:
+            messages.append(message)
+    conversation.messages = messages
+
+
+def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable[[Media], bool]) -> None:
+    """Reject media that the upstream does not accept. In a tool's result, a sentence takes its place instead."""
+    for message in conversation.messages:
+        for part in message.parts:
+            if isinstance(part, Media) and not accepts(part):
+                raise RequestError(
+                    job.place(part.at), f"a {job.target.protocol} upstream cannot be given {_kind(part)}"
+                )
+        for _, result in message.answered:
+            for index, part in enumerate(result.content):
+                if isinstance(part, Media) and not accepts(part):
+                    job.note(
+                        "content_dropped", job.place(part.at), f"the model is told that it cannot see {_kind(part)}"
+                    )
+                    result.content[index] = Text(f"(The tool returned {_kind(part)}, which you cannot be shown.)")
+
+
+def _kind(media: Media) -> str:
+    return f"{excerpt(media.media_type)} {'at this URL' if media.url else 'content'}"
