@@ -25,6 +25,8 @@ class Note(Struct, frozen=True):
     place: str
     """A path in the request, or the block or field of the stream."""
     message: str
+    is_routine: bool = False
+    """True if agents send this with every request, and leaving it out does not change the answer."""
 
     def __str__(self) -> str:
         return f"{self.code} at {self.place}: {self.message}"
@@ -36,8 +38,8 @@ class Notes(list[Note]):
     def __init__(self, most: int | None = None) -> None:
         self._most = most
 
-    def add(self, code: NoteCode, place: str, message: str) -> None:
+    def add(self, code: NoteCode, place: str, message: str, is_routine: bool = False) -> None:
         if self._most is None or len(self) < self._most:
-            self.append(Note(code, place, message))
+            self.append(Note(code, place, message, is_routine))
         elif len(self) == self._most:
             self.append(Note("more_notes", "stream", "further notes are not kept, so that memory stays flat"))

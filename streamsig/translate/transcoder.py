@@ -70,6 +70,11 @@ class Transcoder:
         return self._reader.blocks.started is not None
 
     @property
+    def has_ended(self) -> bool:
+        """True once the turn's last event has been returned, whether it succeeded or failed."""
+        return self._reader.blocks.over
+
+    @property
     def is_spent(self) -> bool:
         """True once the stream has failed and further input cannot matter. Stop reading the upstream then."""
         return self._reader.is_spent

@@ -1,12 +1,17 @@
 """Translate responses that are not streamed. They pass through the same events as streams do."""
 
+import re
+
 from streamsig import protocols
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.formats.sse import OutputReader
 from streamsig.limits import UNLIMITED, Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
+from streamsig.streams.stamps import Stamps
 from streamsig.translate.transcoder import Transcoder
+
+_STREAM_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:\[\s*+\{|(?:data|event|error|id|retry)?:)")
 
 
 def translate_response(
@@ -33,18 +38,29 @@ def translate_whole(body: bytes, transcoder: Transcoder) -> bytes:
     limits, client = transcoder.limits, protocols.get(transcoder.client)
     if len(body) > limits.max_event_bytes:
         raise limits.exceeded("max_event_bytes", "the response")
+    if _STREAM_START.match(body):  # some upstreams stream though they were not asked to
+        stream = transcoder.feed(body) + transcoder.close()
+        if transcoder.is_native and not transcoder.error:
+            return collect(transcoder.client, stream, notes=transcoder.notes)
+        return _assemble(transcoder, stream)
     payload = load_object(body, limits)
     stream = transcoder.feed(dumps(payload)) + transcoder.close()
     if transcoder.is_native and (protocols.recognise(body) == transcoder.client or not transcoder.error):
+        transcoder.notes.clear()  # they describe the stream, which is not used
         is_renamed = transcoder.model and client.rename_model(payload, transcoder.model)
         return dumps(payload) if is_renamed else body
     return _assemble(transcoder, stream)
 
 
-def collect(protocol: ProtocolName, stream: bytes) -> bytes:
+def collect(
+    protocol: ProtocolName, stream: bytes, stamps: Stamps | None = None, notes: list[Note] | None = None
+) -> bytes:
     """Return the whole response that is equivalent to a finished stream from any source."""
-    transcoder = Transcoder(protocol, protocol, edit=lambda event: (event,))
-    return _assemble(transcoder, transcoder.feed(stream) + transcoder.close())
+    transcoder = Transcoder(protocol, protocol, edit=lambda event: (event,), stamps=stamps)
+    out = _assemble(transcoder, transcoder.feed(stream) + transcoder.close())
+    if notes is not None:
+        notes += transcoder.notes
+    return out
 
 
 def _assemble(transcoder: Transcoder, stream: bytes) -> bytes:
