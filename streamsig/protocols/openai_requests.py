@@ -89,7 +89,8 @@ def _required_name(name: str, place: str) -> str:
 
 def contents_or_error(place: str, kind: str, texts: tuple[str | None, ...], media: list[Media]) -> list[Content]:
     """Return every payload of one part. It is an error to have none, unless the part is an empty text."""
-    if contents := [*map(Text, filter(None, texts)), *media]:
+    contents: list[Content] = [*map(Text, filter(None, texts)), *media]
+    if contents:
         return contents
     if "" in texts:
         return [Text("")]
@@ -110,9 +111,9 @@ def read_format(kind: str, given: Schema | None, place: str, job: TranslationJob
 def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) -> JSONObject:
     """Return the fields that declare tools and choose among them."""
     tools = []
-    for tool in conversation.tools:
-        name, schema = job.tool_name(tool), schemas.object_root(tool.schema)
-        is_strict = bool(tool.strict.value and _suits_strict_mode(schema) and tool.strict.take())
+    for index, tool in enumerate(conversation.tools):
+        name, schema = job.tool_name(tool), job.schemas.for_openai_tool(tool.schema, f"tools[{index}]")
+        is_strict = bool(tool.strict.value and schemas.can_be_strict(schema) and tool.strict.take())
         # In Responses, `strict` is true by default, and the model then fills every optional argument.
         strict = None if is_chat and not is_strict else is_strict
         function = present(name=name, description=tool.description, parameters=schema, strict=strict)
@@ -128,31 +129,13 @@ def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) 
     return present(tools=tools, tool_choice=choice, parallel_tool_calls=parallel) if tools else {}
 
 
-def output_format(output: OutputFormat, is_chat: bool) -> JSONObject:
+def output_format(output: OutputFormat, job: TranslationJob, is_chat: bool) -> JSONObject:
     if output.schema is None:
         return {"type": "json_object"}
+    schema = job.schemas.for_openai_output(output.schema, "response_format")
     name, strict = output.name.take() or "response", bool(output.strict.take())
-    fields = present(name=name, description=output.description.take(), schema=output.schema, strict=strict)
+    fields = present(name=name, description=output.description.take(), schema=schema, strict=strict)
     return _tagged("json_schema", fields, is_chat)
-
-
-def _suits_strict_mode(schema: JSONObject) -> bool:
-    """True if every object is closed and requires all its properties. OpenAI rejects any other strict tool."""
-    pending = [schema]
-
-    def visit_later(member: JSONObject) -> JSONObject:
-        pending.append(member)
-        return member
-
-    while pending:
-        node = pending.pop()
-        schemas.with_subschemas(node, visit_later)
-        if isinstance(properties := node.get("properties"), dict):
-            required = node.get("required")
-            names = set(map(str, required)) if isinstance(required, list) else set()
-            if node.get("additionalProperties") is not False or not names.issuperset(properties):
-                return False
-    return True
 
 
 def _tagged(kind: str, fields: JSONObject, is_chat: bool) -> JSONObject:

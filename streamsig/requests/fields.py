@@ -98,7 +98,7 @@ class Fields:
         kind = _INDEX.sub("", place), message
         if kind not in self._noted:
             self._noted.add(kind)
-            self._notes.append(Note(code, place, message, is_routine))
+            self._notes.append(Note(code, place, message))
 
     def _leave_out(self, place: str, key: str, value: object, is_in_history: bool) -> None:
         if _DEFAULTS.get(key) == value or (is_in_history and value is False):

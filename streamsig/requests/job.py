@@ -13,6 +13,7 @@ from streamsig.provenance.policy import Target
 from streamsig.requests.allowance import Allowance
 from streamsig.requests.fields import Fields
 from streamsig.requests.names import Rules, ToolNames
+from streamsig.requests.schemas import SchemaRewriter
 
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 
@@ -33,6 +34,7 @@ class TranslationJob:
     def __post_init__(self) -> None:
         self.names, self.notes = ToolNames(self.rules), Notes()
         self.note = self.notes.add
+        self.schemas = SchemaRewriter(self.notes, self.limits)
         self.fields = Fields(self.target.protocol, self.notes)
         self.allowance = Allowance(self.limits, self.body)
         self.dropped_tools: list[tuple[str, str]] = []  # the place and kind of each

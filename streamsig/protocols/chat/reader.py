@@ -108,7 +108,9 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         max_tokens=Setting(first_of(limits)),
         sampling=Setting(sampling_of(request)),
         stop=Setting([request.stop] if isinstance(request.stop, str) else request.stop or None),
-        response_format=Setting(output and read_format(output.type, output.json_schema, "response_format", job)),
+        response_format=Setting(
+            read_format(output.type, output.json_schema, "response_format", job) if output else None
+        ),
     )
 
 

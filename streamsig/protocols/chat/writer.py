@@ -43,7 +43,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         model=job.required_model(),
         **tool_fields(conversation, job, is_chat=True),
         reasoning_effort=settings.effort_for(thinking, job) if thinking else None,
-        response_format=output_format(output, is_chat=True) if output else None,
+        response_format=output_format(output, job, is_chat=True) if output else None,
         **{"max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens_for(conversation, job)},
         **settings.sampling_for(conversation, job, _SAMPLING),
         stop=settings.stop_for(conversation, job, most_stops),

@@ -142,7 +142,7 @@ def _tools(tools: list[JSONObject], loaded: dict[str, None], job: TranslationJob
         tool = job.fields.read(fields, Tool, f"tools[{index}]")
         if not tool.name:
             raise RequestError(f"tools[{index}].name", "is required")
-        name, strict = neutral.ToolName(tool.name), Setting(tool.strict or None)
+        name, strict = neutral.ToolName(tool.name), Setting[bool](tool.strict or None)
         converted = neutral.Tool(name, tool.description or "", tool.input_schema or {}, strict)
         if tool.defer_loading and defers:
             deferred[tool.name] = converted

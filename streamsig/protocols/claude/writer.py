@@ -6,9 +6,8 @@ from streamsig.conversation import Call, Conversation, Media, Message, Part, Rea
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
 from streamsig.provenance.carried import CLAUDE_REDACTED
-from streamsig.requests import fitting, settings
+from streamsig.requests import fitting, schemas, settings
 from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
-from streamsig.requests.schemas import closed, object_root
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
@@ -72,12 +71,11 @@ def _is_blank(text: str) -> bool:
 
 def _tools(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     tools, strict_count = [], 0
-    for tool in conversation.tools:
-        schema = object_root(tool.schema)
-        strict = tool.strict.take() if strict_count < _MOST_STRICT_TOOLS else None
-        if strict:
+    for index, tool in enumerate(conversation.tools):
+        schema, strict = job.schemas.for_tool(tool.schema, f"tools[{index}]"), None
+        if tool.strict.value and strict_count < _MOST_STRICT_TOOLS and not schemas.has_map(schema):
+            schema, strict = job.schemas.for_claude_output(schema, f"tools[{index}]"), tool.strict.take()
             strict_count += 1
-            schema = closed(schema)
         name, description = job.tool_name(tool), tool.description or None
         tools.append(present(name=name, description=description, input_schema=schema, strict=strict))
     return tools
@@ -206,4 +204,6 @@ def _output_format(conversation: Conversation, job: TranslationJob) -> JSONObjec
     output = settings.enforced_format(conversation)
     if output and output.schema is None:
         job.note("setting_dropped", "response_format", "Claude takes a schema, but has no mode for JSON of any shape")
-    return {"type": "json_schema", "schema": closed(output.schema)} if output and output.schema else None
+    if not (output and output.schema):
+        return None
+    return {"type": "json_schema", "schema": job.schemas.for_claude_output(output.schema, "response_format")}

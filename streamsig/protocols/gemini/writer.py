@@ -129,11 +129,9 @@ def _declarations(conversation: Conversation, job: TranslationJob) -> list[JSONO
     for index, tool in enumerate(conversation.tools):
         declaration: JSONObject = {"name": job.tool_name(tool), "description": tool.description}
         if job.target.antigravity or job.target.is_antigravity_claude:
-            declaration["parameters"] = schemas.to_openapi(tool.schema, f"tools[{index}]")
-            if declaration["parameters"] != schemas.object_root(tool.schema):
-                job.note("setting_changed", f"tools[{index}]", "the schema was narrowed to what `parameters` takes")
+            declaration["parameters"] = job.schemas.for_openapi_tool(tool.schema, f"tools[{index}]")
         else:
-            schema = schemas.object_root(tool.schema)
+            schema = job.schemas.for_tool(tool.schema, f"tools[{index}]")
             declaration["parametersJsonSchema"] = {key: value for key, value in schema.items() if key != "$schema"}
         declarations.append(declaration)
     return declarations

@@ -37,7 +37,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         instructions="\n\n".join(filter(None, conversation.system)) or None,
         **tool_fields(conversation, job, is_chat=False),
         reasoning=_reasoning(thinking, job) if (thinking := settings.wanted_thinking(conversation, job)) else None,
-        text={"format": output_format(output, is_chat=False)} if output else None,
+        text={"format": output_format(output, job, is_chat=False)} if output else None,
         max_output_tokens=settings.max_tokens_for(conversation, job, _LEAST_OUTPUT_TOKENS),
         **settings.sampling_for(conversation, job, ("temperature", "top_p")),
         store=False,
