@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from streamsig.errors import StreamsigError
@@ -10,6 +10,7 @@ from streamsig.errors import StreamsigError
 _HIDDEN = b"(the key)"
 _KEY_NAME = re.compile(r"key|token|secret|pass|auth|sig|^code$", re.I)  # of a header or a parameter
 _LONG_RUN = re.compile(r"[\w-]{16,}")
+_ESCAPE = re.compile(rb"[\\%&]")
 _LONGEST_SPELLING = 12  # bytes for one byte of a key; `_spellings` allows no more
 
 
@@ -21,10 +22,15 @@ class Secrets:
         fields = [*(headers or {}).items(), *parse_qsl(parts.query.replace("+", "%2B"))]
         values = [value.split(" ", 1)[-1] for name, value in fields if _KEY_NAME.search(name)]  # drop "Bearer"
         values += [unquote(parts.netloc.rpartition("@")[0]), unquote(parts.password or parts.username or "")]
-        self._values = [value for value in values if not _is_placeholder(value)]
-        self.longest_match = _LONGEST_SPELLING * max((len(value.encode()) for value in self._values), default=0)
+        values = [value for value in values if not _is_placeholder(value)]
+        values += [run for value in values for run in _LONG_RUN.findall(value)]  # in case the rest was shortened
+        self._values = frozenset(value.encode() for value in values)
+        self.longest_match = _LONGEST_SPELLING * max(map(len, self._values), default=0)
 
     def hide(self, data: bytes) -> bytes:
+        lowered = data.lower()
+        if not _ESCAPE.search(data) and not any(value.lower() in lowered for value in self._values):
+            return data  # this saves the 10 ms that compiling the pattern takes for each new key
         return self.pattern.sub(_HIDDEN, data)
 
     def hide_text(self, text: str) -> str:
@@ -37,11 +43,10 @@ class Secrets:
     def hide_in_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {name: self.hide_text(value) for name, value in headers.items()}
 
-    @cached_property
+    @property
     def pattern(self) -> re.Pattern[bytes]:
-        """Matches each secret in any spelling, and its long runs of letters, in case the rest was shortened."""
-        runs = [run for value in self._values for run in _LONG_RUN.findall(value)]
-        return _compile(frozenset(self._values + runs))
+        """Matches each secret in any spelling."""
+        return _compile(self._values)
 
 
 def _is_placeholder(value: str) -> bool:
@@ -50,9 +55,9 @@ def _is_placeholder(value: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _compile(secrets: frozenset[str]) -> re.Pattern[bytes]:
+def _compile(secrets: frozenset[bytes]) -> re.Pattern[bytes]:
     longest_first = sorted(secrets, key=len, reverse=True)
-    alternatives = [b"".join(map(_spellings, secret.encode())) for secret in longest_first]
+    alternatives = [b"".join(map(_spellings, secret)) for secret in longest_first]
     return re.compile(b"|".join(alternatives) or rb"(?!)", re.I)
 
 
