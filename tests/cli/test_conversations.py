@@ -1,6 +1,7 @@
 """The commands on a recording of a whole conversation."""
 
 import json
+import re
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support import signatures
 from tests.support.archives import BINARY_FRAMES, URLS, cassette, interaction
 from tests.support.clients import CLIENTS, answering
 from tests.support.http import HELLO
+from tests.support.reading import FOLDER, ROOT
 from tests.support.streams import PROTOCOLS, Say, Think, Use, stream
 
 SIGNED = ("claude", "gemini", "responses")
@@ -89,3 +91,14 @@ def test_replay_shows_every_exchange_with_its_status(cli):
 def test_binary_frames_are_named(cli):
     saved = cassette(interaction(BINARY_FRAMES, "https://host.test/model/m/invoke", json.dumps(HELLO)))
     assert "binary frames" in cli("replay", saved, "--to", "chat")[2]
+
+
+def test_inspect_prints_what_the_docs_show(cli):
+    status, out, _ = cli("inspect", FOLDER / "cassettes/lost-signature.yaml")
+    shown = re.findall(r"^    (answer\[\d.*: |  returned .*)", (ROOT / "docs/testing.md").read_text("utf-8"), re.M)
+    assert status == 1 and len(shown) == 4 and re.search(".*".join(map(re.escape, shown)), out.decode(), re.S)
+
+
+def test_a_browsers_file_shows_its_answers(cli):
+    _, out, _ = cli("replay", FOLDER / "cassettes/browser.har", "--to", "claude", "--show")
+    assert b"HTTP 429: Slow down" in out and b"exchange 2: chat -> claude" in out and b"Hello from" in out
