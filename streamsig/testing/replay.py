@@ -210,7 +210,7 @@ def _as_asked(recording: Recording, route: Incoming, request: bytes, seed: str) 
         return replace(recording, chunks=list(events), headers=recording.headers | EVENT_STREAM)
     if wants_stream is False and not is_whole and not is_event_stream(data):
         try:
-            status, data = recording.status, collect(protocol, data)
+            status, data = recording.status, collect(protocol, data, RepeatableStamps(seed.encode()))
         except StreamsigError as error:
             status, data = error.status, protocols.error_body(error, protocol)
         return replace(recording, status=status, chunks=[data], headers=recording.headers | JSON)

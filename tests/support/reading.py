@@ -9,7 +9,7 @@ import streamsig
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "fixtures"
-FIXTURES = sorted(FOLDER.glob("*/*"))
+FIXTURES = sorted(path for path in FOLDER.glob("*/*") if path.parent.name != "cassettes")
 
 
 @dataclass

@@ -16,7 +16,7 @@ from tests.support.archives import BINARY_FRAMES, URLS
 from tests.support.clients import CLIENTS
 from tests.support.http import HELLO
 from tests.support.reading import read
-from tests.support.streams import PROTOCOLS, Say, Use, stream, whole
+from tests.support.streams import Say, Use, stream, whole
 
 KEY = "made-up-and-secret"
 CHAT = Upstream("chat", "http://127.0.0.1:9/v1?key=in-the-query", "m", api_key=KEY)
@@ -156,7 +156,7 @@ def upstream_without_call_ids(upstream):
     return httpx.MockTransport(lambda _: httpx.Response(200, content=bodies.pop(0)))
 
 
-@pytest.mark.parametrize("client", [name for name in PROTOCOLS if name != "chat"])
+@pytest.mark.parametrize("client", ["claude", "responses"])
 def test_a_tool_loop_with_made_up_ids_replays_the_same_each_time(tmp_path, client):
     live = tool_loop(client, "chat", transport=upstream_without_call_ids("chat"), record=tmp_path)
     first, second = (tool_loop(client, "chat", transport=ReplayTransport(tmp_path)) for _ in range(2))
