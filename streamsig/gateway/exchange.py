@@ -88,6 +88,14 @@ class Exchange:
         return self._must_send or self._answer is None or self._answer.is_done
 
     @property
+    def has_ended(self) -> bool:
+        return self._attempt.transcoder.has_ended
+
+    @property
+    def is_relayed(self) -> bool:
+        return self._attempt.transcoder.is_native
+
+    @property
     def backlog(self) -> int:
         """How many bytes the next call to `feed` or `next_step` may have to work through."""
         is_streaming = self._has_sent_events and not self._must_send
@@ -101,11 +109,11 @@ class Exchange:
     def close(self) -> None:
         """Log the request as abandoned by the client, unless it has ended."""
         self._close_recording()
-        self._log(200 if self._attempt.transcoder.is_spent else _CLIENT_WENT_AWAY)
+        self._log(200 if self.has_ended else _CLIENT_WENT_AWAY)
 
     def _conclude(self, failure: StreamsigError | None) -> Reply | Finish | None:
         """Return the last step, or None to retry."""
-        self._close_recording(failure)
+        self._close_recording(None if self.has_ended else failure)
         answer = self._answer
         if answer and answer.is_stream:
             pieces = self._release(answer.end_stream(failure))

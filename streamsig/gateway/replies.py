@@ -14,7 +14,6 @@ from streamsig.protocols import ProtocolName
 from streamsig.protocols.upstream_errors import http_error
 from streamsig.streams.stamps import RepeatableStamps, Stamps
 from streamsig.translate.transcoder import Transcoder
-from streamsig.translate.turn import Turn
 from streamsig.translate.whole import translate_whole
 
 JSON = {"content-type": "application/json"}
@@ -40,8 +39,6 @@ def safe_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, 
 
 def replay_stamps(headers: Mapping[str, str], default_seed: str | None = None) -> Stamps | None:
     """Return repeatable ids and times if an answer's headers say that it is a replay, or there is a default seed."""
-    if "stamps" not in Turn.transcoder.__annotations__:
-        return None
     seed = headers.get(SEED_HEADER, default_seed)
     return RepeatableStamps(seed.encode()) if seed else None
 
@@ -80,6 +77,16 @@ class Answer:
     def is_done(self) -> bool:
         """True if the rest of the body cannot matter, so that it need not be read."""
         return self.transcoder.is_spent if self.is_stream else len(self.body) > self._max_bytes
+
+    @property
+    def has_ended(self) -> bool:
+        """True once the client has its last event. The rest of the body is worth only a short wait."""
+        return self.transcoder.has_ended
+
+    @property
+    def is_relayed(self) -> bool:
+        """True if what follows the last event is passed on too, such as `[DONE]` after a Responses stream."""
+        return self.transcoder.is_native
 
     @property
     def client_status(self) -> int:

@@ -9,12 +9,13 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, suppress
 from contextvars import copy_context
 from typing import Self, TypeVar, TypeVarTuple
 
 import anyio
+import anyio.lowlevel
 import anyio.to_thread
 
 from streamsig.gateway.exchange import Exchange
@@ -24,7 +25,7 @@ from streamsig.http.libraries import HTTPResponse, read_errors, socket_of
 KEEPALIVE_SECONDS = 10.0
 LARGE_BYTES = 256 * 1024  # translating less takes a few milliseconds
 
-# A connection can be reused only if its body was read to the end, which normally follows the last event at once.
+# How long to read on after the last event. A connection can be reused only if its body was read to the end.
 _LINGER_SECONDS = 0.25
 
 _Arguments = TypeVarTuple("_Arguments")
@@ -36,29 +37,28 @@ async def run_sized(size: int, work: Callable[[*_Arguments], _Result], *argument
     return await anyio.to_thread.run_sync(work, *arguments) if size > LARGE_BYTES else work(*arguments)
 
 
-def pump(chunks: Iterator[bytes], receiver: Answer | Exchange, response: HTTPResponse | None) -> Iterator[bytes]:
-    for chunk in chunks:
-        yield from receiver.feed(chunk)
-        if receiver.is_done:
-            if connection := socket_of(response):
-                _linger(chunks, connection)
-            break
-
-
-def _linger(chunks: Iterator[bytes], connection: socket.socket) -> None:
-    """Wait briefly for the end of the body. Only shutting its socket down can interrupt a blocking read."""
-
-    def shut_down() -> None:
-        with suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
-
-    timer = threading.Timer(_LINGER_SECONDS, shut_down)
-    timer.start()
+def pump(chunks: Iterable[bytes], receiver: Answer | Exchange, response: HTTPResponse | None) -> Iterator[bytes]:
+    timer = None
     try:
-        with suppress(*read_errors()):
-            next(chunks, None)
+        for chunk in chunks:
+            yield from receiver.feed(chunk)
+            if receiver.is_done:
+                break
+            if receiver.has_ended and timer is None:
+                if connection := socket_of(response):
+                    timer = threading.Timer(_LINGER_SECONDS, _shut_down, [connection])
+                    timer.start()
+                elif not receiver.is_relayed:  # nothing could interrupt a further read
+                    break
     finally:
-        timer.cancel()
+        if timer:
+            timer.cancel()
+
+
+def _shut_down(connection: socket.socket) -> None:
+    """Interrupt a read that blocks in another thread."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
 
 
 class AsyncPump:
@@ -87,15 +87,29 @@ class AsyncPump:
         source: _PacedReader | AsyncGenerator[bytes, None] = reader or chunks
         async with aclosing(source):
             async for chunk in source:
-                pieces = self.keepalive() if chunk is None else await self.call(receiver.feed, chunk, size=len(chunk))
-                for piece in pieces:
+                for piece in await self._take(chunk):
                     yield piece
                     if reader:
                         reader.quiet_since = time.monotonic()
-                if receiver.is_done:
-                    with anyio.move_on_after(_LINGER_SECONDS), suppress(*read_errors()):
-                        await anext(source, None)
+                if receiver.is_done or receiver.has_ended:
                     break
+            for piece in await self._linger(source):
+                yield piece
+
+    async def _take(self, chunk: bytes | None) -> list[bytes]:
+        return self.keepalive() if chunk is None else await self.call(self._receiver.feed, chunk, size=len(chunk))
+
+    async def _linger(self, source: AsyncIterator[bytes | None]) -> list[bytes]:
+        """Return the client's pieces for what soon follows the last event."""
+        pieces: list[bytes] = []
+        if self._receiver.has_ended and not self._receiver.is_done:
+            with anyio.move_on_after(_LINGER_SECONDS), suppress(*read_errors()):
+                async for chunk in source:
+                    pieces += await self._take(chunk)
+                    if self._receiver.is_done:
+                        break
+                    await anyio.lowlevel.checkpoint()  # the time is up even if the source never waits
+        return pieces
 
     async def aclose(self, response: HTTPResponse | None) -> None:
         """End the task that reads, and close the response, even if `run` is unfinished or the caller is cancelled."""

@@ -156,3 +156,19 @@ def test_a_reused_connection_that_closes_is_retried_once(driver, closed_requests
         assert [post().status_code, post().status_code] == [200, status]
     first, second, third = handlers
     assert first is second and second is not third
+
+
+@both_drivers
+def test_a_connection_is_reused_after_a_finished_stream(driver):
+    handlers = []
+
+    def behave(handler):
+        handlers.append(handler)
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
+        handler.chunk(stream("chat", [Say("All.")]))
+        handler.chunk(b"")
+        handler.close_connection = len(handlers) > 1
+
+    with driver(behave) as (post, _):
+        assert [post().status_code, post().status_code] == [200, 200]
+    assert handlers[0] is handlers[1]

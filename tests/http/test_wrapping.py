@@ -15,7 +15,7 @@ from streamsig.http import awrap, wrap
 from streamsig.testing import Answer, ReplayTransport
 from tests.support.http import GEMINI_HELLO, HELLO, URL
 from tests.support.reading import FOLDER, read, run, steady
-from tests.support.streams import PROTOCOLS
+from tests.support.streams import PROTOCOLS, Say, stream
 
 pytestmark = pytest.mark.anyio
 libraries = pytest.mark.parametrize("library", [httpx, httpx2])
@@ -91,6 +91,12 @@ async def test_a_client_that_asked_for_no_stream_gets_json_and_a_true_status():
     assert json.loads(out)["content"][0]["text"] == "Hello from the upstream."
     out, wrapped = await both_ways(httpx, Answer(GEMINI_HELLO, fault="reset"), turn=turn)
     assert (wrapped.status_code, json.loads(out)["type"]) == (502, "error")
+
+
+async def test_what_follows_the_last_event_is_relayed_between_equal_protocols():
+    raw = stream("responses", [Say("All.")]) + b"data: [DONE]\n\n"
+    out, wrapped = await both_ways(httpx, Answer(raw, chunk_size=5), upstream="responses", client="responses")
+    assert (out, wrapped.error) == (raw, None)
 
 
 async def test_an_event_source_or_its_events():
