@@ -133,7 +133,7 @@ def output_format(output: OutputFormat, job: TranslationJob, is_chat: bool) -> J
     if output.schema is None:
         return {"type": "json_object"}
     schema = job.schemas.for_openai_output(output.schema, "response_format")
-    name, strict = output.name.take() or "response", bool(output.strict.take())
+    name, strict = output.name.take() or "response", bool(schemas.can_be_strict(schema) and output.strict.take())
     fields = present(name=name, description=output.description.take(), schema=schema, strict=strict)
     return _tagged("json_schema", fields, is_chat)
 

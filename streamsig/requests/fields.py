@@ -28,6 +28,7 @@ def _names(text: str) -> frozenset[str]:
 # Agents send these with every request. Leaving them out does not change what the model is asked.
 _ROUTINE = _names("""cache_control metadata client_metadata store include user safety_identifier service_tier labels
     prompt_cache_key prompt_cache_retention context_management eager_input_streaming caller phase author recipient
+    stream_options reasoning.context text.verbosity
     project requestId requestType sessionId userAgent userPromptId internal_chat_message_metadata_passthrough""")
 # These values ask for what every upstream does anyway.
 _DEFAULTS = {"detail": "auto", "n": 1, "candidateCount": 1, "store": False, "logprobs": False, "background": False}
@@ -98,14 +99,15 @@ class Fields:
         kind = _INDEX.sub("", place), message
         if kind not in self._noted:
             self._noted.add(kind)
-            self._notes.append(Note(code, place, message))
+            self._notes.append(Note(code, place, message, is_routine))
 
     def _leave_out(self, place: str, key: str, value: object, is_in_history: bool) -> None:
         if _DEFAULTS.get(key) == value or (is_in_history and value is False):
             return
         if holds_content({key: value}) if is_in_history else not place and key in _PROMPTS:
             raise RequestError(_join(place, key), "holds content that cannot be given to another upstream here")
-        self.drop(_join(place, key), key in _ROUTINE)
+        here = _join(place, key)
+        self.drop(here, key in _ROUTINE or here in _ROUTINE)
 
 
 def holds_content(value: object) -> bool:

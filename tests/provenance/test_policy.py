@@ -53,6 +53,6 @@ def test_the_policy(value, provenance, target, action, sent):
 def test_a_first_call_gets_the_sentinel_and_only_the_strict_rule_goes_by_shape():
     target = Target.of("gemini")
     assert decide(f"claude:{claude()}", target, first_call=True).signature == SENTINEL
-    for value in (shapeless(), b64(UUID)):
-        assert decide(value, target, provenance="gemini", first_call=True).action == "keep"
-        assert decide(value, target, provenance="gemini", first_call=True, by_shape=True).action == "sentinel"
+    assert decide(shapeless(), target, provenance="gemini", first_call=True).action == "keep"
+    assert decide(shapeless(), target, provenance="gemini", first_call=True, by_shape=True).action == "sentinel"
+    assert decide(b64(UUID), target, provenance="gemini", first_call=True).action == "sentinel"

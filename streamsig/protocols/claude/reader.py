@@ -93,7 +93,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         max_tokens=Setting(request.max_tokens),
         sampling=Setting(sampling_of(request)),
         stop=Setting(request.stop_sequences or None),
-        response_format=Setting(neutral.OutputFormat(output.schema) if output else None),
+        response_format=Setting(neutral.OutputFormat(output.schema, strict=Setting(True)) if output else None),
     )
 
 

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
-from streamsig.formats.jsonio import JSONObject, present
+from streamsig.formats.jsonio import JSONObject, dump_text, present
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
 from streamsig.provenance.carried import CLAUDE_REDACTED
 from streamsig.requests import fitting, schemas, settings
@@ -19,6 +19,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     fitting.move_generated_media(conversation, job)
     fitting.fit_media(conversation, job, _accepts)
     messages = _messages(conversation, job)
+    output_format = _output_format(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
     tools = _tools(conversation, job)
     _add_breakpoints(system or tools, messages)
@@ -36,7 +37,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         tools=tools or None,
         tool_choice=choice,
         thinking=thinking,
-        output_config=present(effort=effort, format=_output_format(conversation, job)) or None,
+        output_config=present(effort=effort, format=output_format) or None,
         **_sampling(conversation, job, is_thinking=thinking is not None and thinking["type"] != "disabled"),
         stop_sequences=_stop_sequences(conversation, job),
         stream=job.stream,
@@ -201,9 +202,13 @@ def _sampling(conversation: Conversation, job: TranslationJob, is_thinking: bool
 
 
 def _output_format(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
+    """Return the format that Claude will enforce. One that it cannot enforce is added to the system text instead."""
     output = settings.enforced_format(conversation)
-    if output and output.schema is None:
-        job.note("setting_dropped", "response_format", "Claude takes a schema, but has no mode for JSON of any shape")
-    if not (output and output.schema):
+    if output is None:
         return None
-    return {"type": "json_schema", "schema": job.schemas.for_claude_output(output.schema, "response_format")}
+    if output.schema and not schemas.has_map(output.schema):
+        return {"type": "json_schema", "schema": job.schemas.for_claude_output(output.schema, "response_format")}
+    job.note("setting_changed", "response_format", "Claude cannot enforce this format, and is asked for it in words")
+    matching = f" that matches this JSON Schema: {dump_text(output.schema)}" if output.schema else "."
+    conversation.system.append(f"Use no code fence, and answer with nothing but JSON{matching}")
+    return None

@@ -152,5 +152,5 @@ def _output(config: GenerationConfig, job: TranslationJob) -> neutral.OutputForm
         "generationConfig.responseSchema": config.response_schema,
     }
     if schema := job.fields.first_of(schemas):
-        return neutral.OutputFormat(from_openapi(schema))
+        return neutral.OutputFormat(from_openapi(schema), strict=Setting(True))
     return neutral.OutputFormat() if config.response_mime_type == "application/json" else None

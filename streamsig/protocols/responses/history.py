@@ -109,14 +109,14 @@ class ItemReader:
         if kind == "message":
             item = self._read(fields, Message, place)
             role = "system" if item.role == "developer" else item.role
-            return neutral.Message(role, [*_contents(at, f"{place}.content", item.content)])
+            return neutral.Message(role, [*self._contents(at, f"{place}.content", item.content)])
         if kind in _OUTPUTS:
             return neutral.Message("user", [self._result(at, place, self._read(fields, Output, place))])
         if part := self._assistant_part(at, place, kind, fields):
             return neutral.Message("assistant", [part])
         if kind == "agent_message":
             content = self._read(fields, AgentMessage, place).content
-            return neutral.Message("user", [*_contents(at, f"{place}.content", content)])
+            return neutral.Message("user", [*self._contents(at, f"{place}.content", content)])
         if kind in ("additional_tools", "tool_search_output"):
             return self._more_tools(at, place, self._read(fields, MoreTools, place))
         if kind in ("item_reference", "compaction"):
@@ -164,7 +164,7 @@ class ItemReader:
         if isinstance(output, str):
             content = [neutral.Text(output)]
         elif all(isinstance(member, dict) and "type" in member for member in members):
-            content = _contents(at, f"{place}.output", self._read(members, list[Part], f"{place}.output"))
+            content = self._contents(at, f"{place}.output", self._read(members, list[Part], f"{place}.output"))
         elif output is not None:
             content = [neutral.Text(dump_text(output))]
         return neutral.Result(at, item.call_id or item.id or "", content, name=item.name or "")
@@ -177,22 +177,24 @@ class ItemReader:
         found = f"These tools are now available: {', '.join(names)}" if names else "No tool was found."
         return neutral.Message("user", [neutral.Result(at, item.call_id, [neutral.Text(found)])])
 
+    def _contents(self, at: int, place: str, parts: str | list[Part]) -> list[neutral.Content]:
+        if isinstance(parts, str):
+            return [neutral.Text(parts)]
+        contents: list[neutral.Content] = []
+        for index, part in enumerate(parts):
+            here = f"{place}[{index}]"
+            if part.encrypted_content and part.encrypted_content.startswith(gpt_shape.START):
+                raise not_portable(f"{here}.encrypted_content", "the key to this text")
+            media = [media_at(at, part.image_url, "image/jpeg", part.filename)] if part.image_url else []
+            media += part.media(at, here)
+            if part.filename and not media:
+                self._job.fields.drop(f"{here}.filename")
+            texts = part.text, part.refusal, part.encrypted_content
+            contents += contents_or_error(here, part.type, texts, media)
+        return contents
+
 
 def _call(at: int, item: FunctionCall | CustomCall, arguments: JSONObject | str) -> neutral.Call:
     if not item.name:
         raise RequestError(f"input[{at}].name", "is required")
     return neutral.Call(at, item.call_id or "", item.name, arguments, plain_namespace(item.namespace))
-
-
-def _contents(at: int, place: str, parts: str | list[Part]) -> list[neutral.Content]:
-    if isinstance(parts, str):
-        return [neutral.Text(parts)]
-    contents: list[neutral.Content] = []
-    for index, part in enumerate(parts):
-        here = f"{place}[{index}]"
-        if part.encrypted_content and part.encrypted_content.startswith(gpt_shape.START):
-            raise not_portable(f"{here}.encrypted_content", "the key to this text")
-        media = [media_at(at, part.image_url, "image/jpeg")] if part.image_url else []
-        texts = part.text, part.refusal, part.encrypted_content
-        contents += contents_or_error(here, part.type, texts, media + part.media(at, here))
-    return contents
