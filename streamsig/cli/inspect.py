@@ -90,7 +90,7 @@ def _of_recordings(
     findings = []
     for number, _ in chosen(recordings, options.exchange):
         exchange = exchanges[number - 1]
-        following = exchange.continued_in(exchanges[number:])
+        following = exchange.continued_in(exchanges[number:]) if exchange.issued else None
         prefix = f"answer[{number}]." if len(exchanges) > 1 else ""
         for issued, fate in zip(exchange.issued, fates(exchange, following), strict=True):
             path = f"{prefix}block[{issued.block}]"

@@ -4,9 +4,11 @@ import base64
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 from urllib.parse import urlsplit
 
+from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, StreamsigError, excerpt
 from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
@@ -16,12 +18,17 @@ from streamsig.limits import Limits
 from streamsig.protocols import ProtocolName
 from streamsig.testing.recordings import NotARecordingError, Recording, identify, is_event_stream, replayable_headers
 from streamsig.testing.safe_yaml import load_documents
+from streamsig.translate.decoding import Decoder
+
+GZIP_START = b"\x1f\x8b"
 
 _JSON_START = re.compile(
     rb'\s*+(?:\{\s*+(?:"version"\s*+:[^,]{1,9},\s*+)?"(?:log|(?:http_)?interactions)"|\[\s*+\{\s*+"request")\s*+:'
 )
-_YAML_LINE = re.compile(rb"^[ \t]*+(?:(?:http_)?interactions|- request):", re.M)
-_CODINGS_BY_START = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_YAML_LINE = re.compile(rb"^[ \t]*+(?:(?:http_)?interactions|requests|- request):", re.M)
+_OTHER_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE")
+_WITHOUT_A_TURN = ev.Start | ev.Failure | ev.KeepAlive
+_CODINGS_BY_START = {GZIP_START: "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 # Where the versions of vcrpy, and the VCRs of Ruby and Go, put a body's content. The last two are pickled streams.
 _CONTENT_FIELDS = ("string", "text", "state", "args")
 
@@ -46,6 +53,10 @@ def read_archive(data: bytes, limits: Limits) -> list[Recording]:
 
 
 def _entries_of(document: Any) -> list[Any]:
+    if isinstance(document, dict) and "requests" in document:  # LangChain saves vcrpy's own two lists
+        requests, responses = document["requests"], document.get("responses")
+        if isinstance(requests, list) and isinstance(responses, list):
+            return [{"request": request, "response": answer} for request, answer in zip_longest(requests, responses)]
     if isinstance(document, dict):  # before vcrpy 1.0, the list was the whole cassette
         document = _first(_object(document.get("log", document), "log"), "entries", "interactions", "http_interactions")
     if not isinstance(document, list):
@@ -67,7 +78,7 @@ class _EntryReader:
         url = _first(request, "uri", "url", "path")
         if not isinstance(url, str) or not isinstance(request.get("method"), str):
             raise MalformedError("the request has no method or no URL")
-        if request["method"].upper() != "POST":
+        if request["method"].upper() in _OTHER_METHODS:
             return None
 
         recording = Recording(url=url, status=_status_of(response), failure=str(response.get("_error") or ""))
@@ -87,8 +98,9 @@ class _EntryReader:
             return None
 
         body = recording.body
-        if recording.is_success and not is_event_stream(body):
-            expected = self._protocol_of_answer(body, asked) or (expected if route.operation else None)
+        if recording.is_success and body and not is_event_stream(body):
+            is_failure = expected and protocols.is_error(body, self._limits)
+            expected = self._protocol_of_answer(body, asked) or (expected if route.operation or is_failure else None)
         recording.protocol = expected
         return recording if expected else None
 
@@ -99,11 +111,9 @@ class _EntryReader:
         if isinstance(content, dict) and content.get("mimeType"):
             recording.headers = replayable_headers([("content-type", str(content["mimeType"]))]) | recording.headers
         body = _body_of(response) or _events_of(response.get("_eventSourceMessages"))
-        if not body and recording.is_success and not recording.failure and isinstance(content, dict):
-            if content.get("size") or "text" not in content:
-                raise MalformedError("the answer's body was not saved; export the HAR file with its content")
-        elif body is None and recording.is_success:
-            raise MalformedError("the answer has no body")
+        is_missing = body is None or (not body and isinstance(content, dict) and content.get("size"))
+        if is_missing and recording.is_success and not recording.failure:
+            recording.failure = "the answer's body was not saved in the file"
         coding = next((value for name, value in pairs if name.lower() == "content-encoding"), "")
         recording.chunks = [self._inflated(body or b"", coding)]
 
@@ -112,24 +122,29 @@ class _EntryReader:
         coding = next((name for start, name in _CODINGS_BY_START.items() if body.startswith(start)), "")
         if not coding and declared in ("br", "deflate") and not _is_text(body):
             coding = declared
-        if not coding:
-            return body
-        pieces = []
-        for piece in Inflater(coding).feed(body):
-            pieces.append(piece)
-            self._inflated_bytes += len(piece)
-            if self._inflated_bytes > self._limits.max_held_bytes:
-                raise self._limits.exceeded("max_held_bytes", "the size of the inflated bodies")
-        return b"".join(pieces)
+        if coding:
+            body = inflate(body, coding, self._limits, self._inflated_bytes)
+            self._inflated_bytes += len(body)
+        return body
 
     def _protocol_of_answer(self, body: bytes, asked: JSONObject | None) -> ProtocolName | None:
-        """Any service's error looks like a model's, and so does the answer to the old kind of completion request."""
-        if protocols.is_error(body, self._limits) or (asked and asked.keys() >= {"prompt", "model"}):
-            return None
+        """Return None unless the body holds a turn. Errors, embeddings and text completions only resemble one."""
         try:
-            return identify([body], self._limits)[0]
+            protocol = identify([body], self._limits)[0]
         except MalformedError:
             return None
+        decoder = Decoder(protocol, limits=self._limits)
+        has_turn = any(not isinstance(one, _WITHOUT_A_TURN) for one in [*decoder.feed(body), *decoder.close()])
+        return protocol if has_turn and not (asked and asked.keys() >= {"prompt", "model"}) else None
+
+
+def inflate(data: bytes, coding: str, limits: Limits, already_held: int = 0) -> bytes:
+    inflated = bytearray()
+    for piece in Inflater(coding).feed(data):
+        inflated += piece
+        if already_held + len(inflated) > limits.max_held_bytes:
+            raise limits.exceeded("max_held_bytes", "the size of the inflated recordings")
+    return bytes(inflated)
 
 
 def _route(url: str) -> Incoming:

@@ -11,15 +11,15 @@ from typing import TypeAlias
 from streamsig import protocols
 from streamsig.errors import LimitError, MalformedError
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.testing.archives import is_archive, read_archive
+from streamsig.testing.archives import GZIP_START, inflate, is_archive, read_archive
 from streamsig.testing.lines import Lines
 from streamsig.testing.recordings import NotARecordingError, Recording, identify, is_event_stream
 from streamsig.testing.saved_streams import STATUS_LINE, SavedStreams
 
 Source: TypeAlias = str | os.PathLike[str] | bytes
 
-_SUFFIXES = (".har", ".json", ".jsonl", ".sse", ".yaml", ".yml", ".txt", ".bin")
-_STREAM_START = re.compile(rb'\s*(data:|event:|HTTP/|\[?\{")')
+_SUFFIXES = (".har", ".json", ".jsonl", ".sse", ".yaml", ".yml", ".txt", ".bin", ".gz")
+_STREAM_START = re.compile(rb'\s*(data:|event:|HTTP/|\[\{|\{")')
 _BARE_BODY_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}-(\w+)-[0-9a-f]{6}\.(?:sse|json)")  # from `--record` before HAR files
 
 
@@ -28,15 +28,15 @@ class RecordingFile:
 
     def __init__(self, file: io.BufferedReader, limits: Limits = DEFAULT_LIMITS) -> None:
         self.notes: list[str] = []
+        if file.peek(2).startswith(GZIP_START):
+            file = io.BufferedReader(io.BytesIO(inflate(_read_all(file, limits), "gzip", limits)))
         self._file = file
         self._is_binary = is_event_stream(file.peek(12))
         self.lines = Lines(file, limits)
         start = bytearray()
         for line in () if self._is_binary else self.lines.preview():
             start += line
-            if _STREAM_START.match(line) and start.strip() == line.strip():  # a live stream must not wait for more
-                break
-            if line.lstrip().startswith((b"data:", b"event:")):
+            if _STREAM_START.match(line):  # a live stream must not wait for more
                 break
         self.is_archive = is_archive(bytes(start))
 

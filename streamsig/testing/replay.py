@@ -111,7 +111,8 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             recording = replace(recording, status=answer.status)
         if not recording.status:
             raise library.ConnectError(f"as recorded: {recording.failure or 'no answer came'}")
-        if recording.is_success and not recording.is_count:
+        is_matched = recording.is_count or (self.matches_requests and recording.request is not None)
+        if recording.is_success and not is_matched:
             recording = _as_asked(recording, route, request.content, seed)
         given = {name.lower(): value for name, value in answer.headers.items()}
         headers = _usual_headers(recording) | recording.headers | {SEED_HEADER: seed} | given

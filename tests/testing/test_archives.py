@@ -53,6 +53,8 @@ LAYOUTS = {
     "zstd": cassette(interaction(zstandard.compress(RAW), content_encoding="zstd")),
     "httpx": cassette({"request": REQUEST, "response": {"content": TEXT, "status_code": 200, "headers": {"a": "b"}}}),
     "pickled": PICKLED,
+    "two lists": yaml.safe_dump({f"{side}s": [half] for side, half in interaction(RAW).items()}).encode(),
+    "a mistyped method": cassette(interaction(TEXT, method="POST.")),
     "har": har(entry(TEXT)),
     "har in base64": har(entry(RAW)),
     "har of events": har(entry(None, _eventSourceMessages=[{"data": one[6:]} for one in TEXT.split("\n\n")[:-1]])),
@@ -62,6 +64,18 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_body(layout):
     assert [response.content for response in responses(LAYOUTS[layout])] == [RAW]
+
+
+def test_a_compressed_cassette(tmp_path):
+    (tmp_path / "test.yaml.gz").write_bytes(gzip.compress(LAYOUTS["two lists"]))
+    assert responses(tmp_path / "test.yaml.gz")[0].content == RAW
+
+
+def test_an_answer_whose_body_was_not_saved_fails_alone():
+    client = httpx.Client(transport=ReplayTransport(har(entry(None), entry(TEXT))))
+    with pytest.raises(httpx.ReadError, match="body was not saved"):
+        client.get(URL)
+    assert client.get(URL).content == RAW
 
 
 def test_a_body_that_was_saved_as_yaml():
@@ -77,6 +91,7 @@ def test_other_traffic_is_passed_over_and_errors_are_kept():
         interaction(error, f"{site}/login", status=401),
         interaction(error, f"{site}/v1/embeddings", '{"input": ["a"]}', status=429),
         interaction('{"choices": [{"text": "a"}]}', f"{site}/v1/completions", '{"prompt": "a", "model": "m"}'),
+        interaction('{"usageMetadata": {"totalTokenCount": 9}}', f"{site}/v1beta/cachedContents", '{"contents": []}'),
         interaction('{"ok": true}', f"{site}/survey/responses", '{"stars": 5}'),
         interaction(b"\x1f\x8bdamaged", f"{site}/upload", b"\xff"),
         interaction(error, status=429, Retry_After="7"),
@@ -139,7 +154,6 @@ def test_limits_bound_a_cassette(saved, limit):
         (b"interactions: &a [*a]", "no earlier value"),
         (b"interactions: !odd []", "!odd"),
         (b"interactions: 3", "no list of exchanges"),
-        (har(entry(None)), "body was not saved"),
         (har(entry(RAW)).replace(b'"text": "', b'"text": "*'), "not valid base64"),
         (har(entry(TEXT))[:-9], "malformed JSON"),
     ],
