@@ -93,8 +93,7 @@ class BlockReader:
     def parts(self, at: int, place: str, fields: JSONObject, is_assistant: bool) -> list[neutral.Part]:
         kind = fields.get("type")
         if kind == "text":
-            text = self._read(fields, Text, place).text
-            return text_parts(at, text, is_assistant)
+            return text_parts(at, self._read(fields, Text, place).text, is_assistant)
         if kind == "tool_use":
             use = self._read(fields, ToolUse, place)
             if not use.name:

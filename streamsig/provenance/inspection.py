@@ -15,6 +15,7 @@ from streamsig.provenance.protobuf import check_length
 
 Issuer: TypeAlias = Literal["claude", "gemini", "gemini_bypass", "gpt", "unknown"]
 
+_UUID_LENGTH = 36  # a context id is a UUID, which `redact` would take for a key
 _VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
 _CLAUDE_START = re.compile(rb"(?:\x08.)?\x12%b\x0a%b\x08" % (_VARINT, _VARINT), re.S)
 _GEMINI_START = re.compile(rb"(?:\x12%b)?\x0a%b\x01" % (_VARINT, _VARINT))
@@ -116,4 +117,8 @@ def _inspect(value: str, as_gemini: bool) -> Inspection:
 def _details(shape: Struct) -> dict[str, str | int]:
     fields = asdict(shape).items()
     known = {name: value for name, value in fields if value is not None and name not in ("form", "envelope")}
-    return {name: redact(value) if isinstance(value, str) else value for name, value in known.items()}
+    return {name: _printable(value) for name, value in known.items()}
+
+
+def _printable(value: str | int) -> str | int:
+    return redact(value) if isinstance(value, str) and len(value) > _UUID_LENGTH else value

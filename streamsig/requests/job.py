@@ -49,6 +49,9 @@ class TranslationJob:
     def drop_content(self, place: str, kind: str) -> None:
         self.fields.note_once("content_dropped", place, f"{excerpt(kind)} is output that only its own vendor reads")
 
+    def drop_filename(self, media: Media) -> None:
+        self.fields.note_once("setting_dropped", self.place(media.at), "the upstream has no place for this file's name")
+
     def required_model(self) -> str:
         if not self.model:
             raise RequestError("model", f"is required by {self.target.protocol}, and the request names none")

@@ -141,7 +141,7 @@ def _accepts(media: Media) -> bool:
 
 def _media(media: Media, job: TranslationJob) -> JSONObject:
     if media.filename and (media.is_image or media.media_type in _AUDIO_FORMATS or as_text(media) is not None):
-        job.fields.drop(f"{job.place(media.at)}.filename")
+        job.drop_filename(media)
     url = media.url or data_url(media.media_type, media.data)
     if media.is_image:
         return {"type": "image_url", "image_url": {"url": url}}

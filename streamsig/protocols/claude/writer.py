@@ -118,7 +118,7 @@ def _media(part: Media, job: TranslationJob) -> JSONObject:
     if not part.is_image:
         return present(type="document", source=source, title=part.filename or None)
     if part.filename:
-        job.fields.drop(f"{job.place(part.at)}.filename")
+        job.drop_filename(part)
     return {"type": "image", "source": source}
 
 

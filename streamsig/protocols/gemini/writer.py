@@ -99,7 +99,7 @@ def _content(part: Text | Media, job: TranslationJob) -> JSONObject:
     if isinstance(part, Text):
         return {"text": part.text}
     if part.filename:
-        job.fields.drop(f"{job.place(part.at)}.filename")
+        job.drop_filename(part)
     if part.url:
         return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
     return {"inlineData": {"mimeType": part.media_type, "data": part.data}}

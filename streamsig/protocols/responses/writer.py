@@ -84,7 +84,7 @@ def _content(part: Content, job: TranslationJob) -> JSONObject:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     if part.filename and (part.is_image or part.url):
-        job.fields.drop(f"{job.place(part.at)}.filename")
+        job.drop_filename(part)
     if part.is_image:
         return {"type": "input_image", "image_url": part.url or data_url(part.media_type, part.data), "detail": "auto"}
     if part.url:
