@@ -106,7 +106,7 @@ class ArgumentsDelta(_Event, frozen=True):
 
 class CallEnd(_Event, frozen=True):
     complete: bool = True
-    """False if the upstream itself cut the arguments short."""
+    """False if the upstream cut the arguments short, or they are not a JSON object."""
 
 
 class Image(_Event, frozen=True):

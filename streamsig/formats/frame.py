@@ -9,6 +9,10 @@ The JSON is None for comments and blank lines. The bytes are None for JSON that 
 """
 
 
+class ErrorData(bytes):
+    """The data of a frame that calls itself an error, in an `error:` line or as `event: error`. It may be any text."""
+
+
 def without_line_ends(data: bytes) -> bytes:
     """Return indented JSON as one line, so that it fits in a frame."""
     return data.translate(None, b"\r\n")

@@ -30,6 +30,10 @@ class ArrayFramer:
         self._element = bytearray()  # the bytes since the last element ended
         self._unparsed = bytearray()
 
+    @property
+    def has_begun_event(self) -> bool:
+        return self._depth > 1 or (self._depth == 1 and b"," in self._element)
+
     def feed(self, chunk: bytes) -> Iterator[Frame]:
         for start in range(0, len(chunk), _SLICE):
             data = chunk[start : start + _SLICE]

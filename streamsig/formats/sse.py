@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 
 from streamsig.errors import MalformedError
-from streamsig.formats.frame import Frame, without_line_ends
+from streamsig.formats.frame import ErrorData, Frame, without_line_ends
 from streamsig.formats.json_array import ArrayFramer
 from streamsig.formats.nesting import Nesting
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
@@ -20,12 +20,13 @@ _LINE_END = re.compile(rb"[\r\n]")
 _FRAME_END = re.compile(rb"\n\r?\n|\n\r|\r\r\n?")
 _FILLER = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+[\r\n])++")  # comments and blank lines
 _DATA_FIELD = re.compile(rb"^data(?:: ?(.*))?$", re.M)
+_ERROR_FIELD = re.compile(rb"^error: ?(.*)$|^event: ?error[ \t]*$", re.M)
 _LEADING_SPACE = re.compile(rb"[ \t]+")
 _STRETCH = 2048  # how much bare JSON is scanned at once
 
 # A usual frame is what vendors write: an optional `event:` line, one `data:` line and a blank line.
-_USUAL_FRAME = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?+data: (.*+)\n\r?\n")
-_USUAL_HEAD = re.compile(rb"(?:event:[^\r\n]*+\r?\n)?data: ")
+_USUAL_FRAME = re.compile(rb"(?:event:(?! ?error\b)[^\r\n]*+\r?\n)?+data: (.*+)\n\r?\n")
+_USUAL_HEAD = re.compile(rb"(?:event:(?! ?error\b)[^\r\n]*+\r?\n)?data: ")
 # For each style of line end: the byte that ends the data, the rest of the frame, and a byte that the data may not hold.
 _LF_ENDING, _CRLF_ENDING = (b"\n", b"\n", _CR), (b"\r", b"\n\r\n", _LF)
 
@@ -79,6 +80,13 @@ class Framer:
             return without_line_ends(raw), None
         data = _data_of(raw) if raw else None
         return (data, raw.rstrip(b"\r\n") + b"\n\n") if data else (None, None)
+
+    @property
+    def has_begun_event(self) -> bool:
+        """True if the input so far ends inside an event."""
+        if self._array:
+            return self._array.has_begun_event
+        return bool(self._buffer.strip()) and not self._buffer.startswith(b":")
 
     def _split(self, chunk: bytes) -> Iterator[Frame]:
         self._is_between_frames = False
@@ -205,7 +213,10 @@ class OutputReader:
 
 def _data_of(frame: bytes) -> bytes | None:
     data = bytearray()
-    for field in _DATA_FIELD.finditer(frame.replace(b"\r", b"\n")):
+    frame = frame.replace(b"\r", b"\n")
+    for field in _DATA_FIELD.finditer(frame):
         data += field[1] or b""
         data += b"\n"
+    if b"error" in frame and (error := _ERROR_FIELD.search(frame)):
+        return ErrorData(error[1] or data[:-1] or b"the upstream sent an empty error event")
     return bytes(data[:-1]) if data else None

@@ -18,6 +18,7 @@ from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import Context
 from streamsig.streams.sink import Sink
+from streamsig.streams.think_tags import ThinkTags
 
 
 class Blocks:
@@ -37,7 +38,12 @@ class Blocks:
         self._waiting: deque[tuple[Callable[[], None], int]] = deque()
         self._signatures: list[Carried] = []  # for the next part
         self._citations: list[ev.Citation] = []  # for the next text
-        self._call_ids: set[str] = set()
+        self._think_tags: ThinkTags | None = ThinkTags()  # None once the answer has begun
+        self._calls: dict[str, StreamedCall] = {}  # by the upstream's id
+        self._repeats: dict[StreamedCall, StreamedCall] = {}  # calls whose id repeats, each with the earlier one
+        self._is_cut = False  # the turn was cut, so a call without arguments may have lost them
+        self._has_cut_call = False
+        self._unclosed: set[StreamedCall] = set()
         self._first_call: tuple[str, bool] | None = None  # its id, and whether it was signed
 
     def emit(self, event: ev.Event) -> None:
@@ -51,8 +57,27 @@ class Blocks:
         self.emit(self.started)
 
     def text(self, text: str) -> None:
+        if self._think_tags:
+            self._send_split(self._think_tags, *self._think_tags.split(text))
+        elif self._text_continues and text:  # the usual case, without the call to `_answer`
+            self.characters += len(text)
+            self.out.append(self._sink.text(text))
+        else:
+            self._answer(text)
+
+    def _send_split(self, tags: ThinkTags, reasoning: str, answer: str) -> None:
+        if tags.is_over:
+            self._think_tags = None
+        self.reasoning(reasoning)
+        self._answer(answer)
+
+    def _end_think_tags(self) -> None:
+        if self._think_tags:
+            self._send_split(self._think_tags, *self._think_tags.end())
+
+    def _answer(self, text: str) -> None:
         if not self._text_continues:
-            if not text or self._postpone(len(text), self.text, text):
+            if not text or self._postpone(len(text), self._answer, text):
                 return
             self._begin_part("text")
             self._text_is_open = self._text_continues = True
@@ -81,14 +106,14 @@ class Blocks:
         if not text:
             return
         if not self._reasoning_is_open:
-            if self._postpone(len(text), self.reasoning, text, item_id):
+            if self._postpone(len(text) + len(item_id), self.reasoning, text, item_id):
                 return
             self._open_reasoning(item_id)
         self.out.append(self._sink.reasoning(text))
 
     def sign(self, carried: Carried) -> None:
         """Close the open reasoning with its signature. If none is open, the signature is a block without text."""
-        if self._postpone(len(carried.signature), self.sign, carried):
+        if self._postpone(len(carried.signature) + len(carried.item_id), self.sign, carried):
             return
         if not self._reasoning_is_open:
             self._open_reasoning(carried.item_id)
@@ -104,34 +129,43 @@ class Blocks:
 
     def sign_next(self, signature: str) -> None:
         """Hold a Gemini signature for whichever part comes next."""
-        if self._waiting and self._postpone(len(signature), self.sign_next, signature):
-            return
+        if not (self._waiting and self._postpone(len(signature), self.sign_next, signature)):
+            self._hold_signature(signature)
+
+    def _hold_signature(self, signature: str) -> None:
         self.end_reasoning()
         self.context.budget.hold(RECORD_BYTES + len(signature))
         self._signatures.append(Carried(GEMINI_NEXT, signature))
         self._text_continues = False
 
     def image(self, image: ev.Image) -> None:
-        if not self._postpone(len(image.data), self.image, image):
+        self._end_think_tags()
+        if not self._postpone(len(image.data) + len(image.media_type), self.image, image):
             self._begin_part("image")
             self.emit(image)
 
-    def call(self, call_id: str | None, name: str, namespace: str = "") -> StreamedCall:
-        request_facts = self.context.request_facts
-        if not call_id or call_id in self._call_ids or (request_facts and call_id in request_facts.call_ids):
-            if call_id:
-                self.context.note("renamed", "call", f"the id {excerpt(call_id)} is already in use and was replaced")
-            call_id = MADE_UP_CALL + self.context.stamps.new_id()
-        self.context.budget.hold(RECORD_BYTES + len(call_id) + len(name))
-        self._call_ids.add(call_id)
-        call = StreamedCall(ev.CallStart(call_id, name, namespace))
-        if not self._postpone(0, self._open_call, call):
-            self._open_call(call)
+    def call(self, call_id: str | None, name: str, namespace: str = "", signature: str = "") -> StreamedCall:
+        call = StreamedCall(self.context.limits)
+        self.name_call(call, ev.CallStart(call_id or "", name, namespace), signature)
         return call
 
+    def name_call(self, call: StreamedCall, start: ev.CallStart, signature: str = "") -> None:
+        """Begin a call, which may have arguments already. One whose id repeats waits until it can be compared."""
+        self._end_think_tags()
+        self.context.budget.hold(2 * RECORD_BYTES + len(start.id + start.name + start.namespace) + len(signature))
+        call.start, call.signature = start, signature
+        self._unclosed.add(call)
+        earlier = self._calls.setdefault(start.id, call) if start.id else call
+        if earlier is not call and (earlier.start.name, earlier.start.namespace) == (start.name, start.namespace):
+            self._repeats[call] = earlier
+        else:
+            self._admit(call, is_id_taken=earlier is not call)
+
     def arguments(self, call: StreamedCall, text: str) -> None:
-        if not text:
-            return
+        if not (call.size and text):
+            call.has_lone_braces |= text.strip() == "{}"
+            if text.strip() in ("", "{}"):
+                return
         if call is self._call:
             call.add(text)
             self.out.append(self._sink.arguments(text))
@@ -141,20 +175,37 @@ class Blocks:
             self.context.budget.hold(RECORD_BYTES + len(text))
             call.add(text)
             call.waiting.append(text)
+            if call in self._repeats and call.is_balanced():
+                self._judge_repeat(call)
         elif not text.isspace():
             raise MalformedError("arguments arrived for a call that had ended")
 
     def end_call(self, call: StreamedCall) -> None:
         call.ended = True
-        # A call with incomplete arguments stays open, so that it does not look finished if an error follows.
-        if call is self._call and (not call.size or call.is_complete()):
+        if call in self._repeats:
+            self._judge_repeat(call)
+        # A call with incomplete or no arguments stays open, so that it does not look finished if a cut follows.
+        if call is self._call and (call.is_balanced() if call.size else call.has_lone_braces):
             self._close_call(call)
         self._resume()
 
+    def has_complete_calls(self) -> bool:
+        """Return True if every call so far has a JSON object as its arguments."""
+        return not self._has_cut_call and all(
+            (call.size or call.has_lone_braces) and call.checksum() is not None for call in self._unclosed
+        )
+
     def finish(self, reason: ev.StopReason, raw_reason: str, usage: ev.Usage | None) -> None:
+        self._is_cut = reason != "end"
+        self._end_think_tags()
+        for call in list(self._repeats):
+            self._judge_repeat(call)
         while self._call:
-            self._close_call(self._call, was_cut=reason == "length" and not self._call.ended)
+            self._close_call(self._call)
             self._resume()
+        if self._has_cut_call and reason == "end":
+            self.context.note("ending", "stop reason", "a call's arguments are not a JSON object, so the turn is cut")
+            reason = "length"
         first_id, is_signed = self._first_call or ("", True)
         self._begin_part("nothing" if is_signed else "first_call", "" if is_signed else first_id)
         if self._citations:
@@ -163,8 +214,9 @@ class Blocks:
         self.over = True
 
     def fail(self, error: StreamsigError) -> None:
-        if self._signatures and not self._call:
-            with suppress(LimitError):
+        with suppress(LimitError):
+            self._end_think_tags()
+            if self._signatures and not self._call:
                 self._begin_part("nothing")
         self.over = True
         self.emit(ev.Failure(error))
@@ -188,7 +240,31 @@ class Blocks:
         self._reasoning_is_open = True
         self.emit(ev.ReasoningStart(item_id))
 
+    def _judge_repeat(self, call: StreamedCall) -> None:
+        """Drop a call that repeats an earlier one exactly, so that the tool runs once. Admit any other."""
+        earlier = self._repeats.pop(call)
+        if not call.has_same_arguments(earlier):
+            self._admit(call, is_id_taken=True)
+            return
+        self.context.note("content_dropped", "call", f"the call {excerpt(call.start.id)} came twice, and is sent once")
+        self._unclosed.discard(call)
+        call.waiting = None
+        call.settle()
+        if call.signature not in ("", earlier.signature):
+            self.sign_next(call.signature)
+
+    def _admit(self, call: StreamedCall, is_id_taken: bool) -> None:
+        start, facts = call.start, self.context.request_facts
+        if not start.id or is_id_taken or (facts and start.id in facts.call_ids):
+            if start.id:
+                self.context.note("renamed", "call", f"the id {excerpt(start.id)} is already in use and was replaced")
+            call.start = ev.CallStart(MADE_UP_CALL + self.context.stamps.new_id(), start.name, start.namespace)
+        if not self._postpone(0, self._open_call, call):
+            self._open_call(call)
+
     def _open_call(self, call: StreamedCall) -> None:
+        if call.signature:
+            self._hold_signature(call.signature)
         self._first_call = self._first_call or (call.start.id, bool(self._signatures))
         self._begin_part("call", call.start.id)
         self.emit(call.start)
@@ -198,15 +274,21 @@ class Blocks:
         call.waiting = None
         self._call = call
 
-    def _close_call(self, call: StreamedCall, was_cut: bool = False) -> None:
+    def _close_call(self, call: StreamedCall) -> None:
+        """End the open call. Only here does a call get `{}`: if it was given that, or ended well with nothing."""
+        is_complete = call.settle()
         self._call = None
-        if not call.size and not was_cut:
-            self.out.append(self._sink.arguments("{}"))
-        self.emit(ev.CallEnd(call.is_complete() if call.size or was_cut else True))
+        self._unclosed.discard(call)
+        if not call.size:
+            is_complete = not self._is_cut or (call.ended and (call.has_lone_braces or bool(self._waiting)))
+            if is_complete:
+                self.out.append(self._sink.arguments("{}"))
+        self._has_cut_call |= not is_complete
+        self.emit(ev.CallEnd(is_complete))
 
     def _close_finished_call(self) -> bool:
         """Close the open call if it has ended or its JSON is complete. Return True if no call is open now."""
-        if self._call and (self._call.ended or self._call.is_complete()):
+        if self._call and (self._call.ended or self._call.is_balanced()):
             self._close_call(self._call)
         return self._call is None
 

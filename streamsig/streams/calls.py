@@ -1,37 +1,45 @@
 """A tool call on its way through a stream."""
 
 from streamsig.events import CallStart
-from streamsig.formats.nesting import Nesting
-
-_MOST_UNSCANNED = 2048
+from streamsig.formats.object_check import ObjectCheck
+from streamsig.limits import Limits
 
 
 class StreamedCall:
-    """A decoder's handle on a call. It knows whether the arguments are complete JSON, without keeping them."""
+    """A decoder's handle on a call. It knows whether the arguments are a JSON object, without keeping them."""
 
-    def __init__(self, start: CallStart) -> None:
-        self.start = start
+    def __init__(self, limits: Limits) -> None:
+        self.start = CallStart("", "")
+        self.signature = ""  # Gemini's
         self.size = 0
+        self.has_lone_braces = False
+        """True if `{}` came first. It is not sent or counted yet, because it may be a placeholder."""
         self.ended = False
-        self.is_known_complete = False  # set by a decoder that wrote the JSON itself
         self.waiting: list[str] | None = []
-        """The arguments that arrived while another call was open, or None once this call has opened."""
-        self._unscanned = ""
-        self._nesting = Nesting()
+        """The arguments that arrived before the call could open, or None once it has."""
+        self._check: ObjectCheck | None = ObjectCheck(limits)
+        self._checksum: int | None = None
 
     def add(self, text: str) -> None:
         self.size += len(text)
-        self._unscanned = unscanned = self._unscanned + text
-        if len(unscanned) > _MOST_UNSCANNED:  # scanning each delta would cost more than transcoding it
-            self._scan()
+        if self._check:
+            self._check.add(text)
 
-    def is_complete(self) -> bool:
-        """Return True if an object or array was opened and has ended."""
-        if self.is_known_complete:
-            return True
-        self._scan()
-        return self._nesting.deepest > 0 and self._nesting.depth <= 0
+    def is_balanced(self) -> bool:
+        """Return True if no more arguments can follow."""
+        return self._check is None or self._check.is_balanced()
 
-    def _scan(self) -> None:
-        self._nesting.follow(self._unscanned.encode("utf-8", "surrogatepass"))
-        self._unscanned = ""
+    def checksum(self) -> int | None:
+        """Return a number that identifies the arguments, or None if they are not a JSON object."""
+        if not self.size:
+            return 0
+        return self._check.checksum() if self._check else self._checksum
+
+    def settle(self) -> bool:
+        """Free the check, and return True if the arguments are empty or a JSON object."""
+        self._checksum, self._check = self.checksum(), None
+        return self._checksum is not None
+
+    def has_same_arguments(self, other: "StreamedCall") -> bool:
+        is_whole = not self.size or self.is_balanced()
+        return is_whole and (checksum := self.checksum()) is not None and checksum == other.checksum()

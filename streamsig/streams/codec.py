@@ -10,12 +10,17 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import FailedStopError, MalformedError, excerpt
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, convert, load_object
+from streamsig.formats.unread import without_unread
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import Context
+from streamsig.streams.stop_reasons import meaning_of
 
 Wire = TypeVar("Wire")
+Shape = TypeVar("Shape")
 
 _DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
+_MOST_KINDS_LEFT_OUT = 1000
+_LONGEST_MODEL = 2048  # some protocols repeat the name with every token
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -27,8 +32,7 @@ class WireDecoder(ABC, Generic[Wire]):
     """Tells `Blocks` what each of the upstream's events says. Raises a StreamsigError at a fault."""
 
     parser: ClassVar[msgspec.json.Decoder[Any]]
-    stop_reasons: ClassVar[dict[str, ev.StopReason | None]]
-    """The upstream's stop reasons. One that means failure maps to None."""
+    may_stop_early: ClassVar[bool] = False  # some hosts send a stop reason with every event
     has_whole_form: ClassVar[bool] = True  # False spares `is_whole` a parse of the first event
 
     def __init__(self, blocks: Blocks) -> None:
@@ -39,6 +43,8 @@ class WireDecoder(ABC, Generic[Wire]):
         self.was_whole = False  # the upstream sent a whole response instead of a stream
         self.reads_content = True
         """False when frames are relayed, and only their order, usage and ending matter. That saves 31%."""
+        self._ending: ev.StopReason = "end"
+        self._unread_fields: set[str] = set()
         self._parse: Callable[[bytes], Wire] = self.parser.decode
         self._max_unchecked_bytes = 2 * self.context.limits.max_json_depth  # anything shorter cannot be too deep
 
@@ -70,8 +76,23 @@ class WireDecoder(ABC, Generic[Wire]):
         return self.counts.neutral() if self.counts else None
 
     def handle_untyped(self, payload: JSONObject) -> None:
-        """Handle an event that the typed parser rejected: it has a lone surrogate, an unknown type or a fault."""
-        self.handle(convert(payload, cast("type[Wire]", self.parser.type)))
+        """Handle an event that the typed parser rejected: it has an unknown type or field, an odd value or a fault."""
+        self.handle(self.read_as(payload, cast("type[Wire]", self.parser.type)))
+
+    def read_as(self, payload: JSONObject, shape: type[Shape]) -> Shape:
+        """Return the payload as `shape`, with a note for each field of output that `shape` does not know."""
+        return convert(without_unread(payload, shape, self.note_unread), shape)
+
+    def note_unread(self, field: str) -> None:
+        if (name := excerpt(field)) not in self._unread_fields and len(self._unread_fields) < _MOST_KINDS_LEFT_OUT:
+            self._unread_fields.add(name)
+            self.leave_out("fields", field)
+
+    def note_unread_except(self, record: msgspec.Struct, *read: str) -> None:
+        """Note each field that holds something and is not in `read`. Use it where one class serves several types."""
+        for field in record.__struct_fields__:
+            if getattr(record, field) and field not in read:
+                self.note_unread(field)
 
     def done(self) -> None:
         """Handle `[DONE]`, which gateways add to streams of any protocol."""
@@ -88,17 +109,22 @@ class WireDecoder(ABC, Generic[Wire]):
         if not self.blocks.started:
             raise MalformedError(f"{what} arrived before the stream's first event")
 
-    def stop_reason(self, raw: str, detail: str | None = None) -> ev.StopReason:
-        reason = self.stop_reasons.get(raw, "end")
-        if reason is None:
+    def record_stop(self, raw: str, detail: str | None = None) -> bool:
+        """Keep a stop reason, and return True if the turn is ending well. A cut stands, and a failure is raised."""
+        meaning = meaning_of(raw)
+        if meaning == "failure":
+            self.raw_reason = raw
             raise FailedStopError(f"the upstream stopped with {raw}" + (f": {detail}" if detail else ""))
-        return reason
+        if self._ending == "end":
+            self.raw_reason, self._ending = raw, meaning or "end"
+        return self._ending == "end"
 
-    def finish(self, raw: str) -> None:
-        reason = self.stop_reason(raw)
-        if raw and raw not in self.stop_reasons:
-            self.context.note("ending", "stop reason", f"{excerpt(raw)} has no counterpart, and ends the turn")
-        self.blocks.finish(reason, raw, self.usage())
+    def finish(self) -> None:
+        if self.raw_reason and not meaning_of(self.raw_reason):
+            self.context.note(
+                "ending", "stop reason", f"{excerpt(self.raw_reason)} has no counterpart, and ends the turn"
+            )
+        self.blocks.finish(self._ending, self.raw_reason, self.usage())
 
     def leave_out(self, place: str, kind: str) -> None:
         self.context.note("content_dropped", place, f"{excerpt(kind)} has no counterpart in other protocols")
@@ -117,7 +143,7 @@ class WireEncoder(ABC):
         return write(event.text if isinstance(event, _DELTAS) else event)
 
     def model(self, event: ev.Start) -> str:
-        return self.context.model or event.model or "unknown"
+        return self.context.model or event.model[:_LONGEST_MODEL] or "unknown"
 
     @staticmethod
     def bare_id(event: ev.Start) -> str:

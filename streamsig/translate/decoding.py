@@ -9,11 +9,13 @@ from typing import Generic, TypeVar
 from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError, UsageError
+from streamsig.formats.frame import ErrorData
 from streamsig.formats.jsonio import load_object
 from streamsig.formats.sse import Framer
 from streamsig.limits import Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
+from streamsig.protocols.error_events import error_in
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import Context
 from streamsig.streams.sink import EventSink, Sink
@@ -22,6 +24,25 @@ Out = TypeVar("Out")
 
 _COMMENT = re.compile(rb"(?<![^\r\n]):")
 _MOST_KEEPALIVES = 10_000  # a comment of two bytes can become a keep-alive of hundreds
+
+_BETWEEN, _ENDED = "between blocks", "after the stream has ended"
+_TEXT, _REASONING, _CALL = "inside text", "inside reasoning", "inside a call"
+_ORDER: dict[type, tuple[str, str]] = {  # where each event may come, and where the stream is after it
+    ev.Start: ("before Start", _BETWEEN),
+    ev.TextStart: (_BETWEEN, _TEXT),
+    ev.TextDelta: (_TEXT, _TEXT),
+    ev.Citation: (_TEXT, _TEXT),
+    ev.TextEnd: (_TEXT, _BETWEEN),
+    ev.ReasoningStart: (_BETWEEN, _REASONING),
+    ev.ReasoningDelta: (_REASONING, _REASONING),
+    ev.ReasoningEnd: (_REASONING, _BETWEEN),
+    ev.CallStart: (_BETWEEN, _CALL),
+    ev.ArgumentsDelta: (_CALL, _CALL),
+    ev.CallEnd: (_CALL, _BETWEEN),
+    ev.Image: (_BETWEEN, _BETWEEN),
+    ev.PartSignature: (_BETWEEN, _BETWEEN),
+    ev.Finish: (_BETWEEN, _ENDED),
+}
 
 
 class StreamReader(Generic[Out]):
@@ -72,9 +93,11 @@ class StreamReader(Generic[Out]):
         try:
             if self._wants_frames():
                 data, raw = self._framer.close()  # a frame that lacks only its blank line is accepted
-                if data and protocols.is_event(data, self._context.limits):
+                if data and (isinstance(data, ErrorData) or protocols.is_event(data, self._context.limits)):
                     self._take(data, raw)
-                elif data:
+                elif self._framer.has_begun_event and not b"[DONE]".startswith(data or b"{"):
+                    if not self.blocks.over and (self.wire.may_stop_early or b'"error' in (data or b"")):
+                        raise cause or self._truncated()
                     self._context.note("ending", "stream", "the input ended inside an event, which was left out")
             if not self.blocks.over:
                 self.wire.end_of_input()
@@ -113,6 +136,8 @@ class StreamReader(Generic[Out]):
         return not (self.is_spent if self._relay else self.blocks.over)
 
     def _take(self, data: bytes | None, raw: bytes | None) -> None:
+        if isinstance(data, ErrorData) and not self.blocks.over and not (self._relay and self._is_native_error(data)):
+            raise error_in(data, self._context.limits)
         if self._relay:
             self.blocks.out.append(self._relay(data, raw))
         elif data is None:
@@ -122,6 +147,12 @@ class StreamReader(Generic[Out]):
                     self.blocks.emit(ev.KeepAlive())
         else:
             (self.wire.decode if self.blocks.started else self.decode_opening)(data)
+
+    def _is_native_error(self, data: bytes) -> bool:
+        """True if the protocol's clients would see the error in this data."""
+        return protocols.recognise(data) == self._protocol and (
+            protocols.is_error(data, self._context.limits) or load_object(data).get("type") == "error"
+        )
 
     def _reject_other_protocol(self, data: bytes) -> None:
         if (other := protocols.recognise(data)) not in (None, self._protocol):
@@ -133,6 +164,12 @@ class StreamReader(Generic[Out]):
         return TruncatedError(f"the input ended without any {self._protocol} event: it is empty or no stream")
 
 
+def as_bytes(chunk: object) -> bytes:
+    if not isinstance(chunk, bytes | bytearray | memoryview):
+        raise UsageError(f"feed() takes bytes, not {type(chunk).__name__}")
+    return bytes(chunk)
+
+
 class Decoder:
     """Turns an upstream's bytes into events. A fault is returned as a last `Failure` event, and never raised."""
 
@@ -140,12 +177,16 @@ class Decoder:
         context = Context(limits=limits)
         self.notes: list[Note] = context.notes
         self._reader: StreamReader[ev.Event] = StreamReader(protocol, context, EventSink(lambda event: event))
+        self._is_closed = False
 
     def feed(self, chunk: bytes) -> list[ev.Event]:
-        return self._reader.read(chunk)
+        if self._is_closed:
+            raise UsageError("feed() was called after close()")
+        return self._reader.read(as_bytes(chunk))
 
     def close(self) -> list[ev.Event]:
-        return self._reader.end(None)
+        was_closed, self._is_closed = self._is_closed, True
+        return [] if was_closed else self._reader.end(None)
 
 
 class Encoder:
@@ -155,9 +196,14 @@ class Encoder:
         context = Context(model, limits)
         self.notes: list[Note] = context.notes
         self._wire = protocols.get(protocol).encoder(context)
+        self._state = "before Start"
 
     def encode(self, event: ev.Event) -> bytes:
         """Return the event's bytes. Raises LimitError if the protocol would have to hold back too much."""
         if not isinstance(event, ev.Event):
             raise UsageError(f"expected an event, got {type(event).__name__}")
+        needed, following = _ORDER.get(type(event), (self._state, self._state))
+        if needed != self._state or self._state == _ENDED:
+            raise UsageError(f"{type(event).__name__} cannot come {self._state}")
+        self._state = _ENDED if isinstance(event, ev.Failure) else following
         return self._wire.encode(event)

@@ -1,7 +1,7 @@
 """What a transcoder does with each frame: encode its events for the client, or relay it unchanged."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from streamsig import events as ev
 from streamsig import protocols
@@ -13,8 +13,30 @@ from streamsig.streams.context import Context
 from streamsig.streams.sink import EventSink
 from streamsig.translate.decoding import StreamReader
 
+Result = TypeVar("Result")
 Watch: TypeAlias = Callable[[ev.Event], object]
 Edit: TypeAlias = Callable[[ev.Event], Iterable[ev.Event]]
+
+
+class HookGuard:
+    """Ends the stream with an error that names the hook if one raises, and keeps the exception for the caller."""
+
+    def __init__(self) -> None:
+        self.fault: Exception | None = None
+
+    def around(self, name: str, hook: Callable[[ev.Event], Result]) -> Callable[[ev.Event], Result | tuple[()]]:
+        def guarded(event: ev.Event) -> Result | tuple[()]:
+            try:
+                return () if self.fault else hook(event)
+            except Exception as error:
+                if isinstance(error, StreamsigError) and not isinstance(event, ev.Failure):
+                    raise
+                self.fault = error
+                if isinstance(event, ev.Failure):
+                    return ()
+                raise StreamsigError(f"the {name} hook raised {type(error).__name__}") from error
+
+        return guarded
 
 
 class Reencoder:
@@ -44,7 +66,7 @@ class Reencoder:
                 raise edited.error  # the reader reports it like any other fault
             self.reader.blocks.out.append(self.encoder.encode(edited))
             if self._was_ended_by_edit:
-                self.reader.blocks.over = True
+                self.reader.blocks.over = self.reader.is_spent = True
                 break
         return b""
 
@@ -53,7 +75,8 @@ class Relay:
     """Sends each frame on as it came. The frame is still decoded, so that faults and usage are known."""
 
     def __init__(self, name: ProtocolName, context: Context, watch: Watch | None) -> None:
-        self._context = Context(context.model, context.limits, stamps=context.stamps)  # its notes are discarded
+        self._context = Context(context.model, context.limits, stamps=context.stamps)
+        self._notes = context.notes  # the decoder's notes are added only if the response is encoded afresh
         self._protocol, self._watch = protocols.get(name), watch
         self._encoder = self._protocol.encoder(self._context)
         self._events_sent = 0
@@ -86,6 +109,7 @@ class Relay:
                 return self._relay_error(error, data, raw)
             if wire.was_whole:  # the client expects a stream, so `_on_event` encodes one
                 wire.end_of_input()
+                self._notes += self._context.notes
                 return b""
             self._events_sent += 1
             frame = raw if raw and not self._context.model else self._frame(data, raw)

@@ -10,7 +10,8 @@ from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.streams.context import Context, RequestFacts
 from streamsig.streams.stamps import Stamps
-from streamsig.translate.pipelines import Edit, Reencoder, Relay, Watch
+from streamsig.translate.decoding import as_bytes
+from streamsig.translate.pipelines import Edit, HookGuard, Reencoder, Relay, Watch
 
 
 class TranscoderOptions(TypedDict, total=False):
@@ -49,6 +50,10 @@ class Transcoder:
         self.notes: list[Note] = context.notes
         """What was left out or changed."""
         self._is_closed = False
+        self._unsent = b""  # the output of a call that raised a hook's exception
+        self._guard = HookGuard()
+        watch = watch and self._guard.around("watch", watch)
+        edit = edit and self._guard.around("edit", _eager(edit))
         self._pipeline = (
             Relay(upstream, context, watch) if self.is_native else Reencoder(upstream, client, context, watch, edit)
         )
@@ -76,7 +81,7 @@ class Transcoder:
 
     @property
     def is_spent(self) -> bool:
-        """True once the stream has failed and further input cannot matter. Stop reading the upstream then."""
+        """True once the stream has failed or an edit has ended it, so that further input cannot matter."""
         return self._reader.is_spent
 
     def feed(self, chunk: bytes) -> bytes:
@@ -84,15 +89,23 @@ class Transcoder:
         if self._is_closed:
             raise UsageError("feed() was called after close()")
         if not isinstance(chunk, bytes):
-            if not isinstance(chunk, bytearray | memoryview):
-                raise UsageError(f"feed() takes bytes, not {type(chunk).__name__}")
-            chunk = bytes(chunk)
-        return b"".join(self._reader.read(chunk))
+            chunk = as_bytes(chunk)
+        output = b"".join(self._reader.read(chunk))
+        return self._raise_hook_fault(output) if self._guard.fault else output
+
+    def _raise_hook_fault(self, output: bytes) -> bytes:
+        """Raise a hook's exception once, and keep `output` for `close`."""
+        fault, self._guard.fault = self._guard.fault, None
+        if fault:
+            self._unsent += output
+            raise fault
+        return output
 
     def close(self, cause: StreamsigError | None = None) -> bytes:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""
         was_closed, self._is_closed = self._is_closed, True
-        return b"" if was_closed else b"".join(self._reader.end(cause))
+        unsent, self._unsent = self._unsent, b""
+        return unsent if was_closed else self._raise_hook_fault(unsent + b"".join(self._reader.end(cause)))
 
     def keepalive(self) -> bytes:
         """Return bytes that this client takes as a sign of life. They are empty if none can be sent now."""
@@ -111,10 +124,10 @@ class Transcoder:
                 yield from self.writes(self.feed(chunk))
                 if self.is_spent:
                     break
+            yield from self.writes(self.close())
         except Exception as error:
             yield from self.writes(self.close(_interrupted(error)))
             raise
-        yield from self.writes(self.close())
 
     async def astream(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         """`stream` for an async source."""
@@ -124,12 +137,12 @@ class Transcoder:
                     yield piece
                 if self.is_spent:
                     break
+            for piece in self.writes(self.close()):
+                yield piece
         except Exception as error:
             for piece in self.writes(self.close(_interrupted(error))):
                 yield piece
             raise
-        for piece in self.writes(self.close()):
-            yield piece
 
 
 class TurnTranscoder(Transcoder):
@@ -154,6 +167,11 @@ def atranscode(
 ) -> AsyncIterator[bytes]:
     """`transcode` for an async source."""
     return Transcoder(upstream, client, **options).astream(chunks)
+
+
+def _eager(edit: Edit) -> Edit:
+    """Return an edit that runs at once, so that a generator's exception is raised inside the guard."""
+    return lambda event: list(edit(event))
 
 
 def _interrupted(error: Exception) -> StreamsigError:

@@ -32,7 +32,7 @@ from tests.support.streams import (
             ),
         ),
         ("chat", chat_turn(*(chat_call(0, '{"city":"Oslo"}', call_id, "weather") for call_id in "ab"))),
-        ("chat", chat_turn(*(chat_call(index, '{"city":"Oslo"}', "same", "weather") for index in (3, 10**12)))),
+        ("chat", chat_turn(*(chat_call(index, '{"city":"Oslo"}', None, "weather") for index in (3, 10**12)))),
     ],
 )
 @pytest.mark.parametrize("client", ["claude", "responses"])

@@ -4,7 +4,7 @@ Either copy may be ahead, so both are counted, and only the characters beyond th
 after the plain text "Let me", the entry "Let me think" adds only " think".
 """
 
-from streamsig.formats.jsonio import JSONObject, convert
+from streamsig.formats.jsonio import JSONObject, convert, dumps
 from streamsig.protocols.chat import details
 from streamsig.provenance.carried import CLAUDE_REDACTED, GEMINI_NEXT, UNSIGNED
 from streamsig.streams.blocks import Blocks
@@ -53,12 +53,21 @@ class ReasoningDecoder:
         elif previous.summary and entry.summary and not already_sent:
             blocks.reasoning("\n\n")
         given = {key: value for key, value in fields.items() if value not in (None, "")}
-        self._previous, self._fields = entry, (self._fields | given) if continues else given
+        earlier = self._fields if continues else {}
+        news = {
+            key: value for key, value in given.items() if key not in ("text", "summary") and earlier.get(key) != value
+        }
+        earlier.update(given)
+        self._previous, self._fields = entry, earlier
 
         self._entry_characters += len(entry.words)
         blocks.reasoning(entry.words[already_sent:])
+        if continues and not (news or entry.is_signed):
+            return
         carried = details.carried_of(entry, self._fields)
         if not entry.is_signed:
+            if continues:  # the fields have grown, and were all encoded again
+                blocks.context.budget.hold(len(dumps(news)) + len(carried.signature))
             blocks.unsigned = carried
             return
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
+from streamsig.formats.unread import Output
 from streamsig.protocols.openai_common import TokenDetails
 
 
@@ -19,17 +20,18 @@ class ExtraContent(Record):
         return self.google.thought_signature if self.google else None
 
 
-class Function(Record):
+class Function(Output):
     name: str | None = None
     arguments: str | JSONObject | None = None
 
 
-class Custom(Record):
+class Custom(Output):
     name: str | None = None
     input: str | None = None
 
 
-class ToolCall(Record):
+class ToolCall(Output):
+    type: str | None = None
     index: int | None = None
     id: str | None = None
     function: Function | None = None
@@ -37,7 +39,7 @@ class ToolCall(Record):
     extra_content: ExtraContent | None = None
 
 
-class ContentPart(Record):
+class ContentPart(Output):
     type: str = ""
     text: str | None = None
     thinking: "list[ContentPart] | str | None" = None
@@ -70,11 +72,13 @@ class Audio(Record):
     transcript: str | None = None
 
 
-class Delta(Record):
+class Delta(Output):
+    role: str | None = None
     content: str | list[ContentPart] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    reasoning_text: str | None = None
     reasoning_details: list[JSONObject] | None = None
     tool_calls: list[ToolCall] | None = None
     function_call: Function | None = None
@@ -88,7 +92,10 @@ class Choice(Record):
     index: int | None = None
     delta: Delta | None = None
     message: Delta | None = None
+    text: str | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None
+    usage: "Usage | None" = None
     error: Any = None
 
 
@@ -100,13 +107,15 @@ class Usage(Record):
     completion_tokens_details: TokenDetails | None = None
     prompt_cache_hit_tokens: int | None = None
     cached_tokens: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
 
     def neutral(self) -> ev.Usage:
         prompt_details = self.prompt_tokens_details or TokenDetails()
         reasoning = (self.completion_tokens_details or TokenDetails()).reasoning_tokens or 0
-        prompt = self.prompt_tokens or 0
+        prompt = self.prompt_tokens or self.input_tokens or 0
         # Some hosts count reasoning in the total, but not in `completion_tokens`.
-        output = max(self.completion_tokens or 0, (self.total_tokens or 0) - prompt)
+        output = max(self.completion_tokens or self.output_tokens or 0, (self.total_tokens or 0) - prompt)
         cached = prompt_details.cached_tokens or self.prompt_cache_hit_tokens or self.cached_tokens or 0
         return ev.Usage(prompt, output, cached, prompt_details.cache_write_tokens or 0, reasoning)
 
@@ -116,13 +125,13 @@ class Groq(Record):
 
 
 class Chunk(Record):
+    choices: list[Choice] | None  # required, so that an error of any shape fails to parse and is looked at
     id: str | None = None
     model: str | None = None
-    choices: list[Choice] | None = None
     usage: Usage | None = None
     x_groq: Groq | None = None
     error: Any = None
-    message: Any = None  # some hosts put an error's message here, with no `error` object around it
+    citations: Any = None
 
 
 def recognises(payload: JSONObject) -> bool:

@@ -4,15 +4,22 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, excerpt
-from streamsig.formats.jsonio import JSONObject, convert, dump_text
+from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.claude import wire
-from streamsig.protocols.upstream_errors import upstream_error
+from streamsig.protocols.error_events import raise_if_error
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 
+_FIELDS_READ = {
+    "text": ("text", "citations"),
+    "thinking": ("thinking", "signature"),
+    "redacted_thinking": ("data",),
+    "tool_use": ("name", "input"),
+}
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _KNOWN_DELTAS = ("text_delta", "citations_delta", "thinking_delta", "signature_delta", "input_json_delta")
 
 
@@ -20,7 +27,7 @@ class _OpenBlock(msgspec.Struct):
     type: str
     first_character: int
     call: StreamedCall | None = None
-    input: object = None  # the arguments in a call's start event; used only if no deltas follow
+    input: str = ""  # the arguments in a call's start event; used only if no deltas follow
     signature: list[str] = []  # in pieces
     citations: list[wire.Citation] = []
     held: int = 0  # bytes charged to the budget
@@ -28,12 +35,6 @@ class _OpenBlock(msgspec.Struct):
 
 class ClaudeDecoder(WireDecoder[wire.Event]):
     parser = msgspec.json.Decoder(wire.Event)
-    stop_reasons = {
-        **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end"),
-        **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
-        "refusal": "filter",
-        "schema_enforcement_failed": None,
-    }
 
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
@@ -49,12 +50,18 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
                 return
             if delta.text is not None and block.type == "text":
                 self.blocks.text(delta.text)
+                delta.text = None
             elif delta.thinking is not None and block.type == "thinking":
                 self.blocks.reasoning(delta.thinking)
+                delta.thinking = None
             elif delta.partial_json is not None and block.call:
                 self.blocks.arguments(block.call, delta.partial_json)
+                delta.partial_json = None
             else:
                 self._other_delta(block, delta)
+                return
+            if delta.text or delta.thinking or delta.partial_json or delta.signature or delta.citation:
+                self._other_delta(block, delta)  # it has a second payload
         elif isinstance(event, wire.BlockStart):
             self._start_block(event.index, event.content_block)
         elif isinstance(event, wire.BlockStop):
@@ -63,9 +70,8 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self._start(event.message)
         elif isinstance(event, wire.MessageDelta):
             self.require_start("message_delta")
-            self.raw_reason = event.delta.stop_reason or self.raw_reason
-            self._update_usage(event.usage)
-            self.stop_reason(self.raw_reason)  # raises if the reason means failure
+            self._update_usage(event.usage or event.delta.usage)
+            self.record_stop(event.delta.stop_reason or self.raw_reason)
         elif isinstance(event, wire.MessageStop):
             self._stop()
         elif self.reads_content:  # a ping
@@ -75,13 +81,12 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         return payload.get("type") == "message" and not payload.get("error")
 
     def decode_whole(self, payload: JSONObject) -> None:
-        self._start(convert(payload, wire.Message))
+        self._start(self.read_as(payload, wire.Message))
         self._stop()
 
     def handle_untyped(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
-        if event_type == "error" or payload.get("error"):
-            raise upstream_error(payload)
+        raise_if_error(payload)
         if self.is_whole(payload):  # after message_start; skipping it like an unknown event would lose its content
             self.decode_whole(payload)
         elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
@@ -92,16 +97,16 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             raise MalformedError("a second message_start arrived in the middle of a message")
         self._update_usage(message.usage)
         self.start(message.id, message.model)
-        self.raw_reason = message.stop_reason or ""
         for index, block in enumerate(message.content or ()):
             self._start_block(index, block)
             self._stop_block(index)
+        self.record_stop(message.stop_reason or "")
 
     def _stop(self) -> None:
         self.require_start("message_stop")
         for index in list(self._open):
             self._stop_block(index)
-        self.finish(self.raw_reason)
+        self.finish()
 
     def _start_block(self, index: int, start: wire.Block) -> None:
         self.require_start("content_block_start")
@@ -112,6 +117,8 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self._hold(block, len(start.type))
         if not self.reads_content:
             return
+        if read := _FIELDS_READ.get(start.type):
+            self.note_unread_except(start, "type", "id", "caller", *read)
         match start.type:
             case "text":
                 self.blocks.text(start.text or "")
@@ -124,7 +131,8 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
                 self.blocks.sign(Carried(CLAUDE_REDACTED, start.data))
             case "tool_use" if start.name:
                 block.call = self.blocks.call(start.id, start.name)
-                block.input = start.input
+                block.input = dump_text(start.input) if start.input else ""
+                self._hold(block, len(block.input))
             case "tool_use" | "redacted_thinking":
                 raise MalformedError(f"a {start.type} block lacks its name or data")
             case _:
@@ -134,10 +142,14 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
     def _other_delta(self, block: _OpenBlock, delta: wire.Delta) -> None:
         if delta.signature is not None and block.type == "thinking":
             self._add_signature(block, delta.signature)
+            delta.signature = None
         elif delta.citation and block.type == "text":
             self._add_citation(block, delta.citation)
+            delta.citation = None
         elif delta.type in _KNOWN_DELTAS and block.type in ("text", "thinking", "tool_use"):
             raise MalformedError(f"{excerpt(delta.type)} is empty, or does not belong in a {block.type} block")
+        if block.type in _FIELDS_READ:
+            self.note_unread_except(delta, "type")
 
     def _add_signature(self, block: _OpenBlock, piece: str) -> None:
         if piece and block.signature != [piece]:  # a host may send a signature in pieces, or twice
@@ -162,7 +174,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self.context.budget.release(block.held)
         if block.call:
             if block.input and not block.call.size:
-                self.blocks.arguments(block.call, dump_text(block.input))
+                self.blocks.arguments(block.call, block.input)
             self.blocks.end_call(block.call)
         elif block.signature:
             self.blocks.sign(Carried(CLAUDE, "".join(block.signature)))
@@ -177,6 +189,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         if self.counts is None:
             self.counts = update
         elif update:
+            has_input = any(getattr(update, name) for name in _INPUT_COUNTS)  # some hosts repeat them as zeros
             for name in update.__struct_fields__:
-                if (value := getattr(update, name)) is not None:
+                if (value := getattr(update, name)) is not None and (has_input or name not in _INPUT_COUNTS):
                     setattr(self.counts, name, value)

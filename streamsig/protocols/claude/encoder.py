@@ -3,6 +3,7 @@
 from streamsig import events as ev
 from streamsig.errors import ErrorKind, StreamsigError
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
+from streamsig.formats.media import data_url
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
 from streamsig.streams.codec import WireEncoder, named_frame
 
@@ -77,12 +78,9 @@ class ClaudeEncoder(WireEncoder):
         return opening + _SIGNATURE % (self._index, dumps(value)) + _STOP % self._index
 
     def part_signature(self, event: ev.PartSignature) -> bytes:
-        if event.signs == "nothing":
-            why = "a thinking block after the answer would hide the answer from Claude Code's hooks"
-        elif event.signs == "image":
-            why = "the image that it signs was dropped"
-        else:
+        if event.signs != "nothing":
             return super().part_signature(event)
+        why = "a thinking block after the answer would hide the answer from Claude Code's hooks"
         self.context.note("signature_dropped", f"content[{self._index + 1}]", why)
         return b""
 
@@ -94,11 +92,14 @@ class ClaudeEncoder(WireEncoder):
         return _ARGUMENTS % (self._index, quote_ascii(text).encode())
 
     def call_end(self, event: ev.CallEnd) -> bytes:
+        if not event.complete:
+            self.context.note("ending", f"content[{self._index}]", "the call is cut; a whole message leaves it out")
         return _STOP % self._index
 
     def image(self, event: ev.Image) -> bytes:
-        self.context.note("content_dropped", f"content[{self._index + 1}]", "Claude has no block for images")
-        return b""
+        """Return a text block that shows the image, because Claude has no block for one."""
+        markdown = f"![image]({data_url(event.media_type, event.data)})"
+        return self.text_start(ev.TextStart()) + self.text(markdown) + self.text_end(ev.TextEnd())
 
     def finish(self, event: ev.Finish) -> bytes:
         stop = {"stop_reason": _STOP_REASONS[event.reason], "stop_sequence": None}

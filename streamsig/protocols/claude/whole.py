@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from streamsig.formats.jsonio import JSONObject, complete_arguments
+from streamsig.limits import UNLIMITED
 
 
 def assemble(events: list[JSONObject]) -> JSONObject:
@@ -22,8 +23,10 @@ def assemble(events: list[JSONObject]) -> JSONObject:
                     pieces[field].append(value)
             case "content_block_stop":
                 block = message["content"][-1]
-                if arguments := pieces.pop("partial_json", None):
-                    block["input"] = complete_arguments("".join(arguments)) or {}
+                if block["type"] == "tool_use":
+                    block["input"] = complete_arguments("".join(pieces.pop("partial_json", ())), UNLIMITED)
+                    if block["input"] is None:  # the stop reason reports the cut
+                        message["content"].pop()
                 block |= {field: "".join(texts) for field, texts in pieces.items()}
                 pieces.clear()
             case "message_delta":

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias, get_args
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
+from streamsig.formats.unread import Output
 
 
 class OutputDetails(Record):
@@ -31,7 +32,7 @@ class Citation(Record):
     cited_text: str | None = None
 
 
-class Block(Record):
+class Block(Output):
     """One class serves every type of block, so that an unknown type still parses and can be skipped."""
 
     type: str
@@ -43,9 +44,10 @@ class Block(Record):
     id: str | None = None
     name: str | None = None
     input: Any = None
+    caller: Any = None  # not output
 
 
-class Delta(Record):
+class Delta(Output):
     type: str
     text: str | None = None
     thinking: str | None = None
@@ -63,6 +65,7 @@ class Message(Record):
 
 
 class Stop(Record):
+    usage: Usage | None = None
     stop_reason: str | None = None
 
 

@@ -1,5 +1,7 @@
 """Decode a Gemini stream. Each chunk is a small response whose parts continue those before it."""
 
+from operator import attrgetter
+
 import msgspec
 
 from streamsig import events as ev
@@ -14,29 +16,21 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 
-_FILTERS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT
-    IMAGE_RECITATION MODEL_ARMOR ESCALATION"""
-_FAILURES = """MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE
-    MALFORMED_RESPONSE PUP_LIMITED_DISABLED NO_IMAGE IMAGE_OTHER OTHER"""
+_unsupported_values = attrgetter(*wire.UNSUPPORTED_FIELDS)
 
 
 class GeminiDecoder(WireDecoder[wire.Chunk]):
     parser = msgspec.json.Decoder(wire.Chunk)
     has_whole_form = False  # a whole response is the same as one chunk
-    stop_reasons = {
-        "STOP": "end",
-        "MAX_TOKENS": "length",
-        "CONTINUATION": "length",
-        **dict.fromkeys(_FILTERS.split(), "filter"),
-        **dict.fromkeys(_FAILURES.split()),
-    }
+    may_stop_early = True
 
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
         blocks.unsigned = Carried(GEMINI)
         self._is_blocked = False
         self._streamed_call: tuple[StreamedCall, PartialArguments] | None = None
-        self._offsets = Offsets()
+        self._offsets = Offsets(blocks.context.budget)
+        self._is_inside_a_value = False  # of the streamed call
 
     def handle(self, event: wire.Chunk) -> None:
         if event.error:
@@ -55,15 +49,11 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             candidate = next((one for one in candidates if not one.index), wire.Candidate())
         if self.reads_content:
             for part in (candidate.content and candidate.content.parts) or ():
-                if part.function_call:
-                    self._call(part.function_call, part.thought_signature)
-                else:
-                    self._part(part)
+                self._part(part)
             if (grounding := candidate.grounding_metadata) and grounding.grounding_chunks:
                 self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
         if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
-            self.raw_reason = candidate.finish_reason
-            if self.stop_reason(self.raw_reason, candidate.finish_message) == "end":
+            if self.record_stop(candidate.finish_reason, candidate.finish_message):
                 self._end_streamed_call()
 
     def end_of_input(self) -> None:
@@ -71,7 +61,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if self._is_blocked:
             self.blocks.finish("filter", self.raw_reason, self.usage())
         elif self.raw_reason:
-            self.finish(self.raw_reason)
+            self.finish()
 
     def _without_candidates(self, chunk: wire.Chunk) -> None:
         if chunk.response:
@@ -83,51 +73,61 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
 
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
-        if part.text is None and (kind := _unsupported_kind(part)) is not None:
-            self.leave_out("parts", kind)
-        elif part.thought:
+        image = part.inline_data
+        if kinds := _unsupported_kinds(part):
+            for kind in kinds:
+                self.leave_out("parts", kind)
+            image = image if image and _is_image(part, image) else None
+            if not (part.text or image or part.function_call):
+                return
+        text_signature = None if image or part.function_call else signature
+        if part.thought:
             blocks.reasoning(part.text or "")
-            if signature:
-                blocks.sign(Carried(GEMINI, signature))
+            if text_signature:
+                blocks.sign(Carried(GEMINI, text_signature))
         else:
-            if signature:
-                blocks.sign_next(signature)
+            if text_signature:
+                blocks.sign_next(text_signature)
             if part.text:
                 self._offsets.add(part.text)
                 blocks.text(part.text)
-            elif part.text is None and part.inline_data:
-                blocks.image(ev.Image(part.inline_data.mime_type, part.inline_data.data))
+        if image:
+            if signature and not part.function_call:
+                blocks.sign_next(signature)
+            blocks.image(ev.Image(image.mime_type, image.data))
+        if part.function_call:
+            self._call(part.function_call, signature)
 
     def _call(self, piece: wire.FunctionCall, signature: str | None) -> None:
         if piece.name:
             self._end_streamed_call()
-        if signature:
-            self.blocks.sign_next(signature)
-        if piece.name:
-            call = self.blocks.call(piece.id, piece.name)
-            if piece.will_continue or piece.partial_args:
-                self._streamed_call = call, PartialArguments(self.context, piece.args)
-            else:
+            call = self.blocks.call(piece.id, piece.name, signature=signature or "")
+            if not (piece.will_continue or piece.partial_args):
                 self._end_call(call, dump_text(piece.args or {}))
+                return
+            self._streamed_call = call, PartialArguments(self.context, piece.args)
+        elif piece.args or (not self._streamed_call and piece != wire.FunctionCall()):
+            raise MalformedError("a functionCall has no name, and continues no call")
+        elif signature:
+            self.blocks.sign_next(signature)
         if self._streamed_call:
             call, arguments = self._streamed_call
             for argument in piece.partial_args or ():
-                if text := arguments.add(argument):
-                    self.blocks.arguments(call, text)
+                self._is_inside_a_value = bool(argument.will_continue)
+                self.blocks.arguments(call, arguments.add(argument))
             if not piece.will_continue:
+                self._is_inside_a_value = False
                 self._end_streamed_call()
-        elif not piece.name and (piece.partial_args or piece.args):
-            raise MalformedError("a functionCall has arguments but no name, and continues no call")
 
     def _end_call(self, call: StreamedCall, last_text: str) -> None:
         self.blocks.arguments(call, last_text)
-        call.is_known_complete = True
         self.blocks.end_call(call)
 
     def _end_streamed_call(self) -> None:
         if self._streamed_call:
             (call, arguments), self._streamed_call = self._streamed_call, None
-            self._end_call(call, arguments.close())
+            self._end_call(call, "" if self._is_inside_a_value else arguments.close())  # half a value stays cut
+            self._is_inside_a_value = False
 
     def _cite(self, chunks: list[wire.GroundingChunk], supports: list[wire.GroundingSupport]) -> None:
         sources = {index: chunk.web for index, chunk in enumerate(chunks) if chunk.web}
@@ -145,10 +145,15 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self.blocks.cite(ev.Citation(source.uri, source.title))
 
 
-def _unsupported_kind(part: wire.Part) -> str | None:
-    """Return what a part holds if other protocols have nothing like it."""
-    if blob := part.inline_data:
-        if part.thought:
-            return "a draft image"
-        return None if blob.mime_type.startswith("image/") else blob.mime_type
-    return next((kind for kind in ("file_data", *wire.SERVER_TOOL_FIELDS) if getattr(part, kind)), None)
+def _is_image(part: wire.Part, blob: wire.Blob) -> bool:
+    return not part.thought and blob.mime_type.startswith("image/")
+
+
+def _unsupported_kinds(part: wire.Part) -> list[str]:
+    """Return what a part holds that other protocols have nothing like."""
+    if not (part.inline_data or any(_unsupported_values(part))):
+        return []
+    kinds = [kind for kind in wire.UNSUPPORTED_FIELDS if getattr(part, kind)]
+    if (blob := part.inline_data) and not _is_image(part, blob):
+        kinds.append("a draft image" if part.thought else blob.mime_type)
+    return kinds

@@ -13,6 +13,7 @@ from streamsig.provenance.packing import has_only_base64, is_canonical_base64, p
 from streamsig.streams.budget import RECORD_BYTES, HeldText
 from streamsig.streams.codec import WireEncoder, data_frame
 from streamsig.streams.context import Context
+from streamsig.streams.stop_reasons import meaning_of
 
 _FINISH_REASONS = {"end": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}
 _STATUSES: dict[ErrorKind, str] = {
@@ -44,7 +45,7 @@ class GeminiEncoder(WireEncoder):
         self._call: JSONObject = {}
         self._has_cut_call = False
         self._citations: list[ev.Citation] = []
-        self._offsets = Offsets()
+        self._offsets = Offsets(context.budget)
 
     def start(self, event: ev.Start) -> bytes:
         self._identity = {"modelVersion": self.model(event), "responseId": self.bare_id(event)}
@@ -82,7 +83,7 @@ class GeminiEncoder(WireEncoder):
 
     def call_end(self, event: ev.CallEnd) -> bytes:
         arguments = complete_arguments(self._held.take(), self.context.limits)
-        if arguments is None:
+        if arguments is None or not event.complete:
             self._has_cut_call = True
             self.context.note("content_dropped", "functionCall", "its arguments are not a complete JSON object")
             return b""
@@ -99,7 +100,7 @@ class GeminiEncoder(WireEncoder):
         return self._part(part)
 
     def finish(self, event: ev.Finish) -> bytes:
-        is_malformed = self._has_cut_call and event.reason in ("end", "tool_calls")
+        is_malformed = self._has_cut_call and event.reason != "filter" and meaning_of(event.raw_reason) != "length"
         candidate: JSONObject = {
             "content": {"role": "model", "parts": [self._signed({"text": ""})]},
             "finishReason": "MALFORMED_FUNCTION_CALL" if is_malformed else _FINISH_REASONS[event.reason],

@@ -18,9 +18,10 @@ class PartialArg(Camel):
     string_value: str | None = None
     number_value: int | float | None = None
     bool_value: bool | None = None
+    will_continue: bool | None = None
 
 
-class FunctionCall(Camel):
+class FunctionCall(Camel, forbid_unknown_fields=True):
     id: str | None = None
     name: str | None = None
     args: JSONObject | None = None
@@ -28,33 +29,30 @@ class FunctionCall(Camel):
     will_continue: bool | None = None
 
 
-class Blob(Camel):
+class Blob(Camel, forbid_unknown_fields=True):
     mime_type: str = ""
     data: str = ""
+    display_name: str | None = None  # not output
 
 
-class BasePart(Camel):
-    """The fields of a part that are the same in requests and responses."""
-
+class Part(Camel, forbid_unknown_fields=True):
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
     inline_data: Blob | None = None
+    function_call: FunctionCall | None = None
+    file_data: Unread | None = None
     executable_code: Unread | None = None
     code_execution_result: Unread | None = None
     tool_call: Unread | None = None
     tool_response: Unread | None = None
 
 
-SERVER_TOOL_FIELDS = ("executable_code", "code_execution_result", "tool_call", "tool_response")
+UNSUPPORTED_FIELDS = ("file_data", "executable_code", "code_execution_result", "tool_call", "tool_response")
 
 
-class Part(BasePart):
-    function_call: FunctionCall | None = None
-    file_data: Unread | None = None
-
-
-class Content(Camel):
+class Content(Camel, forbid_unknown_fields=True):
+    role: str | None = None
     parts: list[Part] | None = None
 
 
@@ -82,12 +80,17 @@ class Grounding(Camel):
     grounding_supports: list[GroundingSupport] | None = None
 
 
-class Candidate(Camel):
+class Candidate(Camel, forbid_unknown_fields=True):
     index: int | None = None
     content: Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
     grounding_metadata: Grounding | None = None
+    # These hold no output.
+    safety_ratings: Any = None
+    avg_logprobs: Any = None
+    logprobs_result: Any = None
+    url_context_metadata: Any = None
 
 
 class Usage(Camel):

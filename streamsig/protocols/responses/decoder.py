@@ -1,33 +1,40 @@
 """Decode an OpenAI Responses stream. This tracks which output items are open, and `items` reads their content."""
 
-from collections import Counter
+from collections import defaultdict, deque
 
 import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, TruncatedError, excerpt
-from streamsig.formats.jsonio import JSONObject, convert
+from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.responses import items, wire
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import RESPONSES, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.codec import WireDecoder
+from streamsig.streams.stop_reasons import meaning_of
+
+_NOT_OUTPUT = """type id call_id status output_format role phase caller format metadata action background quality size
+    revised_prompt"""
 
 
 class ResponsesDecoder(WireDecoder[wire.Event]):
     parser = msgspec.json.Decoder(wire.Event)
-    stop_reasons = {"completed": "end", "max_output_tokens": "length", "content_filter": "filter"}
     is_whole = staticmethod(wire.is_whole)
 
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
         self._open: dict[int, items.OpenItem] = {}
-        self._opened: Counter[type[items.OpenItem]] = Counter()
+        self._opened: list[tuple[int, items.OpenItem]] = []
+        self._indexes: dict[str, int] = {}  # by item id
         self._last_done = -1
         self._unsigned: set[int] = set()  # the indexes of reasoning items that ended without ciphertext
 
     def handle(self, event: wire.Event) -> None:
+        if getattr(event, "output_index", 0) < 0 and isinstance(event, wire.ItemEvent):
+            event.output_index = self._find_index(event)
         # isinstance is slow for a subclass of a Struct. Testing first for the two commonest events saves 4%.
         if type(event) is wire.TextDelta or type(event) is wire.SummaryDelta or isinstance(event, wire.Delta):
             (self._open.get(event.output_index) or self._open_for_delta(event)).delta(event)
@@ -55,18 +62,30 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
 
     def decode_whole(self, payload: JSONObject) -> None:
-        self._end(convert(payload, wire.Response), outcome=None)
+        self._end(self.read_as(payload, wire.Response), outcome=None)
 
     def handle_untyped(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
         if self.is_whole(payload):  # in place of the final event
             self.decode_whole(payload)
-        elif event_type == "error" or (payload.get("error") and event_type is None):
-            raise upstream_error(payload)
-        elif event_type == "keepalive":
+            return
+        raise_if_error(payload)
+        if event_type == "keepalive":
             self.blocks.emit(ev.KeepAlive())
         elif event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
             super().handle_untyped(payload)
+
+    def _find_index(self, event: wire.ItemEvent) -> int:
+        """Return the index for an event that has none: that of its item's id, of the latest item, or a new one."""
+        item = event.item if isinstance(event, wire.ItemAdded | wire.ItemDone) else None
+        item_id = (item.id or item.call_id) if item else event.item_id
+        if not isinstance(event, wire.ItemAdded):
+            if item_id in self._indexes:
+                return self._indexes[item_id]
+            index, latest = self._opened[-1] if self._opened else (-1, None)
+            if index in self._open and (item is None or type(latest) is self._kind_of(item)):
+                return index
+        return max(len(self._opened), self._last_done + 1)
 
     def _open_for_delta(self, event: wire.Delta) -> items.OpenItem:
         """Open an item that had no output_item.added, as some hosts do. A call is rejected: it would lack a name."""
@@ -83,53 +102,67 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self.require_start("an output item")
         if index in self._open:
             raise MalformedError(f"output item {index} was added twice")
-        self.context.budget.hold(RECORD_BYTES + len(item.id or ""))
+        self.context.budget.hold(RECORD_BYTES + len(item.id or "") + len(item.call_id or ""))
         kind = self._kind_of(item)
         if kind is items.OpenItem:
             self.leave_out(f"output[{index}]", item.type)
-        self._opened[kind] += 1
         self._open[index] = kind(self.blocks, item)
+        self._opened.append((index, self._open[index]))
+        self._indexes |= {key: index for key in (item.id, item.call_id) if key}
         return self._open[index]
 
     def _done(self, index: int, item: wire.Item) -> None:
         (self._open.get(index) or self._add(index, item)).done(item)
-        del self._open[index]
+        if fields_read := self._open.pop(index).fields_read:
+            self.note_unread_except(item, *fields_read, *_NOT_OUTPUT.split())
         if item.type == "reasoning" and not item.encrypted_content:
             self._unsigned.add(index)
         self._last_done = max(self._last_done, index)
 
     def _end(self, response: wire.Response, outcome: str | None) -> None:
         """Finish the turn. `outcome` names the final event, such as "failed". It is None for a whole response."""
-        self.counts = response.usage
+        self.counts = response.usage or self.counts
         if response.error or "failed" in (outcome, response.status):
             raise upstream_error(response.error)
-        if response.status == "cancelled" or (outcome is None and response.status in ("queued", "in_progress")):
+        if meaning_of(response.status or "") == "failure" or (
+            outcome is None and response.status in ("queued", "in_progress")
+        ):
             raise TruncatedError(f"the response is {response.status}, not complete")
         self.start(response.id, response.model)
-        self._read_final_output(response.output or [])
+        is_cut = "incomplete" in (outcome, response.status)
+        self._read_final_output(response.output or [], is_cut)
 
         reason = (response.incomplete_details and response.incomplete_details.reason) or ""
-        if "incomplete" not in (outcome, response.status):
-            self.finish("completed")
-        elif reason in self.stop_reasons:
-            self.finish(reason)
+        if not is_cut or meaning_of(reason) not in (None, "end"):
+            self.record_stop(reason if is_cut else "completed")
+            self.finish()
         else:
             self.context.note("ending", "stop reason", f"incomplete for {excerpt(reason)}, reported as a token limit")
             self.blocks.finish("length", reason, self.usage())
 
-    def _read_final_output(self, output: list[wire.Item]) -> None:
-        """Send the output that only the final event holds. Its ids and indexes may differ, so items match by kind."""
-        streamed = self._opened.copy()  # the number of streamed items of each kind that are still to be matched
-        for index, item in enumerate(output):
+    def _read_final_output(self, output: list[wire.Item], is_cut: bool) -> None:
+        """Send the output that only the final event holds. Items match by id, or else by kind and order."""
+        keys = {(self._kind_of(item), item.call_id or item.id) for item in output}
+        streamed: defaultdict[object, deque[tuple[int, items.OpenItem]]] = defaultdict(deque)
+        for index, opened in self._opened:
+            key = type(opened), opened.key
+            streamed[key if opened.key and key in keys else type(opened)].append((index, opened))
+        unused_index = max((index for index, _ in self._opened), default=-1) + 1
+        for position, item in enumerate(output):
             kind = self._kind_of(item)
-            streamed[kind] -= 1
-            if type(self._open.get(index)) is kind:
+            if not (matches := streamed[kind, item.call_id or item.id] or streamed[kind]):
+                self._done(unused_index + position, item)
+                continue
+            index, opened = matches.popleft()
+            if self._open.get(index) is opened:
                 self._done(index, item)
-            elif streamed[kind] < 0:
-                self._open.pop(index, None)
-                self._done(index, item)
+            elif isinstance(opened, items.FunctionCall | items.Message):
+                opened.done(item)  # it sends only what is new
             elif index in self._unsigned and item.encrypted_content:
                 self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
+        for opened in self._open.values():
+            if isinstance(opened, items.FunctionCall):
+                opened.done(wire.Item("function_call", status="incomplete" if is_cut else None))
 
 
 def _text_of(done: wire.ItemEvent) -> str:

@@ -15,6 +15,7 @@ from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.codec import WireEncoder, named_frame
 from streamsig.streams.context import Context
 
+_LONGEST_ID = 2048
 _INCOMPLETE = {"length": b'{"reason":"max_output_tokens"}', "filter": b'{"reason":"content_filter"}'}
 # Codex retries a failed response unless it knows the code to be final.
 _FINAL_KINDS = ("authentication", "permission", "not_found", "too_large")
@@ -115,7 +116,9 @@ class ResponsesEncoder(WireEncoder):
         return b"".join((*ends, self._done(b'"status":"completed","content":[%b]' % part)))
 
     def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
-        known_id = dumps(event.item_id) if event.item_id.startswith("rs_") else b""  # Codex rewrites other ids
+        # Codex rewrites other ids, and a long one would be repeated with every token.
+        is_usable = event.item_id.startswith("rs_") and len(event.item_id) <= _LONGEST_ID
+        known_id = dumps(event.item_id) if is_usable else b""
         return self._add(b"rs", b'"type":"reasoning"', b'"summary":[]', known_id)
 
     def reasoning(self, text: str) -> bytes:
@@ -161,7 +164,10 @@ class ResponsesEncoder(WireEncoder):
         if self._tool_kind == "function":
             end = self._item_event(_ARGUMENTS_DONE, text) if event.complete else b""
             return end + self._done(b'%b,"arguments":%b' % (status, text))
-        arguments = complete_arguments(loads(text), self.context.limits) or {}
+        arguments = complete_arguments(loads(text), self.context.limits) if event.complete else None
+        if arguments is None:
+            field = b"arguments" if self._tool_kind == "tool_search" else b"input"
+            return self._done(b'"status":"incomplete","%b":%b' % (field, text))
         if self._tool_kind == "tool_search":
             return self._done(b'%b,"arguments":%b' % (status, dumps(arguments)))
         if isinstance(arguments.get("input"), str):

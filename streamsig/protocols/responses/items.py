@@ -6,13 +6,17 @@ from streamsig.formats.jsonio import dump_text
 from streamsig.protocols.responses import wire
 from streamsig.provenance.carried import RESPONSES, Carried
 from streamsig.streams.blocks import Blocks
+from streamsig.streams.calls import StreamedCall
 
 
 class OpenItem:
     """Ignores every event. It serves the items that are left out, and is the base of the others."""
 
+    fields_read: tuple[str, ...] = ()
+
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         self.blocks = blocks
+        self.key = item.call_id or item.id
 
     def delta(self, event: wire.Delta) -> None:
         pass
@@ -25,6 +29,8 @@ class OpenItem:
 
 
 class Message(OpenItem):
+    fields_read = ("content",)
+
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         super().__init__(blocks, item)
         self._part = -1  # the index of the last part that had text
@@ -53,13 +59,15 @@ class Message(OpenItem):
     def done(self, item: wire.Item) -> None:
         were_streamed = self._has_annotations
         for index, part in enumerate(_parts(item)):
-            self.part_done(wire.TextDone(content_index=index), part.text or part.refusal or "")
+            self.part_done(wire.TextDone(content_index=index), (part.text or "") + (part.refusal or ""))
             for annotation in () if were_streamed else part.annotations or ():
                 self.annotate(annotation)
         self.blocks.end_text()
 
 
 class Reasoning(OpenItem):
+    fields_read = ("content", "summary", "encrypted_content")
+
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         super().__init__(blocks, item)
         self._id = item.id or ""
@@ -92,6 +100,8 @@ class Reasoning(OpenItem):
             self.part_done(wire.SummaryDone(summary_index=index), part.text or "")
         for index, part in enumerate(_parts(item) if self._summary < 0 else ()):
             self.part_done(wire.ReasoningDone(content_index=index), part.text or "")
+        if min(self._summary, self._content) < 0 and item.summary and item.content:
+            self.blocks.context.note("content_dropped", "reasoning", "of its summary and its content, only one is sent")
         if item.encrypted_content:
             self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
         else:
@@ -99,12 +109,14 @@ class Reasoning(OpenItem):
 
 
 class FunctionCall(OpenItem):
+    fields_read: tuple[str, ...] = ("name", "namespace", "arguments")
+
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         super().__init__(blocks, item)
-        if not item.name:
-            raise MalformedError(f"a {item.type} item has no name")
-        self._call = blocks.call(item.call_id, item.name, item.namespace or "")
-        self._size = 0
+        self._call = StreamedCall(blocks.context.limits)
+        self._opening_text = self._text_of(item)  # used only if no other event has any
+        blocks.context.budget.hold(len(self._opening_text))
+        self._name(item)
 
     def delta(self, event: wire.Delta) -> None:
         if not isinstance(event, (wire.ArgumentsDelta, wire.InputDelta)):
@@ -112,39 +124,60 @@ class FunctionCall(OpenItem):
         self._add(event.delta)
 
     def part_done(self, event: wire.ItemEvent, text: str) -> None:
-        self._add(text[self._size :])
+        if not (self._call.size and self._call.is_balanced()):
+            self._add(text[self._call.size :])
 
     def done(self, item: wire.Item) -> None:
-        arguments = item.arguments or ""
-        self._end(item, arguments if isinstance(arguments, str) else dump_text(arguments))
+        self._name(item)
+        if not self._call.start.name:
+            raise MalformedError(f"a {item.type} item has no name")
+        self.part_done(wire.ArgumentsDone(), self._text_of(item) or self._opening_text)
+        if item.status != "incomplete" and not self._call.ended:
+            self._end()
 
-    def _end(self, item: wire.Item, text: str, closing: str = "") -> None:
-        self._add(text[self._size :])
-        if item.status != "incomplete":
-            self.blocks.arguments(self._call, closing)
-            self.blocks.end_call(self._call)
+    def _name(self, item: wire.Item) -> None:
+        if item.name and not self._call.start.name:
+            self.blocks.name_call(self._call, ev.CallStart(item.call_id or "", item.name, item.namespace or ""))
+
+    def _text_of(self, item: wire.Item) -> str:
+        return _as_text(item.arguments)
 
     def _add(self, text: str) -> None:
-        self._size += len(text)
         self.blocks.arguments(self._call, text)
+
+    def _end(self) -> None:
+        if self._call.size or self._call.has_lone_braces:  # otherwise the final event may still bring the arguments
+            self.blocks.end_call(self._call)
 
 
 class CustomCall(FunctionCall):
     """A call whose input is free text. It becomes the arguments {"input": text}."""
 
+    fields_read = ("name", "namespace", "input")
+
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         super().__init__(blocks, item)
+        self._size = 0
         blocks.arguments(self._call, '{"input":"')
 
-    def done(self, item: wire.Item) -> None:
-        self._end(item, item.input if isinstance(item.input, str) else "", closing='"}')
+    def part_done(self, event: wire.ItemEvent, text: str) -> None:
+        self._add(text[self._size :])
+
+    def _text_of(self, item: wire.Item) -> str:
+        return _as_text(item.input)
 
     def _add(self, text: str) -> None:
         self._size += len(text)
         self.blocks.arguments(self._call, dump_text(text)[1:-1])
 
+    def _end(self) -> None:
+        self.blocks.arguments(self._call, '"}')
+        self.blocks.end_call(self._call)
+
 
 class GeneratedImage(OpenItem):
+    fields_read = ("result",)
+
     def done(self, item: wire.Item) -> None:
         if item.result and isinstance(item.result, str):
             self.blocks.image(ev.Image(f"image/{item.output_format or 'png'}", item.result))
@@ -159,6 +192,12 @@ KINDS: dict[str, type[OpenItem]] = {
     "custom_tool_call": CustomCall,
     "image_generation_call": GeneratedImage,
 }
+
+
+def _as_text(value: object) -> str:
+    if not value:
+        return ""
+    return value if isinstance(value, str) else dump_text(value)
 
 
 def _parts(item: wire.Item) -> list[wire.Part]:

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias, get_args
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
+from streamsig.formats.unread import Output
 from streamsig.protocols.openai_common import TokenDetails
 
 
@@ -15,14 +16,15 @@ class Annotation(Record):
     end_index: int | None = None
 
 
-class Part(Record):
+class Part(Output):
     type: str = ""
     text: str | None = None
     refusal: str | None = None
     annotations: list[Annotation] | None = None
+    logprobs: Any = None  # not output
 
 
-class Item(Record):
+class Item(Output):
     """One class serves every type of item, so that an unknown type still parses and can be skipped."""
 
     type: str
@@ -38,6 +40,17 @@ class Item(Record):
     input: Any = None
     result: Any = None
     output_format: str | None = None
+    # These hold no output.
+    role: Any = None
+    phase: Any = None
+    caller: Any = None
+    format: Any = None
+    metadata: Any = None
+    action: Any = None
+    background: Any = None
+    quality: Any = None
+    size: Any = None
+    revised_prompt: Any = None
 
 
 class Usage(Record):
@@ -94,9 +107,10 @@ class Failed(Ending, tag="response.failed"): ...
 
 
 class ItemEvent(Record, kw_only=True):
-    """An event about one output item. We identify items by index, because one host changes their ids in every event."""
+    """An event about one output item. Its index outranks its id, which one host changes in every event."""
 
-    output_index: int = 0
+    output_index: int = -1  # some hosts omit it
+    item_id: str | None = None
     content_index: int = 0
     summary_index: int = 0
 

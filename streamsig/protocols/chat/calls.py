@@ -1,0 +1,131 @@
+"""Decide which call each fragment of `tool_calls` belongs to. Hosts omit, reuse and change both indexes and ids."""
+
+from msgspec import Struct
+
+from streamsig.errors import MalformedError
+from streamsig.events import CallStart
+from streamsig.formats.jsonio import dump_text
+from streamsig.protocols.chat import wire
+from streamsig.streams.blocks import Blocks
+from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.calls import StreamedCall
+
+
+class _Slot(Struct, eq=False):
+    call: StreamedCall
+    id: str = ""
+    name: str = ""
+    signature: str = ""
+    is_custom: bool = False
+    has_begun: bool = False  # the name is complete, and `Blocks` has it
+
+
+class CallDecoder:
+    def __init__(self, blocks: Blocks, signatures: dict[str, str]) -> None:
+        self._blocks, self._signatures = blocks, signatures
+        self._by_index: dict[int | None, _Slot] = {}  # None gives the latest
+        self._by_id: dict[str, _Slot] = {}
+        self._unended: list[_Slot] = []
+        self.latest: _Slot | None = None
+        self.late_signatures: list[str] = []  # each came after its call had begun
+
+    def add(self, piece: wire.ToolCall) -> None:
+        function, custom = piece.function or wire.Function(), piece.custom or wire.Custom()
+        name, given = function.name or custom.name or "", function.arguments
+        arguments = (dump_text(given) if isinstance(given, dict) else given) or custom.input or ""
+        slot = self._by_index.get(piece.index)
+        if slot is None or name or piece.id:
+            slot = self._slot_for(piece, name, arguments)
+            if name and not slot.has_begun:
+                self._blocks.context.budget.hold(len(slot.name) + len(name))  # joining copies the name
+                slot.name = name if name.startswith(slot.name) else slot.name + name
+                slot.is_custom = not function.name
+        if piece.extra_content and not slot.signature:
+            slot.signature = piece.extra_content.signature or ""
+            self._blocks.context.budget.hold(len(slot.signature))
+            if slot.has_begun and slot.signature:
+                self.late_signatures.append(slot.signature)
+        if arguments:
+            if not slot.has_begun:
+                self._begin(slot)
+            if slot.is_custom:
+                self._blocks.arguments(slot.call, dump_text(arguments)[1:-1])
+            elif not (arguments[0] == "{" and self._repeats(slot, arguments)):
+                self._blocks.arguments(slot.call, arguments)
+
+    def begin_latest(self) -> None:
+        """Send a call that has only a name so far, because other output follows it."""
+        if self.latest:
+            self._begin(self.latest)
+
+    def end(self, is_cut: bool) -> None:
+        unended, self._unended = self._unended, []
+        for slot in unended:
+            if not slot.name and (slot.id or slot.call.size or slot.call.has_lone_braces):
+                raise MalformedError("a tool call has no name")
+            self._begin(slot)
+            if not is_cut:
+                self._end(slot)
+
+    def _slot_for(self, piece: wire.ToolCall, name: str, arguments: str) -> _Slot:
+        at_index, with_id = self._by_index.get(piece.index), self._by_id.get(piece.id or "")
+        slot = (with_id or at_index) if piece.index is None else (at_index or with_id)
+        if slot is None and not (name or piece.id) and self.latest and self._is_awaited(self.latest, arguments):
+            slot = self.latest
+        elif slot is None or (name and not self._continues(slot, piece, name, arguments)):
+            if slot and slot is at_index and not (piece.index is None and piece.id):
+                self._end(slot)
+            self.begin_latest()
+            self._blocks.context.budget.hold(RECORD_BYTES)
+            slot = self.latest = _Slot(StreamedCall(self._blocks.context.limits))
+            self._unended.append(slot)
+        if piece.id and not slot.id:
+            self._blocks.context.budget.hold(len(piece.id))
+            slot.id, self._by_id[piece.id] = piece.id, slot
+        if piece.index not in self._by_index:
+            self._blocks.context.budget.hold(RECORD_BYTES)
+        self._by_index[piece.index] = self._by_index[None] = slot
+        return slot
+
+    def _continues(self, slot: _Slot, piece: wire.ToolCall, name: str, arguments: str) -> bool:
+        """True if a fragment with a name belongs to `slot`, and does not start another call."""
+        if piece.id and slot.id and piece.id != slot.id:
+            return False
+        if not slot.name:
+            return True
+        if self._by_index.get(piece.index) is not slot:  # only the id matches
+            return name == slot.name and self._is_awaited(slot, arguments)
+        if name != slot.name:  # the rest of the name, unless it has a reason to be a name of its own
+            facts = self._blocks.context.request_facts
+            is_a_tool = facts is not None and name in facts.tools and slot.name in facts.tools
+            return not (slot.has_begun or is_a_tool or (piece.index is None and not slot.id))
+        is_whole = slot.call.is_balanced() if slot.call.size else slot.call.has_lone_braces and not slot.id
+        return not (arguments.strip() and is_whole) or (bool(slot.id) and self._repeats(slot, arguments))
+
+    @staticmethod
+    def _is_awaited(slot: _Slot, arguments: str) -> bool:
+        """True if these arguments, under another index, can only be those that `slot` still lacks."""
+        if not slot.call.size:
+            return bool(arguments and slot.name) and not slot.call.has_lone_braces
+        return bool(arguments) and not arguments.startswith('{"') and not slot.call.is_balanced()
+
+    def _repeats(self, slot: _Slot, arguments: str) -> bool:
+        if not (slot.call.size and slot.call.is_balanced()):
+            return False
+        repeat = StreamedCall(self._blocks.context.limits)
+        repeat.add(arguments)
+        return repeat.has_same_arguments(slot.call)
+
+    def _begin(self, slot: _Slot) -> None:
+        if slot.name and not slot.has_begun:
+            slot.has_begun = True
+            signature = self._signatures.pop(slot.id, None) or slot.signature
+            self._blocks.name_call(slot.call, CallStart(slot.id, slot.name), signature)
+            # A custom tool takes free text, which becomes the arguments {"input": text}.
+            self._blocks.arguments(slot.call, '{"input":"' if slot.is_custom else "")
+
+    def _end(self, slot: _Slot) -> None:
+        self._begin(slot)
+        if slot.has_begun and not slot.call.ended:
+            self._blocks.arguments(slot.call, '"}' if slot.is_custom else "")
+            self._blocks.end_call(slot.call)

@@ -1,0 +1,36 @@
+"""Separate the reasoning in a leading `<think>` tag from the answer that follows it."""
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class ThinkTags:
+    def __init__(self) -> None:
+        self.is_over = False  # all further text is the answer
+        self._awaited = _OPEN  # empty after the closing tag, while blank lines are skipped
+        self._held = ""  # what may be the start of that tag
+
+    def split(self, text: str) -> tuple[str, str]:
+        """Return the reasoning and the answer that can be sent now."""
+        text, self._held, reasoning = self._held + text, "", ""
+        if self._awaited == _OPEN:
+            start = text.lstrip()
+            if not start.startswith(_OPEN):
+                self.is_over = not _OPEN.startswith(start)
+                self._held = "" if self.is_over else start
+                return "", text.removesuffix(self._held)
+            text, self._awaited = start.removeprefix(_OPEN), _CLOSE
+        if self._awaited == _CLOSE:
+            reasoning, tag, text = text.partition(_CLOSE)
+            if not tag:
+                tail = reasoning[max(reasoning.rfind("<"), 0) :]
+                self._held = tail if _CLOSE.startswith(tail) else ""
+                return reasoning.removesuffix(self._held), ""
+            self._awaited = ""
+        text = text.lstrip("\r\n")
+        self.is_over = bool(text)
+        return reasoning, text
+
+    def end(self) -> tuple[str, str]:
+        """Return the reasoning and the answer that were held."""
+        self.is_over = True
+        return (self._held, "") if self._awaited == _CLOSE else ("", self._held)

@@ -1,0 +1,146 @@
+"""Synthetic answers that are untidy or broken: a failure never looks like success, and nothing vanishes."""
+
+import copy
+import json
+from random import Random
+
+import pytest
+
+from streamsig import Decoder, Encoder, Limits, StreamsigError, UsageError, events, transcode, translate_response
+from streamsig.formats.object_check import ObjectCheck
+from streamsig.protocols import NAMES
+from streamsig.protocols.gemini.offsets import Offsets
+from streamsig.streams.budget import Budget
+from streamsig.streams.stamps import RepeatableStamps
+from tests.support.reading import read, run, seen_by
+from tests.support.streams import (
+    CROSS,
+    PAIRS,
+    Say,
+    Think,
+    Use,
+    chat_call,
+    chat_turn,
+    gemini_turn,
+    sse,
+    stream,
+    whole,
+)
+
+
+@pytest.mark.parametrize(("upstream", "client"), PAIRS)
+@pytest.mark.parametrize("error", [b'error: {"message":"boom"}', b"event: error\ndata: boom"])
+def test_a_frame_that_calls_itself_an_error_is_one(upstream, client, error):
+    out, _ = run(
+        upstream,
+        client,
+        stream(upstream, [Say("a")]).split(b"\n\n")[0].split(b"\r\n\r\n")[0] + b"\n\n",
+        error + b"\n\n",
+        b"data: [DONE]\n\n",
+    )
+    assert "boom" in read(client, out).error["message"]
+
+
+@pytest.mark.parametrize("client", NAMES)
+def test_done_inside_a_call_is_an_error(client):
+    assert seen_by(client, "chat", sse(*chat_turn(chat_call(0, "", "a", "rm"), stop=None))).error
+
+
+@pytest.mark.parametrize(("word", "stop"), [("ABORT", None), ("Max_Tokens", "max_tokens"), ("sensitive", "refusal")])
+def test_stop_reasons_share_one_vocabulary(word, stop):
+    assert seen_by("claude", "chat", sse(*chat_turn({"content": "a"}, stop=word))).stop == stop
+    assert seen_by("claude", "gemini", sse(*gemini_turn({"text": "a"}, stop=word))).stop == stop
+
+
+@pytest.mark.parametrize("padding", [0, 20_000])
+@pytest.mark.parametrize("arguments", ['{"a":"%s', '{"a":"%s",}', '["%s"]', '{"a":"%s\n"}', '{"a":"%s"}{'])
+def test_bad_arguments_cut_the_turn(arguments, padding):
+    raw = sse(*chat_turn(chat_call(0, arguments % ("x" * padding), "a", "f"), stop="tool_calls"))
+    assert seen_by("claude", "chat", raw).stop == "max_tokens"
+    message = json.loads(translate_response(raw, upstream="chat", client="claude"))
+    assert (message["content"], message["stop_reason"]) == ([], "max_tokens")
+
+
+@pytest.mark.parametrize("size", [1, 7, 9000])
+def test_long_arguments_are_valid_wherever_they_are_cut(size):
+    text, check = json.dumps({"a": ['é"\\\n', -1.5e30, True, None, {}] * 900}), ObjectCheck(Limits())
+    for at in range(0, len(text), size):
+        check.add(text[at : at + size])
+    assert check.checksum() is not None
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [(0, "{}", "a", "read"), (0, '{"n":1}')],
+        [(0, '{"n":1}', "a", "read"), (1, '{"n": 1}', "a", "read")],
+        [(0, '{"n"', "a", "read"), (0, ":1}"), (0, '{"n":1}', "a", "read")],
+        [(0, '{"n"', "a"), (0, ":1}", None, "read")],
+        [(0, "", "a", "re"), (0, "", None, "ad"), (0, '{"n":1}')],
+        [(0, '{"n"', "a", "read"), (1, ":1}")],
+    ],
+)
+def test_an_untidy_call_arrives_once(pieces):
+    seen = seen_by("claude", "chat", sse(*chat_turn(*(chat_call(*piece) for piece in pieces))))
+    assert (seen.parsed_calls, seen.stop) == ([("read", {"n": 1})], "tool_use")
+
+
+@pytest.mark.parametrize(("upstream", "client"), CROSS)
+@pytest.mark.parametrize("size", [1, 5, 99])
+def test_a_leading_think_tag_is_reasoning(upstream, client, size):
+    seen = seen_by(client, upstream, stream(upstream, [Say("<think>a<b</think>\n\n<think>c")], size))
+    assert (seen.reasoning, seen.text) == ("a<b", "<think>c")
+
+
+def output_objects(value, key=None):
+    if isinstance(value, list):
+        for item in value:
+            yield from output_objects(item, key)
+    elif isinstance(value, dict):
+        if key in ("content", "parts", "output", "message", "summary", "functionCall"):
+            yield value
+        for name, member in value.items():
+            yield from output_objects(member, name) if name not in ("input", "args") else ()
+
+
+@pytest.mark.parametrize(("upstream", "client"), CROSS)
+def test_a_marker_in_any_object_of_output_is_kept_noted_or_refused(upstream, client):
+    answer = whole(upstream, [Think("why", "c2ln"), Say("answer"), Use("a", "f", {"n": 1})])
+    answer, random = json.loads(answer) if isinstance(answer, bytes) else answer, Random(0)
+    for index in range(len(list(output_objects(answer)))):
+        for field in ("text", "thinking", "content", "refusal", "result", f"new_{random.random()}"):
+            marked, notes = copy.deepcopy(answer), []
+            list(output_objects(marked))[index][field] = "MARK"
+            try:
+                out = translate_response(json.dumps(marked).encode(), upstream=upstream, client=client, notes=notes)
+            except StreamsigError:
+                continue
+            assert b"MARK" in out or notes, (field, marked)
+
+
+def test_offsets_are_exact_at_any_length():
+    text, offsets = "a" * 9000 + "é日😀" * 30_000 + "b" * 9000 + "é!", Offsets(Budget(Limits()))
+    offsets.add(text)
+    for characters in [*Random(0).sample(range(len(text)), 200), 0, len(text)]:
+        size = len(text[:characters].encode())
+        assert (offsets.to_bytes(characters), offsets.to_characters(size)) == (size, characters)
+
+
+def test_a_fault_in_a_hook_is_named_and_raised():
+    sent = []
+    with pytest.raises(ZeroDivisionError):
+        sent.extend(transcode([stream("chat", [Say("a")])], upstream="chat", client="claude", watch=lambda _: 1 / 0))
+    assert read("claude", b"".join(sent)).error["message"] == "the watch hook raised ZeroDivisionError"
+
+
+def test_misuse_is_a_usage_error():
+    with pytest.raises(UsageError, match="takes bytes"):
+        Decoder("chat").feed("data: x")
+    with pytest.raises(UsageError, match="before Start"):
+        Encoder("chat").encode(events.TextDelta("a"))
+
+
+def test_repeatable_stamps_depend_only_on_the_seed():
+    raw = sse(*gemini_turn({"functionCall": {"name": "f"}}))
+    first, again, other = (run("gemini", "chat", raw, stamps=RepeatableStamps(seed))[0] for seed in (b"a", b"a", b"b"))
+    assert first == again != other
