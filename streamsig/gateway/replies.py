@@ -1,6 +1,7 @@
 """Turns an upstream's answer into the status, headers and body that a client is sent."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
@@ -22,6 +23,7 @@ EVENT_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache"
 # A client acts on these headers of an upstream's. The others may hold cookies and account details.
 _KEPT_HEADERS = ("retry-after", "retry-after-ms", "request-id", "x-request-id", "x-should-retry")
 _MAX_ERROR_BYTES = 256 * 1024
+_ERROR_FIELD = re.compile(rb'"error": ?["{]')  # what follows the last event is relayed without being decoded
 
 
 class Reply(Struct, frozen=True):
@@ -125,7 +127,8 @@ class Answer:
             return []
         self.backlog = 0
         pieces = self.transcoder.writes(output)
-        is_models_output = self.transcoder.started and not self.transcoder.error
+        has_error = self.transcoder.error or (self.has_ended and _ERROR_FIELD.search(output))
+        is_models_output = self.transcoder.started and not has_error
         return pieces if is_models_output else [self._hide(piece) for piece in pieces]
 
     def _hide(self, output: bytes) -> bytes:

@@ -87,3 +87,9 @@ def test_a_models_own_words_are_never_changed():
     replay = ReplayTransport(stream("chat", [Say("Use not-needed.")], size=99))
     client = httpx.Client(transport=Transport(Upstream("chat", api_key="not-needed"), transport=replay))
     assert read("claude", client.post(f"{URL}v1/messages", json=HELLO).content).text == "Use not-needed."
+
+
+def test_an_error_that_is_relayed_after_the_last_event_loses_the_key():
+    body = stream("chat", [Say("a")]).decode() + f"data: {ERROR % KEY}\n\n"
+    client = httpx.Client(transport=Transport(Upstream("chat", api_key=KEY), transport=answering(200, body)))
+    assert "Bad key (the key)." in client.post(f"{URL}v1/chat/completions", json=HELLO).text
