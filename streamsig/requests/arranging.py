@@ -79,7 +79,8 @@ def _without_results(pairing: Pairing, job: TranslationJob) -> list[Message]:
                     job.note("content_moved", job.place(part.at), "a result with no call became text")
                     label = "Error from" if part.is_error else "Result of"
                     rest += (Text(f"{label} tool call {part.name or part.call_id}:"), *part.content)
-            messages.append(Message(reply.role, rest))
+            if rest:
+                messages.append(Message(reply.role, rest))
     return messages
 
 

@@ -25,8 +25,10 @@ class Pairing:
             elif self.steps[-1].replies:
                 self.steps.append(Step(message, []))
             else:
-                if opening := next((part for part in message.parts if isinstance(part, Text)), None):
-                    opening.opens_message = True
+                for part in message.parts:
+                    if isinstance(part, Text):
+                        part.opens_message = True
+                        break
                 self.steps[-1].message.parts += message.parts
 
         self.results: dict[int, Result] = {}  # by the identity of the call, since two calls can be equal

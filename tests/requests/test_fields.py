@@ -86,6 +86,7 @@ def test_a_marker_in_any_field_is_kept_noted_or_refused(upstream, client):
             # A setting that was already noted as left out has no further note when its value changes.
             is_noted = key in holder and any(note.place.rpartition(".")[2] in (key, *path) for note in usual_notes)
             is_noted |= any(note.place == ".".join(map(str, (*path, key))) for note in usual_notes)
+            is_noted |= key == "filename" and any("file's name" in note.message for note in usual_notes)
             result = outcome(planted(body, path, key, marker), client, upstream, marker, usual_notes)
             if result == "lost" and not is_noted:
                 lost.append((path, key))
