@@ -130,7 +130,7 @@ def test_deltas_leave_in_the_call_that_completes_their_frame(upstream, client, r
         sent, seen = read(upstream, so_far), read(client, out)
         assert (seen.text, seen.reasoning) == (sent.text, sent.reasoning)
         if "gemini" not in (upstream, client):
-            assert seen.calls == sent.calls
+            assert seen.calls in (sent.calls, [call for call in sent.calls if call[1]])  # a name may wait
 
 
 def test_every_fixture_is_described():

@@ -13,6 +13,8 @@ def raise_if_error(payload: JSONObject) -> None:
     is_bare = not label and any(payload.get(key) for key in ("message", "detail", "msg", "errors", "error_message"))
     if is_labelled or is_bare or payload.get("error"):
         raise upstream_error(payload)
+    if isinstance(status := payload.get("base_resp"), dict) and status.get("status_code"):  # MiniMax's form
+        raise upstream_error(status.get("status_msg"))
 
 
 def error_in(data: bytes, limits: Limits) -> UpstreamError:

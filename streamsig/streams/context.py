@@ -43,7 +43,3 @@ class Context:
     def tool(self, upstream_name: str, namespace: str = "") -> ToolName:
         declared = self.request_facts.tools.get(upstream_name) if self.request_facts else None
         return declared or ToolName(upstream_name, namespace)
-
-
-def random_id() -> str:
-    return Stamps().new_id()

@@ -121,7 +121,7 @@ def test_an_emoji_split_over_two_deltas_passes(upstream, client):
         ("gemini", gemini_turn({"executableCode": {"code": "1"}, "thoughtSignature": SIGNATURE})),
         ("gemini", [{"candidates": [{"finishReason": "STOP"}, {"index": 1, "content": {"parts": [{"text": "b"}]}}]}]),
         ("responses", responses_of_items([{"id": "s", "type": "shell_call", "call_id": "c", "action": {}}])),
-        ("chat", [chat_chunk() | {"choices": [{"index": 1, "delta": {"content": "b"}}]}, "[DONE]"]),
+        ("chat", [chat_chunk() | {"choices": [{"index": 1, "delta": {"content": "b"}}]}, chat_chunk({}, "stop")]),
     ],
 )
 def test_what_the_client_cannot_take_is_left_out_with_a_note(upstream, turn):

@@ -144,7 +144,7 @@ def test_arguments_without_a_call():
         "chat",
         "claude",
         unfinished_stream("chat"),
-        frame(chat_chunk(chat_call(0, "{}"))),
+        frame(chat_chunk(chat_call(0, "{}"), "tool_calls")),
         error=MalformedError,
         saying="no name",
     )

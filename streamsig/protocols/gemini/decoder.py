@@ -7,6 +7,7 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import dump_text
+from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.gemini import wire
 from streamsig.protocols.gemini.offsets import Offsets
 from streamsig.protocols.gemini.partial_args import PartialArguments
@@ -52,9 +53,9 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._part(part)
             if (grounding := candidate.grounding_metadata) and grounding.grounding_chunks:
                 self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
-        if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
-            if self.record_stop(candidate.finish_reason, candidate.finish_message):
-                self._end_streamed_call()
+        reason = candidate.finish_reason
+        if reason and reason != "FINISH_REASON_UNSPECIFIED" and self.record_stop(reason, candidate.finish_message):
+            self._end_streamed_call()
 
     def end_of_input(self) -> None:
         """Finish only now: Gemini has no final event, usage may follow STOP, and some hosts put STOP on every chunk."""
@@ -64,6 +65,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self.finish()
 
     def _without_candidates(self, chunk: wire.Chunk) -> None:
+        raise_if_error({"type": chunk.type, "message": chunk.message, "detail": chunk.detail})
         if chunk.response:
             self.handle(chunk.response)
         elif chunk.usage_metadata or chunk.prompt_feedback:

@@ -118,6 +118,9 @@ class Chunk(Camel):
     model_version: str | None = None
     response_id: str | None = None
     error: Any = None
+    type: Any = None  # with the next two, an error from a gateway in front of Gemini
+    message: Any = None
+    detail: Any = None
     response: "Chunk | None" = None  # Antigravity and Code Assist wrap each chunk in this field
 
 

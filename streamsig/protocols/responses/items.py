@@ -59,7 +59,7 @@ class Message(OpenItem):
     def done(self, item: wire.Item) -> None:
         were_streamed = self._has_annotations
         for index, part in enumerate(_parts(item)):
-            self.part_done(wire.TextDone(content_index=index), (part.text or "") + (part.refusal or ""))
+            self.part_done(wire.TextDone(content_index=index), part.words)
             for annotation in () if were_streamed else part.annotations or ():
                 self.annotate(annotation)
         self.blocks.end_text()
@@ -97,9 +97,9 @@ class Reasoning(OpenItem):
     def done(self, item: wire.Item) -> None:
         # Summary and content say the same thing, so one is read only if the other has had no text.
         for index, part in enumerate(item.summary or () if self._content < 0 else ()):
-            self.part_done(wire.SummaryDone(summary_index=index), part.text or "")
+            self.part_done(wire.SummaryDone(summary_index=index), part.words)
         for index, part in enumerate(_parts(item) if self._summary < 0 else ()):
-            self.part_done(wire.ReasoningDone(content_index=index), part.text or "")
+            self.part_done(wire.ReasoningDone(content_index=index), part.words)
         if min(self._summary, self._content) < 0 and item.summary and item.content:
             self.blocks.context.note("content_dropped", "reasoning", "of its summary and its content, only one is sent")
         if item.encrypted_content:

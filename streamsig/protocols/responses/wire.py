@@ -23,6 +23,10 @@ class Part(Output):
     annotations: list[Annotation] | None = None
     logprobs: Any = None  # not output
 
+    @property
+    def words(self) -> str:
+        return (self.text or "") + (self.refusal or "")
+
 
 class Item(Output):
     """One class serves every type of item, so that an unknown type still parses and can be skipped."""

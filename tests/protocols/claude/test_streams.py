@@ -40,7 +40,8 @@ def test_a_paused_turn_ends_with_a_note():
     assert read("chat", out).stop == "stop" and "pause_turn" in transcoder.notes[0].message
 
 
-def test_a_claude_client_has_no_place_for_an_image():
+def test_a_claude_client_gets_an_image_as_markdown_with_its_signature():
     out, transcoder = run("gemini", "claude", read_fixture("gemini/image.sse"))
-    assert read("claude", out).carriers == []
-    assert [note.code for note in transcoder.notes] == ["signature_dropped", "content_dropped"]
+    seen = read("claude", out)
+    assert "![image](data:image/png;base64," in seen.text and seen.carriers[0].startswith("gemini-next:")
+    assert transcoder.notes == []
