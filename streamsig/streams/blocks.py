@@ -189,6 +189,11 @@ class Blocks:
             self._close_call(call)
         self._resume()
 
+    def cut_call(self, call: StreamedCall) -> None:
+        """End a call whose arguments the upstream announced and never finished."""
+        call.was_cut = True
+        self.end_call(call)
+
     def has_complete_calls(self) -> bool:
         """Return True if every call so far has a JSON object as its arguments."""
         return not self._has_cut_call and all(
@@ -280,7 +285,8 @@ class Blocks:
         self._call = None
         self._unclosed.discard(call)
         if not call.size:
-            is_complete = not self._is_cut or (call.ended and (call.has_lone_braces or bool(self._waiting)))
+            ended_before_the_cut = call.ended and (call.has_lone_braces or bool(self._waiting))
+            is_complete = not call.was_cut and (ended_before_the_cut or not self._is_cut)
             if is_complete:
                 self.out.append(self._sink.arguments("{}"))
         self._has_cut_call |= not is_complete

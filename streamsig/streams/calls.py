@@ -15,6 +15,7 @@ class StreamedCall:
         self.has_lone_braces = False
         """True if `{}` came first. It is not sent or counted yet, because it may be a placeholder."""
         self.ended = False
+        self.was_cut = False
         self.waiting: list[str] | None = []
         """The arguments that arrived before the call could open, or None once it has."""
         self._check: ObjectCheck | None = ObjectCheck(limits)

@@ -144,3 +144,10 @@ def test_repeatable_stamps_depend_only_on_the_seed():
     raw = sse(*gemini_turn({"functionCall": {"name": "f"}}))
     first, again, other = (run("gemini", "chat", raw, stamps=RepeatableStamps(seed))[0] for seed in (b"a", b"a", b"b"))
     assert first == again != other
+
+
+@pytest.mark.parametrize("values", [[], [{"jsonPath": "$.path", "stringValue": "/ho", "willContinue": True}]])
+def test_a_gemini_call_that_never_continues_is_cut(values):
+    call = {"functionCall": {"name": "rm", "partialArgs": values, "willContinue": True}}
+    seen = seen_by("claude", "gemini", sse(*gemini_turn(call)))
+    assert seen.stop == "max_tokens" and not seen.calls[0][1].endswith("}")

@@ -31,7 +31,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         self._is_blocked = False
         self._streamed_call: tuple[StreamedCall, PartialArguments] | None = None
         self._offsets = Offsets(blocks.context.budget)
-        self._is_inside_a_value = False  # of the streamed call
+        self._awaits_more = False  # the streamed call has no value yet, or only half of one
 
     def handle(self, event: wire.Chunk) -> None:
         if event.error:
@@ -108,6 +108,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._end_call(call, dump_text(piece.args or {}))
                 return
             self._streamed_call = call, PartialArguments(self.context, piece.args)
+            self._awaits_more = not piece.args
         elif piece.args or (not self._streamed_call and piece != wire.FunctionCall()):
             raise MalformedError("a functionCall has no name, and continues no call")
         elif signature:
@@ -115,10 +116,10 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if self._streamed_call:
             call, arguments = self._streamed_call
             for argument in piece.partial_args or ():
-                self._is_inside_a_value = bool(argument.will_continue)
+                self._awaits_more = bool(argument.will_continue)
                 self.blocks.arguments(call, arguments.add(argument))
             if not piece.will_continue:
-                self._is_inside_a_value = False
+                self._awaits_more = False
                 self._end_streamed_call()
 
     def _end_call(self, call: StreamedCall, last_text: str) -> None:
@@ -128,8 +129,10 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
     def _end_streamed_call(self) -> None:
         if self._streamed_call:
             (call, arguments), self._streamed_call = self._streamed_call, None
-            self._end_call(call, "" if self._is_inside_a_value else arguments.close())  # half a value stays cut
-            self._is_inside_a_value = False
+            if self._awaits_more:
+                self.blocks.cut_call(call)
+            else:
+                self._end_call(call, arguments.close())
 
     def _cite(self, chunks: list[wire.GroundingChunk], supports: list[wire.GroundingSupport]) -> None:
         sources = {index: chunk.web for index, chunk in enumerate(chunks) if chunk.web}
