@@ -10,6 +10,8 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
 
+_NO_FUNCTION, _NO_CUSTOM = wire.Function(), wire.Custom()
+
 
 class _Slot(Struct, eq=False):
     call: StreamedCall
@@ -30,7 +32,7 @@ class CallDecoder:
         self.late_signatures: list[str] = []  # each came after its call had begun
 
     def add(self, piece: wire.ToolCall) -> None:
-        function, custom = piece.function or wire.Function(), piece.custom or wire.Custom()
+        function, custom = piece.function or _NO_FUNCTION, piece.custom or _NO_CUSTOM
         name, given = function.name or custom.name or "", function.arguments
         arguments = (dump_text(given) if isinstance(given, dict) else given) or custom.input or ""
         slot = self._by_index.get(piece.index)

@@ -47,7 +47,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.leave_out("choices", "a further choice")
                 continue
             if delta := choice.delta:
-                self._has_output = self._has_output or _has_output(delta)
+                if not self._has_output:
+                    self._has_output = _has_output(delta)
                 if self.reads_content:
                     self._delta(delta)
                 elif delta.tool_calls:  # they decide whether a relayed stream has ended well

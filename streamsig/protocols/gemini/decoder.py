@@ -18,6 +18,7 @@ from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 
 _unsupported_values = attrgetter(*wire.UNSUPPORTED_FIELDS)
+_NONE_UNSUPPORTED = _unsupported_values(wire.Part())
 
 
 class GeminiDecoder(WireDecoder[wire.Chunk]):
@@ -76,8 +77,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
         image = part.inline_data
-        if kinds := _unsupported_kinds(part):
-            for kind in kinds:
+        if image or _unsupported_values(part) != _NONE_UNSUPPORTED:
+            for kind in _unsupported_kinds(part):
                 self.leave_out("parts", kind)
             image = image if image and _is_image(part, image) else None
             if not (part.text or image or part.function_call):
@@ -156,8 +157,6 @@ def _is_image(part: wire.Part, blob: wire.Blob) -> bool:
 
 def _unsupported_kinds(part: wire.Part) -> list[str]:
     """Return what a part holds that other protocols have nothing like."""
-    if not (part.inline_data or any(_unsupported_values(part))):
-        return []
     kinds = [kind for kind in wire.UNSUPPORTED_FIELDS if getattr(part, kind)]
     if (blob := part.inline_data) and not _is_image(part, blob):
         kinds.append("a draft image" if part.thought else blob.mime_type)

@@ -33,12 +33,12 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._unsigned: set[int] = set()  # the indexes of reasoning items that ended without ciphertext
 
     def handle(self, event: wire.Event) -> None:
-        if getattr(event, "output_index", 0) < 0 and isinstance(event, wire.ItemEvent):
-            event.output_index = self._find_index(event)
         # isinstance is slow for a subclass of a Struct. Testing first for the two commonest events saves 4%.
         if type(event) is wire.TextDelta or type(event) is wire.SummaryDelta or isinstance(event, wire.Delta):
             (self._open.get(event.output_index) or self._open_for_delta(event)).delta(event)
             return
+        if isinstance(event, wire.ItemEvent) and event.output_index < 0:
+            event.output_index = self._find_index(event)
         match event:
             case wire.ItemAdded():
                 self._add(event.output_index, event.item)
@@ -88,8 +88,12 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         return max(len(self._opened), self._last_done + 1)
 
     def _open_for_delta(self, event: wire.Delta) -> items.OpenItem:
-        """Open an item that had no output_item.added, as some hosts do. A call is rejected: it would lack a name."""
+        """Find the item of a delta without an index, or open one that was never added. A call would lack its name."""
         self.require_start("a delta")
+        if event.output_index < 0:
+            event.output_index = self._find_index(event)
+            if item := self._open.get(event.output_index):
+                return item
         if event.output_index <= self._last_done or isinstance(event, wire.ArgumentsDelta | wire.InputDelta):
             raise MalformedError(f"a delta arrived for output item {event.output_index}, which is not open")
         is_text = isinstance(event, wire.TextDelta | wire.RefusalDelta)
