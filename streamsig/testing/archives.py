@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from streamsig import events as ev
 from streamsig import protocols
-from streamsig.errors import MalformedError, StreamsigError, excerpt
+from streamsig.errors import MalformedError, excerpt
 from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
 from streamsig.gateway.incoming import Incoming
 from streamsig.http.bodies import Inflater
@@ -23,7 +23,9 @@ from streamsig.translate.decoding import Decoder
 GZIP_START = b"\x1f\x8b"
 
 _JSON_START = re.compile(
-    rb'\s*+(?:\{\s*+(?:"version"\s*+:[^,]{1,9},\s*+)?"(?:log|(?:http_)?interactions)"|\[\s*+\{\s*+"request")\s*+:'
+    rb"(?:\A\s*+|^)"  # a comment or a code fence may stand above it, and gets the JSON parser's message
+    rb'(?:\{\s*+(?:"version"\s*+:[^,]{1,9},\s*+)?"(?:log|(?:http_)?interactions)"|\[\s*+\{\s*+"request")\s*+:',
+    re.M,
 )
 _YAML_LINE = re.compile(rb"^[ \t]*+(?:(?:http_)?interactions|requests|- request):", re.M)
 _OTHER_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE")
@@ -34,11 +36,11 @@ _CONTENT_FIELDS = ("string", "text", "state", "args")
 
 
 def is_archive(start: bytes) -> bool:
-    return bool(_JSON_START.match(start) or _YAML_LINE.search(start))
+    return bool(_JSON_START.search(start) or _YAML_LINE.search(start))
 
 
 def read_archive(data: bytes, limits: Limits) -> list[Recording]:
-    documents = [loads(data, limits)] if _JSON_START.match(data) else load_documents(data, limits)
+    documents = [loads(data, limits)] if _JSON_START.search(data) else load_documents(data, limits)
     entries = [entry for document in documents if document for entry in _entries_of(document)]
     reader, recordings = _EntryReader(limits), []
     for number, entry in enumerate(entries, 1):
@@ -150,8 +152,8 @@ def inflate(data: bytes, coding: str, limits: Limits, already_held: int = 0) -> 
 def _route(url: str) -> Incoming:
     try:
         return Incoming("POST", urlsplit(url).path, "", {})
-    except (ValueError, StreamsigError):
-        return Incoming("POST", "", "", {})
+    except ValueError:
+        raise MalformedError("the request's URL is not valid") from None
 
 
 def _protocol_of_history(request: JSONObject) -> ProtocolName | None:
@@ -166,7 +168,7 @@ def _protocol_of_history(request: JSONObject) -> ProtocolName | None:
 
 def _status_of(response: JSONObject) -> int:
     status = _first(response, "status_code", "code", "status")
-    code = str(status.get("code") if isinstance(status, dict) else status)
+    code = str(status.get("code") if isinstance(status, dict) else status).removesuffix(".0")
     if not re.fullmatch(r"[1-9][0-9][0-9]|0|-1", code):
         raise MalformedError(f"the answer's status is {excerpt(code)}")
     return max(int(code), 0)

@@ -166,7 +166,7 @@ class SavedStreams:
             yield from self._after_the_end(answer, event)
             return
         has_other_id = answer.has_other_id(event)
-        if has_other_id and answer.has_reliable_id:
+        if has_other_id and answer.has_stopped:  # some hosts change the id within one answer
             answer, has_other_id = self._begin(), False
         doubt = "under another id" if has_other_id else "after its stop reason" if answer.has_stopped else ""
         if answer.feed(event) and doubt:
@@ -208,7 +208,6 @@ class _Progress:
         self._reader: StreamReader[ev.Event] | None = None
         self._protocol: ProtocolName | None = None
         self._id = ""
-        self._events_with_id = 0
 
     def feed(self, event: bytes) -> bool:
         """Return True if the event holds output."""
@@ -221,24 +220,16 @@ class _Progress:
             return False
         decoded = reader.read(event + b"\n\n")
         self._id = reader.blocks.started.id if reader.blocks.started else ""
-        self._events_with_id += self._has_id(event)
         self.has_begun, self.has_failed = True, reader.error is not None
         self.has_stopped = bool(reader.wire.raw_reason)
         self.is_over = reader.blocks.over or reader.wire.was_whole
         return any(isinstance(one, _CONTENT | ev.TextDelta) for one in decoded)
 
-    @property
-    def has_reliable_id(self) -> bool:
-        """True if another id means another answer. Some hosts give each event a new one."""
-        return self.has_stopped or self._events_with_id > 1
-
     def has_other_id(self, event: bytes) -> bool:
         """True if the event holds output under the id of another response, or starts one of another protocol."""
-        if not self.has_begun or self._has_id(event) or not (self._id or self.has_stopped):
+        has_same_id = self._id and b'"%b"' % self._id.encode(errors="replace") in event
+        if has_same_id or not (self._id or self.has_stopped):
             return False
         other = _Progress(self._limits)
         has_output = other.feed(event)
         return other._id not in ("", self._id) and (has_output or other._protocol != self._protocol)
-
-    def _has_id(self, event: bytes) -> bool:
-        return bool(self._id) and b'"%b"' % self._id.encode(errors="replace") in event

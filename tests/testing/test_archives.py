@@ -153,6 +153,8 @@ def test_limits_bound_a_cassette(saved, limit):
         (cassette(interaction(gzip.compress(RAW)[:12] + b"\xff" * 40)), "damaged"),
         (b"interactions: &a [*a]", "no earlier value"),
         (b"interactions: !odd []", "!odd"),
+        (cassette(interaction(TEXT, "http://[")), "URL is not valid"),
+        (b"// saved\n" + har(entry(TEXT)), "malformed JSON at line 1"),
         (b"interactions: 3", "no list of exchanges"),
         (har(entry(RAW)).replace(b'"text": "', b'"text": "*'), "not valid base64"),
         (har(entry(TEXT))[:-9], "malformed JSON"),
