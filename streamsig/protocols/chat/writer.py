@@ -36,6 +36,8 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             messages.append({"role": message.role, "content": _content(message.content, job)})
 
     thinking = settings.wanted_thinking(conversation, job)
+    if thinking and thinking.effort is None and thinking.budget is None:
+        job.note("setting_dropped", "reasoning", "Chat asks for reasoning only by effort, so the model's default holds")
     output = conversation.response_format.take()
     is_openai = job.target.family == "gpt"
     most_stops = 0 if is_openai and not job.traits.takes_sampling else _MOST_STOP_SEQUENCES
