@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from streamsig.conversation import Call, Message, Result, Text
+from streamsig.conversation import Call, Message, Reasoning, Result, Text
 from streamsig.errors import excerpt
+from streamsig.provenance.carried import RESPONSES
 
 
 class Step(NamedTuple):
@@ -25,11 +26,7 @@ class Pairing:
             elif self.steps[-1].replies:
                 self.steps.append(Step(message, []))
             else:
-                for part in message.parts:
-                    if isinstance(part, Text):
-                        part.opens_message = True
-                        break
-                self.steps[-1].message.parts += message.parts
+                _merge(self.steps[-1].message, message)
 
         self.results: dict[int, Result] = {}  # by the identity of the call, since two calls can be equal
         by_id: dict[str, list[Call]] = {}  # each list has the next call last
@@ -77,3 +74,17 @@ class Pairing:
                 elif by_position and asked is not expected[id(result)]:
                     yield result.at, f"{label} is not in the order of the calls"
                 seen_ids.add(result.call_id)
+
+
+def _merge(step: Message, message: Message) -> None:
+    """Append a neighbouring assistant message, and mark where its text begins."""
+    last = step.parts[-1] if step.parts else None
+    # A signature that arrives in mid-answer splits one text over two items. OpenAI's never arrives there.
+    continues_text = isinstance(last, Reasoning) and not last.text and last.carried.prefix != RESPONSES
+    step.parts += message.parts
+    if continues_text:
+        return
+    for part in message.parts:
+        if isinstance(part, Text):
+            part.opens_message = True
+            return
