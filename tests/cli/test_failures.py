@@ -18,7 +18,7 @@ from tests.support.reading import FOLDER, REQUEST_FILE
         (["replay", FOLDER / "claude/overloaded.sse", "--from", "chat", "--to", "claude"], "these are claude"),
         (["replay", b'data: {"error":{"message":"a\\n\\u001b[2J"}}\n\n', "--to", "claude"], "a\\n\\x1b[2J"),
         (["translate", b"{", "--from", "chat", "--to", "claude"], "malformed JSON"),
-        (["translate", REQUEST_FILE, "--from", "gemini", "--to", "claude"], "contents: is required"),
+        (["translate", b"{}", "--from", "gemini", "--to", "claude"], "contents: is required"),
         (["inspect", "missing.json"], "No such file"),
         (["inspect", b'{"messages": [{'], "malformed JSON"),
         (["inspect", b"// saved\n" + REQUEST_FILE.read_bytes()], "malformed JSON at line 1, column 1"),
