@@ -18,6 +18,7 @@ from streamsig.models import Traits, traits_of
 from streamsig.notes import Note, NoteCode
 from streamsig.protocols import ProtocolName, error_body
 from streamsig.provenance.inspection import inspect_signature
+from streamsig.streams.stamps import RepeatableStamps, Stamps
 from streamsig.translate.decoding import Decoder, Encoder
 from streamsig.translate.pipelines import Edit, Watch
 from streamsig.translate.transcoder import Transcoder, TranscoderOptions, atranscode, transcode
@@ -37,8 +38,10 @@ __all__ = [
     "Note",
     "NoteCode",
     "ProtocolName",
+    "RepeatableStamps",
     "RequestError",
     "SignatureError",
+    "Stamps",
     "StreamsigError",
     "Traits",
     "Transcoder",
