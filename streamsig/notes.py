@@ -9,6 +9,7 @@ NoteCode: TypeAlias = Literal[
     "content_moved",
     "content_added",
     "signature_dropped",
+    "signature_missing",
     "signature_reencoded",
     "sentinel_added",
     "setting_dropped",

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 
 from streamsig.conversation import ToolName
+from streamsig.formats.jsonio import JSONObject
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.notes import Notes
 from streamsig.streams.budget import Budget
@@ -22,6 +23,10 @@ class RequestFacts(Struct, frozen=True):
     """The ids in the history. They must not be reused: Claude Code deletes a call whose id it has seen before."""
     reencode: bool = False
     """True if the upstream's bytes cannot be relayed even to a client of the same protocol."""
+    carries_in_ids: bool = False
+    """True if the client may lose the usual field for signatures, so that they must ride in the ids of calls too."""
+    echo: JSONObject = {}
+    """The request's own members, for a protocol whose answer repeats them."""
 
 
 class Context:
