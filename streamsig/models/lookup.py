@@ -38,6 +38,14 @@ def traits_of(model: str | None, overrides: TraitOverrides | None = None) -> Tra
     return traits
 
 
+def with_changes(traits: Traits, changes: Mapping[str, object]) -> Traits:
+    """Lay a provider's dialect or a mend over a model's traits. The refused fields of both add up."""
+    if not changes:
+        return traits
+    changed = replace(traits, **changes)
+    return replace(changed, refused_fields=tuple(dict.fromkeys((*traits.refused_fields, *changed.refused_fields))))
+
+
 def check_overrides(overrides: TraitOverrides) -> dict[str, Traits | Mapping[str, object]]:
     """Return the overrides with each value in its trait's type. Raises a UsageError that names what is wrong."""
     if not isinstance(overrides, Mapping) or not all(isinstance(pattern, str) for pattern in overrides):

@@ -57,6 +57,7 @@ _GEMINI_2_5 = Traits(
     context_window=1_048_576,
     max_output_tokens=65_536,
     thinking="budget",
+    efforts=_USUAL,
     refused_fields=_PENALTIES,  # google-gemini/cookbook#1290
     takes_json_with_tools=False,  # googleapis/python-genai#867
     takes_search_with_tools=False,
@@ -67,6 +68,7 @@ _GEMINI_3 = Traits(
     context_window=1_048_576,
     max_output_tokens=65_536,
     thinking="level",
+    efforts=_USUAL,
     refused_fields=_PENALTIES,
     needs_call_signature=True,
 )
@@ -105,6 +107,7 @@ _GPT_5 = Traits(
     context_window=400_000,
     max_output_tokens=128_000,
     thinking="effort",
+    efforts=_USUAL,
     takes_sampling=False,
     refused_fields=("stop",),
 )
@@ -140,12 +143,15 @@ _GPT = {
     "o1": replace(_GPT_5, context_window=200_000, max_output_tokens=100_000),
     "codex": replace(_GPT_5, context_window=None),
     # Groq and Cerebras send `reasoning` and reject `reasoning_content`: QwenLM/qwen-code#11045.
-    "gpt-oss": Traits(family="gpt-oss", context_window=131_072, takes_images=False, reasoning_field="reasoning"),
+    "gpt-oss": Traits(
+        family="gpt-oss", context_window=131_072, efforts=_USUAL, takes_images=False, reasoning_field="reasoning"
+    ),
 }
 
 # Many hosts serve the models below, each with an output cap of its own, so the rows name none.
 _DEEPSEEK_3 = Traits(
     family="deepseek",
+    thinking_switch="thinking",  # BerriAI/litellm#27453
     takes_json_schema=False,  # BerriAI/litellm#7580
     takes_images=False,
     needs_reasoning_content=True,
@@ -153,8 +159,6 @@ _DEEPSEEK_3 = Traits(
 _DEEPSEEK_4 = replace(
     _DEEPSEEK_3,
     context_window=1_000_000,
-    efforts=("none", *_USUAL),
-    thinking_switch="thinking",  # BerriAI/litellm#27453
     takes_forced_tools_while_thinking=False,  # deepseek-ai/DeepSeek-V3#1376
     needs_reasoning_on_text=True,  # MoonshotAI/kimi-cli#2141
     takes_images=True,  # V4 Flash does, and V4 Pro does not
@@ -178,10 +182,10 @@ _OTHERS = {
     "deepseek-v4": _DEEPSEEK_4,
     "deepseek-v4-pro": replace(_DEEPSEEK_4, takes_images=False),
     "kimi-k2": _KIMI_2,
-    "kimi-k2.5": replace(_KIMI_2_5, efforts=("none", *_USUAL)),
-    "kimi-k2.7": _KIMI_2_5,  # it always thinks: can1357/oh-my-pi#3853
+    "kimi-k2.5": _KIMI_2_5,
+    "kimi-k2.7": replace(_KIMI_2_5, efforts=_USUAL),  # it always thinks: can1357/oh-my-pi#3853
     "kimi-k3": replace(_KIMI_2_5, context_window=1_048_576, efforts=("low", "high", "max")),
-    "glm-4": replace(_GLM, efforts=("none", *_USUAL)),
+    "glm-4": _GLM,
     "glm-5.3": replace(_GLM, efforts=("low", "high", "max")),
     "grok-3": Traits(family="grok", context_window=131_072, thinking="none"),
     "grok-3-mini": replace(_GROK_4, context_window=131_072, efforts=("low", "high")),

@@ -19,14 +19,16 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     context_window: int | None = None
     """The most tokens of input and output together. A host may allow fewer."""
     max_output_tokens: int | None = None
+    token_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """Chat's name for the token limit. If None, it is `max_completion_tokens` only for OpenAI's models."""
 
     thinking: Literal["unknown", "none", "budget", "adaptive", "level", "effort"] = "unknown"
-    efforts: tuple[Effort, ...] = ("low", "medium", "high")
+    efforts: tuple[Effort, ...] = ("none", "low", "medium", "high")
     """The efforts that it accepts, if any. They include "none" if its thinking can be switched off."""
     least_budget: int = 1024
     most_budget: int | None = None
-    thinking_switch: Literal["effort", "thinking"] = "effort"
-    """Over Chat, thinking goes off with `reasoning_effort: "none"`, or with `thinking: {"type": "disabled"}`."""
+    thinking_switch: Literal["effort", "thinking", "enable_thinking", "template", "reasoning"] = "effort"
+    """The field that switches thinking on and off over Chat. "template" is `chat_template_kwargs`."""
     binds_thinking: bool = False
     """It rejects a thinking block if the system prompt, the tools or an earlier message have changed since."""
 
@@ -51,6 +53,7 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """It accepts a history that ends with an assistant message."""
     takes_later_system: bool = True
     """It accepts a system message that is not the first message."""
+    takes_developer_role: bool = True
     takes_user_after_tool: bool = True
     """It accepts a user message directly after a tool message."""
     takes_images: bool = True
@@ -78,3 +81,5 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         for name in ("context_window", "max_output_tokens", "most_budget", "call_id_length"):
             if (count := getattr(self, name)) is not None and count < 1:
                 raise UsageError(f"{name} must be positive")
+        if self.call_id_length and not 8 <= self.call_id_length <= 40:  # shorter ids could run out
+            raise UsageError("call_id_length must be from 8 to 40")

@@ -22,13 +22,16 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     """Arrange in place. Return the ids of the history's calls, both as the client and as the upstream knows them."""
     pairing = Pairing(_in_right_roles(conversation.messages, job))
     messages = _without_results(pairing, job)
-    ids = CallIds(job.rules, job.notes)
+    ids = CallIds(job.rules, job.notes, job.traits.call_id_length)
     known_ids: set[str] = set()
     conversation.messages = []
     for message in messages:
         if message.role == "system" and not conversation.messages:
             conversation.system += (part.text for part in message.parts if isinstance(part, Text))
             continue
+        if message.role == "system" and not job.traits.takes_later_system:
+            job.fields.note_once("content_moved", job.history_field, "a later system message became the user's")
+            message.role = "user"
         if message.role == "assistant":
             _settle_reasoning(message, job)
             for call in message.calls:

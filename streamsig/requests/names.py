@@ -1,7 +1,7 @@
 """Fit tool names and call ids to what an upstream accepts. The same history always gives the same ones."""
 
 import re
-from hashlib import blake2s
+from hashlib import blake2s, shake_128
 
 from msgspec import Struct
 
@@ -48,8 +48,10 @@ class ToolNames:
 class CallIds:
     """Replaces each missing, repeated or unacceptable id with one made from the id and its place in the history."""
 
-    def __init__(self, rules: Rules, notes: Notes) -> None:
-        self._fits, self._notes = rules.call_id.fullmatch, notes
+    def __init__(self, rules: Rules, notes: Notes, length: int | None = None) -> None:
+        """If `length` is given, every id must be exactly that many letters and digits."""
+        pattern = re.compile(f"[A-Za-z0-9]{{{length}}}") if length else rules.call_id
+        self._fits, self._notes, self._length = pattern.fullmatch, notes, length
         self._taken: set[str] = set()
         self._latest: dict[str | None, str] = {}
 
@@ -57,12 +59,17 @@ class CallIds:
         """Return the id to send. Pass None for a call that need not have had an id: it gets one without a note."""
         call_id = given or ""
         while call_id in self._taken or not self._fits(call_id):
-            call_id = MADE_UP_CALL + _digest(f"{len(self._taken)}:{call_id}")
+            call_id = self._made_up(f"{len(self._taken)}:{call_id}")
         if given is not None and call_id != given:
             self._notes.add("renamed", place, f"the id {excerpt(given)} became {call_id}")
         self._taken.add(call_id)
         self._latest[given] = call_id
         return call_id
+
+    def _made_up(self, seed: str) -> str:
+        if self._length:
+            return shake_128(seed.encode("utf-8", "surrogatepass")).hexdigest(self._length)[: self._length]
+        return MADE_UP_CALL + _digest(seed)
 
     def update_result(self, result: JSONObject, key: str) -> None:
         """Give a result the id that its call was given."""

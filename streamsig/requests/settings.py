@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 
-from streamsig.conversation import Conversation, OutputFormat, Thinking
+from streamsig.conversation import Conversation, Thinking
 from streamsig.models import EFFORTS, Effort
 from streamsig.requests.job import TranslationJob
 
-_BUDGETS: dict[Effort, int] = {
+CANNOT_BE_FORCED = "this model cannot be forced to call a tool; it chooses"
+NO_EFFORT_WITH_TOOLS = "over Chat, this model takes tools only without reasoning"
+BUDGETS: dict[Effort, int] = {
     "none": 0,
     "minimal": 1024,
     "low": 2048,
@@ -16,6 +18,21 @@ _BUDGETS: dict[Effort, int] = {
     "max": 49_152,
 }
 _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12_000, "medium"))
+
+
+def fit_forced_tools(conversation: Conversation, job: TranslationJob) -> None:
+    """Relax a choice that the model rejects. If it rejects it only while thinking, switch thinking off instead."""
+    choice, thinking, traits = conversation.tool_choice.value, conversation.reasoning.value, job.traits
+    if not (choice and choice.mode == "required" and conversation.tools):
+        return
+    if traits.takes_forced_tools and (traits.takes_forced_tools_while_thinking or traits.thinking == "none"):
+        return
+    if not traits.takes_forced_tools or "none" not in traits.efforts:
+        job.note("setting_changed", "tool_choice", CANNOT_BE_FORCED)
+        choice.mode, choice.among = "auto", []
+    elif not (thinking and is_off(thinking)):
+        job.note("setting_changed", "reasoning", "it is off, because this model cannot be forced while it thinks")
+        conversation.reasoning.value = Thinking("none")
 
 
 def wanted_thinking(conversation: Conversation, job: TranslationJob) -> Thinking | None:
@@ -43,7 +60,10 @@ def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
     rank = EFFORTS.index(wanted)
     choices = [effort for effort in reversed(EFFORTS) if effort in job.traits.efforts and effort != "none"]
     nearest = min(choices, key=lambda effort: abs(EFFORTS.index(effort) - rank), default=None)
-    job.note("setting_changed", "reasoning", f"the model does not take the effort {wanted}; it gets {nearest}")
+    if nearest:
+        job.note("setting_changed", "reasoning", f"the model does not take the effort {wanted}; it gets {nearest}")
+    else:
+        job.note("setting_dropped", "reasoning", "the model takes no effort")
     return nearest
 
 
@@ -52,8 +72,8 @@ def budget_for(thinking: Thinking, job: TranslationJob) -> int:
     traits = job.traits
     if thinking.effort and thinking.budget is not None:
         job.note("setting_dropped", "reasoning", "the model takes the budget, and not also an effort")
-    wanted = _BUDGETS[thinking.effort or "medium"] if thinking.budget is None else thinking.budget
-    if wanted == 0 and ("none" in traits.efforts or traits.thinking == "unknown"):
+    wanted = BUDGETS[thinking.effort or "medium"] if thinking.budget is None else thinking.budget
+    if wanted == 0 and "none" in traits.efforts:
         return 0
     budget = min(max(wanted, traits.least_budget), traits.most_budget or wanted + traits.least_budget)
     if budget != wanted:
@@ -103,11 +123,3 @@ def tool_choice_for(conversation: Conversation, job: TranslationJob) -> tuple[st
     if len(names) < len(choice.among):
         job.note("setting_changed", "tool_choice", "it also names a tool that the upstream is not given")
     return choice.mode, names
-
-
-def enforced_format(conversation: Conversation) -> OutputFormat | None:
-    """Return the output format for an upstream that always enforces a schema, and so needs no `strict`."""
-    output = conversation.response_format.take()
-    if output:
-        output.strict.take()
-    return output

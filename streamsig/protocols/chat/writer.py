@@ -6,11 +6,13 @@ from typing import assert_never
 from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
-from streamsig.protocols.chat import details
+from streamsig.protocols.chat import details, thinking
+from streamsig.protocols.dialects import separate_users_from_tools
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
+from streamsig.protocols.optional_fields import drop_refused
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
-from streamsig.requests import fitting, settings
+from streamsig.requests import fitting, missing, output, settings
 from streamsig.requests.job import TranslationJob, arguments_text, as_text, is_inline_or_public
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
@@ -26,36 +28,65 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if job.target.family != "gemini":
         fitting.move_generated_media(conversation, job)
     fitting.fit_media(conversation, job, _accepts)
+    fitting.fit_prefill(conversation, job)
+    settings.fit_forced_tools(conversation, job)
+    answer = output.format_for(conversation, job, output.is_object)
+    if answer and answer.schema is None and not any("json" in text.lower() for text in conversation.system):
+        job.note("content_added", job.place(0), "JSON mode needs a message that asks for JSON")
+        conversation.system.append(output.ASK_FOR_JSON)
+
+    usual_limit_field = "max_completion_tokens" if job.target.family == "gpt" else "max_tokens"
+    request = present(
+        model=job.required_model(),
+        **tool_fields(conversation, job, is_chat=True),
+        **thinking.request_fields(conversation, job),
+        response_format=output_format(answer, job, is_chat=True) if answer else None,
+        **{job.traits.token_limit_field or usual_limit_field: settings.max_tokens_for(conversation, job)},
+        **settings.sampling_for(conversation, job, _SAMPLING),
+        stop=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
+        stream=job.stream,
+        stream_options={"include_usage": True} if job.stream else None,
+        messages=_messages(conversation, job),
+    )
+    if not job.traits.takes_user_after_tool:
+        separate_users_from_tools(request, job.notes)
+    return drop_refused(request, job.traits, job.notes)
+
+
+def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     system = "\n\n".join(filter(None, conversation.system))
     messages: list[JSONObject] = [{"role": "system", "content": system}] if system else []
     for message in conversation.messages:
         if message.role == "assistant":
-            messages.append(_assistant(message, job))
+            messages.append(_assistant(message, job, has_tools=bool(conversation.tools)))
             messages += _results(message, job)
         else:
             messages.append({"role": message.role, "content": _content(message.content, job)})
-
-    thinking = settings.wanted_thinking(conversation, job)
-    if thinking and thinking.effort is None and thinking.budget is None:
-        job.note("setting_dropped", "reasoning", "Chat asks for reasoning only by effort, so the model's default holds")
-    output = conversation.response_format.take()
-    is_openai = job.target.family == "gpt"
-    most_stops = 0 if is_openai and not job.traits.takes_sampling else _MOST_STOP_SEQUENCES
-    return present(
-        model=job.required_model(),
-        **tool_fields(conversation, job, is_chat=True),
-        reasoning_effort=settings.effort_for(thinking, job) if thinking else None,
-        response_format=output_format(output, job, is_chat=True) if output else None,
-        **{"max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens_for(conversation, job)},
-        **settings.sampling_for(conversation, job, _SAMPLING),
-        stop=settings.stop_for(conversation, job, most_stops),
-        stream=job.stream,
-        stream_options={"include_usage": True} if job.stream else None,
-        messages=messages,
-    )
+    if job.traits.needs_cache_breakpoints and "cache_control" not in job.traits.refused_fields:
+        _add_breakpoints(messages)
+    return messages
 
 
-def _assistant(message: Message, job: TranslationJob) -> JSONObject:
+def _add_breakpoints(messages: list[JSONObject]) -> None:
+    """Mark the ends of the system text, of the previous request and of this one, for the prompt cache.
+
+    Only a part can hold a mark. All text becomes parts, so that a message keeps its form when the marks move on.
+    """
+    ends: list[JSONObject] = []  # the last part before each assistant message, and the last of all
+    last_part: JSONObject | None = None
+    for index, message in enumerate(messages):
+        if message["role"] == "assistant":
+            ends += [last_part] if last_part else []
+        elif content := message["content"]:
+            message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            last_part = message["content"][-1]
+            if index == 0 and message["role"] == "system":
+                message["content"][-1]["cache_control"] = {"type": "ephemeral"}
+    for part in filter(None, (*ends[-1:], last_part)):
+        part["cache_control"] = {"type": "ephemeral"}
+
+
+def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONObject:
     texts: list[str] = []
     unsigned: list[str] = []
     calls: list[JSONObject] = []
@@ -85,24 +116,26 @@ def _assistant(message: Message, job: TranslationJob) -> JSONObject:
         waiting = None
 
     if calls and job.target.family == "gemini":
-        _sign_calls(calls, entries, waiting, job.place(message.answered[0][0].at), job)
+        _sign_calls(calls, entries, waiting, message, job)
     for index, entry in enumerate(entries):
         entry.setdefault("index", index)
     written: JSONObject = {"role": "assistant", "content": "".join(texts) or (None if calls else "")}
-    if unsigned or (calls and job.traits.needs_reasoning_content):
-        written["reasoning_content"] = "".join(unsigned)
+    needs_field = job.traits.needs_reasoning_content if calls else has_tools and job.traits.needs_reasoning_on_text
+    if unsigned or needs_field:
+        written |= thinking.message_fields("".join(unsigned), "".join(texts), job)
     return written | present(reasoning_details=entries or None, tool_calls=calls or None, images=images or None)
 
 
 def _sign_calls(
-    calls: list[JSONObject], entries: list[JSONObject], late: JSONObject | None, place: str, job: TranslationJob
+    calls: list[JSONObject], entries: list[JSONObject], late: JSONObject | None, step: Message, job: TranslationJob
 ) -> None:
     first_id = calls[0]["id"]
     if not any(entry.get("id") == first_id for entry in entries):
         if late:
             late["id"] = first_id
         elif job.traits.needs_call_signature:
-            sentinel = first_call_signature("", place, job.notes)
+            sentinel = first_call_signature("", job.place(step.answered[0][0].at), job.notes)
+            missing.note_step(step, job, "Gemini gets a sentinel in place of its signature")
             entries += details.entries_of(Carried(GEMINI_NEXT, sentinel), "", first_id)
     if details.is_googles_own_name(job.model or ""):
         data = {entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry}

@@ -3,10 +3,12 @@
 from typing import assert_never
 
 from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
-from streamsig.formats.jsonio import JSONObject, dump_text, present
+from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
+from streamsig.protocols.dialects import with_loose_binding
+from streamsig.protocols.optional_fields import drop_refused
 from streamsig.provenance.carried import CLAUDE_REDACTED
-from streamsig.requests import fitting, schemas, settings
+from streamsig.requests import fitting, missing, output, schemas, settings
 from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -18,6 +20,7 @@ _MOST_STRICT_TOOLS = 20  # Anthropic rejects a request with more
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     fitting.move_generated_media(conversation, job)
     fitting.fit_media(conversation, job, _accepts)
+    settings.fit_forced_tools(conversation, job)
     messages = _messages(conversation, job)
     output_format = _output_format(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
@@ -30,7 +33,10 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if thinking and thinking["type"] == "enabled" and (why := _why_no_budget(conversation, messages, choice)):
         job.note("setting_dropped", "reasoning", f"Claude takes no thinking budget {why}")
         thinking = None
-    return present(
+        missing.check_open_turn(conversation, job, "Claude does not think for the rest of this tool turn")
+    if job.traits.binds_thinking:
+        thinking = _bound_loosely(thinking, conversation, job)
+    request = present(
         model=job.required_model(),
         max_tokens=max_tokens,
         system=system or None,
@@ -43,19 +49,17 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         stream=job.stream,
         messages=messages,
     )
+    return drop_refused(request, job.traits, job.notes)
 
 
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     fitting.drop_empty_text(conversation, job, _is_blank)
     fitting.drop_trailing_reasoning(conversation, job)
     fitting.open_with_user(conversation, job)
+    fitting.fit_prefill(conversation, job)
     last = conversation.messages[-1]
-    if last.role == "assistant" and not last.answered:
-        if not job.traits.takes_prefill:
-            job.note("content_added", job.history_field, "this model needs the history to end with the user")
-            conversation.messages.append(Message("user", [Text("(continue)")]))
-        elif isinstance(prefill := last.parts[-1], Text):
-            prefill.text = prefill.text.rstrip()
+    if last.role == "assistant" and not last.answered and isinstance(prefill := last.parts[-1], Text):
+        prefill.text = prefill.text.rstrip()
 
     messages: list[JSONObject] = []
     for message in conversation.messages:
@@ -144,9 +148,6 @@ def _add_breakpoints(preamble: list[JSONObject], messages: list[JSONObject]) -> 
 
 def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     mode, names = settings.tool_choice_for(conversation, job)
-    if mode == "required" and not job.traits.takes_forced_tools:
-        job.note("setting_changed", "tool_choice", "this model cannot be forced to call a tool; it chooses")
-        mode, names = "auto", []
     choice: JSONObject = {"type": "any" if mode == "required" else mode or "auto"}
     if mode == "required" and len(names) == 1:
         choice = {"type": "tool", "name": names[0]}
@@ -179,6 +180,22 @@ def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) 
     return {"type": "enabled", "budget_tokens": budget}, None
 
 
+def _bound_loosely(thinking: JSONObject | None, conversation: Conversation, job: TranslationJob) -> JSONObject | None:
+    """Keep a changed history from being rejected. A client may have changed it, and a tool search changes the tools."""
+    if thinking is None and "none" not in job.traits.efforts:
+        wanted: JSONObject | None = {"type": "adaptive"}  # what a model that always thinks does by default
+    else:
+        wanted = thinking
+    has_search = any(tool.name.kind == "tool_search" for tool in conversation.tools)
+    if (
+        wanted
+        and wanted["type"] != "disabled"
+        and (has_search or any(map(missing.has_reasoning, conversation.messages)))
+    ):
+        return with_loose_binding(wanted)
+    return thinking
+
+
 def _why_no_budget(conversation: Conversation, messages: list[JSONObject], choice: JSONObject | None) -> str | None:
     if choice and choice["type"] in ("any", "tool"):
         return "when it is forced to call a tool"
@@ -202,13 +219,11 @@ def _sampling(conversation: Conversation, job: TranslationJob, is_thinking: bool
 
 
 def _output_format(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
-    """Return the format that Claude will enforce. One that it cannot enforce is added to the system text instead."""
-    output = settings.enforced_format(conversation)
-    if output is None:
+    wanted = output.enforced_format(conversation, job, _can_enforce, has_json_mode=False)
+    if wanted is None or wanted.schema is None:
         return None
-    if output.schema and not schemas.has_map(output.schema):
-        return {"type": "json_schema", "schema": job.schemas.for_claude_output(output.schema, "response_format")}
-    job.note("setting_changed", "response_format", "Claude cannot enforce this format, and is asked for it in words")
-    matching = f" that matches this JSON Schema: {dump_text(output.schema)}" if output.schema else "."
-    conversation.system.append(f"Use no code fence, and answer with nothing but JSON{matching}")
-    return None
+    return {"type": "json_schema", "schema": job.schemas.for_claude_output(wanted.schema, "response_format")}
+
+
+def _can_enforce(schema: JSONObject) -> bool:
+    return bool(schema) and not schemas.has_map(schema)

@@ -5,7 +5,8 @@ from typing import assert_never
 
 from streamsig.conversation import MADE_UP_CALL, Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.requests import fitting, schemas, settings
+from streamsig.protocols.optional_fields import drop_refused
+from streamsig.requests import fitting, missing, output, schemas, settings
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
@@ -23,7 +24,10 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             _fit_for_claude(message, job)
         fitting.drop_trailing_reasoning(conversation, job)
     fitting.drop_empty_text(conversation, job, lambda text: not text)
+    fitting.fit_media(conversation, job, lambda _: True)
     fitting.open_with_user(conversation, job)
+    fitting.fit_prefill(conversation, job)
+    settings.fit_forced_tools(conversation, job)
     contents: list[JSONObject] = []
     for message in conversation.messages:
         if message.role == "assistant":
@@ -33,17 +37,19 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             parts = [_content(part, job) for part in message.content]
             contents.append({"role": "user", "parts": parts})
 
+    config = _generation_config(conversation, job)
     system = [{"text": text} for text in conversation.system if text]
     declarations = _declarations(conversation, job)
     if conversation.parallel_tool_calls.value or not declarations:
         conversation.parallel_tool_calls.take()  # Gemini may always call tools in parallel
-    return present(
+    request = present(
         systemInstruction={"parts": system} if system else None,
         tools=[{"functionDeclarations": declarations}] if declarations else None,
         toolConfig=_tool_config(conversation, job),
-        generationConfig=_generation_config(conversation, job) or None,
+        generationConfig=config or None,
         contents=contents,
     )
+    return drop_refused(request, job.traits, job.notes)
 
 
 def _fit_for_claude(message: Message, job: TranslationJob) -> None:
@@ -90,6 +96,8 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
     if first_call and "thoughtSignature" not in first_call and job.target.needs_signed_first_call:
         place = job.place(message.answered[0][0].at)
         first_call["thoughtSignature"] = first_call_signature(waiting, place, job.notes)
+        if not waiting and job.traits.needs_call_signature:
+            missing.note_step(message, job, "Gemini gets a sentinel in place of its signature")
     elif waiting:
         parts.append({"text": "", "thoughtSignature": waiting})
     return parts
@@ -156,13 +164,13 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
             job.note("setting_changed", "max_tokens", "Claude needs a token limit above its thinking budget")
             max_tokens += thinking["thinkingBudget"]
     sampling = settings.sampling_for(conversation, job, taken)
-    output = settings.enforced_format(conversation)
+    answer = output.enforced_format(conversation, job, lambda _: True)
     return present(
         maxOutputTokens=max_tokens,
         **{schemas.camel_case(name): value for name, value in sampling.items()},
         stopSequences=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
-        responseMimeType="application/json" if output else None,
-        responseJsonSchema=output.schema if output else None,
+        responseMimeType="application/json" if answer else None,
+        responseJsonSchema=answer.schema if answer else None,
         thinkingConfig=thinking,
     )
 

@@ -8,7 +8,8 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
-from streamsig.requests import fitting, settings
+from streamsig.protocols.optional_fields import drop_refused
+from streamsig.requests import fitting, missing, output, settings
 from streamsig.requests.job import TranslationJob, arguments_text, is_inline_or_public
 from streamsig.requests.names import Rules
 
@@ -21,6 +22,14 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     fitting.move_generated_media(conversation, job)
     fitting.drop_trailing_reasoning(conversation, job)
     fitting.fit_media(conversation, job, _accepts)
+    fitting.fit_prefill(conversation, job)
+    settings.fit_forced_tools(conversation, job)
+    answer = output.format_for(conversation, job, output.is_object)
+    if answer and answer.schema is None:  # OpenAI looks for the word in `input`, and not in `instructions`
+        job.note("content_added", job.place(0), "JSON mode needs a message that asks for JSON")
+        opening = Message("system" if job.traits.takes_later_system else "user", [Text(output.ASK_FOR_JSON)])
+        conversation.messages.insert(0, opening)
+    system_role = "developer" if job.traits.takes_developer_role else "system"  # the Codex backend rejects `system`
     items: list[JSONObject] = []
     reasoning_ids: set[str] = set()
     for message in conversation.messages:
@@ -28,23 +37,28 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             items += _step(message, reasoning_ids, job)
         else:
             content = [_content(part, job) for part in message.content]
-            role = "developer" if message.role == "system" else "user"  # the Codex backend rejects `system`
+            role = system_role if message.role == "system" else "user"
             items.append({"type": "message", "role": role, "content": content})
 
-    output = conversation.response_format.take()
-    return present(
+    thinking = settings.wanted_thinking(conversation, job)
+    is_thinking = not settings.is_off(thinking) if thinking else "none" not in job.traits.efforts
+    if is_thinking and job.traits.thinking == "effort":
+        missing.check_open_turn(conversation, job, "the model must reason again from the start")
+    request = present(
         model=job.required_model(),
         instructions="\n\n".join(filter(None, conversation.system)) or None,
         **tool_fields(conversation, job, is_chat=False),
-        reasoning=_reasoning(thinking, job) if (thinking := settings.wanted_thinking(conversation, job)) else None,
-        text={"format": output_format(output, job, is_chat=False)} if output else None,
+        reasoning=_reasoning(thinking, job) if thinking else None,
+        text={"format": output_format(answer, job, is_chat=False)} if answer else None,
         max_output_tokens=settings.max_tokens_for(conversation, job, _LEAST_OUTPUT_TOKENS),
         **settings.sampling_for(conversation, job, ("temperature", "top_p")),
         store=False,
         include=None if job.traits.thinking == "none" else ["reasoning.encrypted_content"],
+        cache_control={"type": "ephemeral"} if job.traits.needs_cache_breakpoints else None,  # items take no marks
         stream=job.stream,
         input=items,
     )
+    return drop_refused(request, job.traits, job.notes)
 
 
 def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> list[JSONObject]:
@@ -64,9 +78,18 @@ def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> lis
             items.append(present(type="reasoning", id=item_id, summary=text, encrypted_content=part.carried.signature))
         elif not isinstance(part, (Media, Result)):  # media was moved out, and results are in `answered`
             assert_never(part)
+    if job.traits.needs_phase:
+        _add_phases(items, is_answer=not message.answered)
     for call, result in message.answered:
         items.append({"type": "function_call_output", "call_id": call.id, "output": _output(result, job)})
     return items
+
+
+def _add_phases(items: list[JSONObject], is_answer: bool) -> None:
+    """Other protocols keep no phase. The words of a step that makes calls are commentary, and others are the answer."""
+    for item in items:
+        if item["type"] == "message":
+            item["phase"] = "final_answer" if is_answer else "commentary"
 
 
 def _output(result: Result, job: TranslationJob) -> str | list[JSONObject]:
