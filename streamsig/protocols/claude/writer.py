@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
+from streamsig.conversation import Call, Conversation, Media, Part, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
 from streamsig.protocols.dialects import with_loose_binding
