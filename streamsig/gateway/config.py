@@ -22,6 +22,18 @@ class Config(Struct, frozen=True):
     traits: TraitOverrides
 
 
+# An upstream as TOML can spell it: without functions or objects.
+_UpstreamTable = msgspec.defstruct(
+    "Upstream",
+    [
+        (field.name, str | None if field.name in ("api_key", "provider") else field.type, msgspec.UNSET)
+        for field in msgspec.structs.fields(Upstream)
+        if field.name != "credentials"
+    ],
+    forbid_unknown_fields=True,
+)
+
+
 class _File(Struct, forbid_unknown_fields=True):
     upstream: list[dict[str, object]] = []
     traits: dict[str, dict[str, object]] = {}
@@ -52,4 +64,5 @@ def _upstream(table: dict[str, object]) -> Upstream:
         protocols.get(name)  # its error lists the choices, and msgspec's does not
     if isinstance(table.get("match"), str):
         table["match"] = [table["match"]]
-    return msgspec.convert(table, Upstream)
+    checked = msgspec.convert(table, _UpstreamTable)
+    return Upstream(**{name: getattr(checked, name) for name in table})

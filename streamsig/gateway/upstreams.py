@@ -1,54 +1,63 @@
 """Where requests go, and with which key."""
 
 import base64
-import ipaddress
 import logging
 import os
-import socket
-from contextlib import suppress
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
+from typing import Any, TypeAlias
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamsig import protocols
+from streamsig import protocols, providers
 from streamsig.errors import UsageError
+from streamsig.formats.jsonio import dumps, load_object
+from streamsig.gateway.addresses import check_base_url, checked_headers
+from streamsig.gateway.addresses import is_loopback as is_loopback
+from streamsig.gateway.addresses import may_use_proxy as may_use_proxy
+from streamsig.limits import UNLIMITED
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.endpoint import Operation
+from streamsig.protocols.endpoint import Counting, Operation
+from streamsig.providers import Provider
+from streamsig.providers.api import Api
+from streamsig.translate.turn import Turn
 
 log = logging.getLogger("streamsig")
 
+KeyFunction: TypeAlias = Callable[[], str | Awaitable[str]]
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.lower().removesuffix(".") == "localhost"
-
-
-def may_use_proxy(url: str) -> bool:
-    """False for this machine. A proxy would see the key and the prompt, and then call its own machine."""
-    host = (urlsplit(url).hostname or "").removesuffix(".")
-    with suppress(OSError):
-        host = socket.inet_ntoa(socket.inet_aton(host))  # this expands short forms such as 127.1
-    return not (is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost"))
+_USUAL_HEADERS = {"content-type": "application/json", "user-agent": "streamsig", "accept-encoding": "gzip"}
+_REGION = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
+_PROJECT = re.compile(r"(?:[a-z0-9][a-z0-9.-]*:)?[A-Za-z0-9][\w-]*", re.ASCII)  # old ones start with a domain
 
 
-class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
+class Upstream(Struct, frozen=True):
     """A service that requests are sent to."""
 
     protocol: ProtocolName
     base_url: str | None = None
-    """By default, the vendor's own API."""
+    """By default, the provider's."""
     model: str | None = None
     """Replaces the name that the client asks for."""
-    api_key: str | None = None
+    api_key: str | KeyFunction | None = None
+    """A key, or a function that returns one. The function is called for each attempt."""
     key_env: str | None = None
-    """The environment variable to read when there is no `api_key`. By default, the vendor's usual one, but only
-    for the vendor's own host and loopback."""
+    """The environment variable to read when there is no `api_key`. By default, the provider's usual one, but only
+    for the provider's own host and loopback."""
     match: tuple[str, ...] = ("*",)
     """Shell-style patterns of the model names that this upstream serves."""
+    provider: str | Provider | None = None
+    """By default, the one that `base_url` belongs to, or else the protocol's vendor."""
+    headers: Mapping[str, str] = {}
+    region: str | None = None
+    project: str | None = None
+    credentials: Any = None
+    """A credentials object of botocore or google-auth, to use instead of the default ones."""
+    fallback: bool = False
+    """It serves only when the upstreams before it have failed."""
 
     def __post_init__(self) -> None:
         protocols.get(self.protocol)
@@ -56,79 +65,178 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
             raise UsageError("match takes a list of patterns, not one string")
         if self.key_env is not None and not self.key_env.strip():
             raise UsageError("key_env is empty: give the name of a variable, or leave it out")
-        _check_base_url(self.base_url)
+        if not (self.api_key is None or isinstance(self.api_key, str) or callable(self.api_key)):
+            raise UsageError("api_key must be a string, or a function that returns one")
+        if self.region is not None and not _REGION.fullmatch(self.region):
+            raise UsageError("region must be a name such as eu-west-1: lower-case letters, digits and hyphens")
+        if self.project is not None and not _PROJECT.fullmatch(self.project):
+            raise UsageError("project must be a project's id or number: letters, digits and hyphens")
+        if self.base_url is not None:
+            check_base_url(self.base_url)
+        if self.provider is not None:
+            providers.get(self.provider).api(self.protocol)
+        checked_headers(self.headers)
+
+    def __hash__(self) -> int:
+        return hash((self.protocol, self.base_url, self.model))  # the default would fail on `headers`
 
     def __repr__(self) -> str:
-        return f"<Upstream {self.protocol} at {_base_of(self).hostname}>"
+        place = urlsplit(self.base_url).hostname if self.base_url else _key_owner(self).name
+        return f"<Upstream {self.protocol} at {place}>"
+
+
+class UpstreamRequest(Struct, frozen=True):
+    """What to POST."""
+
+    url: str
+    headers: dict[str, str]
+    body: bytes
+
+    def __repr__(self) -> str:
+        return f"<UpstreamRequest {len(self.body)} bytes>"  # the headers hold a key, and the body holds signatures
 
 
 def serves(upstream: Upstream, model: str) -> bool:
     return any(fnmatchcase(model, pattern) for pattern in upstream.match)
 
 
+def provider_of(upstream: Upstream) -> Provider | None:
+    """Return None for a host that no provider is known at."""
+    if upstream.provider is not None:
+        return providers.get(upstream.provider)
+    if upstream.base_url:
+        return providers.implied_by(upstream.base_url, upstream.protocol)
+    return providers.vendor_of(upstream.protocol)
+
+
+def counting_of(upstream: Upstream) -> Counting | None:
+    return _api_of(upstream).counting(protocols.get(upstream.protocol).endpoint)
+
+
+def request_for(upstream: Upstream, turn: Turn, operation: Operation | None = None) -> UpstreamRequest:
+    """Return the request for a turn. It lacks the credentials if `has_changing_credentials`.
+
+    The headers are built from nothing, so that the client's credentials and cookies cannot be among them.
+    """
+    operation, body = operation or ("stream" if turn.stream else "generate"), turn.body
+    if operation == "count":
+        if not (counting := counting_of(upstream)):
+            raise UsageError(f"a {upstream.protocol} upstream cannot count tokens")
+        body = dumps(counting.request(load_object(body, UNLIMITED), turn.model or ""))
+    headers = _USUAL_HEADERS | turn.headers | key_headers(upstream) | _given_headers(upstream)
+    return UpstreamRequest(url_of(upstream, turn.model or "", operation), headers, body)
+
+
 def url_of(upstream: Upstream, model: str, operation: Operation) -> str:
     """Return the URL to call. A user and password in the base URL are left out, and sent by `key_headers`."""
-    base = _base_of(upstream)
-    root = f"{base.scheme}://{base.netloc.rpartition('@')[2]}{base.path.rstrip('/')}"
-    url = protocols.get(upstream.protocol).endpoint.url(root, model, operation)
+    base, api = _base_of(upstream), _api_of(upstream)
+    base_url = f"{base.scheme}://{base.netloc.rpartition('@')[2]}{base.path.rstrip('/')}"
+    root = api.root(base_url, upstream.region, upstream.project)
+    url = api.url(protocols.get(upstream.protocol).endpoint, root, model, operation)
     return f"{url}{'&' if '?' in url else '?'}{base.query}" if base.query else url  # Azure's base URL has a query
 
 
 def key_headers(upstream: Upstream) -> dict[str, str]:
-    """Return the headers that hold the upstream's credentials."""
+    """Return the headers that hold the upstream's key and the login in its URL."""
     endpoint, base, headers = protocols.get(upstream.protocol).endpoint, _base_of(upstream), {}
-    if upstream.api_key:
-        headers[endpoint.key_header] = endpoint.key_prefix + upstream.api_key
+    if isinstance(key := upstream.api_key, str) and key:
+        if _api_of(upstream).is_bearer(key, upstream.project):
+            headers["authorization"] = f"Bearer {key}"
+        else:
+            headers[endpoint.key_header] = endpoint.key_prefix + key
     if base.username or base.password:
         login = unquote(f"{base.username}:{base.password or ''}")
         headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
     return headers
 
 
+def has_changing_credentials(upstream: Upstream) -> bool:
+    """True if each attempt needs credentials from a key function or a cloud's library. Call `with_key` first."""
+    return not isinstance(upstream.api_key, str)
+
+
 def with_key(upstream: Upstream, needs_key: bool) -> Upstream:
-    """Return a copy whose `api_key` is filled in from the environment. One with its own `base_url` may have no key."""
-    protocol, key_env = upstream.protocol, upstream.key_env
-    variables = (key_env,) if key_env else protocols.get(protocol).endpoint.key_variables
+    """Return a copy that is filled in from the environment. Its `api_key` stays None for a cloud's credentials."""
+    upstream = _with_location(upstream)
+    if callable(upstream.api_key):
+        return upstream
+    owner, key_env, name = _key_owner(upstream), upstream.key_env, upstream.protocol
+    variables = (key_env,) if key_env else owner.key_variables
     key = upstream.api_key
+    if key is None and key_env:
+        key = os.environ.get(key_env, "")
+    elif key is None:
+        key = _usual_key(upstream, owner)
     if key is None:
-        key = next(filter(None, map(os.environ.get, variables)), "")
-        if key and not (key_env or _may_get_vendors_key(upstream)):
-            base, key = _base_of(upstream), ""
+        return upstream
+    if not key.strip() and key_env and not key_env.isidentifier():  # it may be the key itself, so it is not quoted
+        raise UsageError(f"key_env of the {name} upstream must be the name of a variable that is set")
+    is_remote_default = not upstream.base_url and may_use_proxy(_base_of(upstream).geturl())
+    if not key.strip() and (key_env or (needs_key and is_remote_default and variables)):
+        raise UsageError(f"the {name} upstream needs a key: set {' or '.join(variables)}")
+    return replace(upstream, api_key=checked_key(key))
+
+
+def checked_key(key: str) -> str:
+    if not (key.strip().isascii() and key.strip().isprintable()):
+        raise UsageError("the key of the upstream has characters that no key has")
+    return key.strip()
+
+
+def _usual_key(upstream: Upstream, owner: Provider) -> str | None:
+    """Return the key in the provider's usual variable, or None if the cloud's credentials are to be used."""
+    if upstream.credentials is not None:
+        return None
+    key, base = _from_environment(owner.key_variables), _base_of(upstream)
+    if not (is_loopback(base.hostname or "") or (base.scheme == "https" and owner.match_host(base.geturl()))):
+        if key:
             advice = "if it needs a key, name the variable with --key-env or key_env"
-            log.warning("%s is not sent to %s://%s: %s", variables[0], base.scheme, base.hostname, advice)
-    key = key.strip()
-    if not key and key_env and not key_env.isidentifier():  # it may be the key itself, so it is not quoted
-        raise UsageError(f"key_env of the {protocol} upstream must be the name of a variable that is set")
-    if not key and (key_env or (needs_key and not upstream.base_url)):
-        raise UsageError(f"the {protocol} upstream needs a key: set {' or '.join(variables)}")
-    if not (key.isascii() and key.isprintable()):
-        raise UsageError(f"the key of the {protocol} upstream has characters that no key has")
-    return replace(upstream, api_key=key)
+            log.warning("%s is not sent to %s://%s: %s", owner.key_variables[0], base.scheme, base.hostname, advice)
+        return ""
+    if owner.cloud and (upstream.project or not key):  # in Google's SDK too, a project outranks a key's variable
+        return None
+    return key or ""
 
 
-def _may_get_vendors_key(upstream: Upstream) -> bool:
-    """True for loopback, and for the vendor's own host over TLS."""
-    base, vendor = _base_of(upstream), _base_of(Upstream(upstream.protocol))
-    is_vendor = (base.scheme, base.hostname, base.port or 443) == ("https", vendor.hostname, 443)
-    return is_vendor or is_loopback(base.hostname or "")
+def _with_location(upstream: Upstream) -> Upstream:
+    """Fill in a cloud's region and project. The base URL's outrank those in the environment."""
+    owner = _key_owner(upstream)
+    if not owner.cloud:
+        return upstream
+    host = owner.match_host(upstream.base_url or "")
+    in_path = re.search(r"/projects/([^/]+)", urlsplit(upstream.base_url or "").path)
+    region = upstream.region or (host and host.groupdict().get("region"))
+    project = upstream.project or (in_path and in_path[1])
+    return replace(
+        upstream,
+        region=region or _from_environment(owner.cloud.region_variables),
+        project=project or _from_environment(owner.cloud.project_variables),
+    )
+
+
+def _from_environment(variables: Iterable[str]) -> str | None:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)
+
+
+def _key_owner(upstream: Upstream) -> Provider:
+    return provider_of(upstream) or providers.vendor_of(upstream.protocol)
+
+
+def _api_of(upstream: Upstream) -> Api:
+    return _key_owner(upstream).api(upstream.protocol)
+
+
+def _given_headers(upstream: Upstream) -> dict[str, str]:
+    return checked_headers(_key_owner(upstream).headers) | checked_headers(upstream.headers)
 
 
 def _base_of(upstream: Upstream) -> SplitResult:
-    return urlsplit(upstream.base_url or protocols.get(upstream.protocol).endpoint.base_url)
-
-
-def _check_base_url(url: str | None) -> None:
-    """The errors do not quote the URL, which may hold a password."""
-    if url is None:
-        return
-    if not url.strip():  # it is probably an unset variable, and the key is not meant for the vendor
-        raise UsageError("base_url is empty: give a URL, or leave it out for the vendor's own API")
-    if not url.isprintable() or set(url) & set(" #\\"):  # parsers disagree on the host of such a URL
-        raise UsageError("base_url is not a URL: it holds a space, #, a backslash or a character that is not printable")
-    try:
-        parts = urlsplit(url)
-        host, _ = (parts.hostname or "").encode("idna"), parts.port  # both raise if they are not valid
-    except ValueError:
-        raise UsageError("base_url is not a URL: its host or port is not valid") from None
-    if not (host and parts.scheme in ("http", "https")):
-        raise UsageError("base_url must start with http:// or https://, and name a host")
+    if upstream.base_url:
+        return urlsplit(upstream.base_url)
+    provider = _key_owner(upstream)
+    url = provider.urls[upstream.protocol]
+    if not url:
+        raise UsageError(f"the provider {provider.name} needs your own URL: give --base-url or base_url")
+    if "{region}" in url and not upstream.region:
+        raise UsageError(f"the provider {provider.name} needs a region: give --region or region")
+    return urlsplit(url.replace("{region}", upstream.region or ""))

@@ -24,11 +24,17 @@ class Counting(Struct, frozen=True):
     """The field in which a client may wrap the request that it wants counted."""
 
 
+class Betas(Struct, frozen=True):
+    """How a client opts into features that not every provider has."""
+
+    header: str
+    fields: Mapping[str, tuple[str, ...]]
+    """For a beta, the dotted paths of the fields that are rejected without it and that can go without harm."""
+
+
 class Endpoint(Struct, frozen=True, kw_only=True):
-    base_url: str
     url: Callable[[str, str, Operation], str]
     """Takes a base URL, a model and an operation, and returns the URL to call."""
-    key_variables: tuple[str, ...]
     key_header: str
     key_prefix: str = ""
     key_parameter: str | None = None
@@ -36,6 +42,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     headers: Mapping[str, str] = {}
     relayed_headers: tuple[str, ...] = ()
     """Headers that pass from the client to an upstream of the same protocol, which needs them to read the body."""
+    betas: Betas | None = None
 
     paths: Mapping[Operation, re.Pattern[str]]
     """What a client's path ends with. A group named `model` captures the model."""

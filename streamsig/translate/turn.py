@@ -1,16 +1,21 @@
 """Translate a client's request for an upstream, and put every signature back where its issuer expects it."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
-from streamsig import protocols
+from streamsig import protocols, providers
 from streamsig.errors import RequestError, UsageError, excerpt
-from streamsig.formats.jsonio import JSONObject, dumps, present
+from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, Traits, traits_of
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
+from streamsig.providers import Provider
+from streamsig.providers.api import Api, Envelope
+from streamsig.providers.betas import filter_betas
 from streamsig.requests.arranging import arrange
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import ParsedRequest
@@ -27,6 +32,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     """One translated request, and the means to translate its answer."""
 
     body: bytes
+    headers: dict[str, str]
+    """The headers that the upstream needs to read the body, such as its version and betas. They hold no key."""
     notes: list[Note]
     client: ProtocolName
     upstream: ProtocolName
@@ -74,6 +81,8 @@ def translate_request(
     requested_model: str | None = None,
     stream: bool | None = None,
     traits: TraitOverrides | None = None,
+    provider: str | Provider | None = None,
+    headers: Mapping[str, str] | None = None,
     antigravity: bool = False,
     project: str | None = None,
     limits: Limits | None = None,
@@ -81,10 +90,14 @@ def translate_request(
     """Translate a request body. Raises RequestError or LimitError, which `error_body` renders for the client.
 
     `model` replaces the model that the client asked for. A Gemini client puts `requested_model` and `stream` in its
-    URL, so pass those on; it streams by default. `project` goes in Antigravity's envelope.
+    URL, so pass those on; it streams by default. `provider` adds its dialect and envelope. `headers` are the client's,
+    of which only the version and betas are used. `antigravity=True` is short for that provider, which takes `project`.
     """
     if not isinstance(body, bytes):
         raise UsageError(f"the body must be bytes, not {type(body).__name__}")
+    if antigravity and provider is not None and providers.get(provider) is not providers.ANTIGRAVITY:
+        raise UsageError("give antigravity or provider, not both")
+    provider = providers.ANTIGRAVITY if antigravity else provider
     return translate_parsed(
         ParsedRequest(body, limits or DEFAULT_LIMITS),
         client=client,
@@ -93,7 +106,8 @@ def translate_request(
         requested_model=requested_model,
         stream=stream,
         traits=traits,
-        antigravity=antigravity,
+        provider=None if provider is None else providers.get(provider),
+        headers=headers and {name.lower(): value for name, value in headers.items()},
         project=project,
     )
 
@@ -107,42 +121,49 @@ def translate_parsed(
     requested_model: str | None = None,
     stream: bool | None = None,
     traits: TraitOverrides | None = None,
-    antigravity: bool = False,
+    provider: Provider | None = None,
+    headers: Mapping[str, str] | None = None,
     project: str | None = None,
 ) -> Turn:
     """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn."""
     source, destination = protocols.get(client), protocols.get(upstream)
-    if antigravity and not destination.signatures.served_by_antigravity:
-        raise UsageError("antigravity is an option of a gemini upstream")
+    api = provider.api(upstream) if provider else Api()
+    antigravity = provider is providers.ANTIGRAVITY
     request, limits = parsed.take_fields(), parsed.limits
     if stream is None:
         stream = source.has_model_in_url or request.get("stream") is True
 
     requested_model = requested_model or parsed.model or None
     upstream_model, is_native = model or requested_model, upstream == client
-    support, model_traits = destination.signatures, traits_of(upstream_model, traits)
+    look_up = provider.traits_of if provider else traits_of
+    support, model_traits = destination.signatures, look_up(upstream_model, traits)
     target = Target(upstream, support, model_traits.family if upstream_model else support.vendor_family, antigravity)
-    is_described = model or antigravity or model_traits != traits_of(upstream_model)
+    is_described = model or antigravity or model_traits != look_up(upstream_model)
     if target.has_other_vendors_model and not (is_native or is_described):
         # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
-        target, model_traits = Target(upstream, support), Traits()
+        target, model_traits = Target(upstream, support), look_up(None)
     rules = destination.rules(target)
     job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits, parsed.body)
 
     # Antigravity's own clients send the envelope and follow its rules for Claude. For others, we do both.
-    needs_envelope = antigravity and not (is_native and "request" in request)
+    needs_envelope = not api.is_wrapped(request if is_native else {})
     if is_native and not (needs_envelope and target.is_antigravity_claude):
         is_changed = _edit_in_place(request, job, is_model_given=model is not None)
-        facts = RequestFacts(reencode=needs_envelope)
+        facts = RequestFacts(reencode=needs_envelope and api.wraps_events)
         echoed = None if upstream_model == requested_model else requested_model
     else:
         request, facts = _rewrite(request, client, job)
         is_changed, echoed = True, requested_model
+    endpoint = destination.endpoint
+    sent_headers = {**endpoint.headers, **_relayed(headers if headers and is_native else {}, endpoint.relayed_headers)}
+    if provider and provider.betas is not None and endpoint.betas:
+        is_changed |= filter_betas(request, sent_headers, endpoint.betas, provider.betas, job.notes)
     if needs_envelope:
-        request, is_changed = present(model=job.required_model(), project=project, request=request), True
+        request, is_changed = api.wrap(request, Envelope(upstream_model, project, sent_headers)), True
 
     return Turn(
         body=dumps(request) if is_changed else parsed.body,
+        headers=sent_headers,
         notes=job.notes,
         client=client,
         upstream=upstream,
@@ -153,6 +174,10 @@ def translate_parsed(
         _echoed=echoed,
         _facts=facts,
     )
+
+
+def _relayed(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
+    return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}
 
 
 def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:

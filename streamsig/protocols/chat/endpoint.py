@@ -3,11 +3,9 @@
 import re
 
 from streamsig.protocols.endpoint import Endpoint
-from streamsig.protocols.openai_common import BASE_URL, api_root, list_models
+from streamsig.protocols.openai_common import api_root, list_models
 
 ENDPOINT = Endpoint(
-    base_url=BASE_URL,
-    key_variables=("OPENAI_API_KEY",),
     key_header="authorization",
     key_prefix="Bearer ",
     url=lambda base_url, _model, _operation: f"{api_root(base_url)}/chat/completions",

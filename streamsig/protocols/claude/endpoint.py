@@ -3,9 +3,10 @@
 import re
 
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only, versioned
+from streamsig.protocols.endpoint import Betas, Counting, Endpoint, Operation, only, versioned
 
 _COUNTED = "model messages system tools tool_choice thinking output_config context_management mcp_servers"
+_BETA_FIELDS = {"context-management-2025-06-27": ("context_management",)}
 
 
 def _url(base_url: str, model: str, operation: Operation) -> str:
@@ -19,11 +20,10 @@ def _list_models(names: list[str]) -> JSONObject:
 
 
 ENDPOINT = Endpoint(
-    base_url="https://api.anthropic.com",
-    key_variables=("ANTHROPIC_API_KEY",),
     key_header="x-api-key",
     headers={"anthropic-version": "2023-06-01"},
     relayed_headers=("anthropic-version", "anthropic-beta"),
+    betas=Betas("anthropic-beta", _BETA_FIELDS),
     url=_url,
     paths={"generate": re.compile(r"/v1/messages$"), "count": re.compile(r"/v1/messages/count_tokens$")},
     rank_client=lambda _path, _query, headers: 2 if "anthropic-version" in headers or "x-api-key" in headers else 0,

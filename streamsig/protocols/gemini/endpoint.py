@@ -37,8 +37,6 @@ def _list_models(names: list[str]) -> JSONObject:
 
 
 ENDPOINT = Endpoint(
-    base_url="https://generativelanguage.googleapis.com",
-    key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     key_header="x-goog-api-key",
     key_parameter="key",
     url=_url,

@@ -3,7 +3,7 @@
 import re
 
 from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only
-from streamsig.protocols.openai_common import BASE_URL, api_root, list_models
+from streamsig.protocols.openai_common import api_root, list_models
 
 _COUNTED = """model input instructions tools tool_choice parallel_tool_calls reasoning text truncation conversation
     previous_response_id"""
@@ -14,8 +14,6 @@ def _url(base_url: str, model: str, operation: Operation) -> str:
 
 
 ENDPOINT = Endpoint(
-    base_url=BASE_URL,
-    key_variables=("OPENAI_API_KEY",),
     key_header="authorization",
     key_prefix="Bearer ",
     relayed_headers=("openai-beta",),

@@ -1,0 +1,39 @@
+"""The services that speak the protocols: their URLs, keys, envelopes and dialects."""
+
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from streamsig.errors import UsageError, excerpt
+from streamsig.protocols import ProtocolName
+from streamsig.providers.provider import Provider
+from streamsig.providers.table import ANTIGRAVITY, ROWS
+
+__all__ = ["ANTIGRAVITY", "NAMES", "Provider", "get", "implied_by", "vendor_of"]
+
+_BY_NAME = {provider.name: provider for provider in ROWS}
+NAMES = tuple(_BY_NAME)
+
+
+def get(provider: str | Provider) -> Provider:
+    if isinstance(provider, Provider):
+        return provider
+    if found := _BY_NAME.get(str(provider).strip().lower()):
+        return found
+    raise UsageError(f"unknown provider {excerpt(str(provider))}: choose from {', '.join(NAMES)}")
+
+
+def vendor_of(protocol: ProtocolName) -> Provider:
+    return next(provider for provider in ROWS if protocol in provider.urls)
+
+
+@lru_cache(maxsize=256)
+def implied_by(base_url: str, protocol: ProtocolName) -> Provider | None:
+    """Return the provider that serves the protocol at this URL's host. Where two share a host, the path decides."""
+    path = urlsplit(base_url).path
+
+    def matched_length(provider: Provider) -> int:
+        own_path = urlsplit(provider.urls[protocol]).path
+        return len(own_path) if path.startswith(own_path) else -1
+
+    hosted = [provider for provider in ROWS if protocol in provider.urls and provider.match_host(base_url)]
+    return max(hosted, key=matched_length, default=None)

@@ -1,0 +1,35 @@
+"""Antigravity and Code Assist: Gemini's protocol inside an envelope. There is no vendor documentation."""
+
+from streamsig.errors import RequestError
+from streamsig.formats.jsonio import JSONObject, present
+from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only
+from streamsig.providers.api import BearerApi, Envelope
+
+_METHODS: dict[Operation, str] = {
+    "generate": "generateContent",
+    "stream": "streamGenerateContent?alt=sse",
+    "count": "countTokens",
+}
+
+
+class Antigravity(BearerApi):
+    wraps_events = True
+
+    def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
+        return f"{root.removesuffix('/v1internal')}/v1internal:{_METHODS[operation]}"
+
+    def is_wrapped(self, request: JSONObject) -> bool:
+        return "request" in request  # Antigravity's own clients send the envelope
+
+    def wrap(self, request: JSONObject, envelope: Envelope) -> JSONObject:
+        if not envelope.model:
+            raise RequestError("model", "is required by Antigravity, and the request names none")
+        return present(model=envelope.model, project=envelope.project, request=request)
+
+    def counting(self, endpoint: Endpoint) -> Counting:
+        return Counting(_count_request, "totalTokens")
+
+
+def _count_request(wrapped: JSONObject, model: str) -> JSONObject:
+    request = wrapped["request"] if isinstance(wrapped["request"], dict) else {}
+    return {"request": {"model": f"models/{model}", **only(request, "contents")}}

@@ -1,0 +1,66 @@
+"""How a provider serves one protocol."""
+
+import re
+
+from msgspec import Struct
+
+from streamsig.errors import RequestError, excerpt
+from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.endpoint import Counting, Endpoint, Operation
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,200}")
+
+
+class Envelope(Struct, frozen=True):
+    """What a provider may want in the body, beside the protocol's own request."""
+
+    model: str | None
+    project: str | None
+    headers: dict[str, str]
+    """The protocol's headers for this request. `Api.wrap` removes those that it moves into the body."""
+
+
+class Api:
+    """Serves the protocol as its vendor does. A subclass overrides what its provider does differently."""
+
+    wraps_events = False
+    """True if the answer is in an envelope too, which the protocol's usual clients cannot read."""
+
+    def root(self, base_url: str, region: str | None, project: str | None) -> str:
+        """Return the URL that the operations' paths are added to."""
+        return base_url
+
+    def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
+        return endpoint.url(root, model, operation)
+
+    def is_wrapped(self, request: JSONObject) -> bool:
+        """True if the request is already as the provider wants it, so that `wrap` must not be called."""
+        return True
+
+    def wrap(self, request: JSONObject, envelope: Envelope) -> JSONObject:
+        return request
+
+    def counting(self, endpoint: Endpoint) -> Counting | None:
+        """Return how to count the tokens of a wrapped request."""
+        return endpoint.counting
+
+    def is_bearer(self, key: str, project: str | None) -> bool:
+        """True if this key goes in `Authorization`, instead of the protocol's own header."""
+        return False
+
+
+class BearerApi(Api):
+    def is_bearer(self, key: str, project: str | None) -> bool:
+        return True
+
+
+class AzureApi(Api):
+    def is_bearer(self, key: str, project: str | None) -> bool:
+        return key.startswith("eyJ")  # an Entra token is a JWT
+
+
+def path_segment(model: str) -> str:
+    """Return the model's name for a URL. Odd names are rejected, since servers differ on when they decode a path."""
+    if not _PLAIN_NAME.fullmatch(model):
+        raise RequestError("model", f"{excerpt(model)} is not the name of a model")
+    return model

@@ -1,0 +1,99 @@
+"""A service that speaks one or more protocols."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamsig import protocols
+from streamsig.errors import UsageError, excerpt
+from streamsig.models import TraitOverrides, Traits, check_overrides, traits_of
+from streamsig.protocols import ProtocolName
+from streamsig.providers.api import Api
+
+REGION = r"(?P<region>[a-z0-9-]+)"
+_PLAIN = Api()
+_EVERY_MODEL = "**"  # the same as "*", which the user's overrides may hold already
+
+
+class Cloud(Struct, frozen=True, kw_only=True):
+    """A provider's regions and projects, and the credentials that it accepts instead of a key."""
+
+    signer: Literal["aws", "google"]
+    """It is also the name of the extra that installs `library`."""
+    library: str
+    service: str = ""
+    """The name that AWS's signature must hold."""
+    region_variables: tuple[str, ...] = ()
+    project_variables: tuple[str, ...] = ()
+
+
+class Provider(Struct, frozen=True):
+    """A service's URLs, key and dialect. `Upstream` and `translate_request` take one, or the name of a built-in one."""
+
+    name: str
+    urls: Mapping[ProtocolName, str]
+    """The base URL for each protocol that it speaks, the usual one first. It is empty if each user has their own."""
+    key_variables: tuple[str, ...] = ()
+    headers: Mapping[str, str] = {}
+    dialect: Mapping[str, Mapping[str, object]] = {}
+    """Changes to the traits of the models that match each pattern, in order. `refused_fields` adds to the model's."""
+    betas: tuple[str, ...] | None = None
+    """Patterns of the betas that it accepts. With None, every beta is passed on."""
+    other_hosts: tuple[str, ...] = ()
+    """Regular expressions for its hosts beside those in `urls`."""
+    protocol_of_family: Mapping[str, ProtocolName] = {}
+    """The protocol for the families of models that it does not serve in its usual one."""
+    apis: Mapping[ProtocolName, Api] = {}
+    """The protocols that it serves differently from their vendors."""
+    cloud: Cloud | None = None
+
+    def __post_init__(self) -> None:
+        if not self.urls:
+            raise UsageError(f"the provider {excerpt(self.name)} needs a URL for at least one protocol")
+        if isinstance(self.key_variables, str) or isinstance(self.betas, str):
+            raise UsageError("key_variables and betas take a list, not one string")
+        for protocol in self.urls:
+            protocols.get(protocol)
+        check_overrides(self.dialect)
+
+    def __repr__(self) -> str:
+        return f"<Provider {self.name}>"  # its URLs and headers may hold keys
+
+    def api(self, protocol: ProtocolName) -> Api:
+        if protocol not in self.urls:
+            raise UsageError(f"the provider {self.name} does not speak {protocol}, only {', '.join(self.urls)}")
+        return self.apis.get(protocol, _PLAIN)
+
+    def protocol_for(self, model: str | None) -> ProtocolName:
+        """Return the protocol to use when the user names none."""
+        return self.protocol_of_family.get(traits_of(model).family or "", next(iter(self.urls)))
+
+    def match_host(self, url: str) -> re.Match[str] | None:
+        """Match a URL's host and port against the provider's own. The group `region` is set if the host names one."""
+        own = [re.escape(_authority(own)).replace(r"\{region\}", REGION) for own in self.urls.values() if own]
+        matches = (re.fullmatch(pattern, _authority(url)) for pattern in (*own, *self.other_hosts))
+        return next(filter(None, matches), None)
+
+    def traits_of(self, model: str | None, overrides: TraitOverrides | None = None) -> Traits:
+        """Return the model's traits at this provider. The user's overrides outrank the dialect."""
+        if not self.dialect:
+            return traits_of(model, overrides)
+        traits = traits_of(model)
+        for pattern, changes in self.dialect.items():
+            if fnmatchcase((model or "").lower(), pattern.lower()):
+                changed = traits_of(model, {_EVERY_MODEL: traits, "*": changes})
+                refused = dict.fromkeys((*traits.refused_fields, *changed.refused_fields))
+                traits = replace(changed, refused_fields=tuple(refused))
+        return traits_of(model, {**overrides, _EVERY_MODEL: traits}) if overrides else traits
+
+
+def _authority(url: str) -> str:
+    """Return the host, and the port unless it is that of HTTPS."""
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return (parts.hostname or "").removesuffix(".") + ("" if port == 443 else f":{port}")

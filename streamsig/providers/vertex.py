@@ -1,0 +1,73 @@
+"""Claude and Gemini on Vertex AI, as Anthropic's and Google's SDKs call them."""
+
+import re
+
+from msgspec.structs import replace
+
+from streamsig.errors import UsageError
+from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only, versioned
+from streamsig.providers.api import Api, BearerApi, Envelope, path_segment
+
+GLOBAL_URL = "https://aiplatform.googleapis.com"
+_VERSION = "vertex-2023-10-16"
+_MULTI_REGIONS = ("us", "eu")
+_API_KEY_PREFIXES = ("AIza", "AQ.")
+_TOKEN_PREFIX = "ya29."
+
+
+class VertexClaude(BearerApi):
+    def root(self, base_url: str, region: str | None, project: str | None) -> str:
+        if not (project or _has_resource_path(base_url)):
+            raise UsageError("Claude on Vertex needs a project: give --project or project, or set GOOGLE_CLOUD_PROJECT")
+        return _publisher_url(base_url, "v1", region, project, "anthropic")
+
+    def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
+        name = "count-tokens" if operation == "count" else path_segment(model)
+        return f"{root}/models/{name}:{'streamRawPredict' if operation == 'stream' else 'rawPredict'}"
+
+    def is_wrapped(self, request: JSONObject) -> bool:
+        return False
+
+    def wrap(self, request: JSONObject, envelope: Envelope) -> JSONObject:
+        envelope.headers.pop("anthropic-version", None)
+        return {"anthropic_version": _VERSION} | {name: value for name, value in request.items() if name != "model"}
+
+    def counting(self, endpoint: Endpoint) -> Counting:
+        usual = endpoint.counting
+        assert usual
+
+        def count_request(wrapped: JSONObject, model: str) -> JSONObject:
+            return usual.request(wrapped | {"model": model}, model) | only(wrapped, "anthropic_version")
+
+        return replace(usual, request=count_request)
+
+
+class VertexGemini(Api):
+    """Without a project, it is in express mode, which takes an API key."""
+
+    def root(self, base_url: str, region: str | None, project: str | None) -> str:
+        return _publisher_url(base_url, "v1beta1", region, project, "google")
+
+    def counting(self, endpoint: Endpoint) -> Counting:
+        counted = "contents systemInstruction system_instruction tools generationConfig generation_config"
+        return Counting(lambda request, _: only(request, counted), "totalTokens")
+
+    def is_bearer(self, key: str, project: str | None) -> bool:
+        return key.startswith(_TOKEN_PREFIX) or (bool(project) and not key.startswith(_API_KEY_PREFIXES))
+
+
+def _has_resource_path(base_url: str) -> bool:
+    return bool(re.search(r"/(projects|publishers)/", base_url))
+
+
+def _publisher_url(base_url: str, version: str, region: str | None, project: str | None, publisher: str) -> str:
+    if _has_resource_path(base_url):
+        return base_url
+    region = region or "global"
+    if base_url == GLOBAL_URL and region in _MULTI_REGIONS:
+        base_url = f"https://aiplatform.{region}.rep.googleapis.com"
+    elif base_url == GLOBAL_URL and region != "global":
+        base_url = f"https://{region}-aiplatform.googleapis.com"
+    location = f"/projects/{project}/locations/{region}" if project else ""
+    return f"{versioned(base_url, version)}{location}/publishers/{publisher}"
