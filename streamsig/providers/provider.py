@@ -3,15 +3,16 @@
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import reduce
 from typing import Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from streamsig import protocols
 from streamsig.errors import UsageError, excerpt
-from streamsig.models import TraitOverrides, Traits, check_overrides, traits_of
+from streamsig.models import TraitOverrides, Traits, check_overrides, traits_of, with_changes
 from streamsig.protocols import ProtocolName
 from streamsig.providers.api import Api
 
@@ -59,7 +60,9 @@ class Provider(Struct, frozen=True):
             raise UsageError("key_variables and betas take a list, not one string")
         for protocol in self.urls:
             protocols.get(protocol)
-        check_overrides(self.dialect)
+        if any(isinstance(changes, Traits) for changes in self.dialect.values()):
+            raise UsageError("a dialect maps patterns to the traits that change, not to whole Traits")
+        force_setattr(self, "dialect", check_overrides(self.dialect))
 
     def __repr__(self) -> str:
         return f"<Provider {self.name}>"  # its URLs and headers may hold keys
@@ -83,13 +86,22 @@ class Provider(Struct, frozen=True):
         """Return the model's traits at this provider. The user's overrides outrank the dialect."""
         if not self.dialect:
             return traits_of(model, overrides)
-        traits = traits_of(model)
-        for pattern, changes in self.dialect.items():
-            if fnmatchcase((model or "").lower(), pattern.lower()):
-                changed = traits_of(model, {_EVERY_MODEL: traits, "*": changes})
-                refused = dict.fromkeys((*traits.refused_fields, *changed.refused_fields))
-                traits = replace(changed, refused_fields=tuple(refused))
+        traits = self._with_dialect(traits_of(model), model)
         return traits_of(model, {**overrides, _EVERY_MODEL: traits}) if overrides else traits
+
+    def dialect_for(self, model: str | None, traits: Traits) -> Traits:
+        """Return default traits, changed by as much of the dialect as the overrides have left in `traits`."""
+        dialect = self._with_dialect(Traits(), model)
+        kept = {name: getattr(traits, name) for changes in self._changes_for(model) for name in changes}
+        kept["refused_fields"] = tuple(name for name in dialect.refused_fields if name in traits.refused_fields)
+        return replace(dialect, **kept)
+
+    def _with_dialect(self, traits: Traits, model: str | None) -> Traits:
+        return reduce(with_changes, self._changes_for(model), traits)
+
+    def _changes_for(self, model: str | None) -> list[Mapping[str, object]]:
+        name = (model or "").lower()
+        return [changes for pattern, changes in self.dialect.items() if fnmatchcase(name, pattern.lower())]
 
 
 def _authority(url: str) -> str:

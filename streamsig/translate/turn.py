@@ -8,9 +8,11 @@ from streamsig import protocols, providers
 from streamsig.errors import RequestError, UsageError, excerpt
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.models import TraitOverrides, Traits, traits_of
+from streamsig.models import TraitOverrides, Traits, traits_of, with_changes
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
+from streamsig.protocols.dialects import betas_needed, fit_in_place
+from streamsig.protocols.endpoint import Endpoint
 from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.providers import Provider
@@ -124,8 +126,12 @@ def translate_parsed(
     provider: Provider | None = None,
     headers: Mapping[str, str] | None = None,
     project: str | None = None,
+    learned: Mapping[str, object] | None = None,
 ) -> Turn:
-    """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn."""
+    """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn.
+
+    `learned` holds the changes of traits that the upstream's refusals have taught. They outrank all others.
+    """
     source, destination = protocols.get(client), protocols.get(upstream)
     api = provider.api(upstream) if provider else Api()
     antigravity = provider is providers.ANTIGRAVITY
@@ -142,6 +148,7 @@ def translate_parsed(
     if target.has_other_vendors_model and not (is_native or is_described):
         # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
         target, model_traits = Target(upstream, support), look_up(None)
+    model_traits = with_changes(model_traits, learned or {})
     rules = destination.rules(target)
     job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits, parsed.body)
 
@@ -149,13 +156,15 @@ def translate_parsed(
     needs_envelope = not api.is_wrapped(request if is_native else {})
     if is_native and not (needs_envelope and target.is_antigravity_claude):
         is_changed = _edit_in_place(request, job, is_model_given=model is not None)
+        dialect = provider.dialect_for(upstream_model, model_traits) if provider and provider.dialect else Traits()
+        is_changed |= fit_in_place(request, upstream, with_changes(dialect, learned or {}), job.notes)
         facts = RequestFacts(reencode=needs_envelope and api.wraps_events)
         echoed = None if upstream_model == requested_model else requested_model
     else:
         request, facts = _rewrite(request, client, job)
         is_changed, echoed = True, requested_model
     endpoint = destination.endpoint
-    sent_headers = {**endpoint.headers, **_relayed(headers if headers and is_native else {}, endpoint.relayed_headers)}
+    sent_headers = _protocol_headers(endpoint, headers if headers and is_native else {}, request)
     if provider and provider.betas is not None and endpoint.betas:
         is_changed |= filter_betas(request, sent_headers, endpoint.betas, provider.betas, job.notes)
     if needs_envelope:
@@ -176,8 +185,16 @@ def translate_parsed(
     )
 
 
-def _relayed(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
-    return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}
+def _protocol_headers(endpoint: Endpoint, client_headers: Mapping[str, str], request: JSONObject) -> dict[str, str]:
+    """Return the protocol's version and betas: the client's, and those that the request's fields need."""
+    headers = dict(endpoint.headers)
+    for name in endpoint.relayed_headers:
+        if (value := client_headers.get(name)) and value.isascii() and value.isprintable():
+            headers[name] = value
+    if endpoint.betas and (needed := betas_needed(request)):
+        asked = headers.get(endpoint.betas.header, "").replace(" ", "").split(",")
+        headers[endpoint.betas.header] = ",".join(dict.fromkeys(filter(None, (*asked, *needed))))
+    return headers
 
 
 def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:
