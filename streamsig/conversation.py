@@ -168,6 +168,10 @@ class Conversation(Struct, kw_only=True):
     """The keys are from SAMPLING."""
     stop: Setting[list[str]] = field(default_factory=Setting)
     response_format: Setting[OutputFormat] = field(default_factory=Setting)
+    may_lose_reasoning: bool = False
+    """True if nothing shows that the client returns its protocol's usual field for signatures."""
+    echo: JSONObject = {}
+    """The members of the request that the client's protocol repeats in its answer."""
 
     def untaken_settings(self) -> Iterator[str]:
         """Yield the place of each setting, its own or a tool's, that has a value and that no writer took."""

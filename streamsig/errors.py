@@ -130,6 +130,7 @@ class RequestError(StreamsigError):
 
     kind = "invalid_request"
 
-    def __init__(self, field: str, problem: str = "") -> None:
+    def __init__(self, field: str, problem: str = "", *, message: str = "") -> None:
+        """The message is the field and the problem, unless `message` gives a wording that clients look for."""
         self.field = redact(field)
-        super().__init__(f"{field}: {problem}" if problem else field)
+        super().__init__(message or (f"{field}: {problem}" if problem else field))

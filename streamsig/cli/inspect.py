@@ -14,8 +14,7 @@ from streamsig.errors import MalformedError, shorten
 from streamsig.formats.jsonio import JSONObject, load_object, present
 from streamsig.protocols import ProtocolName
 from streamsig.provenance.carried import Carried, is_carried
-from streamsig.provenance.inspection import inspect_carried, inspect_signature
-from streamsig.provenance.packing import is_pack, unpack
+from streamsig.provenance.inspection import carriers_in, inspect_carried, inspect_signature
 from streamsig.signature import Finding, Target, check_history, decide
 from streamsig.signature.checking import signatures_in
 from streamsig.testing.files import in_memory, load
@@ -65,8 +64,9 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _of_value(value: str, provenance: ProtocolName | None, target: Target | None) -> list[JSONObject]:
-    if is_pack(value) and inspect_signature(value).blocks:
-        return [_row(f"pack[{index}]", carried, target) for index, (carried, _) in enumerate(unpack(value))]
+    if inspect_signature(value).blocks:
+        container, inside = carriers_in(value)
+        return [_row(f"{container}[{index}]", carried, target) for index, carried in enumerate(inside)]
     return [_row("value", Carried.parse(value) or value, target, provenance=provenance)]
 
 

@@ -108,7 +108,7 @@ class Exchange:
         self.returned = {_identity(one.carried): one for one in found if one.carried.signature}
         protocol = protocols.get(name)
         job = TranslationJob(Target.of(name), protocol.history_field)
-        self.history = protocol.read(load_object(self.request), job).messages
+        self.history = protocol.read_conversation(load_object(self.request), job).messages
 
 
 def fates(exchange: Exchange, following: Exchange | None) -> Iterator[Fate]:

@@ -11,6 +11,7 @@ from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carr
 from streamsig.requests.fields import ContentShape, Inert, kind_of
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable, typed
+from streamsig.requests.review import IdSlot, objects
 
 OWN_TYPES = ("thinking", "redacted_thinking", "tool_use", "tool_result", "image", "document")
 """The types of block that are not also a type of part in Chat."""
@@ -163,6 +164,15 @@ class BlockReader:
             case "file":
                 raise not_portable(f"{place}.file_id", "an uploaded file")
         raise RequestError(place, "has no data or URL")
+
+
+def id_slots(message: JSONObject, path: str) -> Iterator[IdSlot]:
+    """Yield each place where a message's blocks name a call."""
+    for index, block in objects(message, "content"):
+        if (kind := block.get("type")) == "tool_use":
+            yield IdSlot(f"{path}.content[{index}]", block, "id", is_call=True)
+        elif kind == "tool_result":
+            yield IdSlot(f"{path}.content[{index}]", block, "tool_use_id", is_call=False)
 
 
 def text_parts(at: int, text: str, is_assistant: bool) -> list[neutral.Part]:

@@ -10,6 +10,7 @@ from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.endpoint import Endpoint
 from streamsig.provenance.policy import SignatureSupport, Target
+from streamsig.requests import long_ids
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import Finding, Review
@@ -45,6 +46,12 @@ class Protocol(Struct, frozen=True, kw_only=True):
     recognises_request: Callable[[JSONObject], bool]
 
     endpoint: Endpoint
+
+    def read_conversation(self, request: JSONObject, job: TranslationJob) -> Conversation:
+        """Read a request, and put the reasoning that its call ids carry back in its place."""
+        conversation = self.read(request, job)
+        long_ids.restore(conversation.messages, self.history_field, job.traits, job.notes, job.allowance)
+        return conversation
 
     def rename_model(self, payload: JSONObject, model: str) -> bool:
         """Set the model name in an event that has one. Return True if it changed."""

@@ -4,13 +4,26 @@ The stored format is `<id>__ss_<unpadded base64url of JSON [[carrier, text, char
 """
 
 import base64
-from collections.abc import Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, NamedTuple
 
-from streamsig.formats.jsonio import dumps
+from msgspec import Meta
+
+from streamsig.errors import SignatureError, StreamsigError
+from streamsig.formats.jsonio import convert, dumps, loads
 from streamsig.provenance.carried import Carried
+from streamsig.provenance.packing import decode_base64
 
 MARK = "__ss_"
+FOREIGN_MARK = "__thought__"
+"""LiteLLM puts this in a call's id, followed by the call's Gemini signature."""
+MARK_START = "__"
+"""An id without these characters has no suffix of either kind."""
+
+_CUT_MARK = re.compile(r"__ss?\Z")  # a shorter piece of the mark is also how some real ids end
+_NAMED_AFTER_TOOL = re.compile(r"functions\.[\w.-]+:\d+")  # Kimi's ids hold a tool's name, which may hold a mark
+_ROWS = list[tuple[str, str, Annotated[int, Meta(ge=0)]]]
 
 
 class IdBlock(NamedTuple):
@@ -28,3 +41,40 @@ def with_blocks(call_id: str, blocks: Sequence[IdBlock]) -> str:
         return call_id
     rows = [(block.carried.value, block.text, block.text_before) for block in blocks]
     return call_id + MARK + base64.urlsafe_b64encode(dumps(rows)).decode().rstrip("=")
+
+
+def split(call_id: str) -> tuple[str, str]:
+    """Return the id that the upstream knows, and the suffix with its mark. The suffix may be damaged, or empty."""
+    start = call_id.find(MARK)
+    if start < 0 and (cut := _CUT_MARK.search(call_id)):
+        start = cut.start()
+    if start < 0 or _NAMED_AFTER_TOOL.fullmatch(call_id):
+        return call_id, ""
+    return call_id[:start], call_id[start:]
+
+
+def split_foreign(call_id: str) -> tuple[str, str]:
+    """Return the id without LiteLLM's suffix, and the signature in that suffix, if any."""
+    if _NAMED_AFTER_TOOL.fullmatch(call_id):
+        return call_id, ""
+    short, _, signature = call_id.partition(FOREIGN_MARK)
+    return short, signature
+
+
+def blocks_in(suffix: str, admit: Callable[[bytes], None] | None = None) -> list[IdBlock]:
+    """Return a suffix's blocks. `admit` is given its JSON before that is parsed, and may raise LimitError."""
+    damaged = SignatureError("the suffix of a call's id is damaged, or was cut short")
+    try:
+        document = decode_base64(suffix.rpartition(MARK)[2])  # with two gateways in a row, the outer one's is last
+    except SignatureError:
+        raise damaged from None
+    if admit:
+        admit(document)
+    try:
+        rows = convert(loads(document), _ROWS)
+    except StreamsigError:
+        raise damaged from None
+    blocks = [IdBlock(carried, text, before) for value, text, before in rows if (carried := Carried.parse(value))]
+    if not blocks or len(blocks) < len(rows):
+        raise damaged
+    return blocks

@@ -8,14 +8,15 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from streamsig.errors import SignatureError, redact
-from streamsig.provenance import claude_shape, gemini_shape, gpt_shape
-from streamsig.provenance.carried import CHAT, Carried
+from streamsig.provenance import call_ids, claude_shape, gemini_shape, gpt_shape
+from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried, is_carried
 from streamsig.provenance.packing import entry_of, is_pack, standard_alphabet, unpack
 from streamsig.provenance.protobuf import check_length
 
 Issuer: TypeAlias = Literal["claude", "gemini", "gemini_bypass", "gpt", "unknown"]
 
 _UUID_LENGTH = 36  # a context id is a UUID, which `redact` would take for a key
+_LONGEST_ID = 128
 _VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
 _CLAUDE_START = re.compile(rb"(?:\x08.)?\x12%b\x0a%b\x08" % (_VARINT, _VARINT), re.S)
 _GEMINI_START = re.compile(rb"(?:\x12%b)?\x0a%b\x01" % (_VARINT, _VARINT))
@@ -28,9 +29,9 @@ class Inspection(Struct, frozen=True):
     reason: str = ""
     """Why the issuer is unknown."""
     carrier: str | None = None
-    """The value's carrier prefix, or "pack" for the several carriers that a Gemini client holds as one value."""
+    """The value's carrier prefix; or "pack" or "call id" for several carriers that a client holds as one value."""
     blocks: "tuple[Inspection, ...]" = ()
-    """The blocks in a pack. The other fields then describe the first whose issuer is known."""
+    """The blocks in a pack or an id. The other fields then describe the first whose issuer is known."""
 
 
 def inspect_signature(value: object, *, as_gemini: bool = False) -> Inspection:
@@ -40,15 +41,29 @@ def inspect_signature(value: object, *, as_gemini: bool = False) -> Inspection:
     value = value.strip()
     try:
         check_length(value)
-        if is_pack(value):
-            blocks = tuple(inspect_carried(carried) for carried, _ in unpack(value))
+        container, inside = carriers_in(value)
+        if container:
+            blocks = tuple(map(inspect_carried, inside))
             known = next((block for block in blocks if block.provider != "unknown"), None)
-            first = known or Inspection("unknown", reason="the pack holds no signature of a known shape")
-            return replace(first, carrier="pack", blocks=blocks)
+            first = known or Inspection("unknown", reason=f"the {container} holds no signature of a known shape")
+            return replace(first, carrier=container, blocks=blocks)
     except SignatureError as error:
         return Inspection("unknown", reason=error.message)
     carried = Carried.parse(value)
     return inspect_carried(carried) if carried else _inspect(value, as_gemini)
+
+
+def carriers_in(value: str) -> tuple[str, list[Carried]]:
+    """Return "pack" or "call id" with the carriers inside, or "" for any other value. Raises SignatureError."""
+    if is_pack(value):
+        return "pack", [carried for carried, _ in unpack(value)]
+    short, suffix = call_ids.split(value)
+    is_id = len(short) <= _LONGEST_ID and not is_carried(value)  # a URL-safe signature may hold a mark by chance
+    if suffix and is_id and not value.startswith(gpt_shape.START):
+        return "call id", [block.carried for block in call_ids.blocks_in(suffix)]
+    if signature := call_ids.split_foreign(value)[1]:
+        return "call id", [Carried(GEMINI_NEXT, signature)]
+    return "", []
 
 
 def inspect_carried(carried: Carried) -> Inspection:

@@ -73,6 +73,8 @@ class Fields:
             return [self.known_part(member, shape, f"{place}[{index}]") for index, member in enumerate(value)]
         if not (shape and isinstance(value, dict)):
             return value
+        if not place:  # a request of another protocol has unknown fields too, but its missing history shows the cause
+            _check_required(value, shape)
         declared, known = _fields_of(shape), {}
         for key, member in value.items():
             if key in declared:
@@ -126,6 +128,17 @@ def kind_of(fields: JSONObject, key: str = "type") -> str:
     """Return the tag that says which shape an object has, or "" if it has none."""
     kind = fields.get(key)
     return kind if isinstance(kind, str) else ""
+
+
+def _check_required(request: JSONObject, shape: type[msgspec.Struct]) -> None:
+    for key in _required_in(shape):
+        if key not in request:
+            raise RequestError(key, "is required")
+
+
+@cache
+def _required_in(shape: type[msgspec.Struct]) -> list[str]:
+    return [field.encode_name for field in msgspec.structs.fields(shape) if field.required]
 
 
 def _join(place: str, key: str) -> str:

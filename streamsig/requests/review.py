@@ -1,8 +1,8 @@
 """Helpers for editing, in place, a request that keeps its protocol. Each protocol's `review` does the walking."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -10,10 +10,12 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.models import Traits
 from streamsig.notes import NoteCode, Notes
-from streamsig.provenance.carried import Carried
+from streamsig.provenance.call_ids import MARK_START, IdBlock, split_foreign
+from streamsig.provenance.carried import GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Decision
 from streamsig.requests.allowance import Allowance
+from streamsig.requests.long_ids import IdUse, shorten_ids
 
 
 class LocatedSignature(Struct, frozen=True):
@@ -38,6 +40,16 @@ class Finding(Struct, frozen=True):
     tier: Literal["sentinel", "shape", "replay", "pairing", "compatibility"]
     message: str
     is_fatal: bool = True
+
+
+class IdSlot(NamedTuple):
+    """Where a request's JSON names a call."""
+
+    path: str
+    """The path of `holder`."""
+    holder: JSONObject
+    key: str
+    is_call: bool
 
 
 @dataclass
@@ -65,6 +77,36 @@ class Review:
         note_decision(decision, found.carried, found.path, self.notes)
         return decision
 
+    def shorten_ids(self, slots: Iterable[IdSlot]) -> dict[int, list[IdBlock]]:
+        """Take the suffixes off the ids. Return the blocks that may go upstream, by the identity of their call.
+
+        A call whose blocks were all dropped is there too, with none.
+        """
+        named = [slot for slot in slots if isinstance(slot.holder.get(slot.key), str)]
+        if not any(MARK_START in slot.holder[slot.key] for slot in named):
+            return {}
+        uses = [IdUse(f"{path}.{key}", holder[key], is_call) for path, holder, key, is_call in named]
+        shorten_ids(uses, self.notes, self.allowance)
+        carried: dict[int, list[IdBlock]] = {}
+        foreign: set[str] = set()  # LiteLLM's ids, which stay unless their signature must go
+        for (_, holder, key, is_call), use in zip(named, uses, strict=True):
+            short, signature = split_foreign(use.id)
+            if is_call and signature and self.judge(LocatedSignature(use.path, Carried(GEMINI_NEXT, signature), False)):
+                foreign.add(use.id)
+            shortened = short if use.id in foreign else use.id
+            if shortened != holder[key] or use.blocks:
+                holder[key], self.is_changed, self.has_carriers = shortened, True, True
+                kept = [kept for block in use.blocks if (kept := self._judge_block(block, use.path))]
+                if is_call:
+                    carried[id(holder)] = kept
+        return carried
+
+    def _judge_block(self, block: IdBlock, path: str) -> IdBlock | None:
+        decision = self.judge(LocatedSignature(path, block.carried, is_carrier=True))
+        if not (decision and decision.is_kept):
+            return None
+        return block._replace(carried=Carried(block.carried.prefix, decision.signature, block.carried.item_id))
+
     def change(self, code: NoteCode, path: str, message: str) -> None:
         self.is_changed = True
         self.notes.add(code, path, message)
@@ -78,6 +120,10 @@ def note_decision(decision: Decision, carried: Carried, place: str, notes: Notes
         notes.add("signature_reencoded", place, decision.reason)
     elif decision.action != "keep":
         notes.add("content_dropped" if carried.is_unsigned else "signature_dropped", place, decision.reason)
+
+
+def note_missing(place: str, consequence: str, notes: Notes) -> None:
+    notes.add("signature_missing", place, f"the client did not send back this step's signature, so {consequence}")
 
 
 def first_call_signature(late_signature: str, place: str, notes: Notes) -> str:
@@ -107,6 +153,12 @@ def text_at(holder: object, *keys: str) -> str:
     for key in keys:
         holder = holder.get(key) if isinstance(holder, dict) else None
     return holder if isinstance(holder, str) else ""
+
+
+def insert(holder: JSONObject, key: str, additions: dict[int, list[JSONObject]]) -> None:
+    """Add members to a list. They are keyed by the identity of the member that they go before."""
+    if additions and isinstance(holder.get(key), list):
+        holder[key] = [each for member in holder[key] for each in (*additions.get(id(member), ()), member)]
 
 
 def remove(holder: JSONObject, key: str, indexes: set[int]) -> None:

@@ -45,7 +45,7 @@ def check_history(
         return [*faults, *source.check_history(request)]
     job = TranslationJob(target, source.history_field, limits=limits, body=body)
     try:
-        pairing = Pairing(source.read(request, job).messages)
+        pairing = Pairing(source.read_conversation(request, job).messages)
     except RequestError as error:
         return [*faults, Finding(error.field, "pairing", f"calls and results were not checked: {error.message}", False)]
     return faults + [Finding(job.place(at), "pairing", problem) for at, problem in sorted(pairing.faults())]

@@ -9,8 +9,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.provenance import policy
 from streamsig.provenance.carried import CLAUDE, GEMINI, GEMINI_NEXT, RESPONSES, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
-from streamsig.provenance.inspection import inspect_signature
-from streamsig.provenance.packing import is_pack, unpack
+from streamsig.provenance.inspection import carriers_in, inspect_signature
 
 _PREFIX_BY_SHAPE = {"claude": CLAUDE, "gemini": GEMINI_NEXT, "gpt": RESPONSES}
 
@@ -48,11 +47,12 @@ def decide(
 
 
 def _identify(value: str, provenance: ProtocolName | None) -> Carried | None:
-    if is_pack(value):
-        try:
-            return next((carried for carried, _ in reversed(unpack(value)) if carried.signature), None)
-        except SignatureError:
-            return None
+    try:
+        container, inside = carriers_in(value)
+    except SignatureError:
+        return None
+    if container:
+        return next((carried for carried in reversed(inside) if carried.signature), None)
     if carried := Carried.parse(value):
         return carried
     if is_sentinel(value):

@@ -5,6 +5,7 @@ from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, traits_of
 from streamsig.protocols import ProtocolName
+from streamsig.provenance.call_ids import FOREIGN_MARK
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision
 from streamsig.requests.allowance import Allowance
@@ -12,23 +13,33 @@ from streamsig.requests.parsing import load_request
 from streamsig.requests.review import LocatedSignature, Review, text_at
 from streamsig.signature.deciding import Target, decide
 
-_ESCAPED_LETTERS = (b"\\u006", b"\\u007", b"\\u003a", b"\\u003A")  # could spell a prefix that the scan would miss
+_ID_MARKS = (b"__ss", b'__s"', FOREIGN_MARK.encode())  # a suffix may have been cut inside its mark
+_ESCAPED_LETTERS = (b"\\u005f", b"\\u005F", b"\\u006", b"\\u007", b"\\u003a", b"\\u003A")  # could spell a mark
 
 
 def without_carried_reasoning(
-    body: bytes, protocol: ProtocolName = "responses", *, limits: Limits = DEFAULT_LIMITS
+    body: bytes, protocol: ProtocolName | None = None, *, limits: Limits = DEFAULT_LIMITS
 ) -> bytes | None:
-    """Remove the reasoning that other upstreams issued. A body with no sign of any is only scanned, not parsed."""
-    marks = protocols.get(protocol).carrier_marks
-    if not any(mark in body for mark in marks + _ESCAPED_LETTERS):
+    """Remove the reasoning that other upstreams issued. A body with no sign of any is only scanned, not parsed.
+
+    Without `protocol`, the body's own fields say which one it is in.
+    """
+    names = (protocol,) if protocol else protocols.NAMES
+    marks = {mark for name in names for mark in protocols.get(name).carrier_marks}
+    if not any(mark in body for mark in (*marks, *_ID_MARKS, *_ESCAPED_LETTERS)):
         return None
     request = load_request(body, limits)
+    protocol = protocol or next((name for name in names if protocols.get(name).recognises_request(request)), None)
+    if not protocol:
+        return None
     target = Target.of(protocol, text_at(request, "model"))
 
     def judge(found: LocatedSignature) -> Decision | None:
-        if target.support.vendor_family is None:  # no signature has a prefix here, so the model's family decides
-            return decide(found.carried, target, first_call=found.first_call) if target.family else None
-        return Decision("drop_block", "another upstream issued it") if found.is_carrier else None
+        if found.is_carrier or found.carried.prefix not in target.support.prefixes:
+            return Decision("drop_block", "another upstream issued it")
+        if target.support.vendor_family is None and target.family:  # its own field has no prefixes: the family decides
+            return decide(found.carried, target, first_call=found.first_call)
+        return None
 
     return _reviewed(request, protocol, Allowance(limits, body), Review(judge, traits_of(text_at(request, "model"))))
 

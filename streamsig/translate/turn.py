@@ -200,7 +200,7 @@ def _protocol_headers(endpoint: Endpoint, client_headers: Mapping[str, str], req
 def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:
     """Read the request into a conversation, and write that in the upstream's protocol."""
     try:
-        conversation = protocols.get(client).read(request, job)
+        conversation = protocols.get(client).read_conversation(request, job)
         conversation.tools = distinct_tools(conversation.tools, job)
         reject_if_vendors_tool_is_needed(conversation, job)
         call_ids = arrange(conversation, job)
@@ -212,7 +212,13 @@ def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> 
     for name, tool in job.names.by_upstream_name.items():
         if name != tool.name:
             job.note("renamed", "tools", f"{excerpt(tool.name)} is called {excerpt(name)} upstream")
-    return written, RequestFacts(job.names.by_upstream_name, call_ids, reencode=True)
+    return written, RequestFacts(
+        job.names.by_upstream_name,
+        call_ids,
+        reencode=True,
+        carries_in_ids=conversation.may_lose_reasoning,
+        echo=conversation.echo,
+    )
 
 
 def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: bool) -> bool:

@@ -8,6 +8,7 @@ from streamsig.conversation import Call, Part, Reasoning, Text
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.chat import details
 from streamsig.protocols.chat.details import Before, Entry
+from streamsig.provenance import call_ids
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, RESPONSES, UNSIGNED, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.requests.fields import Fields
@@ -68,16 +69,17 @@ def google_signature(at: int, signature: str | None, call_id: str | None, before
     return [_place(at, "", Carried.parse(signature) or Carried(GEMINI_NEXT, signature), before, call_id)]
 
 
-def in_order(text: str, calls: list[Call], placed: list[Placed]) -> list[Part]:
+def in_order(text: str, calls: list[Call], placed: list[Placed], request: Fields) -> list[Part]:
     """Return the message's parts in order. A signature that names a call or an image goes just before it."""
-    part_ids = {call.id for call in calls} | {block.image_id for block in placed}
-    signatures: dict[str | None, Part] = {}  # one for each id, though `extra_content` may repeat an entry
+    part_ids = {_short(call.id) for call in calls} | {block.image_id for block in placed}
+    signatures: dict[str | None, Reasoning] = {}  # one for each id, though `extra_content` may repeat an entry
     others = []
     for block in placed:
-        if block.is_part_signature and block.signed_id and block.signed_id in part_ids:
-            signatures[block.signed_id] = block.part
-        else:
+        signature, signed_id = block.part, block.signed_id and _short(block.signed_id)
+        if not (isinstance(signature, Reasoning) and block.is_part_signature and signed_id and signed_id in part_ids):
             others.append(block)
+        elif signatures.setdefault(signed_id, signature).carried != signature.carried:
+            request.note_once("signature_dropped", f"messages[{signature.at}]", "a call has two different signatures")
 
     parts: list[Part] = []
     for part, part_id in _interleave(text, calls, others):
@@ -85,6 +87,11 @@ def in_order(text: str, calls: list[Call], placed: list[Placed]) -> list[Part]:
             parts.append(signatures.pop(part_id))
         parts.append(part)
     return parts
+
+
+def _short(call_id: str) -> str:
+    """An entry may name its call with or without the id's suffix."""
+    return call_ids.split(call_id)[0] if call_ids.MARK_START in call_id else call_id
 
 
 def _interleave(text: str, calls: list[Call], blocks: list[Placed]) -> Iterator[tuple[Part, str | None]]:
@@ -102,7 +109,7 @@ def _text_then_calls(text: str, calls: list[Call]) -> Iterator[tuple[Part, str |
     if text:
         yield Text(text), None
     for call in calls:
-        yield call, call.id
+        yield call, _short(call.id)
 
 
 def _text_outside_entries(reasoning_content: str, entries: list[tuple[Entry, JSONObject]]) -> str | None:

@@ -5,13 +5,14 @@ from typing import Literal
 from streamsig import conversation as neutral
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.chat import assistant
+from streamsig.protocols.chat import assistant, litellm
 from streamsig.protocols.chat.details import Before
 from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader
 from streamsig.protocols.openai_requests import File, contents_or_error
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at
+from streamsig.requests.review import text_at
 
 
 class Url(ContentShape):
@@ -49,9 +50,19 @@ class ExtraContent(Shape):
     google: GoogleExtra | None = None
 
 
+class LiteLLMExtras(Shape):
+    """The fields that `litellm.py` reads from the raw message."""
+
+    thinking_blocks: Inert = None
+    reasoning_items: Inert = None
+    thought_signature: Inert = None
+    thought_signatures: Inert = None
+
+
 class Function(ContentShape):
     name: str | None = None
     arguments: str | JSONObject | None = None
+    provider_specific_fields: LiteLLMExtras | None = None
     parsed_arguments: Inert = None
 
 
@@ -65,6 +76,7 @@ class ToolCall(ContentShape):
     function: Function | None = None
     custom: Custom | None = None
     extra_content: ExtraContent | None = None
+    provider_specific_fields: LiteLLMExtras | None = None
     type: Inert = None
     index: Inert = None
 
@@ -92,7 +104,19 @@ class AssistantMessage(ContentShape):
     reasoning_details: list[JSONObject] | None = None
     images: list[Image] | None = None
     extra_content: ExtraContent | None = None
+    thinking_blocks: list[JSONObject] | None = None
+    reasoning_items: list[JSONObject] | None = None
+    provider_specific_fields: LiteLLMExtras | None = None
     parsed: Inert = None
+
+    @property
+    def has_litellm_fields(self) -> bool:
+        if self.thinking_blocks or self.reasoning_items or self.provider_specific_fields:
+            return True
+        for call in self.tool_calls or ():
+            if call.provider_specific_fields or (call.function and call.function.provider_specific_fields):
+                return True
+        return False
 
 
 class MessageReader:
@@ -102,9 +126,10 @@ class MessageReader:
     def message(self, at: int, fields: JSONObject) -> neutral.Message:
         place, role = f"messages[{at}]", fields.get("role")
         if role == "assistant":
-            return neutral.Message(
-                "assistant", self._step(at, place, self._fields.read(fields, AssistantMessage, place))
-            )
+            step = self._fields.read(fields, AssistantMessage, place)
+            if step.has_litellm_fields:
+                self._adopt(litellm.entries_in(fields), step, place)
+            return neutral.Message("assistant", self._step(at, place, step))
         if role in ("tool", "function"):
             return neutral.Message("user", [self._result(at, place, self._fields.read(fields, ToolMessage, place))])
         if fields.get("tool_call_id"):
@@ -120,6 +145,14 @@ class MessageReader:
         if len(content) < len(parts):
             raise RequestError(f"{place}.content", "a result can hold only text and media")
         return neutral.Result(at, message.tool_call_id or "", content, name=message.name or "")
+
+    def _adopt(self, entries: list[JSONObject], message: AssistantMessage, place: str) -> None:
+        """Use the entries made from LiteLLM's fields, unless the message has signed entries of its own."""
+        own = _signatures(message.reasoning_details or [])
+        if entries and not own:
+            message.reasoning_details = entries
+        elif not _signatures(entries) <= own:
+            self._fields.note_once("signature_dropped", place, "reasoning_details overrides LiteLLM's fields")
 
     def _step(self, at: int, place: str, message: AssistantMessage) -> list[neutral.Part]:
         if message.reasoning:
@@ -149,7 +182,7 @@ class MessageReader:
                 placed += _google_signature(at, piece.extra_content, piece.id, Before(len(text), index))
         for image in message.images or ():
             placed.append(assistant.Placed(media_at(at, image.image_url.url, "image/png"), image.before, image.id))
-        return assistant.in_order(text, calls, placed)
+        return assistant.in_order(text, calls, placed, self._fields)
 
     def _parts(self, at: int, place: str, content: str | list[JSONObject] | None) -> list[neutral.Part]:
         if isinstance(content, str):
@@ -162,6 +195,10 @@ class MessageReader:
             else:
                 parts += _contents(at, here, self._fields.read(fields, Part, here))
         return parts
+
+
+def _signatures(entries: list[JSONObject]) -> set[str]:
+    return {text_at(entry, key) for entry in entries for key in ("signature", "data")} - {""}
 
 
 def _google_signature(at: int, extra: ExtraContent, call_id: str | None, before: Before) -> list[assistant.Placed]:

@@ -58,6 +58,13 @@ class OpenRouterReasoning(Shape):
     exclude: bool | None = None
 
 
+class ThinkingSwitch(Shape):
+    """Anthropic's setting, which LiteLLM, DeepSeek and others also take in a Chat request."""
+
+    type: Literal["enabled", "adaptive", "auto", "disabled"] = "enabled"
+    budget_tokens: int | None = None
+
+
 class Format(Shape):
     type: str
     json_schema: Schema | None = None
@@ -81,6 +88,7 @@ class Request(Shape):
     parallel_tool_calls: bool | None = None
     reasoning_effort: Effort | None = None
     reasoning: OpenRouterReasoning | None = None
+    thinking: ThinkingSwitch | None = None
     response_format: Format | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
@@ -111,6 +119,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         response_format=Setting(
             read_format(output.type, output.json_schema, "response_format", job) if output else None
         ),
+        may_lose_reasoning=not any(fields.get("reasoning_details") for fields in request.messages),
     )
 
 
@@ -151,13 +160,15 @@ def _tool_choice(choice: object, job: TranslationJob) -> neutral.ToolChoice | No
 
 
 def _thinking(request: Request, job: TranslationJob) -> neutral.Thinking | None:
-    if request.reasoning is None:
+    if request.reasoning is None and request.thinking is None:
         return neutral.Thinking(request.reasoning_effort) if request.reasoning_effort else None
-    reasoning = request.reasoning
+    reasoning, switch = request.reasoning or OpenRouterReasoning(), request.thinking or ThinkingSwitch()
     efforts: dict[str, Effort | None] = {
         "reasoning.enabled": "none" if reasoning.enabled is False else None,
+        "thinking.type": "none" if switch.type == "disabled" else None,
         "reasoning.effort": reasoning.effort,
         "reasoning_effort": request.reasoning_effort,
     }
-    budget = None if reasoning.enabled is False else reasoning.max_tokens
+    budgets = {"reasoning.max_tokens": reasoning.max_tokens, "thinking.budget_tokens": switch.budget_tokens}
+    budget = None if reasoning.enabled is False or switch.type == "disabled" else job.fields.first_of(budgets)
     return neutral.Thinking(job.fields.first_of(efforts), budget, Setting(reasoning.exclude or None))

@@ -1,12 +1,27 @@
 """Edit the signatures of a Chat request in place."""
 
+from collections.abc import Iterator
+
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import JSONObject, convert
-from streamsig.protocols.chat import details
-from streamsig.provenance.carried import GEMINI_NEXT, Carried
-from streamsig.requests.review import LocatedSignature, Review, first_call_signature, objects, remove, text_at
+from streamsig.protocols import content_blocks
+from streamsig.protocols.chat import details, litellm
+from streamsig.provenance.call_ids import IdBlock
+from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
+from streamsig.provenance.gemini_shape import is_sentinel
+from streamsig.requests.long_ids import Member, placements
+from streamsig.requests.review import (
+    IdSlot,
+    LocatedSignature,
+    Review,
+    first_call_signature,
+    note_missing,
+    objects,
+    remove,
+    text_at,
+)
 
-CARRIER_MARKS = (b'"reasoning_details"', b'"thought_signature"')
+CARRIER_MARKS = (b'"reasoning_details"', b'"thought_signature"', *litellm.MARKS)
 
 _GOOGLE_PLACE = ("extra_content", "google", "thought_signature")
 
@@ -14,21 +29,86 @@ _GOOGLE_PLACE = ("extra_content", "google", "thought_signature")
 def review(body: JSONObject, review: Review) -> None:
     messages = list(objects(body, "messages"))
     last_question = max((at for at, message in messages if message.get("role") == "user"), default=-1)
+    in_ids = review.shorten_ids(slot for at, message in messages for slot in _id_slots(message, f"messages[{at}]"))
     emptied = set()
     for at, message in messages:
         if message.get("role") != "assistant":
             continue
         path = f"messages[{at}]"
         has_lost = _review_entries(message, path, review) | _review_calls(message, path, review)
+        has_lost |= _review_litellm_fields(message, path, review)
+        if in_ids:
+            has_lost |= _restore_from_ids(message, in_ids, text_at(body, "model"), review)
         if review.strips_unsigned:
             has_lost |= _strip_plain_reasoning(message, path, review)
         if has_lost and not (message.get("content") or message.get("tool_calls") or message.get("reasoning_details")):
             emptied.add(at)
         if has_lost and review.traits.needs_reasoning_content and message.get("tool_calls"):
             message.setdefault("reasoning_content", "")
-        if review.traits.needs_call_signature and (has_lost or review.wants_sentinel(at > last_question)):
-            _add_sentinel(message, path, text_at(body, "model"), review)
+        if review.traits.needs_call_signature and _lacks_call_signature(message):
+            if at > last_question and not (has_lost or _litellm_signature(message)):
+                note_missing(path, "Gemini cannot continue its reasoning", review.notes)
+            if has_lost or review.wants_sentinel(at > last_question):
+                signature = first_call_signature(_litellm_signature(message), f"{path}.tool_calls[0]", review.notes)
+                _add_block(message, Carried(GEMINI_NEXT, signature), "", _first_call(message), text_at(body, "model"))
+                review.is_changed = True
     remove(body, "messages", emptied)
+
+
+def _id_slots(message: JSONObject, path: str) -> Iterator[IdSlot]:
+    if "tool_call_id" in message:
+        yield IdSlot(path, message, "tool_call_id", is_call=False)
+    for index, call in objects(message, "tool_calls"):
+        yield IdSlot(f"{path}.tool_calls[{index}]", call, "id", is_call=True)
+    for index, entry in objects(message, "reasoning_details"):
+        yield IdSlot(f"{path}.reasoning_details[{index}]", entry, "id", is_call=False)
+    yield from content_blocks.id_slots(message, path)
+
+
+def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], model: str, review: Review) -> bool:
+    """Return True if a call's id carried reasoning, and none of it can go upstream."""
+    entries = [entry for _, entry in objects(message, "reasoning_details")]
+    calls = [call for _, call in objects(message, "tool_calls")]
+    if any(map(_signature_in, entries)):
+        return False  # the usual field has come back
+    # A signature in Google's own field is not counted here, because a router reads only `reasoning_details`.
+    step = [Member(text_length=len(text_at(message, "content")))]
+    step += (Member(is_call=True, blocks=in_ids.get(id(call))) for call in calls)
+    unsigned = []
+    for index, _, (carried, text, _) in placements(step, review.traits):
+        call = calls[index - 1] if index and carried.signs_next_part else {}
+        if (returned := text_at(call, *_GOOGLE_PLACE)) and not is_sentinel(returned):
+            carried = Carried(GEMINI_NEXT, returned)
+        if carried.signature:
+            _add_block(message, carried, text, call, model)
+        else:
+            unsigned.append(text)
+    if unsigned and not (message.get("reasoning_content") or message.get("reasoning")):
+        message["reasoning_content"] = "".join(unsigned)
+    return any(member.blocks == [] for member in step)
+
+
+def _signature_in(entry: JSONObject) -> str:
+    return text_at(entry, "signature") or text_at(entry, "data")
+
+
+def _review_litellm_fields(message: JSONObject, path: str, review: Review) -> bool:
+    """Return True if a field was removed. The others stay as they are, because the upstream may be LiteLLM."""
+    has_lost = False
+    for field in list(litellm.fields_of(message, path)):
+        signed = (block.carried for block in field.blocks if block.carried.prefix != CHAT)
+        decisions = [review.judge(LocatedSignature(field.path, carried, False)) for carried in signed]
+        if review.strips_unsigned or any(decision and not decision.is_kept for decision in decisions):
+            del field.holder[field.key]
+            has_lost = review.is_changed = True
+    return has_lost
+
+
+def _litellm_signature(message: JSONObject) -> str:
+    """Return the signature that LiteLLM left for the first call, if any."""
+    call_id = text_at(_first_call(message), "id")
+    entries = (entry for entry in litellm.entries_in(message) if entry.get("id") == call_id)
+    return _signature_in(next(entries, {}))
 
 
 def _first_call(message: JSONObject) -> JSONObject:
@@ -93,14 +173,19 @@ def _strip_plain_reasoning(message: JSONObject, path: str, review: Review) -> bo
     return bool(fields)
 
 
-def _add_sentinel(message: JSONObject, path: str, model: str, review: Review) -> None:
+def _lacks_call_signature(message: JSONObject) -> bool:
     call = _first_call(message)
-    entries = [entry for _, entry in objects(message, "reasoning_details")]
-    if not call or text_at(call, *_GOOGLE_PLACE) or any(e.get("data") or e.get("signature") for e in entries):
-        return
-    review.is_changed = True
-    signature = first_call_signature("", f"{path}.tool_calls[0]", review.notes)
-    (entry,) = details.entries_of(Carried(GEMINI_NEXT, signature), "", text_at(call, "id"))
-    message["reasoning_details"] = [*entries, entry | {"index": len(entries)}]
-    if details.is_googles_own_name(model):
-        call["extra_content"] = {"google": {"thought_signature": signature}}
+    if not call or text_at(call, *_GOOGLE_PLACE):
+        return False
+    return not any(_signature_in(entry) for _, entry in objects(message, "reasoning_details"))
+
+
+def _add_block(message: JSONObject, carried: Carried, text: str, signed_call: JSONObject, model: str) -> None:
+    """Append a block to `reasoning_details`. `signed_call` is the call that it signs, or else empty."""
+    if not isinstance(message.get("reasoning_details"), list):
+        message["reasoning_details"] = []
+    entries = message["reasoning_details"]
+    for entry in details.entries_of(carried, text, text_at(signed_call, "id")):
+        entries.append(entry | {"index": len(entries)})
+    if signed_call and details.is_googles_own_name(model):
+        signed_call["extra_content"] = {"google": {"thought_signature": carried.signature}}

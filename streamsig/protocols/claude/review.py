@@ -1,9 +1,14 @@
 """Edit the signatures of a Messages request in place."""
 
+from collections import defaultdict
+
 from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.content_blocks import id_slots
+from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, QUOTED_PREFIXES
+from streamsig.requests.long_ids import Member, placements
 from streamsig.requests.names import CallIds, Rules
-from streamsig.requests.review import Review, locate, objects, remove, text_at
+from streamsig.requests.review import Review, insert, locate, note_missing, objects, remove, text_at
 
 CARRIER_MARKS = (*QUOTED_PREFIXES, b'"encrypted_index":""', b'"encrypted_index": ""')
 
@@ -12,9 +17,14 @@ _SIGNED_BLOCKS = {"thinking": ("signature", CLAUDE), "redacted_thinking": ("data
 
 def review(body: JSONObject, review: Review) -> None:
     emptied, lost_thinking, last_step_is_foreign = set(), False, False
-    for at, message in objects(body, "messages"):
+    numbered = list(objects(body, "messages"))
+    notes_before = len(review.notes)
+    in_ids = review.shorten_ids(slot for at, message in numbered for slot in id_slots(message, f"messages[{at}]"))
+    for at, message in numbered:
         if message.get("role") == "assistant":
             last_step_is_foreign = _review_blocks(message, f"messages[{at}]", review)
+            if in_ids:
+                last_step_is_foreign |= _restore_from_ids(message, in_ids, review)
             lost_thinking |= last_step_is_foreign
             if last_step_is_foreign and not message["content"]:
                 emptied.add(at)
@@ -23,10 +33,31 @@ def review(body: JSONObject, review: Review) -> None:
     remove(body, "messages", emptied)
     has_budget = text_at(body, "thinking", "type") == "enabled"
     messages = [message for _, message in objects(body, "messages")]
-    if lost_thinking and has_budget and open_turn_lacks_thinking(messages, last_step_is_foreign):
-        review.change("setting_dropped", "thinking", "the open tool turn does not begin with a thinking block")
-        del body["thinking"]
-        _drop_thinking_edits(body)
+    if has_budget and open_turn_lacks_thinking(messages, last_step_is_foreign):
+        if lost_thinking:
+            review.change("setting_dropped", "thinking", "the open tool turn does not begin with a thinking block")
+            del body["thinking"]
+            _drop_thinking_edits(body)
+        elif review.traits.family == "claude":
+            note_missing("messages", "Claude cannot think for the rest of this tool turn", review.notes)
+    is_history_changed = review.has_carriers or len(review.notes) > notes_before
+    if review.traits.binds_thinking and review.is_changed and is_history_changed and allow_dropping_blocks(body):
+        review.change("setting_changed", "thinking.block_binding", "Claude may drop thinking that no longer fits")
+
+
+def allow_dropping_blocks(body: JSONObject) -> bool:
+    """Ask Claude to drop a thinking block whose history has changed, rather than reject the request.
+
+    Return False, and change nothing, if the request replays no thinking or has already made that choice.
+    """
+    thinking = body.get("thinking") or {"type": "adaptive"}  # the models that bind their thinking think by default
+    blocks = (block for _, message in objects(body, "messages") for _, block in objects(message, "content"))
+    if text_at(thinking, "type") not in ("enabled", "adaptive") or thinking.get("block_binding"):
+        return False
+    if not any(text_at(block, "type") in _SIGNED_BLOCKS for block in blocks):
+        return False
+    body["thinking"] = thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    return True
 
 
 def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: bool) -> bool:
@@ -62,16 +93,38 @@ def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
             continue
         if decision.action == "drop_block" or not (decision.is_kept or block.get("thinking")):
             dropped.add(index)
-        elif found.carried.prefix == CLAUDE_REDACTED:
-            message["content"][index] = {"type": "redacted_thinking", "data": decision.signature}
         else:
-            text = text_at(block, "thinking")
-            message["content"][index] = {"type": "thinking", "thinking": text, "signature": decision.signature}
+            message["content"][index] = _block(found.carried.prefix, decision.signature, text_at(block, "thinking"))
     if dropped:  # another model's turn may hold a blank text block, which Anthropic rejects
         blocks = objects(message, "content")
         dropped |= {i for i, block in blocks if block.get("type") == "text" and not text_at(block, "text").strip()}
     remove(message, "content", dropped)
     return bool(dropped)
+
+
+def _block(prefix: str, signature: str, text: str) -> JSONObject:
+    if prefix == CLAUDE_REDACTED:
+        return {"type": "redacted_thinking", "data": signature}
+    return {"type": "thinking", "thinking": text, "signature": signature}
+
+
+def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], review: Review) -> bool:
+    """Return True if a call's id carried reasoning, and none of it can go upstream."""
+    blocks = [block for _, block in objects(message, "content")]
+    step = [
+        Member(
+            text_length=len(text_at(block, "text")),
+            signature=text_at(block, "signature") or text_at(block, "data"),
+            is_call=block.get("type") == "tool_use",
+            blocks=in_ids.get(id(block)),
+        )
+        for block in blocks
+    ]
+    restored: dict[int, list[JSONObject]] = defaultdict(list)
+    for index, _, (carried, text, _) in placements(step, review.traits):
+        restored[id(blocks[index])].append(_block(carried.prefix, carried.signature, text))
+    insert(message, "content", restored)
+    return any(member.blocks == [] for member in step)
 
 
 def _drop_foreign_citations(block: JSONObject, path: str, review: Review) -> None:

@@ -1,13 +1,29 @@
 """Edit the signatures of a Gemini request in place."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from streamsig.errors import SignatureError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.gemini.spelling import call_of, response_of, set_signature, signature_of, unwrapped
+from streamsig.provenance.call_ids import IdBlock, split_foreign
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, QUOTED_PREFIXES, Carried
 from streamsig.provenance.packing import PACK_START, is_pack, unpack
-from streamsig.requests.review import LocatedSignature, Review, first_call_signature, locate, objects, remove
+from streamsig.requests.long_ids import Member, placements
+from streamsig.requests.review import (
+    IdSlot,
+    LocatedSignature,
+    Review,
+    first_call_signature,
+    insert,
+    locate,
+    note_missing,
+    objects,
+    remove,
+    text_at,
+)
 
 CARRIER_MARKS = (PACK_START.encode(), *QUOTED_PREFIXES)
 
@@ -58,19 +74,63 @@ def _answers_a_call(content: JSONObject) -> bool:
 
 def review(body: JSONObject, review: Review) -> None:
     runs = runs_of(body)
+    in_ids = review.shorten_ids(_id_slots(runs))
+    turn_start = current_turn_start(runs)
+    if review.traits.needs_call_signature:
+        for run in runs[turn_start:]:
+            _note_if_unsigned(run, in_ids, review)
     emptied: set[int] = set()
     for run in runs:
         if (parts := _review_run(run, review)) is not None:
             first, *others = run.contents
             run.contents[first]["parts"] = parts
             emptied.update(others if parts else run.contents)
+        if in_ids and run.is_model:
+            _restore_from_ids(run, in_ids, review)
     remove(unwrapped(body)[0], "contents", emptied)
 
     if review.traits.family != "claude":
-        turn_start = current_turn_start(runs)
         for index, run in enumerate(runs):
             if review.has_carriers or review.wants_sentinel(index >= turn_start):
                 _sign_first_call(run, review)
+
+
+def _id_slots(runs: list[Run]) -> Iterator[IdSlot]:
+    for run in runs:
+        for path, part in run.parts.items():
+            if call := call_of(part):
+                yield IdSlot(f"{path}.functionCall", call, "id", is_call=True)
+            elif response := response_of(part):
+                yield IdSlot(f"{path}.functionResponse", response, "id", is_call=False)
+
+
+def _restore_from_ids(run: Run, in_ids: dict[int, list[IdBlock]], review: Review) -> None:
+    parts = list(run.parts.values())
+    step = [_member(part, in_ids) for part in parts]
+    thoughts: dict[int, list[JSONObject]] = defaultdict(list)
+    for index, _, (carried, text, _) in placements(step, review.traits):
+        if carried.signs_next_part:
+            set_signature(parts[index], carried.signature)
+        else:
+            thoughts[id(parts[index])].append({"thought": True, "text": text, "thoughtSignature": carried.signature})
+    for content in run.contents.values():
+        insert(content, "parts", thoughts)
+
+
+def _member(part: JSONObject, in_ids: dict[int, list[IdBlock]]) -> Member:
+    signature, call = signature_of(part)[1], call_of(part)
+    if part.get("thought") and not call:
+        return Member(signature=signature)
+    blocks = in_ids.get(id(call))
+    return Member(text_length=len(text_at(part, "text")), is_call=bool(call), blocks=blocks, part_signature=signature)
+
+
+def _note_if_unsigned(run: Run, in_ids: dict[int, list[IdBlock]], review: Review) -> None:
+    if not (path := run.unsigned_first_call_path) or any(signature_of(part)[1] for part in run.parts.values()):
+        return
+    call = call_of(run.parts[path])
+    if id(call) not in in_ids and not split_foreign(text_at(call, "id"))[1]:
+        note_missing(path, "Gemini cannot continue its reasoning", review.notes)
 
 
 def _sign_first_call(run: Run, review: Review) -> None:
@@ -81,7 +141,8 @@ def _sign_first_call(run: Run, review: Review) -> None:
     if late_signature:
         review.change("content_moved", path, "the signature that came after the first call is that call's")
         set_signature(last, "")
-    set_signature(run.parts[path], first_call_signature(late_signature, path, review.notes))
+    signature = late_signature or split_foreign(text_at(call_of(run.parts[path]), "id"))[1]
+    set_signature(run.parts[path], first_call_signature(signature, path, review.notes))
     review.is_changed = True
 
 

@@ -119,7 +119,9 @@ class ItemReader:
             return neutral.Message("user", [*self._contents(at, f"{place}.content", content)])
         if kind in ("additional_tools", "tool_search_output"):
             return self._more_tools(at, place, self._read(fields, MoreTools, place))
-        if kind in ("item_reference", "compaction"):
+        if kind == "item_reference":
+            raise not_stored(place, f"Item with id {excerpt(kind_of(fields, 'id'))} not found.", kind)
+        if kind == "compaction":
             raise not_portable(place, f"the content of this {kind} item")
         is_models = kind.endswith(_SERVER_ITEM_ENDINGS) or fields.get("role") == "assistant"
         if fields.get("role") == "user" or (not is_models and holds_content(fields)):
@@ -192,6 +194,12 @@ class ItemReader:
             texts = part.text, part.refusal, part.encrypted_content
             contents += contents_or_error(here, part.type, texts, media)
         return contents
+
+
+def not_stored(field: str, openais_wording: str, reference: str = "") -> RequestError:
+    """Return the error for a reference to something that only OpenAI's servers would have kept."""
+    advice = f"Nothing is stored here: set `store` to false, and send the whole history without `{reference or field}`."
+    return RequestError(field, message=f"{openais_wording} {advice}")
 
 
 def _call(at: int, item: FunctionCall | CustomCall, arguments: JSONObject | str) -> neutral.Call:

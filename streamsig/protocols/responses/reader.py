@@ -4,14 +4,21 @@ from typing import Literal
 
 from streamsig import conversation as neutral
 from streamsig.conversation import Setting, ToolName
+from streamsig.errors import excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.openai_requests import Schema, read_format
-from streamsig.protocols.responses.history import ItemReader
+from streamsig.protocols.responses.history import ItemReader, not_stored
 from streamsig.protocols.responses.tools import Toolbox, plain_namespace
 from streamsig.requests.fields import Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import not_portable, sampling_of
+
+_ECHOED = (
+    "instructions", "tools", "tool_choice", "parallel_tool_calls", "max_tool_calls", "reasoning", "text", "temperature",
+    "top_p", "top_logprobs", "presence_penalty", "frequency_penalty", "max_output_tokens", "truncation", "metadata",
+    "service_tier", "safety_identifier", "prompt_cache_key", "user",
+)  # fmt: skip
 
 
 class Choice(Shape):
@@ -51,16 +58,14 @@ class Request(Shape):
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
-    for field, what in {"previous_response_id": "history", "conversation": "history", "prompt": "prompt"}.items():
-        if body.get(field):
-            raise not_portable(field, f"a stored {what}")
+    _reject_stored_state(body)
     request = job.fields.read(body, Request, "")
     toolbox = Toolbox(job)
     toolbox.add(request.tools or [], "tools")
     reader = ItemReader(toolbox, job)
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
     messages = [message for at, item in enumerate(items) if (message := reader.message(at, item))]
-    output = request.text.format if request.text else None
+    output, included = request.text.format if request.text else None, body.get("include")
     return neutral.Conversation(
         system=[request.instructions] if request.instructions else [],
         messages=messages,
@@ -71,7 +76,19 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         max_tokens=Setting(request.max_output_tokens),
         sampling=Setting(sampling_of(request)),
         response_format=Setting(read_format(output.type, output, "text.format", job) if output else None),
+        may_lose_reasoning=not (isinstance(included, list) and "reasoning.encrypted_content" in included),
+        echo={name: body[name] for name in _ECHOED if body.get(name) is not None},
     )
+
+
+def _reject_stored_state(body: JSONObject) -> None:
+    if previous := body.get("previous_response_id"):
+        # Some clients send their whole history once they read OpenAI's wording.
+        raise not_stored("previous_response_id", f"Previous response with id {excerpt(str(previous))} not found.")
+    if body.get("conversation"):
+        raise not_stored("conversation", "Conversation not found.")
+    if body.get("prompt"):
+        raise not_portable("prompt", "a stored prompt")
 
 
 def _tool_choice(choice: Literal["auto", "none", "required"] | Choice | None) -> neutral.ToolChoice | None:

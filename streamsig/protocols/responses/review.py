@@ -1,37 +1,92 @@
 """Edit the signatures of a Responses request in place."""
 
-from streamsig.formats.jsonio import JSONObject
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+
+from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.responses.writer import RULES
+from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import RESPONSES, is_carried
+from streamsig.requests.long_ids import Member, placements
 from streamsig.requests.names import CallIds
-from streamsig.requests.review import Review, locate, objects, remove, text_at
+from streamsig.requests.review import IdSlot, Review, insert, locate, note_missing, objects, remove, text_at
 
 _VALID_WITHOUT_ID = ("message", "function_call", "custom_tool_call")
 
 
 def review(body: JSONObject, review: Review) -> None:
-    dropped: set[int] = set()
+    in_ids = review.shorten_ids(_id_slots(body))
+    dropped = _echoes_of_id_blocks(body, in_ids) if in_ids else set()
     lost_its_reasoning = False
     for at, item in objects(body, "input"):
         if item.get("type") == "reasoning":
-            if not _review_item(item, f"input[{at}]", review):
+            if at not in dropped and not _review_item(item, f"input[{at}]", body.get("store") is False, review):
                 dropped.add(at)
             lost_its_reasoning = at in dropped and not is_carried(text_at(item, "encrypted_content"))
-        elif item.get("role", "assistant") != "assistant" or "output" in item:
+        elif not _is_models(item):
             lost_its_reasoning = False
         elif lost_its_reasoning and item.get("type") in _VALID_WITHOUT_ID:
             item.pop("id", None)  # OpenAI would recognise the id, and demand the reasoning that was dropped
     if review.has_carriers:
         _repair_ids(body, review)
     remove(body, "input", dropped)
+    if in_ids:
+        _restore_from_ids(body, in_ids, review)
 
 
-def _review_item(item: JSONObject, path: str, review: Review) -> bool:
+def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
+    for at, item in objects(body, "input"):
+        if "call_id" in item:
+            path = f"input[{at}]"
+            yield IdSlot(path, item, "call_id", _is_models(item))
+            yield IdSlot(path, item, "id", is_call=False)  # some clients copy the call's id here
+
+
+def _is_models(item: JSONObject) -> bool:
+    return item.get("role", "assistant") == "assistant" and not ("output" in item or "tools" in item)
+
+
+def _steps(body: JSONObject) -> Iterator[dict[int, JSONObject]]:
+    """Yield each run of the model's items, by index."""
+    runs = groupby(objects(body, "input"), lambda pair: _is_models(pair[1]))
+    return (dict(run) for is_models, run in runs if is_models)
+
+
+def _echoes_of_id_blocks(body: JSONObject, in_ids: dict[int, list[IdBlock]]) -> set[int]:
+    """Return the reasoning items that came back without the ciphertext that an id holds. OpenAI cannot look them up."""
+    steps = (step for step in _steps(body) if any(id(item) in in_ids for item in step.values()))
+    items = (pair for step in steps for pair in step.items())
+    return {at for at, item in items if item.get("type") == "reasoning" and not item.get("encrypted_content")}
+
+
+def _restore_from_ids(body: JSONObject, in_ids: dict[int, list[IdBlock]], review: Review) -> None:
+    restored: dict[int, list[JSONObject]] = defaultdict(list)
+    for step in _steps(body):
+        items = list(step.values())
+        for index, _, (carried, text, _) in placements([_member(item, in_ids) for item in items], review.traits):
+            summary = [{"type": "summary_text", "text": text}] if text else []
+            item = present(type="reasoning", id=carried.item_id or None, summary=summary)
+            restored[id(items[index])].append(item | {"encrypted_content": carried.signature})
+    insert(body, "input", restored)
+
+
+def _member(item: JSONObject, in_ids: dict[int, list[IdBlock]]) -> Member:
+    if item.get("role") != "assistant":
+        signature = text_at(item, "encrypted_content")
+        return Member(signature=signature, is_call="call_id" in item, blocks=in_ids.get(id(item)))
+    texts = [text_at(item, "content"), *(text_at(part, "text") for _, part in objects(item, "content"))]
+    return Member(text_length=sum(map(len, texts)))
+
+
+def _review_item(item: JSONObject, path: str, is_stateless: bool, review: Review) -> bool:
     """Return True if the item stays."""
     value = text_at(item, "encrypted_content")
     if not value:
         if review.strips_unsigned:
             review.change("content_dropped", path, "all reasoning is stripped")
+        elif is_stateless and item.get("id") and review.traits.family == "gpt":
+            note_missing(path, "OpenAI may reject the item", review.notes)
         return not review.strips_unsigned
     found = locate(f"{path}.encrypted_content", value, RESPONSES, text_at(item, "id"))
     decision = review.judge(found)

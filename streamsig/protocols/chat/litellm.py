@@ -1,0 +1,106 @@
+"""Find the reasoning that LiteLLM leaves in an assistant message, and express it as `reasoning_details` entries."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.chat.details import TEXT, entries_of
+from streamsig.provenance.call_ids import split, split_foreign
+from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, RESPONSES, Carried
+from streamsig.provenance.inspection import provider_other_than
+from streamsig.requests.review import objects, text_at
+
+MARKS = (b'"thinking_blocks"', b'"reasoning_items"', b'"thought_signatures"')
+
+_EXTRAS = "provider_specific_fields"
+
+
+class Block(NamedTuple):
+    carried: Carried
+    text: str = ""
+    call_id: str = ""
+
+
+class Field(NamedTuple):
+    """One of LiteLLM's fields, with the blocks in it."""
+
+    path: str
+    holder: JSONObject
+    key: str
+    blocks: list[Block]
+
+
+def fields_of(message: JSONObject, path: str) -> Iterator[Field]:
+    """Yield the fields of the calls, and then the message's own. LiteLLM repeats a signature in several."""
+    for index, call in objects(message, "tool_calls"):
+        for suffix, owner in ("", call), (".function", call.get("function")):
+            if isinstance(owner, dict) and (signature := text_at(owner, _EXTRAS, "thought_signature")):
+                here = f"{path}.tool_calls[{index}]{suffix}.{_EXTRAS}.thought_signature"
+                block = Block(Carried(GEMINI_NEXT, signature), call_id=text_at(call, "id"))
+                yield Field(here, owner[_EXTRAS], "thought_signature", [block])
+    for here, holder in (path, message), (f"{path}.{_EXTRAS}", message.get(_EXTRAS)):
+        for key, read in _READERS.items():
+            if isinstance(holder, dict) and holder.get(key):
+                yield Field(f"{here}.{key}", holder, key, list(read(holder, key)))
+
+
+def entries_in(message: JSONObject) -> list[JSONObject]:
+    """Return an entry for each distinct block. A Gemini signature that names no call is the first call's."""
+    blocks: dict[str, Block] = {}
+    for _, call in objects(message, "tool_calls"):
+        if signature := split_foreign(split(text_at(call, "id"))[0])[1]:
+            blocks[signature] = Block(Carried(GEMINI_NEXT, signature), call_id=call["id"])
+    for field in fields_of(message, ""):
+        for block in field.blocks:
+            blocks.setdefault(block.carried.signature or block.text, block)
+    first_id = next((text_at(call, "id") for _, call in objects(message, "tool_calls")), "")
+    is_first_signed = any(block.call_id == first_id for block in blocks.values())
+    entries: list[JSONObject] = []
+    for carried, text, call_id in blocks.values():
+        if carried.signs_next_part and not (call_id or is_first_signed):
+            call_id, is_first_signed = first_id, True
+        is_unsigned = carried.prefix == CHAT or not carried.signature
+        entries += [{"type": TEXT, "text": text}] if is_unsigned else entries_of(carried, text, call_id)
+    return [entry | {"index": index} for index, entry in enumerate(entries)]
+
+
+def _thinking_blocks(holder: JSONObject, key: str) -> Iterator[Block]:
+    """A client may have stored a block as it streamed: in pieces, the signature last."""
+    pieces: list[str] = []
+    for _, block in objects(holder, key):
+        text = text_at(block, "thinking")
+        if data := text_at(block, "data"):
+            yield Block(Carried(CLAUDE_REDACTED, data))
+        elif signature := text_at(block, "signature"):
+            earlier = "".join(pieces)
+            yield Block(_issued(signature), text if text == earlier else earlier + text)  # the last may repeat all
+            pieces.clear()
+        else:
+            pieces.append(text)
+    if any(pieces):
+        yield Block(Carried(CHAT), "".join(pieces))
+
+
+def _issued(signature: str) -> Carried:
+    """LiteLLM also keeps Gemini's thoughts as thinking blocks, so only the shape can tell them from Claude's."""
+    proof = provider_other_than("claude", signature)
+    return Carried.parse(signature) or Carried(GEMINI if proof and proof.provider == "gemini" else CLAUDE, signature)
+
+
+def _reasoning_items(holder: JSONObject, key: str) -> Iterator[Block]:
+    for _, item in objects(holder, key):
+        if value := text_at(item, "encrypted_content"):
+            text = "\n\n".join(text_at(part, "text") for _, part in objects(item, "summary"))
+            yield Block(Carried.parse(value) or Carried(RESPONSES, value, text_at(item, "id")), text)
+
+
+def _thought_signatures(holder: JSONObject, key: str) -> Iterator[Block]:
+    values = holder[key] if isinstance(holder[key], list) else []
+    return (Block(Carried(GEMINI_NEXT, value)) for value in values if value and isinstance(value, str))
+
+
+_READERS = {
+    "thinking_blocks": _thinking_blocks,
+    "reasoning_items": _reasoning_items,
+    "thought_signatures": _thought_signatures,
+}

@@ -1,0 +1,187 @@
+"""Take the suffixes off a history's call ids, and find the places of the reasoning blocks that they carry."""
+
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamsig.conversation import Call, Message, Part, Reasoning, Result, Text
+from streamsig.errors import SignatureError
+from streamsig.models import Traits
+from streamsig.notes import Notes
+from streamsig.provenance import call_ids
+from streamsig.provenance.call_ids import MARK_START, IdBlock
+from streamsig.provenance.carried import GEMINI_NEXT, Carried
+from streamsig.provenance.gemini_shape import is_sentinel
+from streamsig.requests.allowance import Allowance
+
+_AFTER_ALL_TEXT = sys.maxsize
+
+
+class IdUse(Struct):
+    """One place where a history names a call: the call itself, or something that refers to it."""
+
+    path: str
+    id: str
+    is_call: bool
+    blocks: list[IdBlock] = []
+
+
+def shorten_ids(uses: list[IdUse], notes: Notes, allowance: Allowance) -> None:
+    """Take the suffix off each id, and give its blocks to the call. The uses must be in the history's order."""
+    calls: dict[str, tuple[IdUse, str]] = {}  # the latest call of each id, with its suffix
+    by_stem: dict[str, tuple[IdUse, str]] = {}  # the same, for an id that was cut one or two characters into the mark
+    for use in uses:
+        use.id, suffix = call_ids.split(use.id)
+        stem = use.id.rstrip("_")
+        if use.is_call:
+            calls[use.id] = by_stem[stem] = use, suffix
+        call, calls_suffix = calls.get(use.id) or by_stem.get(stem) or (use, "")
+        if call.id != use.id and (suffix or calls_suffix):
+            notes.add("renamed", use.path, "a call and its result differ in what is left of the id's suffix")
+            call.id = use.id = call.id if calls_suffix else use.id
+        # A result repeats its call's suffix, so it is read only if the call's own copy was cut.
+        if suffix and (use is call or not (call.blocks or suffix == calls_suffix)):
+            try:
+                call.blocks = call_ids.blocks_in(suffix, allowance.admit)
+            except SignatureError as error:
+                notes.add("signature_dropped", use.path, error.message)
+        elif suffix != calls_suffix and suffix and call.blocks:
+            notes.add("signature_dropped", use.path, "the suffix of this id differs from its call's, which is used")
+
+
+class Member(Struct, kw_only=True):
+    """What placing needs to know of one part, block or item of a step."""
+
+    text_length: int = 0
+    is_call: bool = False
+    blocks: list[IdBlock] | None = None
+    """Those in the call's id."""
+    signature: str = ""
+    """If the member is reasoning, the signature that came back with it."""
+    part_signature: str = ""
+    """If the member is a call or text, the Gemini signature that came back for it."""
+
+
+class Placement(NamedTuple):
+    position: int
+    """The index of the member that the block goes before, or inside."""
+    offset: int
+    """How many characters of that member's text come first."""
+    block: IdBlock
+
+
+def placements(step: list[Member], traits: Traits) -> Iterator[Placement]:
+    """Yield the place, in order, of each block that the usual field has not brought back or overruled."""
+    calls = [index for index, member in enumerate(step) if member.is_call]
+    in_ids = {block.carried.signature: call for call in calls for block in step[call].blocks or ()}
+    returned = {member.signature: index for index, member in enumerate(step) if member.signature}
+    last_long_id = max(in_ids.values(), default=0)
+    is_overruled = any(index < last_long_id and signature not in in_ids for signature, index in returned.items())
+    on_parts = {member.part_signature for member in step} - {""}
+    starts = [0, *accumulate(member.text_length for member in step)]
+
+    cursor = 0
+    for call in calls:
+        blocks = step[call].blocks or []
+        for block in blocks:
+            signature, signs_part = block.carried.signature, block.carried.signs_next_part
+            if signature in returned and not signs_part:
+                cursor = max(cursor, min(returned[signature] + 1, call))
+                continue
+            before = min(block.text_before, starts[call])
+            if signs_part and block is blocks[-1] and call == calls[0] and traits.needs_call_signature:
+                before = starts[call]  # such a model always signs this call, and the client may have added text
+            while cursor < call and starts[cursor + 1] <= before and (starts[cursor] < before or signs_part):
+                cursor += 1
+            offset, rival = max(before - starts[cursor], 0), step[cursor].part_signature
+            is_signed = signature in on_parts or bool(rival and not offset and not is_sentinel(rival))
+            if not (is_signed if signs_part else is_overruled):
+                yield Placement(cursor, offset, block)
+        cursor = call + 1
+
+
+def restore(messages: list[Message], history_field: str, traits: Traits, notes: Notes, allowance: Allowance) -> None:
+    """Shorten the ids of a conversation in place, and put their blocks among the parts of each step."""
+    named = [part for message in messages for part in message.parts if isinstance(part, (Call, Result))]
+    ids = [part.id if isinstance(part, Call) else part.call_id for part in named]
+    if not any(MARK_START in given for given in ids):
+        return
+    pairs = zip(named, ids, strict=True)
+    uses = [IdUse(f"{history_field}[{part.at}]", given, isinstance(part, Call)) for part, given in pairs]
+    shorten_ids(uses, notes, allowance)
+    blocks: dict[int, list[IdBlock]] = {}  # by the identity of the call
+    for part, use in zip(named, uses, strict=True):
+        short, signature = call_ids.split_foreign(use.id)
+        if isinstance(part, Result):
+            part.call_id = short
+        else:
+            part.id = short
+            blocks[id(part)] = use.blocks
+            if signature and all(block.carried.signature != signature for block in use.blocks):
+                use.blocks.append(IdBlock(Carried(GEMINI_NEXT, signature), "", _AFTER_ALL_TEXT))
+    for _, run in groupby(messages, attrgetter("role")):
+        step = list(run)
+        if any(blocks.get(id(part)) for message in step for part in message.parts):
+            _restore_step(step, blocks, traits)
+
+
+def _restore_step(step: list[Message], blocks: dict[int, list[IdBlock]], traits: Traits) -> None:
+    parts = [part for message in step for part in message.parts]
+    found = list(placements(list(_members(parts, blocks)), traits))
+    at = next(part.at for part in parts if isinstance(part, Call) and blocks[id(part)])
+    by_part: dict[int, list[Placement]] = defaultdict(list)
+    for placement in found:
+        by_part[id(parts[placement.position])].append(placement)
+    repeated = deque(text for placement in found if (text := placement.block.text.strip()))
+    for message in step:
+        restored: list[Part] = []
+        for part in message.parts:
+            restored += _blocks_before(part, by_part[id(part)], at)
+            if not (found and _only_repeats(part, repeated)):
+                restored.append(part)
+        message.parts = restored
+
+
+def _members(parts: list[Part], blocks: dict[int, list[IdBlock]]) -> Iterator[Member]:
+    waiting = ""  # the signature of the next part
+    for part in parts:
+        if not isinstance(part, Reasoning):
+            length, is_call = len(part.text) if isinstance(part, Text) else 0, isinstance(part, Call)
+            yield Member(text_length=length, is_call=is_call, blocks=blocks.get(id(part)), part_signature=waiting)
+            waiting = ""
+        elif part.carried.signs_next_part:
+            waiting = part.carried.signature
+            yield Member()
+        else:
+            yield Member(signature=part.carried.signature)
+
+
+def _blocks_before(part: Part, placed: list[Placement], at: int) -> list[Part]:
+    """Return the blocks, with the pieces of the part's text that come before them. The part keeps the rest."""
+    parts: list[Part] = []
+    used = 0
+    for _, offset, block in placed:
+        if isinstance(part, Text) and offset > used:
+            parts.append(Text(part.text[used:offset]))
+            used = offset
+        parts.append(Reasoning(at, block.text, block.carried))
+    if isinstance(part, Text):
+        part.text = part.text[used:]
+    return parts
+
+
+def _only_repeats(part: Part, texts: deque[str]) -> bool:
+    """Remove the restored texts from reasoning that came back unsigned. Return True if nothing else is left of it."""
+    if not (isinstance(part, Reasoning) and part.carried.is_unsigned):
+        return False
+    pieces, start = [], 0
+    while texts and (found := part.text.find(texts[0], start)) >= 0:
+        pieces.append(part.text[start:found])
+        start = found + len(texts.popleft())
+    part.text = "".join(pieces) + part.text[start:]
+    return not part.text.strip()
