@@ -19,6 +19,7 @@ from streamsig.errors import StreamsigError
 from streamsig.provenance.carried import Carried
 
 StopReason: TypeAlias = Literal["end", "tool_calls", "length", "filter"]
+Phase: TypeAlias = Literal["commentary", "final_answer"]
 SignedPart: TypeAlias = Literal["text", "call", "image", "empty", "first_call", "nothing"]
 
 
@@ -68,7 +69,9 @@ class Citation(_Event, frozen=True):
     """The words of the source, where the upstream gives them."""
 
 
-class TextEnd(_Event, frozen=True): ...
+class TextEnd(_Event, frozen=True):
+    phase: Phase | None = None
+    """Whether the text led up to a call or was the turn's answer, if that is known."""
 
 
 class ReasoningStart(_Event, frozen=True):

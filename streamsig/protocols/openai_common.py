@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 from streamsig.conversation import Media
 from streamsig.errors import ErrorKind, RequestError, StreamsigError
 from streamsig.events import Usage
-from streamsig.formats.jsonio import JSONObject, Record
+from streamsig.formats.jsonio import JSONObject, Record, complete_arguments
+from streamsig.limits import Limits
 
 BASE_URL = "https://api.openai.com/v1"
 
@@ -44,7 +45,15 @@ def usage_body(usage: Usage, input_key: str, output_key: str) -> JSONObject:
 def error_body(error: StreamsigError) -> JSONObject:
     error_type, code = _TYPES_AND_CODES[error.kind]
     field = error.field if isinstance(error, RequestError) else None
+    if field == "previous_response_id":  # some clients send their whole history when they see this code
+        code = "previous_response_not_found"
     return {"error": {"message": error.message, "type": error_type, "param": field, "code": code}}
+
+
+def custom_input(arguments: str, limits: Limits) -> str:
+    """Return a custom tool's free text from the arguments {"input": text}. Any other arguments are that text."""
+    text = (complete_arguments(arguments, limits) or {}).get("input")
+    return text if isinstance(text, str) else arguments
 
 
 def list_models(names: list[str]) -> JSONObject:

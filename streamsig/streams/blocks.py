@@ -10,9 +10,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamsig import events as ev
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import LimitError, MalformedError, StreamsigError, excerpt
+from streamsig.provenance.call_ids import MARK
 from streamsig.provenance.carried import GEMINI_NEXT, UNSIGNED, Carried
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
@@ -27,7 +30,7 @@ class Blocks:
         self.out: list[Any] = []  # what the sink has returned for each event
         self.started: ev.Start | None = None
         self.over = False
-        self.characters = 0  # of answer text so far
+        self.characters = 0  # of text so far, as the upstream counts them: with any <think> tag
         self.unsigned = UNSIGNED  # the carrier for reasoning that the upstream did not sign
 
         self._sink = sink
@@ -39,6 +42,7 @@ class Blocks:
         self._signatures: list[Carried] = []  # for the next part
         self._citations: list[ev.Citation] = []  # for the next text
         self._think_tags: ThinkTags | None = ThinkTags()  # None once the answer has begun
+        self._tag_characters = 0  # of text that was not sent as the answer
         self._calls: dict[str, StreamedCall] = {}  # by the upstream's id
         self._repeats: dict[StreamedCall, StreamedCall] = {}  # calls whose id repeats, each with the earlier one
         self._is_cut = False  # the turn was cut, so a call without arguments may have lost them
@@ -57,10 +61,11 @@ class Blocks:
         self.emit(self.started)
 
     def text(self, text: str) -> None:
+        self.characters += len(text)
         if self._think_tags:
+            self._tag_characters += len(text)
             self._send_split(self._think_tags, *self._think_tags.split(text))
         elif self._text_continues and text:  # the usual case, without the call to `_answer`
-            self.characters += len(text)
             self.out.append(self._sink.text(text))
         else:
             self._answer(text)
@@ -68,6 +73,7 @@ class Blocks:
     def _send_split(self, tags: ThinkTags, reasoning: str, answer: str) -> None:
         if tags.is_over:
             self._think_tags = None
+        self._tag_characters -= len(answer)
         self.reasoning(reasoning)
         self._answer(answer)
 
@@ -86,10 +92,12 @@ class Blocks:
                 self.emit(event)
             self._citations.clear()
         if text:
-            self.characters += len(text)
             self.out.append(self._sink.text(text))
 
     def cite(self, citation: ev.Citation) -> None:
+        """Send a citation whose offsets are counted as `characters` is."""
+        if shift := self._tag_characters:
+            citation = replace(citation, start=max(citation.start - shift, 0), end=max(citation.end - shift, 0))
         # Most clients' protocols make us keep citations, and one long source can be cited any number of times.
         self.context.budget.hold(RECORD_BYTES + len(citation.url) + len(citation.title) + len(citation.quote))
         if self._text_is_open:
@@ -97,10 +105,10 @@ class Blocks:
         else:
             self._citations.append(citation)
 
-    def end_text(self) -> None:
+    def end_text(self, phase: ev.Phase | None = None) -> None:
         if self._text_is_open:
             self._text_is_open = self._text_continues = False
-            self.emit(ev.TextEnd())
+            self.emit(ev.TextEnd(phase))
 
     def reasoning(self, text: str, item_id: str = "") -> None:
         if not text:
@@ -211,6 +219,8 @@ class Blocks:
         if self._has_cut_call and reason == "end":
             self.context.note("ending", "stop reason", "a call's arguments are not a JSON object, so the turn is cut")
             reason = "length"
+        if reason == "end" and not self._first_call:
+            self.end_text("final_answer")
         first_id, is_signed = self._first_call or ("", True)
         self._begin_part("nothing" if is_signed else "first_call", "" if is_signed else first_id)
         if self._citations:
@@ -228,7 +238,7 @@ class Blocks:
 
     def _begin_part(self, signs: ev.SignedPart, call_id: str = "") -> None:
         """Close what is open, and send the signatures that were waiting. Only the last one signs this part."""
-        self.end_text()
+        self.end_text("commentary" if signs == "call" else None)
         if self._reasoning_is_open:
             self.end_reasoning()
         if self._signatures:
@@ -260,9 +270,13 @@ class Blocks:
 
     def _admit(self, call: StreamedCall, is_id_taken: bool) -> None:
         start, facts = call.start, self.context.request_facts
-        if not start.id or is_id_taken or (facts and start.id in facts.call_ids):
+        if facts:  # the next request would cut an id at the mark, which a suffix's first character may complete
+            is_id_taken = is_id_taken or start.id in facts.call_ids or MARK in f"{start.id}_"
+        if not start.id or is_id_taken:
             if start.id:
-                self.context.note("renamed", "call", f"the id {excerpt(start.id)} is already in use and was replaced")
+                self.context.note(
+                    "renamed", "call", f"the id {excerpt(start.id)} is taken or reserved, and was replaced"
+                )
             call.start = ev.CallStart(MADE_UP_CALL + self.context.stamps.new_id(), start.name, start.namespace)
         if not self._postpone(0, self._open_call, call):
             self._open_call(call)

@@ -212,6 +212,11 @@ class WireEncoder(ABC):
     def failure(self, event: ev.Failure) -> bytes: ...
 
 
+def joined_length(delta: str) -> int:
+    """Return how many characters a delta adds. The second half of a split character adds none once it is joined."""
+    return len(delta) - ("\udc00" <= delta < "\ue000")
+
+
 def data_frame(data: bytes) -> bytes:
     return b"data: %b\n\n" % data
 

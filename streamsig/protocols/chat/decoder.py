@@ -8,7 +8,9 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.formats.media import split_data_url
 from streamsig.protocols.chat import wire
 from streamsig.protocols.chat.calls import CallDecoder
+from streamsig.protocols.chat.dialect import SIGNATURE_FIELDS
 from streamsig.protocols.chat.reasoning import ReasoningDecoder
+from streamsig.protocols.chat.sources import Sources
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.streams.blocks import Blocks
@@ -23,6 +25,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         super().__init__(blocks)
         self._reasoning = ReasoningDecoder(blocks)
         self._calls = CallDecoder(blocks, self._reasoning.signatures)
+        self._sources = Sources(blocks)
         self._has_output = self._has_reasoning = False
         self._content_size = 0
 
@@ -36,8 +39,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             self._count(usage)
         if event.error:
             raise upstream_error(event.error)
-        if event.citations:
-            self.note_unread("citations")
+        if event.citations or event.search_results:
+            self._sources.update(event.citations, event.search_results)
         if not event.choices:
             return
         if not self.blocks.started:
@@ -81,6 +84,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             raise TruncatedError("the upstream sent [DONE] before the response was complete")
         self.start(None, None)
         self._calls.end(is_cut=not self.record_stop(self.raw_reason))
+        self._sources.end()
         self._reasoning.end()
         for signature in self._calls.late_signatures:
             self.blocks.sign_next(signature)
@@ -100,7 +104,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             content = message.content[self._content_size :] if isinstance(message.content, str) else None
             reasoning = None if self._has_reasoning else message.reasoning_content or message.reasoning
             calls = None if self._calls.latest else message.tool_calls
-            message = wire.Delta(content=content, reasoning=reasoning, tool_calls=calls)
+            message = wire.Delta(content=content, reasoning=reasoning, tool_calls=calls, **_signature_fields(message))
         self._has_output = self._has_output or _has_output(message)
         for index, call in enumerate(message.tool_calls or ()):
             call.index = index
@@ -116,6 +120,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         elif plain:
             self._has_reasoning = True
             self._reasoning.add_plain(plain)
+        if delta.reasoning_opaque or delta.encrypted_content:
+            self._reasoning.add_signature_fields(_signature_fields(delta))
         if delta.extra_content and delta.extra_content.signature:
             # Google's endpoint may put the signature of the first call on the message instead.
             if not delta.tool_calls:
@@ -148,9 +154,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
     def _rare_fields(self, delta: wire.Delta) -> None:
         self.blocks.text(delta.refusal or "")
         for annotation in delta.annotations or ():
-            if source := annotation.url_citation:
-                span = source.start_index or 0, source.end_index or 0
-                self.blocks.cite(ev.Citation(source.url, source.title or "", *span, source.content or ""))
+            if annotation.url_citation:
+                self._sources.cite(annotation.url_citation)
             else:
                 self.leave_out("annotations", annotation.type)
         for image in delta.images or ():
@@ -164,6 +169,10 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             self.leave_out("audio", "audio")
         if delta.function_call and (delta.function_call.name or delta.function_call.arguments):
             self._calls.add(wire.ToolCall(function=delta.function_call))
+
+
+def _signature_fields(delta: wire.Delta) -> JSONObject:
+    return {name: value for name in SIGNATURE_FIELDS if (value := getattr(delta, name))}
 
 
 def _has_output(delta: wire.Delta) -> bool:

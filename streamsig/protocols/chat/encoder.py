@@ -9,10 +9,12 @@ from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.formats.media import data_url
 from streamsig.protocols.chat.details import entries_of
-from streamsig.protocols.openai_common import error_body, usage_body
+from streamsig.protocols.chat.dialect import fields_of
+from streamsig.protocols.openai_common import custom_input, error_body, usage_body
 from streamsig.streams.budget import HeldText
-from streamsig.streams.codec import WireEncoder, data_frame
+from streamsig.streams.codec import WireEncoder, data_frame, joined_length
 from streamsig.streams.context import Context
+from streamsig.streams.id_carrier import IdCarrier
 
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_calls", "length": "length", "filter": "content_filter"}
 
@@ -29,7 +31,10 @@ class ChatEncoder(WireEncoder):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._head = b""  # the bytes that every chunk starts with
-        self._reasoning = HeldText(context.budget)
+        self._held = HeldText(context.budget)  # the open block's reasoning, or a custom call's arguments
+        self._id_carrier = IdCarrier(context)
+        self._call_extras: JSONObject = {}  # further fields for the next call
+        self._is_custom_call = False
         self._characters = 0
         self._call_index = 0
         self._lengths: Counter[str] = Counter()  # the number of entries sent in each list, such as `tool_calls`
@@ -45,8 +50,7 @@ class ChatEncoder(WireEncoder):
         return _CHUNK % (self._head, b'{"role":"assistant"}')
 
     def text(self, text: str) -> bytes:
-        ends_a_split_character = "\udc00" <= text < "\ue000"  # the client will join the two surrogates
-        self._characters += len(text) - ends_a_split_character
+        self._characters += len(text) if text.isascii() else joined_length(text)
         return _TEXT % (self._head, quote_ascii(text).encode())
 
     def citation(self, event: ev.Citation) -> bytes:
@@ -56,23 +60,48 @@ class ChatEncoder(WireEncoder):
         return self._append("annotations", [{"type": "url_citation", "url_citation": source}])
 
     def reasoning(self, text: str) -> bytes:
-        self._reasoning.add(text)
+        self._held.add(text)
         return _REASONING % (self._head, quote_ascii(text).encode())
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
-        return self._append("reasoning_details", self._with_position(entries_of(event.carried, self._reasoning.take())))
+        text = self._held.take()
+        self._id_carrier.add(event.carried, text, self._characters)
+        entries = entries_of(event.carried, text)
+        if entries and (fields := fields_of(entries[0])):
+            return self._delta(fields)
+        return self._append("reasoning_details", self._with_position(entries))
 
     def part_signature(self, event: ev.PartSignature) -> bytes:
         part_id = self._next_image_id() if event.signs == "image" else event.call_id
-        return self._append("reasoning_details", self._with_position(entries_of(event.carried, "", part_id)))
+        self._id_carrier.add(event.carried, "", self._characters)
+        details = self._append("reasoning_details", self._with_position(entries_of(event.carried, "", part_id)))
+        googles_field = {"extra_content": {"google": {"thought_signature": event.carried.signature}}}
+        if event.signs == "call":
+            self._call_extras = googles_field
+        elif event.signs == "first_call":  # many clients expect `function` in every fragment
+            return details + self._delta({"tool_calls": [{"index": 0, "function": {"arguments": ""}, **googles_field}]})
+        return details
 
     def call_start(self, event: ev.CallStart) -> bytes:
         self._call_index = self._lengths["tool_calls"]
-        function = {"name": self.context.tool(event.name).name, "arguments": ""}
-        return self._append("tool_calls", [{"id": event.id, "type": "function", "function": function}])
+        tool = self.context.tool(event.name)
+        self._is_custom_call = tool.kind == "custom"
+        kind, field = ("custom", "input") if self._is_custom_call else ("function", "arguments")
+        call = {"id": self._id_carrier.attach_to(event.id), "type": kind, kind: {"name": tool.name, field: ""}}
+        extras, self._call_extras = self._call_extras, {}
+        return self._append("tool_calls", [call | extras])
 
     def arguments(self, text: str) -> bytes:
+        if self._is_custom_call:  # its input is taken from the complete JSON
+            self._held.add(text)
+            return b""
         return _ARGUMENTS % (self._head, self._call_index, quote_ascii(text).encode())
+
+    def call_end(self, event: ev.CallEnd) -> bytes:
+        if not self._is_custom_call:
+            return b""
+        text = custom_input(self._held.take(), self.context.limits)
+        return self._delta({"tool_calls": [{"index": self._call_index, "custom": {"input": text}}]})
 
     def image(self, event: ev.Image) -> bytes:
         url = data_url(event.media_type, event.data)
@@ -93,7 +122,10 @@ class ChatEncoder(WireEncoder):
         for entry in entries:
             entry["index"] = self._lengths[field]
             self._lengths[field] += 1
-        return _CHUNK % (self._head, dumps({field: entries})) if entries else b""
+        return self._delta({field: entries}) if entries else b""
+
+    def _delta(self, delta: JSONObject) -> bytes:
+        return _CHUNK % (self._head, dumps(delta))
 
     def _with_position(self, entries: list[JSONObject]) -> list[JSONObject]:
         before = {"text": self._characters, "calls": self._lengths["tool_calls"]}

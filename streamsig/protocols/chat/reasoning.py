@@ -5,7 +5,7 @@ after the plain text "Let me", the entry "Let me think" adds only " think".
 """
 
 from streamsig.formats.jsonio import JSONObject, convert, dumps
-from streamsig.protocols.chat import details
+from streamsig.protocols.chat import details, dialect
 from streamsig.provenance.carried import CLAUDE_REDACTED, GEMINI_NEXT, UNSIGNED
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
@@ -17,6 +17,7 @@ class ReasoningDecoder:
         self._plain_characters = self._entry_characters = 0
         self._previous = details.Entry()  # the latest fragment of the entry that still awaits its signature
         self._fields: JSONObject = {}  # the fields of all that entry's fragments, merged
+        self._signature_fields: JSONObject = {}
         self.signatures: dict[str, str] = {}  # Gemini's, by the id of a call or image that has not begun
 
     def add_plain(self, text: str) -> None:
@@ -35,6 +36,12 @@ class ReasoningDecoder:
             self._add_fragment(entry, fields, first_call_id)
         if is_repeat:
             self._plain_characters = self._entry_characters
+
+    def add_signature_fields(self, fields: JSONObject) -> None:
+        """Close the reasoning with a signature in a host's own field. A host may repeat it in later deltas."""
+        if fields != self._signature_fields:
+            self._signature_fields = fields
+            self._blocks.sign(dialect.carry_fields(fields))
 
     def end(self) -> None:
         """Send the signatures that no part took: they came after their call, or name an id that never came."""

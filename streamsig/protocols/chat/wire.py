@@ -79,6 +79,8 @@ class Delta(Output):
     reasoning_content: str | None = None
     reasoning: str | None = None
     reasoning_text: str | None = None
+    reasoning_opaque: str | None = None
+    encrypted_content: str | None = None
     reasoning_details: list[JSONObject] | None = None
     tool_calls: list[ToolCall] | None = None
     function_call: Function | None = None
@@ -131,7 +133,8 @@ class Chunk(Record):
     usage: Usage | None = None
     x_groq: Groq | None = None
     error: Any = None
-    citations: Any = None
+    citations: Any = None  # URLs, from Perplexity and xAI
+    search_results: Any = None  # the same sources, with titles
 
 
 def recognises(payload: JSONObject) -> bool:

@@ -9,11 +9,13 @@ from itertools import count
 from streamsig import events as ev
 from streamsig.conversation import ToolKind
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, loads, quote_ascii
-from streamsig.protocols.openai_common import error_body, usage_body
+from streamsig.protocols.openai_common import custom_input, error_body, usage_body
+from streamsig.protocols.responses.echo import echoed
 from streamsig.provenance.carried import RESPONSES
 from streamsig.streams.budget import RECORD_BYTES
-from streamsig.streams.codec import WireEncoder, named_frame
+from streamsig.streams.codec import WireEncoder, joined_length, named_frame
 from streamsig.streams.context import Context
+from streamsig.streams.id_carrier import IdCarrier
 
 _LONGEST_ID = 2048
 _INCOMPLETE = {"length": b'{"reason":"max_output_tokens"}', "filter": b'{"reason":"content_filter"}'}
@@ -30,16 +32,17 @@ def _of_item(name: str, members: str) -> bytes:
     return _template(f"response.{name}", f"%b,{members}")
 
 
-def _of_response(name: str, status: str, members: str) -> bytes:
+def _of_response(name: str, status: str, **given: str) -> bytes:
+    absent = dict.fromkeys(("usage", "error", "incomplete_details", "completed_at"), "null")
+    members = ",".join(f'"{key}":{value}' for key, value in ({"output": "[]"} | absent | given).items())
     return _template(f"response.{name}", f'"response":{{%b,"status":"{status}",{members}}}')
 
 
-_NOTHING_YET = '"output":[],"usage":null,"error":null,"incomplete_details":null'
-_CREATED = _of_response("created", "in_progress", _NOTHING_YET)
-_IN_PROGRESS = _of_response("in_progress", "in_progress", _NOTHING_YET)
-_COMPLETED = _of_response("completed", "completed", '"output":[%b],"usage":%b,"error":null,"incomplete_details":null')
-_UNFINISHED = _of_response("incomplete", "incomplete", '"output":[%b],"usage":%b,"error":null,"incomplete_details":%b')
-_FAILED = _of_response("failed", "failed", '"output":[%b],"usage":null,"error":%b,"incomplete_details":null')
+_CREATED = _of_response("created", "in_progress")
+_IN_PROGRESS = _of_response("in_progress", "in_progress")
+_COMPLETED = _of_response("completed", "completed", output="[%b]", usage="%b", completed_at="%d")
+_UNFINISHED = _of_response("incomplete", "incomplete", output="[%b]", usage="%b", incomplete_details="%b")
+_FAILED = _of_response("failed", "failed", output="[%b]", error="%b")
 _ERROR = _template("error", '"code":%b,"message":%b,"param":null,"error":%b')
 _ITEM_ADDED = _template("response.output_item.added", '"output_index":%d,"item":{%b,%b}')
 _ITEM_DONE = _template("response.output_item.done", '"output_index":%d,"item":%b')
@@ -57,9 +60,7 @@ _ARGUMENTS_DONE = _of_item("function_call_arguments.done", '"arguments":%b')
 _INPUT = _of_item("custom_tool_call_input.delta", '"delta":%b')
 _INPUT_DONE = _of_item("custom_tool_call_input.done", '"input":%b')
 
-_RESPONSE = (
-    b'"id":%b,"object":"response","created_at":%d,"model":%b,"parallel_tool_calls":true,"tool_choice":"auto","tools":[]'
-)
+_RESPONSE = b'"id":%b,"object":"response","created_at":%d,"model":%b,'
 _TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[]}'
 _EMPTY_TEXT_PART = _TEXT_PART % (b'""', b"")
 _SUMMARY_PART = b'{"type":"summary_text","text":%b}'
@@ -73,7 +74,9 @@ class ResponsesEncoder(WireEncoder):
         self._budget = context.budget
         self._numbers = count()
         self._response = b""  # the JSON members of the response that are the same in every event
+        self._brief_response = b""  # the same, without the request's long values
         self._id = b""
+        self._id_carrier = IdCarrier(context)
         self._output: list[bytes] = []
         # The rest describes the open item.
         self._item = b""  # its JSON members that are the same when it is added and when it is done
@@ -86,10 +89,11 @@ class ResponsesEncoder(WireEncoder):
 
     def start(self, event: ev.Start) -> bytes:
         self._describe(event)
-        return _CREATED % (next(self._numbers), self._response) + _IN_PROGRESS % (next(self._numbers), self._response)
+        return _CREATED % (next(self._numbers), self._response) + self.keepalive(ev.KeepAlive())
 
     def resume(self, start: ev.Start, events_sent: int) -> None:
-        self._describe(start, start.id)
+        if not self._response:
+            self._describe(start, start.id)
         self._numbers = count(max(next(self._numbers), events_sent))
 
     def text_start(self, event: ev.TextStart) -> bytes:
@@ -98,7 +102,7 @@ class ResponsesEncoder(WireEncoder):
         return added + self._item_event(_PART_ADDED, _EMPTY_TEXT_PART)
 
     def text(self, text: str) -> bytes:
-        self._characters += len(text)
+        self._characters += len(text) if text.isascii() else joined_length(text)
         quoted = self._keep(text)
         return _TEXT % (next(self._numbers), self._where, quoted)
 
@@ -113,7 +117,8 @@ class ResponsesEncoder(WireEncoder):
         text = self._take_string()
         part = _TEXT_PART % (text, b",".join(self._annotations))
         ends = self._item_event(_TEXT_DONE, text), self._item_event(_PART_DONE, part)
-        return b"".join((*ends, self._done(b'"status":"completed","content":[%b]' % part)))
+        phase = b',"phase":%b' % dumps(event.phase) if event.phase else b""
+        return b"".join((*ends, self._done(b'"status":"completed","content":[%b]%b' % (part, phase))))
 
     def reasoning_start(self, event: ev.ReasoningStart) -> bytes:
         # Codex rewrites other ids, and a long one would be repeated with every token.
@@ -129,7 +134,7 @@ class ResponsesEncoder(WireEncoder):
         return added + _SUMMARY % (next(self._numbers), self._where, quoted)
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
-        carried, ends, part = event.carried, b"", b""
+        carried, ends, part, text = event.carried, b"", b"", b'""'
         # The SDK rejects an item whose id changes, so ciphertext issued under another id goes in a carrier with it.
         is_native = carried.prefix == RESPONSES and dumps(carried.item_id) == self._item_id
         value = dumps(carried.signature if is_native else carried.value)
@@ -138,12 +143,14 @@ class ResponsesEncoder(WireEncoder):
             text = self._take_string()
             part = _SUMMARY_PART % text
             ends = self._item_event(_SUMMARY_DONE, text) + self._item_event(_SUMMARY_PART_DONE, part)
+        if self._id_carrier.is_on:
+            self._id_carrier.add(carried, loads(text), self._characters)
         return ends + self._done(b'"summary":[%b],"encrypted_content":%b' % (part, value))
 
     def call_start(self, event: ev.CallStart) -> bytes:
         tool = self.context.tool(event.name, event.namespace)
         self._tool_kind = tool.kind
-        call = b'"call_id":%b' % dumps(event.id)
+        call = b'"call_id":%b' % dumps(self._id_carrier.attach_to(event.id))
         if tool.kind == "tool_search":
             item = b'"type":"tool_search_call","execution":"client",' + call
             return self._add(b"tsc", item, b'"status":"in_progress","arguments":{}')
@@ -164,14 +171,14 @@ class ResponsesEncoder(WireEncoder):
         if self._tool_kind == "function":
             end = self._item_event(_ARGUMENTS_DONE, text) if event.complete else b""
             return end + self._done(b'%b,"arguments":%b' % (status, text))
-        arguments = complete_arguments(loads(text), self.context.limits) if event.complete else None
-        if arguments is None:
-            field = b"arguments" if self._tool_kind == "tool_search" else b"input"
-            return self._done(b'"status":"incomplete","%b":%b' % (field, text))
         if self._tool_kind == "tool_search":
+            arguments = complete_arguments(loads(text), self.context.limits) if event.complete else None
+            if arguments is None:
+                return self._done(b'"status":"incomplete","arguments":%b' % text)
             return self._done(b'%b,"arguments":%b' % (status, dumps(arguments)))
-        if isinstance(arguments.get("input"), str):
-            text = dumps(arguments["input"])
+        if not event.complete:
+            return self._done(b'%b,"input":%b' % (status, text))
+        text = dumps(custom_input(loads(text), self.context.limits))
         ends = self._item_event(_INPUT, text) + self._item_event(_INPUT_DONE, text)
         return ends + self._done(b'%b,"input":%b' % (status, text))
 
@@ -183,14 +190,14 @@ class ResponsesEncoder(WireEncoder):
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
         """Return an event, because SSE comments do not reset Codex's idle timer. None may precede response.created."""
-        return _IN_PROGRESS % (next(self._numbers), self._response) if self._response else b""
+        return _IN_PROGRESS % (next(self._numbers), self._brief_response) if self._response else b""
 
     def finish(self, event: ev.Finish) -> bytes:
         usage = usage_body(event.usage, "input_tokens", "output_tokens") if event.usage else None
         ending = self._response, b",".join(self._output), dumps(usage)
         if details := _INCOMPLETE.get(event.reason):
             return _UNFINISHED % (next(self._numbers), *ending, details)
-        return _COMPLETED % (next(self._numbers), *ending)
+        return _COMPLETED % (next(self._numbers), *ending, self.context.stamps.now())
 
     def failure(self, event: ev.Failure) -> bytes:
         """Report the error twice: the SDK raises at `error`, and Codex reads only `response.failed`."""
@@ -205,7 +212,9 @@ class ResponsesEncoder(WireEncoder):
     def _describe(self, start: ev.Start, known_id: str = "") -> None:
         self._id = self.bare_id(start).encode()
         response_id = dumps(known_id) if known_id else b'"resp_%b"' % self._id
-        self._response = _RESPONSE % (response_id, self.context.stamps.now(), dumps(self.model(start)))
+        identity = _RESPONSE % (response_id, self.context.stamps.now(), dumps(self.model(start)))
+        full, brief = echoed(self.context.request_facts.echo if self.context.request_facts else {})
+        self._response, self._brief_response = identity + full, identity + brief
 
     def _item_event(self, template: bytes, value: bytes) -> bytes:
         """Return an event about the open item. The delta methods inline this, to save a call for each token."""

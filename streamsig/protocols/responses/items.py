@@ -1,5 +1,7 @@
 """Decode each type of output item. Its content may come in deltas, in done events or in both, and is sent once."""
 
+from typing import get_args
+
 from streamsig import events as ev
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import dump_text
@@ -62,7 +64,7 @@ class Message(OpenItem):
             self.part_done(wire.TextDone(content_index=index), part.words)
             for annotation in () if were_streamed else part.annotations or ():
                 self.annotate(annotation)
-        self.blocks.end_text()
+        self.blocks.end_text(item.phase if item.phase in get_args(ev.Phase) else None)
 
 
 class Reasoning(OpenItem):
