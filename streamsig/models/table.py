@@ -169,6 +169,7 @@ _KIMI_2_5 = replace(
     context_window=262_144,
     takes_sampling=False,  # iOfficeAI/gemini-cli-pro#30
     thinking_switch="thinking",  # yilewang/llm-for-zotero#65
+    takes_forced_tools_while_thinking=False,  # "tool_choice 'specified' is incompatible with thinking enabled"
     takes_empty_reasoning=False,  # theopenco/llmgateway#2093
 )
 _GLM = Traits(family="glm", thinking_switch="thinking")  # the switch is from Z.ai's documentation

@@ -6,17 +6,19 @@ nothing in a protocol that lacks them. Every change adds a note.
 
 from msgspec import Struct
 
+from streamsig.conversation import SAMPLING
 from streamsig.formats.jsonio import JSONObject
-from streamsig.models import Traits
+from streamsig.models import Traits, with_changes
 from streamsig.notes import Notes
 from streamsig.protocols.optional_fields import drop_refused, objects_at
 from streamsig.requests import fitting, settings
+from streamsig.requests.names import CallIds, Rules
 from streamsig.requests.review import text_at
 
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _CHAT_LIMITS = ("max_tokens", "max_completion_tokens")
 _LIMITS = (*_CHAT_LIMITS, "max_output_tokens", "generationConfig.maxOutputTokens")
-_LEAST_BUDGET = 1024
+_THINKING_FIELDS = ("thinking", "reasoning", "reasoning_effort")
 _NO_CHANGES = Traits()
 
 
@@ -48,19 +50,20 @@ def fit_in_place(request: JSONObject, protocol: str, dialect: Traits, notes: Not
     notes_before = len(notes)
     history = _HISTORIES.get(protocol)
     if history and isinstance(messages := request.get(history.field), list):
-        _fit_roles(messages, history, dialect, notes)
+        has_preamble = bool(request.get("system") or request.get("instructions"))
+        _fit_roles(messages, has_preamble, history, dialect, notes)
         if not dialect.takes_images:
             _replace_tool_images(messages, history, notes)
-    _fit_token_limit(request, dialect, notes)
-    if not dialect.takes_forced_tools:
+    if dialect.max_output_tokens:
+        _cap_token_limit(request, dialect.max_output_tokens, notes)
+    if not dialect.takes_forced_tools or not (dialect.takes_forced_tools_while_thinking or _is_thinking_off(request)):
         _relax_tool_choice(request, notes)
     if protocol == "chat":
-        _fit_chat_reasoning(request, dialect, notes)
-        if not dialect.takes_user_after_tool:
-            separate_users_from_tools(request, notes)
+        _fit_chat(request, dialect, notes)
     elif protocol == "claude":
         _fit_claude_thinking(request, dialect, notes)
-    drop_refused(request, dialect, notes)
+    refused = (*(_THINKING_FIELDS if dialect.thinking == "none" else ()), *(() if dialect.takes_sampling else SAMPLING))
+    drop_refused(request, with_changes(dialect, {"refused_fields": refused}), notes)
     return len(notes) > notes_before
 
 
@@ -89,11 +92,11 @@ def separate_users_from_tools(request: JSONObject, notes: Notes) -> None:
         request["messages"] = messages
 
 
-def _fit_roles(messages: list[object], history: _History, dialect: Traits, notes: Notes) -> None:
+def _fit_roles(messages: list[object], has_preamble: bool, history: _History, dialect: Traits, notes: Notes) -> None:
     changed_roles: dict[str, str] = {}
     for index, message in enumerate(objects_at(messages, ())):
         role = text_at(message, "role")
-        if role in ("system", "developer") and index and not dialect.takes_later_system:
+        if role in ("system", "developer") and (index or has_preamble) and not dialect.takes_later_system:
             message["role"] = changed_roles[role] = "user"
         elif role == "developer" and not dialect.takes_developer_role:
             message["role"] = changed_roles[role] = "system"
@@ -114,18 +117,22 @@ def _replace_tool_images(messages: list[object], history: _History, notes: Notes
                 part.update(type=history.text_type, text=fitting.unseen("an image"))
 
 
-def _fit_token_limit(request: JSONObject, dialect: Traits, notes: Notes) -> None:
-    wanted_field, most = dialect.token_limit_field, dialect.max_output_tokens
-    for path in _LIMITS if most else ():
+def _cap_token_limit(request: JSONObject, most: int, notes: Notes) -> None:
+    for path in _LIMITS:
         *parents, key = path.split(".")
         for holder in objects_at(request, parents):
-            if most and isinstance(limit := holder.get(key), int) and limit > most:
+            if isinstance(limit := holder.get(key), int) and limit > most:
                 notes.add("setting_changed", path, f"the model does not take {limit}; it gets {most}")
                 holder[key] = most
-    for name in _CHAT_LIMITS:
-        if wanted_field and name != wanted_field and name in request:
-            notes.add("renamed", name, f"the upstream calls it {wanted_field}")
-            request.setdefault(wanted_field, request.pop(name))
+
+
+def _is_thinking_off(request: JSONObject) -> bool:
+    efforts = request.get("reasoning_effort"), text_at(request, "reasoning", "effort")
+    return (
+        "none" in efforts
+        or text_at(request, "thinking", "type") == "disabled"
+        or request.get("enable_thinking") is False
+    )
 
 
 def _relax_tool_choice(request: JSONObject, notes: Notes) -> None:
@@ -140,6 +147,23 @@ def _relax_tool_choice(request: JSONObject, notes: Notes) -> None:
     else:
         return
     notes.add("setting_changed", "tool_choice", settings.CANNOT_BE_FORCED)
+
+
+def _fit_chat(request: JSONObject, dialect: Traits, notes: Notes) -> None:
+    for name in _CHAT_LIMITS:
+        if dialect.token_limit_field and name != dialect.token_limit_field and name in request:
+            notes.add("renamed", name, f"the upstream calls it {dialect.token_limit_field}")
+            request.setdefault(dialect.token_limit_field, request.pop(name))
+    _fit_chat_reasoning(request, dialect, notes)
+    if not dialect.takes_user_after_tool:
+        separate_users_from_tools(request, notes)
+    if dialect.call_id_length:
+        ids = CallIds(Rules(), notes, dialect.call_id_length)
+        for message in objects_at(request, ("messages",)):
+            for call in objects_at(message, ("tool_calls",)):
+                call["id"] = ids.for_call(text_at(call, "id"), "messages")
+            if "tool_call_id" in message:
+                ids.update_result(message, "tool_call_id")
 
 
 def _fit_chat_reasoning(request: JSONObject, dialect: Traits, notes: Notes) -> None:
@@ -161,13 +185,10 @@ def _fit_claude_thinking(request: JSONObject, dialect: Traits, notes: Notes) -> 
         thinking.pop("budget_tokens", None)
     elif dialect.thinking == "budget" and thinking.get("type") == "adaptive":
         thinking |= {"type": "enabled", "budget_tokens": settings.BUDGETS["medium"]}
-    budget = thinking.get("budget_tokens")
-    if isinstance(budget, int) and isinstance(limit, int) and budget >= limit:
-        is_our_doing = thinking != given or limit == dialect.max_output_tokens
-        if is_our_doing and limit > _LEAST_BUDGET:
-            thinking["budget_tokens"] = max(limit * 3 // 4, _LEAST_BUDGET)
-        elif is_our_doing:
-            thinking = {"type": "disabled"}
+    may_have_outgrown_limit = thinking != given or limit == dialect.max_output_tokens
+    if may_have_outgrown_limit and isinstance(limit, int) and isinstance(budget := thinking.get("budget_tokens"), int):
+        fitted = settings.budget_below(budget, limit)
+        thinking = thinking | {"budget_tokens": fitted} if fitted else {"type": "disabled"}
     if dialect.binds_thinking and thinking.get("type") != "disabled" and "block_binding" not in thinking:
         thinking = with_loose_binding(thinking or {"type": "adaptive"})
     if thinking and thinking != given:

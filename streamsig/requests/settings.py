@@ -81,6 +81,12 @@ def budget_for(thinking: Thinking, job: TranslationJob) -> int:
     return budget
 
 
+def budget_below(wanted: int, max_tokens: int) -> int | None:
+    """Return a budget that Claude accepts beside this token limit, or None if the limit leaves no room for one."""
+    budget = max(wanted if wanted < max_tokens else max_tokens * 3 // 4, BUDGETS["minimal"])
+    return budget if budget < max_tokens else None
+
+
 def max_tokens_for(conversation: Conversation, job: TranslationJob, least: int = 1) -> int | None:
     wanted = conversation.max_tokens.take()
     if wanted is None:

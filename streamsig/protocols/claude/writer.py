@@ -13,7 +13,7 @@ from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
-_LEAST_BUDGET = 1024
+_UNTHOUGHT_TURN = "in a tool turn that it did not begin by thinking"
 _MOST_STRICT_TOOLS = 20  # Anthropic rejects a request with more
 
 
@@ -33,7 +33,8 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if thinking and thinking["type"] == "enabled" and (why := _why_no_budget(conversation, messages, choice)):
         job.note("setting_dropped", "reasoning", f"Claude takes no thinking budget {why}")
         thinking = None
-        missing.check_open_turn(conversation, job, "Claude does not think for the rest of this tool turn")
+        if why == _UNTHOUGHT_TURN:
+            missing.check_open_turn(conversation, job, "Claude does not think for the rest of this tool turn")
     if job.traits.binds_thinking:
         thinking = _bound_loosely(thinking, conversation, job)
     request = present(
@@ -171,8 +172,8 @@ def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) 
     wanted = settings.budget_for(thinking, job)
     if not wanted:
         return {"type": "disabled"}, None
-    budget = max(wanted if wanted < max_tokens else max_tokens * 3 // 4, _LEAST_BUDGET)
-    if budget >= max_tokens:
+    budget = settings.budget_below(wanted, max_tokens)
+    if budget is None:
         job.note("setting_dropped", "reasoning", f"{max_tokens} tokens leave no room to think")
         return None, None
     if budget != wanted:
@@ -182,18 +183,12 @@ def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) 
 
 def _bound_loosely(thinking: JSONObject | None, conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     """Keep a changed history from being rejected. A client may have changed it, and a tool search changes the tools."""
-    if thinking is None and "none" not in job.traits.efforts:
-        wanted: JSONObject | None = {"type": "adaptive"}  # what a model that always thinks does by default
-    else:
-        wanted = thinking
     has_search = any(tool.name.kind == "tool_search" for tool in conversation.tools)
-    if (
-        wanted
-        and wanted["type"] != "disabled"
-        and (has_search or any(map(missing.has_reasoning, conversation.messages)))
-    ):
-        return with_loose_binding(wanted)
-    return thinking
+    if not (has_search or any(map(missing.has_reasoning, conversation.messages))):
+        return thinking
+    if thinking is None and "none" not in job.traits.efforts:
+        thinking = {"type": "adaptive"}  # what a model that always thinks does by default
+    return with_loose_binding(thinking) if thinking and thinking["type"] != "disabled" else thinking
 
 
 def _why_no_budget(conversation: Conversation, messages: list[JSONObject], choice: JSONObject | None) -> str | None:
@@ -203,7 +198,7 @@ def _why_no_budget(conversation: Conversation, messages: list[JSONObject], choic
         return "when its answer has been begun for it"
     last_step = next((message for message in reversed(conversation.messages) if message.role == "assistant"), None)
     if open_turn_lacks_thinking(messages, last_step_is_foreign=bool(last_step and last_step.lost_reasoning)):
-        return "in a tool turn that it did not begin by thinking"
+        return _UNTHOUGHT_TURN
     return None
 
 

@@ -54,7 +54,8 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         **settings.sampling_for(conversation, job, ("temperature", "top_p")),
         store=False,
         include=None if job.traits.thinking == "none" else ["reasoning.encrypted_content"],
-        cache_control={"type": "ephemeral"} if job.traits.needs_cache_breakpoints else None,  # items take no marks
+        # OpenRouter reads no marks on items, only this one: can1357/oh-my-pi#3397.
+        cache_control={"type": "ephemeral"} if job.traits.needs_cache_breakpoints else None,
         stream=job.stream,
         input=items,
     )

@@ -17,7 +17,7 @@ def test_parallel_calls_become_one_content_and_their_responses_one_in_the_calls_
     _, step, responses, later = (content["parts"] for content in body["contents"])
     assert [part.get("thoughtSignature") for part in step] == [rules.SENTINEL, None]
     assert [part["functionResponse"]["response"]["output"] for part in responses] == ["a", "b"]
-    assert (later, [note.code for note in turn.notes]) == ([{"text": "wait"}], ["sentinel_added"])
+    assert (later, [note.code for note in turn.notes]) == ([{"text": "wait"}], ["sentinel_added", "signature_missing"])
 
 
 def test_sanitising_gemini_neither_deletes_nor_reorders_parts():
