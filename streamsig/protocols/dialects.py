@@ -109,12 +109,22 @@ def _fit_roles(messages: list[object], has_preamble: bool, history: _History, di
 
 def _replace_tool_images(messages: list[object], history: _History, notes: Notes) -> None:
     mark, value, parts_key = history.results
+    sentence = fitting.unseen("an image")
+    is_changed = False
     for holder in (*objects_at(messages, ()), *objects_at(messages, ("content",))):
         for part in objects_at(holder, (parts_key,)) if holder.get(mark) == value else ():
             if text_at(part, "type") in ("image", "image_url", "input_image"):
-                notes.add("content_dropped", history.field, "the model is told that it cannot see a tool's image")
+                is_changed = True
                 part.clear()
-                part.update(type=history.text_type, text=fitting.unseen("an image"))
+                part.update(type=history.text_type, text=sentence)
+    for result in objects_at(messages, ("parts", "functionResponse")):  # Gemini's results hold no text parts
+        parts = list(objects_at(result, ("parts",)))
+        others = [part for part in parts if not text_at(part, "inlineData", "mimeType").startswith("image/")]
+        if len(others) < len(parts) and isinstance(result.get("response"), dict):
+            is_changed = True
+            result["parts"], result["response"]["note"] = others, sentence
+    if is_changed:
+        notes.add("content_dropped", history.field, "the model is told that it cannot see a tool's image")
 
 
 def _cap_token_limit(request: JSONObject, most: int, notes: Notes) -> None:

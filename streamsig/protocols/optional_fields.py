@@ -32,6 +32,8 @@ _PLACES = {
     "block_binding": "thinking.block_binding",
     "reasoning_content": "messages.reasoning_content",
     "reasoning_details": "messages.reasoning_details",
+    "reasoning_opaque": "messages.reasoning_opaque messages.reasoning_text",
+    "encrypted_content": "messages.encrypted_content",
     "extra_content": "messages.tool_calls.extra_content",
     "phase": "input.phase",
 }

@@ -7,6 +7,7 @@ import pytest
 from streamsig import RequestError, Traits
 from streamsig.models import with_changes
 from streamsig.notes import Notes
+from streamsig.protocols.chat.dialect import carry_fields
 from streamsig.protocols.dialects import betas_needed, fit_in_place
 from streamsig.protocols.optional_fields import optional_field
 from tests.support.requests import PNG, SCHEMA, TOOLS, chat_step, claude_media, translate, user
@@ -317,3 +318,11 @@ def test_claudes_thinking_changes_form_in_place(dialect, given, expected):
     body = {"max_tokens": 8000, "thinking": given}
     fit_in_place(body, "claude", dialect, Notes())
     assert body["thinking"] == expected
+
+
+def test_a_hosts_own_signature_field_goes_back_beside_its_text():
+    carrier = "chat:" + carry_fields({"reasoning_opaque": "T3BhcXVl"}).signature
+    step = [{"type": "thinking", "thinking": "T", "signature": carrier}, {"type": "text", "text": "A"}]
+    body, _ = translate({"messages": [user("U"), {"role": "assistant", "content": step}]}, "claude", "chat", "m")
+    expected = {"role": "assistant", "content": "A", "reasoning_text": "T", "reasoning_opaque": "T3BhcXVl"}
+    assert body["messages"][1] == expected

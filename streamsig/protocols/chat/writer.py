@@ -6,7 +6,7 @@ from typing import assert_never
 from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
-from streamsig.protocols.chat import details, thinking
+from streamsig.protocols.chat import details, dialect, thinking
 from streamsig.protocols.dialects import separate_users_from_tools
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
@@ -92,10 +92,13 @@ def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONOb
     calls: list[JSONObject] = []
     images: list[JSONObject] = []
     entries: list[JSONObject] = []
+    own_fields: JSONObject = {}  # signatures that this host keeps in message fields of its own
     waiting: JSONObject | None = None  # the entry that signs the next part
     for part in message.parts:
         if isinstance(part, Reasoning):
             made = details.entries_of(part.carried, part.text)
+            if made and (fields := dialect.fields_of(made[0])) is not None:
+                own_fields, made = own_fields | fields, []
             entries += made
             waiting = made[0] if part.carried.signs_next_part else waiting
             if part.carried.prefix == CHAT and not any(entry.get("signature") for entry in made):
@@ -115,15 +118,21 @@ def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONOb
             assert_never(part)
         waiting = None
 
-    if calls and job.target.family == "gemini":
+    if calls and job.target.family == "gemini" and not own_fields:
         _sign_calls(calls, entries, waiting, message, job)
     for index, entry in enumerate(entries):
         entry.setdefault("index", index)
     written: JSONObject = {"role": "assistant", "content": "".join(texts) or (None if calls else "")}
     needs_field = job.traits.needs_reasoning_content if calls else has_tools and job.traits.needs_reasoning_on_text
-    if unsigned or needs_field:
+    if "reasoning_opaque" in own_fields:  # Copilot reads the text that it signed from a field beside it
+        written |= present(reasoning_text="".join(unsigned) or None)
+    elif unsigned or needs_field:
         written |= thinking.message_fields("".join(unsigned), "".join(texts), job)
-    return written | present(reasoning_details=entries or None, tool_calls=calls or None, images=images or None)
+    return (
+        written
+        | own_fields
+        | present(reasoning_details=entries or None, tool_calls=calls or None, images=images or None)
+    )
 
 
 def _sign_calls(
