@@ -188,7 +188,7 @@ def _usual_key(upstream: Upstream, owner: Provider) -> str | None:
     if upstream.credentials is not None:
         return None
     key, base = _from_environment(owner.key_variables), _base_of(upstream)
-    if not (is_loopback(base.hostname or "") or (base.scheme == "https" and owner.match_host(base.geturl()))):
+    if not (is_loopback(base.hostname or "") or owner.match_origin(base.geturl())):
         if key:
             advice = "if it needs a key, name the variable with --key-env or key_env"
             log.warning("%s is not sent to %s://%s: %s", owner.key_variables[0], base.scheme, base.hostname, advice)
@@ -203,7 +203,7 @@ def _with_location(upstream: Upstream) -> Upstream:
     owner = _key_owner(upstream)
     if not owner.cloud:
         return upstream
-    host = owner.match_host(upstream.base_url or "")
+    host = owner.match_origin(upstream.base_url or "")
     in_path = re.search(r"/projects/([^/]+)", urlsplit(upstream.base_url or "").path)
     region = upstream.region or (host and host.groupdict().get("region"))
     project = upstream.project or (in_path and in_path[1])

@@ -1,7 +1,7 @@
 """Describes how a protocol uses HTTP: how we call its upstreams, and how we serve its clients."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -28,8 +28,16 @@ class Betas(Struct, frozen=True):
     """How a client opts into features that not every provider has."""
 
     header: str
-    fields: Mapping[str, tuple[str, ...]]
-    """For a beta, the dotted paths of the fields that are rejected without it and that can go without harm."""
+    fields: Mapping[str, str]
+    """The beta that each field needs, by its dotted path. Only fields that hold no content are listed."""
+
+    def take(self, headers: dict[str, str]) -> list[str]:
+        """Remove the header, and return the betas that it named."""
+        return headers.pop(self.header, "").replace(",", " ").split()
+
+    def add(self, headers: dict[str, str], names: Iterable[str]) -> None:
+        if added := list(names):
+            headers[self.header] = ",".join(dict.fromkeys((*self.take(headers), *added)))
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):

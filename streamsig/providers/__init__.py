@@ -1,5 +1,6 @@
 """The services that speak the protocols: their URLs, keys, envelopes and dialects."""
 
+import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -10,14 +11,20 @@ from streamsig.providers.table import ANTIGRAVITY, ROWS
 
 __all__ = ["ANTIGRAVITY", "NAMES", "Provider", "get", "implied_by", "vendor_of"]
 
-_BY_NAME = {provider.name: provider for provider in ROWS}
-NAMES = tuple(_BY_NAME)
+NAMES = tuple(provider.name for provider in ROWS)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())  # people write Z.ai, llama-cpp and llamacpp
+
+
+_BY_NAME = {_plain(provider.name): provider for provider in ROWS}
 
 
 def get(provider: str | Provider) -> Provider:
     if isinstance(provider, Provider):
         return provider
-    if found := _BY_NAME.get(str(provider).strip().lower()):
+    if found := _BY_NAME.get(_plain(str(provider))):
         return found
     raise UsageError(f"unknown provider {excerpt(str(provider))}: choose from {', '.join(NAMES)}")
 
@@ -35,5 +42,6 @@ def implied_by(base_url: str, protocol: ProtocolName) -> Provider | None:
         own_path = urlsplit(provider.urls[protocol]).path
         return len(own_path) if path.startswith(own_path) else -1
 
-    hosted = [provider for provider in ROWS if protocol in provider.urls and provider.match_host(base_url)]
+    speakers = [provider for provider in ROWS if protocol in provider.urls and provider.is_known_by_url]
+    hosted = [provider for provider in speakers if provider.match_origin(base_url)]
     return max(hosted, key=matched_length, default=None)

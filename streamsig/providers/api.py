@@ -54,11 +54,6 @@ class BearerApi(Api):
         return True
 
 
-class AzureApi(Api):
-    def is_bearer(self, key: str, project: str | None) -> bool:
-        return key.startswith("eyJ")  # an Entra token is a JWT
-
-
 def path_segment(model: str) -> str:
     """Return the model's name for a URL. Odd names are rejected, since servers differ on when they decode a path."""
     if not _PLAIN_NAME.fullmatch(model):

@@ -32,8 +32,10 @@ class Invoke(BearerApi):
         wrapped = {name: value for name, value in request.items() if name not in ("model", "stream")}
         wrapped.setdefault("anthropic_version", _VERSION)
         envelope.headers.pop("anthropic-version", None)
-        if betas := envelope.headers.pop("anthropic-beta", None):
-            wrapped["anthropic_beta"] = betas.split(",")
+        if betas := envelope.headers.pop("anthropic-beta", "").replace(",", " ").split():
+            earlier = wrapped.get("anthropic_beta")
+            earlier = earlier if isinstance(earlier, list) else []
+            wrapped["anthropic_beta"] = earlier + [beta for beta in betas if beta not in earlier]
         return wrapped
 
     def counting(self, endpoint: Endpoint) -> Counting:

@@ -18,6 +18,7 @@ from streamsig.providers.api import Api
 
 REGION = r"(?P<region>[a-z0-9-]+)"
 _PLAIN = Api()
+_USUAL_PORTS = {"http": 80, "https": 443}
 _EVERY_MODEL = "**"  # the same as "*", which the user's overrides may hold already
 
 
@@ -45,8 +46,13 @@ class Provider(Struct, frozen=True):
     """Changes to the traits of the models that match each pattern, in order. `refused_fields` adds to the model's."""
     betas: tuple[str, ...] | None = None
     """Patterns of the betas that it accepts. With None, every beta is passed on."""
-    other_hosts: tuple[str, ...] = ()
-    """Regular expressions for its hosts beside those in `urls`."""
+    renamed_betas: Mapping[str, str] = {}
+    url_variable: str | None = None
+    """The environment variable that holds the user's own URL."""
+    other_origins: tuple[str, ...] = ()
+    """Regular expressions for the scheme, host and port of its servers, beside those in `urls`."""
+    is_known_by_url: bool = True
+    """True if a base URL at one of its origins implies it."""
     protocol_of_family: Mapping[str, ProtocolName] = {}
     """The protocol for the families of models that it does not serve in its usual one."""
     apis: Mapping[ProtocolName, Api] = {}
@@ -76,10 +82,10 @@ class Provider(Struct, frozen=True):
         """Return the protocol to use when the user names none."""
         return self.protocol_of_family.get(traits_of(model).family or "", next(iter(self.urls)))
 
-    def match_host(self, url: str) -> re.Match[str] | None:
-        """Match a URL's host and port against the provider's own. The group `region` is set if the host names one."""
-        own = [re.escape(_authority(own)).replace(r"\{region\}", REGION) for own in self.urls.values() if own]
-        matches = (re.fullmatch(pattern, _authority(url)) for pattern in (*own, *self.other_hosts))
+    def match_origin(self, url: str) -> re.Match[str] | None:
+        """Return a match if the URL is on one of the provider's servers. Its group `region` is set if it names one."""
+        own = [re.escape(_origin(own)).replace(r"\{region\}", REGION) for own in self.urls.values() if own]
+        matches = (re.fullmatch(pattern, _origin(url)) for pattern in (*own, *self.other_origins))
         return next(filter(None, matches), None)
 
     def traits_of(self, model: str | None, overrides: TraitOverrides | None = None) -> Traits:
@@ -104,8 +110,8 @@ class Provider(Struct, frozen=True):
         return [changes for pattern, changes in self.dialect.items() if fnmatchcase(name, pattern.lower())]
 
 
-def _authority(url: str) -> str:
-    """Return the host, and the port unless it is that of HTTPS."""
+def _origin(url: str) -> str:
+    """Return the scheme and host, and the port unless it is the usual one."""
     parts = urlsplit(url)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    return (parts.hostname or "").removesuffix(".") + ("" if port == 443 else f":{port}")
+    port = "" if parts.port in (None, _USUAL_PORTS.get(parts.scheme)) else f":{parts.port}"
+    return f"{parts.scheme}://{(parts.hostname or '').removesuffix('.')}{port}"

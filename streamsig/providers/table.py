@@ -1,40 +1,216 @@
-"""The built-in providers. The first that speaks a protocol is its vendor."""
+"""The built-in providers. The first that speaks a protocol is its vendor.
+
+URLs, variables and dialects agree with the vendors' SDKs, or else with the providers of pydantic-ai. A source such as
+`owner/repo#1` is a public report on GitHub. Rules that follow a model wherever it runs are in `models/table.py`.
+"""
+
+from msgspec.structs import replace
 
 from streamsig.providers.antigravity import Antigravity
-from streamsig.providers.api import AzureApi, BearerApi
+from streamsig.providers.api import BearerApi
+from streamsig.providers.azure import Azure
 from streamsig.providers.bedrock import Invoke
 from streamsig.providers.provider import REGION, Cloud, Provider
 from streamsig.providers.vertex import GLOBAL_URL, VertexClaude, VertexGemini
 
 _BEARER = BearerApi()
-_AWS = Cloud(signer="aws", library="botocore", service="bedrock", region_variables=("AWS_REGION", "AWS_DEFAULT_REGION"))
+_GOOGLE = "https://generativelanguage.googleapis.com"
 
-OPENAI = Provider(
-    "openai", {"responses": "https://api.openai.com/v1", "chat": "https://api.openai.com/v1"}, ("OPENAI_API_KEY",)
+_VENDORS = (
+    Provider(
+        "openai", {"responses": "https://api.openai.com/v1", "chat": "https://api.openai.com/v1"}, ("OPENAI_API_KEY",)
+    ),
+    Provider(
+        "anthropic",
+        {"claude": "https://api.anthropic.com", "chat": "https://api.anthropic.com/v1"},
+        ("ANTHROPIC_API_KEY",),
+    ),
+    Provider("google", {"gemini": _GOOGLE, "chat": f"{_GOOGLE}/v1beta/openai"}, ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+)
+
+# These hosts know Chat as it was before `max_completion_tokens` and the developer role.
+_OLDER_CHAT: dict[str, object] = {"token_limit_field": "max_tokens", "takes_developer_role": False}
+# These take an effort and `reasoning` for every model, whatever the model's own vendor takes.
+_UNIFORM_REASONING: dict[str, object] = {"thinking_switch": "effort", "reasoning_field": "reasoning"}
+_OTHERS_FIELDS = ("reasoning_content", "reasoning_details")  # QwenLM/qwen-code#11045, charmbracelet/crush#1590
+
+_HOSTS = (
+    Provider(
+        "openrouter",
+        {
+            "chat": "https://openrouter.ai/api/v1",
+            "responses": "https://openrouter.ai/api/v1",
+            "claude": "https://openrouter.ai/api",
+        },
+        ("OPENROUTER_API_KEY",),
+        dialect={"*": {"thinking_switch": "reasoning", "reasoning_field": "reasoning"}},
+        apis={"claude": _BEARER},
+    ),
+    Provider(
+        "deepseek",
+        {"chat": "https://api.deepseek.com/v1", "claude": "https://api.deepseek.com/anthropic"},
+        ("DEEPSEEK_API_KEY",),
+        dialect={"*": _OLDER_CHAT | {"thinking_switch": "thinking"}},
+    ),
+    Provider(
+        "moonshot",
+        {"chat": "https://api.moonshot.ai/v1", "claude": "https://api.moonshot.ai/anthropic"},
+        ("MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"),
+        dialect={"*": {"takes_developer_role": False, "thinking_switch": "thinking"}},
+        other_origins=(r"https://api\.moonshot\.cn",),
+        apis={"claude": _BEARER},
+    ),
+    Provider(
+        "zai",
+        {"chat": "https://api.z.ai/api/paas/v4", "claude": "https://api.z.ai/api/anthropic"},
+        ("ZAI_API_KEY",),
+        dialect={"*": _OLDER_CHAT | {"thinking_switch": "thinking"}},
+        other_origins=(r"https://open\.bigmodel\.cn",),
+        apis={"claude": _BEARER},
+    ),
+    Provider(
+        "minimax",
+        {"claude": "https://api.minimax.io/anthropic", "chat": "https://api.minimax.io/v1"},
+        ("MINIMAX_API_KEY",),
+        dialect={"*": {"takes_developer_role": False}},
+        other_origins=(r"https://api\.minimaxi\.com",),
+    ),
+    Provider(
+        "alibaba",
+        {
+            "chat": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+            "claude": "https://dashscope-intl.aliyuncs.com/apps/anthropic",
+        },
+        ("DASHSCOPE_API_KEY", "ALIBABA_API_KEY"),
+        dialect={"*": {"takes_developer_role": False, "thinking_switch": "enable_thinking"}},
+        other_origins=(r"https://dashscope(-us)?\.aliyuncs\.com", r"https://coding(-intl)?\.dashscope\.aliyuncs\.com"),
+    ),
+    Provider(
+        "mistral",
+        {"chat": "https://api.mistral.ai/v1"},
+        ("MISTRAL_API_KEY",),
+        # It rejects every field that it does not know: Gitlawb/openclaude#739. It reports usage without being asked.
+        dialect={
+            "*": _OLDER_CHAT
+            | {
+                "refused_fields": (*_OTHERS_FIELDS, "store", "user", "seed", "logit_bias", "stream_options"),
+                "reasoning_field": "thinking_part",
+                "call_id_length": 9,
+                "takes_user_after_tool": False,
+            }
+        },
+        other_origins=(r"https://codestral\.mistral\.ai",),
+    ),
+    Provider(
+        "groq",
+        {"chat": "https://api.groq.com/openai/v1", "responses": "https://api.groq.com/openai/v1"},
+        ("GROQ_API_KEY",),
+        dialect={  # groq/groq-python#31
+            "*": _UNIFORM_REASONING | {"refused_fields": (*_OTHERS_FIELDS, "logprobs", "top_logprobs", "logit_bias")}
+        },
+    ),
+    Provider(
+        "cerebras",
+        {"chat": "https://api.cerebras.ai/v1"},
+        ("CEREBRAS_API_KEY",),
+        dialect={"*": _UNIFORM_REASONING | {"refused_fields": (*_OTHERS_FIELDS, "store")}},
+    ),
+    Provider("xai", {"chat": "https://api.x.ai/v1", "responses": "https://api.x.ai/v1"}, ("XAI_API_KEY",)),
+)
+
+
+def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, object]) -> Provider:
+    root = f"http://127.0.0.1:{port}"
+    return Provider(
+        name,
+        {"chat": f"{root}/v1", "responses": f"{root}/v1", "claude": root},
+        (key_variable,),
+        dialect={"*": dialect},
+        apis={"claude": _BEARER},
+        is_known_by_url=False,  # any program may listen on that port
+    )
+
+
+_LOCAL_SERVERS = (
+    replace(
+        _local_server("ollama", 11434, "OLLAMA_API_KEY", _OLDER_CHAT | _UNIFORM_REASONING),
+        other_origins=(r"http://(localhost|::1):11434", r"https://ollama\.com"),
+        is_known_by_url=True,
+    ),
+    _local_server(
+        "llama.cpp", 8080, "LLAMA_API_KEY", {"thinking_switch": "template", "reasoning_field": "reasoning_content"}
+    ),
+    _local_server("vllm", 8000, "VLLM_API_KEY", {"thinking_switch": "template", "reasoning_field": "reasoning"}),
+)
+
+# The clouds reject a beta that they do not know. These lists follow the one that LiteLLM 1.115.1 keeps for each.
+_CLOUD_BETAS = (
+    *("computer-use-*", "context-1m-*", "dangerous-tool-use-*", "interleaved-thinking-*"),
+    *("thinking-binding-controls-*", "thinking-display-updates-*", "tool-search-tool-*"),
+)
+_CONTEXT_BETAS = ("context-management-*", "compact-*")  # Invoke has rejected their field
+_BEDROCK_BETAS = (*_CLOUD_BETAS, "effort-*", "fine-grained-tool-streaming-*", "output-128k-*", "tool-examples-*")
+_TOOL_SEARCH = {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"}
+
+_RUNTIME, _MANTLE = "https://bedrock-runtime.{region}.amazonaws.com", "https://bedrock-mantle.{region}.api.aws"
+_AWS = Cloud(signer="aws", library="botocore", service="bedrock", region_variables=("AWS_REGION", "AWS_DEFAULT_REGION"))
+_BEDROCK = Provider(
+    "bedrock",
+    {"claude": _RUNTIME, "responses": f"{_RUNTIME}/openai/v1", "chat": f"{_RUNTIME}/openai/v1"},
+    ("AWS_BEARER_TOKEN_BEDROCK",),
+    betas=(*_BEDROCK_BETAS, "mid-conversation-output-config-*", "mid-conversation-tool-changes-*"),
+    renamed_betas=_TOOL_SEARCH,
+    other_origins=(
+        rf"https://bedrock-runtime-fips\.{REGION}\.amazonaws\.com",
+        rf"https://vpce-[a-z0-9-]+\.bedrock-runtime\.{REGION}\.vpce\.amazonaws\.com",
+    ),
+    protocol_of_family={"gpt": "responses", "gpt-oss": "chat"},
+    apis={"claude": Invoke()},
+    cloud=_AWS,
 )
 ANTIGRAVITY = Provider("antigravity", {"gemini": "https://cloudcode-pa.googleapis.com"}, apis={"gemini": Antigravity()})
-ROWS = (
-    OPENAI,
-    Provider("anthropic", {"claude": "https://api.anthropic.com"}, ("ANTHROPIC_API_KEY",)),
-    Provider("google", {"gemini": "https://generativelanguage.googleapis.com"}, ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
-    Provider(
-        "azure", {"responses": "", "chat": "", "claude": ""}, ("AZURE_OPENAI_API_KEY",), apis={"claude": AzureApi()}
-    ),
-    Provider("openrouter", {"chat": "https://openrouter.ai/api/v1"}, ("OPENROUTER_API_KEY",), apis={"claude": _BEARER}),
-    Provider(
-        "bedrock",
-        {"claude": "https://bedrock-runtime.{region}.amazonaws.com"},
-        ("AWS_BEARER_TOKEN_BEDROCK",),
-        apis={"claude": Invoke()},
-        cloud=_AWS,
+
+_CLOUDS = (
+    _BEDROCK,
+    replace(_BEDROCK, name="bedrock-messages", urls={"claude": f"{_RUNTIME}/anthropic"}, protocol_of_family={}, apis={}),
+    replace(
+        _BEDROCK,
+        name="bedrock-mantle",
+        urls={"claude": f"{_MANTLE}/anthropic", "responses": f"{_MANTLE}/openai/v1", "chat": f"{_MANTLE}/v1"},
+        betas=(*_BEDROCK_BETAS, *_CONTEXT_BETAS, "claude-code-*", "per-turn-control-*", "structured-outputs-*"),
+        other_origins=(),
+        apis={"claude": _BEARER},
+        cloud=replace(_AWS, service="bedrock-mantle"),
     ),
     Provider(
         "vertex",
         {"gemini": GLOBAL_URL, "claude": GLOBAL_URL},
         ("GOOGLE_API_KEY",),
-        other_hosts=(rf"{REGION}-aiplatform\.googleapis\.com",),
+        betas=(*_CLOUD_BETAS, *_CONTEXT_BETAS, "per-turn-control-*", "web-search-*"),
+        renamed_betas=_TOOL_SEARCH,
+        other_origins=(
+            rf"https://{REGION}-aiplatform\.googleapis\.com",
+            rf"https://aiplatform\.{REGION}\.rep\.googleapis\.com",
+        ),
+        protocol_of_family={"claude": "claude"},
         apis={"gemini": VertexGemini(), "claude": VertexClaude()},
-        cloud=Cloud(signer="google", library="google.auth"),
+        cloud=Cloud(
+            signer="google",
+            library="google.auth",
+            region_variables=("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"),
+            project_variables=("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"),
+        ),
+    ),
+    Provider(
+        "azure",
+        {"responses": "", "chat": "", "claude": ""},
+        ("AZURE_OPENAI_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"),
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        other_origins=(r"https://[a-z0-9-]+\.(openai|services\.ai|cognitiveservices)\.azure\.com",),
+        protocol_of_family={"claude": "claude"},
+        apis={"responses": Azure("/openai/v1"), "chat": Azure("/openai/v1"), "claude": Azure("/anthropic")},
     ),
     ANTIGRAVITY,
 )
+
+ROWS = (*_VENDORS, *_HOSTS, *_LOCAL_SERVERS, *_CLOUDS)

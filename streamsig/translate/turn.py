@@ -166,7 +166,7 @@ def translate_parsed(
     endpoint = destination.endpoint
     sent_headers = _protocol_headers(endpoint, headers if headers and is_native else {}, request)
     if provider and provider.betas is not None and endpoint.betas:
-        is_changed |= filter_betas(request, sent_headers, endpoint.betas, provider.betas, job.notes)
+        is_changed |= filter_betas(request, sent_headers, endpoint.betas, provider, job.notes)
     if needs_envelope:
         request, is_changed = api.wrap(request, Envelope(upstream_model, project, sent_headers)), True
 
@@ -191,9 +191,8 @@ def _protocol_headers(endpoint: Endpoint, client_headers: Mapping[str, str], req
     for name in endpoint.relayed_headers:
         if (value := client_headers.get(name)) and value.isascii() and value.isprintable():
             headers[name] = value
-    if endpoint.betas and (needed := betas_needed(request)):
-        asked = headers.get(endpoint.betas.header, "").replace(" ", "").split(",")
-        headers[endpoint.betas.header] = ",".join(dict.fromkeys(filter(None, (*asked, *needed))))
+    if endpoint.betas:
+        endpoint.betas.add(headers, betas_needed(request))
     return headers
 
 

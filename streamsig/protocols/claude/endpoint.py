@@ -6,7 +6,13 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.endpoint import Betas, Counting, Endpoint, Operation, only, versioned
 
 _COUNTED = "model messages system tools tool_choice thinking output_config context_management mcp_servers"
-_BETA_FIELDS = {"context-management-2025-06-27": ("context_management",)}
+_CACHE_MARKS = ("cache_control", "system.cache_control", "tools.cache_control", "messages.content.cache_control")
+_BETA_FIELDS = {
+    "context_management": "context-management-2025-06-27",
+    "speed": "fast-mode-2026-02-01",
+    "thinking.block_binding": "thinking-binding-controls-2026-08-01",
+    **{f"{mark}.scope": "prompt-caching-scope-2026-01-05" for mark in _CACHE_MARKS},
+}
 
 
 def _url(base_url: str, model: str, operation: Operation) -> str:
