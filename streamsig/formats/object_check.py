@@ -5,7 +5,7 @@ import zlib
 
 import ijson
 
-from streamsig.formats.jsonio import complete_arguments
+from streamsig.formats.jsonio import complete_arguments, dump_text
 from streamsig.formats.nesting import Nesting
 from streamsig.limits import Limits
 
@@ -46,7 +46,7 @@ class ObjectCheck:
             self._check_batch(self._grammar)
             return self._grammar.checksum if self._grammar.is_object() else None
         value = complete_arguments(self._batch.decode("utf-8", "surrogatepass"), self._limits)
-        return None if value is None else hash(repr(value))
+        return None if value is None else hash(dump_text(value))
 
     def _check_batch(self, grammar: "_Grammar") -> None:
         self.is_balanced()

@@ -1,26 +1,42 @@
 """Find the fields that a type does not read, so that output in them cannot vanish in silence."""
 
+import operator
+import re
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache, reduce
+from types import UnionType
+from typing import Any, NamedTuple, TypeAlias, Union, get_args, get_origin
 
+import msgspec
 from msgspec import inspect
 
 from streamsig.formats.jsonio import Record
 
 _describe = cache(inspect.type_info)
+_fields_of = cache(msgspec.structs.fields)
+_PLAIN_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 class Output(Record, forbid_unknown_fields=True):
     """An object that holds output. The parser rejects its unknown fields, which `without_unread` then reports."""
 
 
-def without_unread(value: Any, shape: Any, report: Callable[[str], None]) -> Any:
-    """Return parsed JSON with only the fields of `shape`, in either spelling. Report the others that hold output."""
+class UnreadField(NamedTuple):
+    owner: type
+    name: str
+    has_content: bool
+    """True if its value was a string, list or object that is not empty."""
+
+
+Report: TypeAlias = Callable[[UnreadField], None]
+
+
+def without_unread(value: Any, shape: Any, report: Report) -> Any:
+    """Return parsed JSON with only the fields of `shape`, in either spelling. Report an `Output`'s other fields."""
     return _strip(value, _describe(shape), report)
 
 
-def _strip(value: Any, shape: inspect.Type, report: Callable[[str], None]) -> Any:
+def _strip(value: Any, shape: inspect.Type, report: Report) -> Any:
     if not isinstance(value, list | dict):
         return value
     if isinstance(shape, inspect.UnionType):
@@ -33,12 +49,50 @@ def _strip(value: Any, shape: inspect.Type, report: Callable[[str], None]) -> An
     return value
 
 
-def _strip_object(value: dict[str, Any], shape: inspect.StructType, report: Callable[[str], None]) -> dict[str, Any]:
+def _strip_object(value: dict[str, Any], shape: inspect.StructType, report: Report) -> dict[str, Any]:
     fields = {name: field for field in shape.fields for name in (field.name, field.encode_name)}
     kept = {shape.tag_field: shape.tag} if shape.tag_field else {}
     for name, member in value.items():
         if (field := fields.get(name)) and kept.get(field.encode_name) is None:
             kept[field.encode_name] = _strip(member, field.type, report)
-        elif shape.forbid_unknown_fields and member and isinstance(member, str | list | dict):
-            report(name)
+        elif shape.forbid_unknown_fields and name != shape.tag_field:
+            report(UnreadField(shape.cls, name, bool(member) and isinstance(member, str | list | dict)))
     return kept
+
+
+@lru_cache(maxsize=64)
+def parser_that_skips(shape: Any, unread: frozenset[UnreadField]) -> msgspec.json.Decoder[Any]:
+    """Return a parser that accepts these fields too. It still rejects content in a field that has had none."""
+    return msgspec.json.Decoder(_widen(shape, unread, ()))
+
+
+def declared_fields(record: msgspec.Struct) -> list[str]:
+    """Return the names of a record's fields, less those that `parser_that_skips` added."""
+    return [name for name in record.__struct_fields__ if not name.startswith("_")]
+
+
+def _widen(shape: Any, unread: frozenset[UnreadField], enclosing: tuple[type, ...]) -> Any:
+    """Return `shape` with each struct that needs further fields replaced by a subclass that has them."""
+    if get_origin(shape) in (Union, UnionType):
+        return reduce(operator.or_, [_widen(member, unread, enclosing) for member in get_args(shape)])
+    if get_origin(shape) is list:
+        return list.__class_getitem__(_widen(get_args(shape)[0], unread, enclosing))
+    if not (isinstance(shape, type) and issubclass(shape, msgspec.Struct)) or shape in enclosing:
+        return shape
+
+    fields: list[tuple[str, Any, Any]] = []
+    for field in _fields_of(shape):
+        if (wider := _widen(field.type, unread, (*enclosing, shape))) != field.type:
+            default = msgspec.field(default=field.default, name=field.encode_name)
+            fields.append((field.name, wider, default))
+    for number, name in enumerate(_further_names(shape, unread)):
+        accepted = Any if UnreadField(shape, name, True) in unread else float | bool | None
+        fields.append((f"_unread_{number}", accepted, msgspec.field(default=None, name=name)))
+    tag = shape.__struct_config__.tag
+    return msgspec.defstruct(shape.__name__, fields, bases=(shape,), tag=tag, kw_only=True) if fields else shape
+
+
+def _further_names(shape: type[msgspec.Struct], unread: frozenset[UnreadField]) -> list[str]:
+    known = {name for field in _fields_of(shape) for name in (field.name, field.encode_name)}
+    names = {field.name for field in unread if field.owner is shape} - known
+    return sorted(filter(_PLAIN_NAME.fullmatch, names))

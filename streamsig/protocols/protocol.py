@@ -14,13 +14,12 @@ from streamsig.requests import long_ids
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import Finding, Review
-from streamsig.streams.blocks import Blocks
 from streamsig.streams.codec import WireDecoder, WireEncoder
 from streamsig.streams.context import Context
 
 
 class Protocol(Struct, frozen=True, kw_only=True):
-    decoder: Callable[[Blocks], WireDecoder[Any]]
+    decoder: type[WireDecoder[Any]]
     encoder: Callable[[Context], WireEncoder]
     recognises: Callable[[JSONObject], bool]
     """Returns True if an event or whole response can belong to no other protocol."""

@@ -30,6 +30,7 @@ class Blocks:
         self.out: list[Any] = []  # what the sink has returned for each event
         self.started: ev.Start | None = None
         self.over = False
+        self.sends_arguments = True  # False if calls are only checked, which makes relaying them a quarter cheaper
         self.characters = 0  # of text so far, as the upstream counts them: with any <think> tag
         self.unsigned = UNSIGNED  # the carrier for reasoning that the upstream did not sign
 
@@ -176,7 +177,8 @@ class Blocks:
                 return
         if call is self._call:
             call.add(text)
-            self.out.append(self._sink.arguments(text))
+            if self.sends_arguments:
+                self.out.append(self._sink.arguments(text))
             if self._waiting:
                 self._resume()
         elif call.waiting is not None:
@@ -201,6 +203,10 @@ class Blocks:
         """End a call whose arguments the upstream announced and never finished."""
         call.was_cut = True
         self.end_call(call)
+
+    @property
+    def has_calls(self) -> bool:
+        return self._first_call is not None
 
     def has_complete_calls(self) -> bool:
         """Return True if every call so far has a JSON object as its arguments."""

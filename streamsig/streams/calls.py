@@ -26,6 +26,10 @@ class StreamedCall:
         if self._check:
             self._check.add(text)
 
+    def trust(self, text: str) -> None:
+        """Skip the check, because `text` is all the arguments and was written from a parsed object."""
+        self._check, self._checksum = None, hash(text)
+
     def is_balanced(self) -> bool:
         """Return True if no more arguments can follow."""
         return self._check is None or self._check.is_balanced()

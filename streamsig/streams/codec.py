@@ -10,16 +10,16 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import FailedStopError, MalformedError, excerpt
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, convert, load_object
-from streamsig.formats.unread import without_unread
+from streamsig.formats.unread import declared_fields, without_unread
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import Context
 from streamsig.streams.stop_reasons import meaning_of
+from streamsig.streams.unread_fields import UnreadFields
 
 Wire = TypeVar("Wire")
 Shape = TypeVar("Shape")
 
 _DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
-_MOST_KINDS_LEFT_OUT = 1000
 _LONGEST_MODEL = 2048  # some protocols repeat the name with every token
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -33,6 +33,7 @@ class WireDecoder(ABC, Generic[Wire]):
 
     parser: ClassVar[msgspec.json.Decoder[Any]]
     may_stop_early: ClassVar[bool] = False  # some hosts send a stop reason with every event
+    has_failing_stop: ClassVar[bool] = False  # the protocol's own clients know that a stop reason can mean failure
     has_whole_form: ClassVar[bool] = True  # False spares `is_whole` a parse of the first event
 
     def __init__(self, blocks: Blocks) -> None:
@@ -44,7 +45,7 @@ class WireDecoder(ABC, Generic[Wire]):
         self.reads_content = True
         """False when frames are relayed, and only their order, usage and ending matter. That saves 31%."""
         self._ending: ev.StopReason = "end"
-        self._unread_fields: set[str] = set()
+        self._unread = UnreadFields(self.context)
         self._parse: Callable[[bytes], Wire] = self.parser.decode
         self._max_unchecked_bytes = 2 * self.context.limits.max_json_depth  # anything shorter cannot be too deep
 
@@ -77,22 +78,19 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def handle_untyped(self, payload: JSONObject) -> None:
         """Handle an event that the typed parser rejected: it has an unknown type or field, an odd value or a fault."""
-        self.handle(self.read_as(payload, cast("type[Wire]", self.parser.type)))
+        event = self.read_as(payload, cast("type[Wire]", self.parser.type))
+        self._parse = self._unread.parser(self.parser.type)
+        self.handle(event)
 
     def read_as(self, payload: JSONObject, shape: type[Shape]) -> Shape:
         """Return the payload as `shape`, with a note for each field of output that `shape` does not know."""
-        return convert(without_unread(payload, shape, self.note_unread), shape)
-
-    def note_unread(self, field: str) -> None:
-        if (name := excerpt(field)) not in self._unread_fields and len(self._unread_fields) < _MOST_KINDS_LEFT_OUT:
-            self._unread_fields.add(name)
-            self.leave_out("fields", field)
+        return convert(without_unread(payload, shape, self._unread.add), shape)
 
     def note_unread_except(self, record: msgspec.Struct, *read: str) -> None:
         """Note each field that holds something and is not in `read`. Use it where one class serves several types."""
-        for field in record.__struct_fields__:
+        for field in declared_fields(record):
             if getattr(record, field) and field not in read:
-                self.note_unread(field)
+                self._unread.note(field)
 
     def done(self) -> None:
         """Handle `[DONE]`, which gateways add to streams of any protocol."""

@@ -121,7 +121,7 @@ class StreamReader(Generic[Out]):
             payload = load_object(data, self._context.limits) if self.wire.has_whole_form else {}
         try:
             if self.wire.is_whole(payload):
-                self.wire.was_whole = self.wire.reads_content = True
+                self.wire.was_whole = self.wire.reads_content = self.blocks.sends_arguments = True
                 self.wire.decode_whole(payload)
             else:
                 self.wire.decode(data)

@@ -77,13 +77,13 @@ class Relay:
     def __init__(self, name: ProtocolName, context: Context, watch: Watch | None) -> None:
         self._context = Context(context.model, context.limits, stamps=context.stamps, framer=context.framer)
         self._notes = context.notes  # the decoder's notes are added only if the response is encoded afresh
-        self._protocol, self._watch = protocols.get(name), watch
+        self._name, self._protocol, self._watch = name, protocols.get(name), watch
         self._encoder = self._protocol.encoder(self._context)
         self._events_sent = 0
         self._last_frame = b""
         self._is_relaying_error = False
         self.reader: StreamReader[bytes] = StreamReader(name, self._context, EventSink(self._on_event), self._relay)
-        self.reader.wire.reads_content = watch is not None
+        self.reader.wire.reads_content = self.reader.blocks.sends_arguments = watch is not None
 
     @property
     def encoder(self) -> WireEncoder:
@@ -117,11 +117,17 @@ class Relay:
         return frame
 
     def _relay_error(self, error: UpstreamError, data: bytes, raw: bytes | None) -> bytes:
+        """Relay an error that the client understands. Raise any other, so that the client's own error event follows."""
+        frame, is_stop_reason = self._frame(data, raw), isinstance(error, FailedStopError)
+        if not protocols.shows_failure(data, error, self._name, self._context.limits):
+            if is_stop_reason:  # its event may hold output too
+                self._last_frame = frame
+                self.reader.blocks.out.append(frame)
+            raise error
         self._is_relaying_error = True
         self.reader.fail(error)
         self.reader.is_spent = False  # the upstream may have more to say about its error
-        frame = self._frame(data, raw)
-        if not isinstance(error, FailedStopError):  # a stop reason comes in an ordinary event, and others follow it
+        if not is_stop_reason:  # a stop reason comes in an ordinary event, and others follow it
             frame = self.reader.error_output = self._encoder.relay_error(data, frame)
         return frame
 

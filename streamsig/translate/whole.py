@@ -3,6 +3,7 @@
 import re
 
 from streamsig import protocols
+from streamsig.errors import UpstreamError
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.formats.sse import OutputReader
 from streamsig.limits import UNLIMITED, Limits
@@ -45,11 +46,19 @@ def translate_whole(body: bytes, transcoder: Transcoder) -> bytes:
         return _assemble(transcoder, stream)
     payload = load_object(body, limits)
     stream = transcoder.feed(dumps(payload)) + transcoder.close()
-    if transcoder.is_native and (protocols.recognise(body) == transcoder.client or not transcoder.error):
+    if transcoder.is_native and _can_be_relayed(body, transcoder):
         transcoder.notes.clear()  # they describe the stream, which is not used
         is_renamed = transcoder.model and client.rename_model(payload, transcoder.model)
         return dumps(payload) if is_renamed else body
     return _assemble(transcoder, stream)
+
+
+def _can_be_relayed(body: bytes, transcoder: Transcoder) -> bool:
+    """False if the body is another protocol's, or reports a failure in a way that the client would miss."""
+    error, client = transcoder.error, transcoder.client
+    if isinstance(error, UpstreamError) and not protocols.shows_failure(body, error, client, transcoder.limits):
+        return False
+    return error is None or protocols.recognise(body) == client
 
 
 def collect(

@@ -6,6 +6,7 @@ from streamsig import events as ev
 from streamsig.errors import TruncatedError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.formats.media import split_data_url
+from streamsig.formats.unread import declared_fields
 from streamsig.protocols.chat import wire
 from streamsig.protocols.chat.calls import CallDecoder
 from streamsig.protocols.chat.dialect import SIGNATURE_FIELDS
@@ -176,4 +177,4 @@ def _signature_fields(delta: wire.Delta) -> JSONObject:
 
 
 def _has_output(delta: wire.Delta) -> bool:
-    return any(getattr(delta, field) for field in delta.__struct_fields__ if field != "role")
+    return any(getattr(delta, field) for field in declared_fields(delta) if field != "role")

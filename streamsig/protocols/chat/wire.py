@@ -90,7 +90,7 @@ class Delta(Output):
     extra_content: ExtraContent | None = None
 
 
-class Choice(Record):
+class Choice(Output):
     index: int | None = None
     delta: Delta | None = None
     message: Delta | None = None
@@ -99,6 +99,7 @@ class Choice(Record):
     native_finish_reason: str | None = None
     usage: "Usage | None" = None
     error: Any = None
+    logprobs: Any = None  # not output
 
 
 class Usage(Record):
@@ -126,7 +127,7 @@ class Groq(Record):
     usage: Usage | None = None
 
 
-class Chunk(Record):
+class Chunk(Output):
     choices: list[Choice] | None  # required, so that an error of any shape fails to parse and is looked at
     id: str | None = None
     model: str | None = None
@@ -135,6 +136,12 @@ class Chunk(Record):
     error: Any = None
     citations: Any = None  # URLs, from Perplexity and xAI
     search_results: Any = None  # the same sources, with titles
+    # These hold no output. They are listed because an unknown field slows the event in which it first comes.
+    object: Any = None
+    created: Any = None
+    system_fingerprint: Any = None
+    service_tier: Any = None
+    obfuscation: Any = None
 
 
 def recognises(payload: JSONObject) -> bool:

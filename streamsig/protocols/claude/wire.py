@@ -56,43 +56,49 @@ class Delta(Output):
     citation: Citation | None = None
 
 
-class Message(Record):
+class Message(Output):
     id: str | None = None
     model: str | None = None
     content: list[Block] | None = None
     stop_reason: str | None = None
     usage: Usage | None = None
+    # These hold no output.
+    type: Any = None
+    role: Any = None
+    stop_sequence: Any = None
+    stop_details: Any = None
 
 
-class Stop(Record):
+class Stop(Output):
     usage: Usage | None = None
     stop_reason: str | None = None
+    stop_sequence: Any = None  # not output
 
 
-class MessageStart(Record, tag="message_start"):
+class MessageStart(Output, tag="message_start"):
     message: Message
 
 
-class BlockStart(Record, tag="content_block_start"):
+class BlockStart(Output, tag="content_block_start"):
     index: int
     content_block: Block
 
 
-class BlockDelta(Record, tag="content_block_delta"):
+class BlockDelta(Output, tag="content_block_delta"):
     index: int
     delta: Delta
 
 
-class BlockStop(Record, tag="content_block_stop"):
+class BlockStop(Output, tag="content_block_stop"):
     index: int
 
 
-class MessageDelta(Record, tag="message_delta"):
+class MessageDelta(Output, tag="message_delta"):
     delta: Stop
     usage: Usage | None = None
 
 
-class MessageStop(Record, tag="message_stop"): ...
+class MessageStop(Output, tag="message_stop"): ...
 
 
 class Ping(Record, tag="ping"): ...

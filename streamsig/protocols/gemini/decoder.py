@@ -24,7 +24,7 @@ _NONE_UNSUPPORTED = _unsupported_values(wire.Part())
 class GeminiDecoder(WireDecoder[wire.Chunk]):
     parser = msgspec.json.Decoder(wire.Chunk)
     has_whole_form = False  # a whole response is the same as one chunk
-    may_stop_early = True
+    may_stop_early = has_failing_stop = True
 
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
@@ -50,7 +50,10 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self.leave_out("candidates", "a further candidate")
             candidate = next((one for one in candidates if not one.index), wire.Candidate())
         if self.reads_content:
-            for part in (candidate.content and candidate.content.parts) or ():
+            parts = (candidate.content and candidate.content.parts) or []
+            if candidate.finish_reason and not self.blocks.has_calls:
+                _move_late_signature(parts)
+            for part in parts:
                 self._part(part)
             if (grounding := candidate.grounding_metadata) and grounding.grounding_chunks:
                 self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
@@ -106,11 +109,13 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self._end_streamed_call()
             call = self.blocks.call(piece.id, piece.name, signature=signature or "")
             if not (piece.will_continue or piece.partial_args):
-                self._end_call(call, dump_text(piece.args or {}))
+                text = dump_text(piece.args or {})
+                call.trust(text)
+                self._end_call(call, text)
                 return
             self._streamed_call = call, PartialArguments(self.context, piece.args)
             self._awaits_more = not piece.args
-        elif piece.args or (not self._streamed_call and piece != wire.FunctionCall()):
+        elif piece.args or (not self._streamed_call and (piece.id or piece.partial_args or piece.will_continue)):
             raise MalformedError("a functionCall has no name, and continues no call")
         elif signature:
             self.blocks.sign_next(signature)
@@ -149,6 +154,16 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                     self.blocks.cite(ev.Citation(source.uri, source.title, start, end))
         for source in uncited.values():
             self.blocks.cite(ev.Citation(source.uri, source.title))
+
+
+def _move_late_signature(parts: list[wire.Part]) -> None:
+    """Give the first call a signature that only ends its chunk, so that the call's id can still carry it."""
+    call = next((part for part in parts if part.function_call), None)
+    signed = [part for part in parts if part.thought_signature]
+    if call and len(signed) == 1 and signed[0] is parts[-1]:
+        last = parts[-1]
+        if last.text == "" and not (last.thought or last.function_call or last.inline_data):
+            call.thought_signature, last.thought_signature = last.thought_signature, None
 
 
 def _is_image(part: wire.Part, blob: wire.Blob) -> bool:

@@ -111,12 +111,13 @@ class PromptFeedback(Camel):
     block_reason: str | None = None
 
 
-class Chunk(Camel):
+class Chunk(Camel, forbid_unknown_fields=True):
     candidates: list[Candidate] | None = None
     usage_metadata: Usage | None = None
     prompt_feedback: PromptFeedback | None = None
     model_version: str | None = None
     response_id: str | None = None
+    create_time: Any = None  # not output
     error: Any = None
     type: Any = None  # with the next two, an error from a gateway in front of Gemini
     message: Any = None

@@ -22,6 +22,7 @@ _NOT_OUTPUT = """type id call_id status output_format role phase caller format m
 
 class ResponsesDecoder(WireDecoder[wire.Event]):
     parser = msgspec.json.Decoder(wire.Event)
+    has_failing_stop = True
     is_whole = staticmethod(wire.is_whole)
 
     def __init__(self, blocks: Blocks) -> None:

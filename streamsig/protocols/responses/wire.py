@@ -84,8 +84,9 @@ class Response(Record):
     error: Any = None
 
 
-class Opening(Record):
+class Opening(Output):
     response: Response
+    sequence_number: Any = None
 
 
 class Created(Opening, tag="response.created"): ...
@@ -97,8 +98,9 @@ class Queued(Opening, tag="response.queued"): ...
 class InProgress(Opening, tag="response.in_progress"): ...
 
 
-class Ending(Record):
+class Ending(Output):
     response: Response
+    sequence_number: Any = None
 
 
 class Completed(Ending, tag="response.completed"): ...
@@ -110,13 +112,17 @@ class Unfinished(Ending, tag="response.incomplete"): ...
 class Failed(Ending, tag="response.failed"): ...
 
 
-class ItemEvent(Record, kw_only=True):
+class ItemEvent(Output, kw_only=True):
     """An event about one output item. Its index outranks its id, which one host changes in every event."""
 
     output_index: int = -1  # some hosts omit it
     item_id: str | None = None
     content_index: int = 0
     summary_index: int = 0
+    # These hold no output.
+    sequence_number: Any = None
+    logprobs: Any = None
+    obfuscation: Any = None
 
 
 class ItemAdded(ItemEvent, tag="response.output_item.added"):
@@ -167,6 +173,7 @@ class ReasoningDone(ItemEvent, tag="response.reasoning_text.done"):
 
 class ArgumentsDone(ItemEvent, tag="response.function_call_arguments.done"):
     arguments: str = ""
+    name: Any = None  # the item has it too
 
 
 class InputDone(ItemEvent, tag="response.custom_tool_call_input.done"):
@@ -181,14 +188,17 @@ class SummaryPartDone(ItemEvent, tag="response.reasoning_summary_part.done"):
     part: Part
 
 
-class PartAdded(ItemEvent, tag="response.content_part.added"): ...
+class PartAdded(ItemEvent, tag="response.content_part.added"):
+    part: Any = None  # its text follows
 
 
-class SummaryPartAdded(ItemEvent, tag="response.reasoning_summary_part.added"): ...
+class SummaryPartAdded(ItemEvent, tag="response.reasoning_summary_part.added"):
+    part: Any = None
 
 
 class AnnotationAdded(ItemEvent, tag="response.output_text.annotation.added"):
     annotation: Annotation | None = None
+    annotation_index: Any = None
 
 
 Event: TypeAlias = (
