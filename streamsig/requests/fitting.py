@@ -22,7 +22,8 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
     messages = []
     for message in conversation.messages:
         messages.append(message)
-        if message.role == "assistant" and (media := [part for part in message.parts if isinstance(part, Media)]):
+        if message.role == "assistant" and Media in map(type, message.parts):
+            media = [part for part in message.parts if isinstance(part, Media)]
             job.note("content_moved", job.place(media[0].at), "the model's image follows in a user message")
             message.parts = [part for part in message.parts if not isinstance(part, Media)]
             if all(isinstance(part, Reasoning) for part in message.parts):

@@ -5,6 +5,7 @@ A step that another model made has a note already, from when its reasoning was d
 
 from streamsig.conversation import Conversation, Message, Reasoning
 from streamsig.requests.job import TranslationJob
+from streamsig.requests.review import note_missing
 
 
 def check_open_turn(conversation: Conversation, job: TranslationJob, consequence: str) -> None:
@@ -24,8 +25,7 @@ def check_open_turn(conversation: Conversation, job: TranslationJob, consequence
 
 def note_step(step: Message, job: TranslationJob, consequence: str) -> None:
     if not step.lost_reasoning:
-        place = job.place(step.answered[0][0].at)
-        job.fields.note_once("signature_missing", place, f"the client did not return the reasoning, so {consequence}")
+        note_missing(job.place(step.answered[0][0].at), consequence, job.notes)
 
 
 def has_reasoning(message: Message) -> bool:

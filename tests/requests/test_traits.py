@@ -326,3 +326,11 @@ def test_a_hosts_own_signature_field_goes_back_beside_its_text():
     body, _ = translate({"messages": [user("U"), {"role": "assistant", "content": step}]}, "claude", "chat", "m")
     expected = {"role": "assistant", "content": "A", "reasoning_text": "T", "reasoning_opaque": "T3BhcXVl"}
     assert body["messages"][1] == expected
+
+
+@pytest.mark.parametrize(("kind", "is_enforced"), [("object", False), (["object", "null"], True)])
+def test_an_object_that_lists_no_keys_in_claudes_output(kind, is_enforced):
+    wanted = {"name": "n", "schema": {"type": "object", "properties": {"extra": {"type": kind}}}}
+    body, notes = written("claude", response_format={"type": "json_schema", "json_schema": wanted})
+    assert (has_schema_format(body), "system" in body) == (is_enforced, not is_enforced)
+    assert ("setting_changed", "response_format") in [(note.code, note.place) for note in notes]

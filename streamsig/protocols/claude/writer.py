@@ -221,4 +221,5 @@ def _output_format(conversation: Conversation, job: TranslationJob) -> JSONObjec
 
 
 def _can_enforce(schema: JSONObject) -> bool:
-    return bool(schema) and not schemas.has_map(schema)
+    """An object that lists no keys and may be null is closed, as Anthropic's SDK does, so that the rest is enforced."""
+    return bool(schema) and not schemas.has_map(schema, even_if_nullable=False)

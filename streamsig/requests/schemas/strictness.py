@@ -40,14 +40,21 @@ def _claude_enforces(keyword: str, value: object) -> bool:
     return keyword in (*_KEYWORDS, "allOf")
 
 
-def has_map(root: JSONObject) -> bool:
-    """True if an object is meant to have keys that the schema does not list, so that closing it would lose them."""
+def has_map(root: JSONObject, even_if_nullable: bool = True) -> bool:
+    """True if an object is meant to have keys that the schema does not list, so that closing it would lose them.
+
+    An object that lists no keys at all counts too. With `even_if_nullable` false, it does not if it may be null.
+    """
     return any(
         schema.get("additionalProperties") not in (None, False)
         or "patternProperties" in schema
-        or (has_type(schema, "object") and schema.keys().isdisjoint(("properties", "additionalProperties")))
+        or (_lists_no_keys(schema) and (even_if_nullable or not has_type(schema, "null")))
         for schema in all_schemas(root)
     )
+
+
+def _lists_no_keys(schema: JSONObject) -> bool:
+    return has_type(schema, "object") and schema.keys().isdisjoint(("properties", "additionalProperties"))
 
 
 def can_be_strict(root: JSONObject) -> bool:
