@@ -166,6 +166,10 @@ def test_thinking_that_is_off_stays_off(upstream, switch, words):
     assert words in compact(written(upstream, {"thinking_switch": switch}, reasoning_effort="none")[0])
 
 
+def test_thinking_that_cannot_go_off_is_not_switched_on():
+    assert "thinking" not in written("claude", model="kimi-k2.7", reasoning_effort="none")[0]
+
+
 def test_thinking_goes_off_so_that_a_tool_can_be_forced():
     body, _ = written("chat", model="kimi-k2.6", tools=TOOLS, tool_choice="required", reasoning_effort="high")
     assert (body["tool_choice"], body["thinking"], "reasoning_effort" in body) == (

@@ -11,8 +11,9 @@ from streamsig.requests.job import TranslationJob
 def request_fields(conversation: Conversation, job: TranslationJob) -> JSONObject:
     """Return the fields that switch thinking on or off, or set its effort."""
     traits, thinking = job.traits, settings.wanted_thinking(conversation, job)
-    if conversation.tools and not traits.takes_effort_with_tools and not (thinking and settings.is_off(thinking)):
-        job.note("setting_changed", "reasoning", settings.NO_EFFORT_WITH_TOOLS)
+    if conversation.tools and not traits.takes_effort_with_tools:
+        if not (thinking and settings.is_off(thinking) and "none" in traits.efforts):
+            job.note("setting_changed", "reasoning", settings.NO_EFFORT_WITH_TOOLS)
         thinking = Thinking("none") if "none" in traits.efforts else None
     if traits.needs_reasoning_content and not (thinking and settings.is_off(thinking)):
         missing.check_open_turn(conversation, job, "the model must reason again from the start")

@@ -169,6 +169,9 @@ def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) 
         if effort == "none":
             return {"type": "disabled"}, None
         return {"type": "adaptive", "display": "omitted" if thinking.hidden.take() else "summarized"}, effort
+    if settings.is_off(thinking) and "none" not in job.traits.efforts:
+        job.note("setting_dropped", "reasoning", "the model has no switch for its thinking, so its default holds")
+        return None, None
     wanted = settings.budget_for(thinking, job)
     if not wanted:
         return {"type": "disabled"}, None
