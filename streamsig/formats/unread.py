@@ -4,11 +4,13 @@ import operator
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache, reduce
+from itertools import compress
 from types import UnionType
 from typing import Any, NamedTuple, TypeAlias, Union, get_args, get_origin
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import astuple
 
 from streamsig.formats.jsonio import Record
 
@@ -66,9 +68,9 @@ def parser_that_skips(shape: Any, unread: frozenset[UnreadField]) -> msgspec.jso
     return msgspec.json.Decoder(_widen(shape, unread, ()))
 
 
-def declared_fields(record: msgspec.Struct) -> list[str]:
-    """Return the names of a record's fields, less those that `parser_that_skips` added."""
-    return [name for name in record.__struct_fields__ if not name.startswith("_")]
+def fields_with_values(record: msgspec.Struct) -> list[str]:
+    """Return the names of a record's fields that hold something, less those that `parser_that_skips` added."""
+    return [name for name in compress(record.__struct_fields__, astuple(record)) if not name.startswith("_")]
 
 
 def _widen(shape: Any, unread: frozenset[UnreadField], enclosing: tuple[type, ...]) -> Any:

@@ -10,7 +10,7 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import FailedStopError, MalformedError, excerpt
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, convert, load_object
-from streamsig.formats.unread import declared_fields, without_unread
+from streamsig.formats.unread import fields_with_values, without_unread
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import Context
 from streamsig.streams.stop_reasons import meaning_of
@@ -34,7 +34,6 @@ class WireDecoder(ABC, Generic[Wire]):
     parser: ClassVar[msgspec.json.Decoder[Any]]
     may_stop_early: ClassVar[bool] = False  # some hosts send a stop reason with every event
     has_failing_stop: ClassVar[bool] = False  # the protocol's own clients know that a stop reason can mean failure
-    has_whole_form: ClassVar[bool] = True  # False spares `is_whole` a parse of the first event
 
     def __init__(self, blocks: Blocks) -> None:
         self.blocks = blocks
@@ -62,6 +61,10 @@ class WireDecoder(ABC, Generic[Wire]):
         else:
             self.handle(event)
 
+    def may_be_whole(self, data: bytes) -> bool:
+        """Return False if `is_whole` would, which spares a second parse of the stream's first event."""
+        return False
+
     def is_whole(self, payload: JSONObject) -> bool:
         """Return True if the payload is a response that was not streamed, and differs in form from an event."""
         return False
@@ -88,8 +91,8 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def note_unread_except(self, record: msgspec.Struct, *read: str) -> None:
         """Note each field that holds something and is not in `read`. Use it where one class serves several types."""
-        for field in declared_fields(record):
-            if getattr(record, field) and field not in read:
+        for field in fields_with_values(record):
+            if field not in read:
                 self._unread.note(field)
 
     def done(self) -> None:

@@ -117,8 +117,9 @@ class StreamReader(Generic[Out]):
     def decode_opening(self, data: bytes) -> None:
         """Decode a payload that comes before the turn has started. It may be a whole response or another protocol's."""
         payload = {}
-        with suppress(MalformedError):  # `decode` deals with anything that is not a JSON object
-            payload = load_object(data, self._context.limits) if self.wire.has_whole_form else {}
+        if self.wire.may_be_whole(data):
+            with suppress(MalformedError):  # `decode` deals with anything that is not a JSON object
+                payload = load_object(data, self._context.limits)
         try:
             if self.wire.is_whole(payload):
                 self.wire.was_whole = self.wire.reads_content = self.blocks.sends_arguments = True

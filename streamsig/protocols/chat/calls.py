@@ -6,6 +6,7 @@ from streamsig.errors import MalformedError
 from streamsig.events import CallStart
 from streamsig.formats.jsonio import dump_text
 from streamsig.protocols.chat import wire
+from streamsig.provenance.call_ids import split_foreign
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
@@ -121,8 +122,9 @@ class CallDecoder:
     def _begin(self, slot: _Slot) -> None:
         if slot.name and not slot.has_begun:
             slot.has_begun = True
-            signature = self._signatures.pop(slot.id, None) or slot.signature
-            self._blocks.name_call(slot.call, CallStart(slot.id, slot.name), signature)
+            call_id, signature_in_id = split_foreign(slot.id)
+            signature = self._signatures.pop(slot.id, None) or slot.signature or signature_in_id
+            self._blocks.name_call(slot.call, CallStart(call_id, slot.name), signature)
             # A custom tool takes free text, which becomes the arguments {"input": text}.
             self._blocks.arguments(slot.call, '{"input":"' if slot.is_custom else "")
 

@@ -6,7 +6,7 @@ from streamsig import events as ev
 from streamsig.errors import TruncatedError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.formats.media import split_data_url
-from streamsig.formats.unread import declared_fields
+from streamsig.formats.unread import fields_with_values
 from streamsig.protocols.chat import wire
 from streamsig.protocols.chat.calls import CallDecoder
 from streamsig.protocols.chat.dialect import SIGNATURE_FIELDS
@@ -71,6 +71,9 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.record_stop(choice.native_finish_reason)
             if choice.finish_reason and self.record_stop(choice.finish_reason):
                 self._calls.end(is_cut=False)
+
+    def may_be_whole(self, data: bytes) -> bool:
+        return b'"message"' in data
 
     def is_whole(self, payload: JSONObject) -> bool:
         match payload.get("choices"):
@@ -177,4 +180,4 @@ def _signature_fields(delta: wire.Delta) -> JSONObject:
 
 
 def _has_output(delta: wire.Delta) -> bool:
-    return any(getattr(delta, field) for field in declared_fields(delta) if field != "role")
+    return fields_with_values(delta) not in ([], ["role"])

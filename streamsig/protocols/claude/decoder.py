@@ -77,6 +77,9 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         elif self.reads_content:  # a ping
             self.blocks.emit(ev.KeepAlive())
 
+    def may_be_whole(self, data: bytes) -> bool:
+        return not data.startswith(b'{"type":"message_start"')
+
     def is_whole(self, payload: JSONObject) -> bool:
         return payload.get("type") == "message" and not payload.get("error")
 

@@ -67,12 +67,17 @@ class Message(Output):
     role: Any = None
     stop_sequence: Any = None
     stop_details: Any = None
+    container: Any = None
+    context_management: Any = None
 
 
 class Stop(Output):
     usage: Usage | None = None
     stop_reason: str | None = None
-    stop_sequence: Any = None  # not output
+    # These hold no output.
+    stop_sequence: Any = None
+    stop_details: Any = None
+    container: Any = None
 
 
 class MessageStart(Output, tag="message_start"):
@@ -96,6 +101,7 @@ class BlockStop(Output, tag="content_block_stop"):
 class MessageDelta(Output, tag="message_delta"):
     delta: Stop
     usage: Usage | None = None
+    context_management: Any = None  # not output
 
 
 class MessageStop(Output, tag="message_stop"): ...

@@ -23,7 +23,6 @@ _NONE_UNSUPPORTED = _unsupported_values(wire.Part())
 
 class GeminiDecoder(WireDecoder[wire.Chunk]):
     parser = msgspec.json.Decoder(wire.Chunk)
-    has_whole_form = False  # a whole response is the same as one chunk
     may_stop_early = has_failing_stop = True
 
     def __init__(self, blocks: Blocks) -> None:

@@ -62,6 +62,9 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             case wire.Ending():
                 self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
 
+    def may_be_whole(self, data: bytes) -> bool:
+        return not data.startswith(b'{"type":')
+
     def decode_whole(self, payload: JSONObject) -> None:
         self._end(self.read_as(payload, wire.Response), outcome=None)
 
