@@ -74,9 +74,11 @@ class Blocks:
     def _send_split(self, tags: ThinkTags, reasoning: str, answer: str) -> None:
         if tags.is_over:
             self._think_tags = None
-        self._tag_characters -= len(answer)
-        self.reasoning(reasoning)
-        self._answer(answer)
+        if reasoning:
+            self.reasoning(reasoning)
+        if answer:
+            self._tag_characters -= len(answer)
+            self._answer(answer)
 
     def _end_think_tags(self) -> None:
         if self._think_tags:
@@ -195,7 +197,7 @@ class Blocks:
         if call in self._repeats:
             self._judge_repeat(call)
         # A call with incomplete or no arguments stays open, so that it does not look finished if a cut follows.
-        if call is self._call and (call.is_balanced() if call.size else call.has_lone_braces):
+        if call is self._call and (call.settle_if_complete() if call.size else call.has_lone_braces):
             self._close_call(call)
         self._resume()
 

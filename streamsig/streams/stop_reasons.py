@@ -24,5 +24,7 @@ _LONGEST = 100
 
 def meaning_of(raw: str) -> Meaning | None:
     """Return what a stop reason means, in any letter case, or None if it is unknown."""
+    if not raw:
+        return None
     word = raw[:_LONGEST].strip().lower().removeprefix("finish_reason_")
     return _MEANINGS.get(word) or next((meaning for meaning, stem in _STEMS.items() if stem.search(word)), None)

@@ -11,6 +11,8 @@ class ThinkTags:
 
     def split(self, text: str) -> tuple[str, str]:
         """Return the reasoning and the answer that can be sent now."""
+        if self._awaited == _CLOSE and not self._held and "<" not in text:  # the usual delta inside the tag
+            return text, ""
         text, self._held, reasoning = self._held + text, "", ""
         if self._awaited == _OPEN:
             start = text.lstrip()

@@ -62,8 +62,8 @@ class StreamReader(Generic[Out]):
         self.error: StreamsigError | None = None
         self.error_output: Out | None = None
         self.is_spent = False
-        self._protocol, self._context, self._relay = protocol, context, relay
-        self._framer = context.framer(context.limits)
+        self._protocol, self._context, self.relay = protocol, context, relay
+        self.framer = context.framer(context.limits)
         self._keepalives_left = _MOST_KEEPALIVES
 
     def read(self, chunk: bytes) -> list[Out]:
@@ -71,16 +71,10 @@ class StreamReader(Generic[Out]):
         blocks = self.blocks
         out = blocks.out = []
         try:
-            # Most chunks are one frame in the middle of a turn. Skipping the loop for them saves 12%.
-            if blocks.started and not blocks.over and (data := self._framer.sole_frame(chunk)):
-                if self._relay:
-                    out.append(self._relay(data, chunk))
-                else:
-                    self.wire.decode(data)
-            elif self._wants_frames():
-                for data, raw in self._framer.feed(chunk):
+            if self._wants_frames():
+                for data, raw in self.framer.feed(chunk):
                     self._take(data, raw)
-                    if blocks.over and not self._relay:
+                    if blocks.over and not self.relay:
                         break
         except StreamsigError as error:
             self.fail(error)
@@ -91,10 +85,10 @@ class StreamReader(Generic[Out]):
         out = self.blocks.out = []
         try:
             if self._wants_frames():
-                data, raw = self._framer.close()  # a frame that lacks only its blank line is accepted
+                data, raw = self.framer.close()  # a frame that lacks only its blank line is accepted
                 if data and (isinstance(data, ErrorData) or protocols.is_event(data, self._context.limits)):
                     self._take(data, raw)
-                elif self._framer.has_begun_event and not b"[DONE]".startswith(data or b"{"):
+                elif self.framer.has_begun_event and not b"[DONE]".startswith(data or b"{"):
                     if not self.blocks.over and (self.wire.may_stop_early or b'"error' in (data or b"")):
                         raise cause or self._truncated()
                     self._context.note("ending", "stream", "the input ended inside an event, which was left out")
@@ -133,13 +127,13 @@ class StreamReader(Generic[Out]):
             self._reject_other_protocol(data)
 
     def _wants_frames(self) -> bool:
-        return not (self.is_spent if self._relay else self.blocks.over)
+        return not (self.is_spent if self.relay else self.blocks.over)
 
     def _take(self, data: bytes | None, raw: bytes | None) -> None:
-        if isinstance(data, ErrorData) and not self.blocks.over and not (self._relay and self._is_native_error(data)):
+        if isinstance(data, ErrorData) and not self.blocks.over and not (self.relay and self._is_native_error(data)):
             raise error_in(data, self._context.limits)
-        if self._relay:
-            self.blocks.out.append(self._relay(data, raw))
+        if self.relay:
+            self.blocks.out.append(self.relay(data, raw))
         elif data is None:
             if raw and raw[0] in b":\r\n":  # each comment becomes a keep-alive
                 for _ in islice(_COMMENT.finditer(raw), self._keepalives_left):

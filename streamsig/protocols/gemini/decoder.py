@@ -1,7 +1,5 @@
 """Decode a Gemini stream. Each chunk is a small response whose parts continue those before it."""
 
-from operator import attrgetter
-
 import msgspec
 
 from streamsig import events as ev
@@ -16,9 +14,6 @@ from streamsig.provenance.carried import GEMINI, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
-
-_unsupported_values = attrgetter(*wire.UNSUPPORTED_FIELDS)
-_NONE_UNSUPPORTED = _unsupported_values(wire.Part())
 
 
 class GeminiDecoder(WireDecoder[wire.Chunk]):
@@ -48,15 +43,15 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if candidate.index or len(candidates) > 1:
             self.leave_out("candidates", "a further candidate")
             candidate = next((one for one in candidates if not one.index), wire.Candidate())
+        reason = candidate.finish_reason
         if self.reads_content:
             parts = (candidate.content and candidate.content.parts) or []
-            if candidate.finish_reason and not self.blocks.has_calls:
+            if reason and not self.blocks.has_calls:
                 _move_late_signature(parts)
             for part in parts:
                 self._part(part)
             if (grounding := candidate.grounding_metadata) and grounding.grounding_chunks:
                 self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
-        reason = candidate.finish_reason
         if reason and reason != "FINISH_REASON_UNSPECIFIED" and self.record_stop(reason, candidate.finish_message):
             self._end_streamed_call()
 
@@ -79,7 +74,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
         image = part.inline_data
-        if image or _unsupported_values(part) != _NONE_UNSUPPORTED:
+        is_hosted = part.executable_code or part.code_execution_result or part.tool_call or part.tool_response
+        if image or is_hosted or part.file_data:
             for kind in _unsupported_kinds(part):
                 self.leave_out("parts", kind)
             image = image if image and _is_image(part, image) else None
@@ -122,7 +118,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             call, arguments = self._streamed_call
             for argument in piece.partial_args or ():
                 self._awaits_more = bool(argument.will_continue)
-                self.blocks.arguments(call, arguments.add(argument))
+                if text := arguments.add(argument):
+                    self.blocks.arguments(call, text)
             if not piece.will_continue:
                 self._awaits_more = False
                 self._end_streamed_call()
