@@ -1,210 +1,276 @@
-"""Decides each step of one request: what to send upstream, whether to retry, and what the client gets."""
+"""Decides each step of one request: what to send upstream, whether to try again, and what the client gets."""
 
 import logging
 import time
-from collections import Counter
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Generator, Mapping
+from typing import Any, TypeAlias, TypeVar
 
-from msgspec import Struct
-
-from streamsig.errors import StreamsigError, excerpt
-from streamsig.formats.sse import OutputReader
-from streamsig.gateway import replies
-from streamsig.gateway.attempt import Attempt, Send
-from streamsig.gateway.incoming import Incoming
+from streamsig.errors import RequestError, StreamsigError, UpstreamError
+from streamsig.formats.jsonio import dumps
+from streamsig.gateway.attempt import Asked, Attempt
+from streamsig.gateway.client_stream import ClientStream
+from streamsig.gateway.fallback import Failed, most_useful
+from streamsig.gateway.hooks import Call, Report
+from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.replies import Answer, Reply, error_reply
+from streamsig.gateway.routing import Route, Routes
 from streamsig.gateway.safe_recorder import SafeRecorder
-from streamsig.protocols.upstream_errors import is_signature_refusal
+from streamsig.gateway.settings import Setup
+from streamsig.gateway.steps import Authorize, Finish, Output, Send
+from streamsig.gateway.upstreams import has_changing_credentials
+from streamsig.requests.parsing import ParsedRequest
 
 log = logging.getLogger("streamsig")
 
+_Result = TypeVar("_Result")
+_Steps: TypeAlias = Generator[Send | Authorize | Call, Any, _Result]
+
 _CLIENT_WENT_AWAY = 499
-
-
-class Finish(Struct, frozen=True):
-    """Write these last pieces of the client's stream, and end it."""
-
-    pieces: list[bytes]
+_LONGEST_MODEL_NAME = 256
 
 
 class Exchange:
-    """Call `next_step` until it returns `Reply` or `Finish`.
+    """Set `body`, and call `next_step` with the outcome of the last step until it returns `Finish`. Then call `close`.
 
     After each `Send`, pass the response's status and headers to `begin_answer`. Then pass its body to `feed`, until
-    the body ends or `is_done`. The exchange writes the request's log line and its recordings itself.
+    the body ends or `is_done`. Write all that these methods return to the client.
     """
 
-    def __init__(self, incoming: Incoming, attempt: Attempt, record: Path | None) -> None:
-        self._incoming, self._attempt, self._record = incoming, attempt, record
+    def __init__(self, setup: Setup, incoming: Incoming) -> None:
+        self.body, self.needs_thread = b"", setup.needs_thread
+        self._setup, self._incoming = setup, incoming
+        self._stream = ClientStream(incoming.client, incoming.wants_array)
+        self._steps = self._run()
+        self._model = ""
+        self._attempt: Attempt | None = None
         self._answer: Answer | None = None
-        self._recorder: SafeRecorder | None = None
-        self._array = _ArrayWriter() if incoming.wants_array else None
-        self._must_send = self._may_retry = True
-        self._needs_new_connection = False
-        self._has_sent_headers = self._has_sent_events = self._has_logged = False
+        self._observer: SafeRecorder | None = None
+        self._has_fallback = self._met_stale_connection = self._was_silent = self._is_closed = False
+        self._sends = 0
+        self._status: int | None = None
+        self._error: StreamsigError | None = None
         self._start_time = time.monotonic()
 
-    def next_step(self, failure: StreamsigError | None = None) -> Send | Reply | Finish:
-        """`failure` says why the last request could not be sent, or why its answer could not be read."""
-        if not self._must_send and (last_step := self._conclude(failure)):
-            return last_step
-        self._must_send, self._answer = False, None
-        self._close_recording()
-        step = self._attempt.request(self._needs_new_connection)
-        self._recorder = SafeRecorder(self._record, step, self._attempt.secrets) if self._record else None
-        return step
+    def next_step(self, outcome: object = None) -> Send | Authorize | Call | Finish:
+        try:
+            return self._steps.send(outcome)
+        except StopIteration as end:
+            return Finish(end.value)
+        except StreamsigError as error:
+            return self.interrupt(error)
 
     def report_stale_connection(self) -> None:
         """Say that the connection was a reused one, and closed. If no answer came, the request is sent once more."""
-        if self._answer is None and not self._needs_new_connection:
-            self._must_send = self._needs_new_connection = True
+        self._met_stale_connection = True
 
-    def interrupt(self, error: StreamsigError) -> Reply | Finish:
+    def interrupt(self, error: StreamsigError) -> Finish:
         """Return the last step now. Unless its answer is complete, the client is told `error`."""
-        self._may_retry = False
-        return (None if self._must_send else self._conclude(error)) or self._fail(error)
+        if self._status:
+            return Finish([])
+        self._stop_observing(error)
+        if self._answer and self._stream.content_time:
+            self._stream.hold(self._answer.end_stream(error))
+            return Finish(self._end_stream(self._answer))
+        return Finish(self._fail(error, error_reply(error, self._incoming.client)))
 
-    def begin_answer(self, status: int, headers: Mapping[str, str]) -> dict[str, str] | None:
-        """Return the client's headers if its stream starts now, with status 200."""
+    def begin_answer(self, status: int, headers: Mapping[str, str]) -> list[Output]:
+        assert self._attempt
         answer = self._answer = self._attempt.begin_answer(status, headers)
-        if self._recorder:
-            self._recorder.begin(status, headers)
-        if self._has_sent_headers or not answer.is_stream:
-            return None
-        self._has_sent_headers = True
-        return (replies.JSON if self._array else replies.EVENT_STREAM) | answer.headers
+        if self._observer:
+            self._observer.begin(status, headers)
+        return self._stream.release(answer.headers) if answer.is_stream and not self._has_fallback else []
 
-    def feed(self, chunk: bytes) -> list[bytes]:
-        """Return the pieces to write to the client."""
-        assert self._answer
-        if self._recorder:
-            self._recorder.write(chunk)
-        return self._release(self._answer.feed(chunk))
+    def feed(self, chunk: bytes) -> list[Output] | list[bytes]:
+        answer, stream = self._answer, self._stream
+        assert answer and self._attempt
+        if self._observer:
+            self._observer.write(chunk)
+        pieces = answer.feed(chunk)
+        if stream.is_direct or not pieces:
+            return pieces
+        had_content = stream.content_time
+        stream.hold(pieces)
+        if stream.content_time and not had_content:
+            self._attempt.remember_mends()
+        may_be_replaced = not stream.content_time and (answer.transcoder.error or self._has_fallback)
+        return [] if may_be_replaced else stream.release(answer.headers)
+
+    def keepalive(self) -> list[Output]:
+        """Return a sign of life. The first call gives no head, so that an ordinary refusal can keep its status."""
+        attempt, answer, stream = self._attempt, self._answer, self._stream
+        was_silent, self._was_silent = self._was_silent, True
+        if self._status or not (attempt and attempt.turn.stream) or not (stream.has_head or was_silent):
+            return []
+        if answer and answer.is_stream and answer.transcoder.started:
+            if answer.transcoder.error:
+                return []
+            stream.hold(answer.keepalive())
+            return stream.release(answer.headers)
+        # A client may use a relayed response's id later, so a made-up opening must not replace that id.
+        return stream.stand_in(self._model, may_open=attempt.turn.client != attempt.turn.upstream)
 
     @property
     def is_done(self) -> bool:
         """True if the rest of this answer need not be read."""
-        return self._must_send or self._answer is None or self._answer.is_done
+        return self._answer is None or self._answer.is_done
 
     @property
     def has_ended(self) -> bool:
-        return self._attempt.transcoder.has_ended
+        return self._answer is not None and self._answer.has_ended
 
     @property
     def is_relayed(self) -> bool:
-        return self._attempt.transcoder.is_native
+        return self._answer is not None and self._answer.is_relayed
 
     @property
     def backlog(self) -> int:
-        """How many bytes the next call to `feed` or `next_step` may have to work through."""
-        is_streaming = self._has_sent_events and not self._must_send
-        request_bytes = 0 if is_streaming else len(self._attempt.turn.body)  # a retry reads the request again
-        return max(request_bytes, self._answer.backlog if self._answer else 0)
-
-    def keepalive(self) -> list[bytes]:
-        sign = self._attempt.transcoder.keepalive() if self._has_sent_headers else b""
-        return [self._for_client(sign)] if sign else []
-
-    def close(self) -> None:
-        """Log the request as abandoned by the client, unless it has ended."""
-        self._close_recording()
-        self._log(200 if self.has_ended else _CLIENT_WENT_AWAY)
-
-    def _conclude(self, failure: StreamsigError | None) -> Reply | Finish | None:
-        """Return the last step, or None to retry."""
-        self._close_recording(None if self.has_ended else failure)
-        answer = self._answer
-        if answer and answer.is_stream:
-            pieces = self._release(answer.end_stream(failure))
-            return None if self._must_send else self._finish(pieces)
-        if answer is None:
-            assert failure
-            return self._fail(failure)
-        if not answer.is_success and self._prepare_retry(answer.status, bytes(answer.body)):
-            return None
-        reply = answer.reply(failure, self._attempt.translate_count if self._incoming.operation == "count" else None)
-        return self._report(answer.error, reply)
-
-    def _prepare_retry(self, status: int, error_text: bytes | str) -> bool:
-        """If the upstream rejected a signature, arrange one retry without reasoning, and return True."""
-        if self._may_retry and is_signature_refusal(status, error_text):
-            self._may_retry = False
-            self._must_send = self._attempt.drop_reasoning()
-            if self._must_send:
-                log.warning("%s: the upstream refused a signature; retrying once without reasoning", self._name)
-        return self._must_send
-
-    def _release(self, pieces: list[bytes]) -> list[bytes]:
-        """Return the client's pieces, or nothing if they report an early error that a retry will replace."""
-        if not pieces:
-            return pieces
-        transcoder = self._attempt.transcoder
-        if transcoder.error and not self._has_sent_events and self._prepare_retry(400, transcoder.error.message):
-            return []
-        self._has_sent_events = transcoder.started
-        return [self._for_client(piece) for piece in pieces]
-
-    def _for_client(self, piece: bytes) -> bytes:
-        return self._array.write(piece) if self._array else piece
-
-    def _finish(self, pieces: list[bytes]) -> Finish:
-        self._log(200)
-        return Finish([*pieces, self._array.close()] if self._array else pieces)
-
-    def _fail(self, error: StreamsigError) -> Reply | Finish:
-        self._attempt.secrets.hide_in_error(error)
-        return self._report(error, error_reply(error, self._incoming.client))
-
-    def _report(self, error: StreamsigError | None, reply: Reply) -> Reply | Finish:
-        """Return `reply`, unless the client's stream has started. Then the error can only be sent as an event."""
-        self._log(reply.status, error)
-        if self._has_sent_headers:
-            return self._finish([self._for_client(self._attempt.transcoder.close(error))])
-        return reply
-
-    def _close_recording(self, failure: StreamsigError | None = None) -> None:
-        recorder, self._recorder = self._recorder, None
-        if recorder:
-            recorder.close(failure)
-
-    def _log(self, status: int, error: StreamsigError | None = None) -> None:
-        """Only the first call logs, so that each request has one line."""
-        if self._has_logged:
-            return
-        self._has_logged = True
-        attempt = self._attempt
-        error, usage = error or attempt.transcoder.error, attempt.transcoder.usage
-        codes = Counter(note.code for note in (*attempt.turn.notes, *attempt.transcoder.notes))
-        log.info(
-            "%s status=%d tokens=%s notes=%s time=%.0fms%s",
-            self._name,
-            status,
-            f"{usage.input_tokens}+{usage.output_tokens}" if usage else "none",
-            ",".join(f"{code}*{count}" for code, count in codes.items()) or "none",
-            (time.monotonic() - self._start_time) * 1000,
-            f" error={error.message!r}"[:400] if error else "",
-        )
+        """How many bytes of the answer the next call may have to work through."""
+        return self._answer.backlog if self._answer else 0
 
     @property
-    def _name(self) -> str:
-        turn = self._attempt.turn
-        return f"{turn.client}>{turn.upstream} model={excerpt(turn.model or '')}"
+    def request_backlog(self) -> int:
+        """How many bytes of the request `next_step` may have to translate."""
+        return 0 if self._stream.content_time else len(self.body)
 
+    def close(self) -> list[Call]:
+        """Return the calls that report the request, the first time only. One that has not ended was abandoned."""
+        if self._is_closed:
+            return []
+        self._is_closed = True
+        self._stop_observing(None)
+        report = self._report()
+        return [Call("on_finish", hook, report) for hook in self._setup.on_finish]
 
-class _ArrayWriter:
-    """Rewrites our own SSE as a JSON array."""
+    def _run(self) -> _Steps[list[Output]]:
+        incoming, routes = self._incoming, self._setup.routes
+        incoming.check()
+        asked = None if incoming.asks_about_models else self._read()
+        if not isinstance(routes, Routes):
+            chosen = yield Call("choose", routes, incoming.for_hooks(self._model))
+            if isinstance(chosen, StreamsigError):
+                raise chosen
+            routes = Routes(chosen, self._setup.needs_keys)
+        if asked is None:
+            return self._reply(routes.describe_models(incoming))
+        return (yield from self._try_in_turn(asked, routes.serving(asked.model)))
 
-    def __init__(self) -> None:
-        self._reader = OutputReader()
-        self._separator = b"["
+    def _read(self) -> Asked:
+        incoming, limits = self._incoming, self._setup.limits
+        parsed = ParsedRequest(self.body, limits)
+        model = incoming.model or parsed.model
+        if len(model) > _LONGEST_MODEL_NAME or not model.isprintable():
+            raise RequestError("model", "is not the name of a model")
+        self._model = model
+        if incoming.operation == "count" and (counting := ENDPOINTS[incoming.client].counting):
+            inner = parsed.take_fields().get(counting.wrapper_field)
+            parsed = ParsedRequest(dumps(inner), limits) if isinstance(inner, dict) else parsed
+        return Asked(incoming, parsed, model)
 
-    def write(self, stream: bytes) -> bytes:
-        out: list[bytes] = []
-        for payload in self._reader.payloads(stream):
-            out += (self._separator, payload)
-            self._separator = b",\n"
-        return b"".join(out) or b"\n"  # white space serves as an array's keep-alive
+    def _try_in_turn(self, asked: Asked, routes: list[Route]) -> _Steps[list[Output]]:
+        failures: list[Failed] = []
+        for route in routes:
+            self._has_fallback = route is not routes[-1]
+            try:
+                attempt = Attempt(self._setup, asked, route)
+            except StreamsigError as error:
+                if not failures:
+                    raise
+                log.warning("the fallback %r cannot take the request: %r", route.given, error.message)
+                continue
+            if failures:
+                failed = failures[-1]
+                log.warning("%s: falling back to %r after %r", failed.attempt.name, route.given, failed.error.message)
+            result = yield from self._send_and_mend(attempt)
+            if not isinstance(result, Failed):
+                return result
+            failures.append(result)
+            if not failures[0].allows_fallback:
+                break
+        return self._give_up(most_useful(failures))
 
-    def close(self) -> bytes:
-        return b"[]" if self._separator == b"[" else b"]"
+    def _send_and_mend(self, attempt: Attempt) -> _Steps[list[Output] | Failed]:
+        while True:
+            self._attempt, self._answer = attempt, None
+            self._stream.restart()
+            failure = yield from self._send(attempt)
+            if failure and self._met_stale_connection and not attempt.answer:
+                failure = yield from self._send(attempt, needs_new_connection=True)
+            result = self._conclude(attempt, failure)
+            if not (isinstance(result, Failed) and (mended := attempt.mended(result.error))):
+                return result
+            attempt = mended
+
+    def _send(self, attempt: Attempt, needs_new_connection: bool = False) -> _Steps[StreamsigError | None]:
+        self._met_stale_connection = False
+        if has_changing_credentials(attempt.route.upstream):
+            credentials = yield Authorize(attempt.route.upstream, attempt.url, attempt.body)
+            if isinstance(credentials, StreamsigError):
+                return credentials
+            attempt.add_credentials(credentials)
+        step = Send(attempt.url, attempt.headers, attempt.body, needs_new_connection)
+        self._observer = self._setup.on_send(step, attempt.secrets) if self._setup.on_send else None
+        self._sends += 1
+        failure: StreamsigError | None = yield step
+        self._stop_observing(failure)
+        return failure
+
+    def _conclude(self, attempt: Attempt, failure: StreamsigError | None) -> list[Output] | Failed:
+        """Return the client's last outputs, or the failure if another attempt could still take this one's place."""
+        answer = attempt.answer
+        if answer is None:
+            assert failure
+            attempt.secrets.hide_in_error(failure)
+            return Failed(attempt, failure, error_reply(failure, self._incoming.client))
+        if answer.is_stream:
+            self._stream.hold(answer.end_stream(failure))
+            if answer.error and not self._stream.content_time:
+                return Failed(attempt, answer.error, answer.error_reply(answer.error))
+            return self._end_stream(answer)
+        reply = answer.reply(failure)
+        if answer.error and (reply.status != 200 or isinstance(answer.error, UpstreamError)):
+            return Failed(attempt, answer.error, reply)
+        attempt.remember_mends()
+        return self._reply(reply)
+
+    def _give_up(self, failed: Failed) -> list[Output]:
+        answer, is_latest = failed.attempt.answer, failed.attempt is self._attempt
+        self._attempt, self._answer = failed.attempt, answer
+        if is_latest and answer and answer.is_stream and self._stream.has_head:
+            return self._end_stream(answer)  # its own error event is what is held
+        return self._fail(failed.error, failed.reply)
+
+    def _fail(self, error: StreamsigError, reply: Reply) -> list[Output]:
+        """Return `reply`, unless the client's stream has started. Then the error can only be sent as an event."""
+        self._error = error
+        if not self._stream.has_head:
+            return self._reply(reply)
+        self._status = 200
+        return self._stream.fail(error, self._model) + self._stream.close()
+
+    def _reply(self, reply: Reply) -> list[Output]:
+        self._status = reply.status
+        return [reply]
+
+    def _end_stream(self, answer: Answer) -> list[Output]:
+        self._status = 200
+        return self._stream.release(answer.headers) + self._stream.close()
+
+    def _stop_observing(self, failure: StreamsigError | None) -> None:
+        observer, self._observer = self._observer, None
+        if observer:
+            observer.close(None if self.has_ended else failure)
+
+    def _report(self) -> Report:
+        attempt, answer, content_time = self._attempt, self._answer, self._stream.content_time
+        return Report(
+            request=self._incoming.for_hooks(self._model),
+            status=self._status or (200 if content_time and self.has_ended else _CLIENT_WENT_AWAY),
+            error=self._error or (answer.error if answer else None),
+            upstream=attempt.route.given if attempt else None,
+            model=attempt.turn.model if attempt else None,
+            usage=answer.transcoder.usage if answer else None,
+            notes=[*(attempt.turn.notes if attempt else ()), *(answer.transcoder.notes if answer else ())],
+            attempts=self._sends,
+            seconds=time.monotonic() - self._start_time,
+            seconds_to_content=content_time - self._start_time if content_time else None,
+        )

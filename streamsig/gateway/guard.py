@@ -2,27 +2,41 @@
 
 import hmac
 import ipaddress
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection
+from typing import TypeAlias
 
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.gateway.incoming import ENDPOINTS, Incoming
-from streamsig.gateway.upstreams import is_loopback
+from streamsig.gateway.addresses import is_loopback
+from streamsig.gateway.hooks import Call, Request
+from streamsig.gateway.incoming import Incoming
+
+Token: TypeAlias = str | Collection[str] | Callable[[Request], object | Awaitable[object]]
 
 
 class Guard:
-    """With a token, it accepts whoever gives it. Without one, it accepts programs on this machine, but no web page."""
+    """With tokens, it accepts whoever gives one. Without, it accepts programs on this machine, but no web page."""
 
-    def __init__(self, token: str | None, allowed_hosts: Collection[str]) -> None:
-        if token is not None and not token.strip():
-            raise UsageError("the client token is empty")
-        self._token = token.strip().encode() if token else None
+    def __init__(self, token: Token | None, allowed_hosts: Collection[str]) -> None:
+        self._judge = token if callable(token) else None
+        self._tokens = [] if token is None or callable(token) else _checked_tokens(token)
         self._allowed_hosts = allowed_hosts
 
-    def check(self, incoming: Incoming, peer: str | None) -> None:
-        if self._token:
-            if not any(hmac.compare_digest(given.encode(), self._token) for given in _credentials(incoming)):
-                raise StreamsigError("give the proxy's client token as the API key", kind="authentication")
-            return
+    def question(self, incoming: Incoming) -> Call | None:
+        """Return the call whose outcome `check` needs as `verdict`, if a function checks the callers."""
+        return Call("token", self._judge, incoming.for_hooks()) if self._judge else None
+
+    def check(self, incoming: Incoming, peer: str | None, verdict: object = None) -> None:
+        if isinstance(verdict, StreamsigError):
+            raise verdict
+        if not (self._judge or self._tokens):
+            self._check_local(incoming, peer)
+        elif not (verdict or any(self._is_token(key) for key in set(incoming.keys()))):
+            raise StreamsigError("give the proxy's client token as the API key", kind="authentication")
+
+    def _is_token(self, key: str) -> bool:
+        return any(hmac.compare_digest(key.encode(), token) for token in self._tokens)
+
+    def _check_local(self, incoming: Incoming, peer: str | None) -> None:
         host = incoming.headers.get("host", "")
         name = host if host.endswith("]") else host.rsplit(":", 1)[0]
         if _is_remote(peer):
@@ -44,11 +58,10 @@ def _is_remote(peer: str | None) -> bool:
     return not is_loopback(peer or "")
 
 
-def _credentials(incoming: Incoming) -> Iterator[str]:
-    """Yield what the request holds in each place where some protocol's clients put their key."""
-    for endpoint in ENDPOINTS.values():
-        value = incoming.headers.get(endpoint.key_header, "")
-        if value.lower().startswith(endpoint.key_prefix.lower()):
-            yield value[len(endpoint.key_prefix) :].strip()
-        if endpoint.key_parameter:
-            yield from incoming.query.get(endpoint.key_parameter, ())
+def _checked_tokens(token: str | Collection[str]) -> list[bytes]:
+    tokens = list(token) if isinstance(token, Collection) and not isinstance(token, str) else [token]
+    if not all(isinstance(one, str) for one in tokens):
+        raise UsageError("token must be a string, several strings, or a function that checks a request")
+    if not (tokens and all(one.strip() for one in tokens)):
+        raise UsageError("the client token is empty")
+    return [one.strip().encode() for one in tokens]

@@ -1,9 +1,12 @@
 """A client's HTTP request, and what its path and headers say."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from urllib.parse import parse_qs
 
 from streamsig import protocols
+from streamsig.errors import StreamsigError
+from streamsig.gateway.hooks import Request
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Operation
 
@@ -11,6 +14,7 @@ ENDPOINTS = {name: protocols.get(name).endpoint for name in protocols.NAMES}
 
 _LONGEST_QUERY = 8192
 _ROUTED_CHARACTERS = 320  # a route and its model are at the path's end, and searching more could take quadratic time
+_MODELS_PATH = re.compile(r"/models(?:/(?:models/)?(?P<model>.+))?/?$")
 
 
 class Incoming:
@@ -18,10 +22,40 @@ class Incoming:
 
     def __init__(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> None:
         self.method, self.path, self.headers = method, path[-_ROUTED_CHARACTERS:], headers
-        self.is_query_too_long = len(query) > _LONGEST_QUERY
+        self._is_query_too_long = len(query) > _LONGEST_QUERY
         self.query = parse_qs(query[:_LONGEST_QUERY])
         self.client, self.operation, self.model = self._route()
         self.wants_array = self.operation == "stream" and ENDPOINTS[self.client].wants_array(self.query)
+        self.asks_about_models = False
+        if method == "GET" and not self.operation and (found := _MODELS_PATH.search(self.path)):
+            self.asks_about_models, self.model = True, found["model"]
+
+    def check(self) -> None:
+        """Raise if this method and path are not served."""
+        if self._is_query_too_long:
+            raise StreamsigError("the URL's query is too long", kind="invalid_request", status=414)
+        if not (self.operation or self.asks_about_models):
+            raise StreamsigError("streamsig does not serve this path", kind="not_found")
+        if self.method == "GET" and self.operation and self.operation == ENDPOINTS[self.client].websocket_operation:
+            # After a 404, Codex waits seven seconds before it tries HTTP.
+            raise StreamsigError("websockets are not served; use POST", kind="invalid_request", status=426)
+        if self.operation and self.method != "POST":
+            raise StreamsigError("this path takes only POST", kind="invalid_request", status=405)
+
+    def keys(self) -> Iterator[str]:
+        """Yield what the request holds in each place where clients put their key, its own protocol's place first."""
+        for endpoint in (ENDPOINTS[self.client], *ENDPOINTS.values()):
+            value = self.headers.get(endpoint.key_header, "")
+            if value and value.lower().startswith(endpoint.key_prefix.lower()):
+                yield value[len(endpoint.key_prefix) :].strip()
+            if endpoint.key_parameter:
+                yield from self.query.get(endpoint.key_parameter, ())
+
+    def for_hooks(self, model: str = "") -> Request:
+        key = next(self.keys(), "")
+        return Request(
+            protocol=self.client, path=self.path, model=model or self.model or "", headers=self.headers, key=key
+        )
 
     def _route(self) -> tuple[ProtocolName, Operation | None, str | None]:
         """Return the protocol, operation and model that the path names. For an unknown path, guess the protocol."""

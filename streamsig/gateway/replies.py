@@ -21,7 +21,8 @@ JSON = {"content-type": "application/json"}
 EVENT_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 # A client acts on these headers of an upstream's. The others may hold cookies and account details.
-_KEPT_HEADERS = ("retry-after", "retry-after-ms", "request-id", "x-request-id", "x-should-retry")
+_KEPT_HEADER = re.compile(r"(retry-after|(x-|anthropic-)?ratelimit)[a-z0-9_-]{0,60}|x-should-retry")
+_REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "apim-request-id")
 _MAX_ERROR_BYTES = 256 * 1024
 _ERROR_FIELD = re.compile(rb'"error": ?["{]')  # what follows the last event is relayed without being decoded
 
@@ -37,6 +38,13 @@ class Reply(Struct, frozen=True):
 def safe_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
     """Return the named headers whose values are printable ASCII, and so safe to pass on."""
     return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}
+
+
+def _kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    kept = safe_headers(headers, filter(_KEPT_HEADER.fullmatch, headers))
+    if request_id := next(iter(safe_headers(headers, _REQUEST_IDS).values()), None):
+        kept["request-id"] = kept["x-request-id"] = request_id  # Anthropic's SDK reads one, and OpenAI's the other
+    return kept
 
 
 def replay_stamps(headers: Mapping[str, str], default_seed: str | None = None) -> Stamps | None:
@@ -58,14 +66,15 @@ def error_reply(error: StreamsigError, client: ProtocolName) -> Reply:
 class Answer:
     """One response of an upstream's. A stream is transcoded at once, and any other body is collected up to a limit.
 
-    Keys are hidden in all that it returns but a model's own output, which must arrive unchanged.
+    Keys are hidden in all that it returns but a model's own output, which must arrive unchanged. `translate` is for a
+    body that is no model's answer.
     """
 
     def __init__(
-        self, status: int, headers: Mapping[str, str], transcoder: Transcoder, wants_stream: bool, secrets: Secrets
+        self, status: int, headers: Mapping[str, str], transcoder: Transcoder, wants_stream: bool, secrets: Secrets, translate: Callable[[bytes], bytes] | None = None,
     ) -> None:
         self.status, self.transcoder = status, transcoder
-        self.headers = secrets.hide_in_headers(safe_headers(headers, _KEPT_HEADERS))
+        self.headers = secrets.hide_in_headers(_kept_headers(headers))
         self.is_success = 200 <= status < 300
         self.is_stream = self.is_success and wants_stream
         self.body = bytearray()
@@ -73,7 +82,8 @@ class Answer:
         self.backlog = 0
         """How many bytes have come since the last output. The next call may have to translate them all."""
         self._max_bytes = transcoder.limits.max_event_bytes if self.is_success else _MAX_ERROR_BYTES
-        self._secrets = secrets
+        self._secrets, self._translate = secrets, translate
+        self._exception = headers.get("x-amzn-errortype", "")
 
     @property
     def is_done(self) -> bool:
@@ -107,19 +117,22 @@ class Answer:
         return self.transcoder.writes(self.transcoder.keepalive()) if self.is_stream else []
 
     def end_stream(self, failure: StreamsigError | None) -> list[bytes]:
-        return self._pieces(self.transcoder.close(failure))
+        pieces = self._pieces(self.transcoder.close(failure))
+        self._set_error(self.transcoder.error)
+        return pieces
 
-    def reply(self, failure: StreamsigError | None, translate: Callable[[bytes], bytes] | None = None) -> Reply:
+    def reply(self, failure: StreamsigError | None) -> Reply:
         """Return the reply for a body that was collected. `failure` says why it could not be read to its end."""
         if not self.is_success:
             return self._http_error_reply(b"" if failure else bytes(self.body))  # a cut body may end inside a key
         if failure:
-            return self._error_reply(failure)
+            return self.error_reply(failure)
+        body = bytes(self.body)
         try:
-            body = translate(bytes(self.body)) if translate else translate_whole(bytes(self.body), self.transcoder)
+            body = self._translate(body) if self._translate else translate_whole(body, self.transcoder)
         except StreamsigError as error:
             error.status = 502 if error.status == 500 else error.status
-            return self._error_reply(error)
+            return self.error_reply(error)
         return Reply(200, self._hide(body) if self.transcoder.error else body, JSON | self.headers)
 
     def _pieces(self, output: bytes) -> list[bytes]:
@@ -141,7 +154,7 @@ class Answer:
         if error:
             self._secrets.hide_in_error(error)
 
-    def _error_reply(self, error: StreamsigError, native_body: bytes | None = None) -> Reply:
+    def error_reply(self, error: StreamsigError, native_body: bytes | None = None) -> Reply:
         self._set_error(error)
         reply = error_reply(error, self.transcoder.client)
         return Reply(reply.status, native_body or reply.body, reply.headers | self.headers)
@@ -149,8 +162,8 @@ class Answer:
     def _http_error_reply(self, body: bytes) -> Reply:
         if 300 <= self.status < 400:  # following a redirect or passing it on would send a key to a host nobody chose
             message = f"the upstream answered HTTP {self.status}; redirects are not followed"
-            return self._error_reply(UpstreamError(message, status=self.client_status))
+            return self.error_reply(UpstreamError(message, status=self.client_status))
         body = self._secrets.hide(body)
-        error = http_error(self.status, body)
+        error = http_error(self.status, body, self._exception)
         is_native = self.transcoder.upstream == self.transcoder.client and protocols.is_error(body, DEFAULT_LIMITS)
-        return self._error_reply(error, body if is_native else None)
+        return self.error_reply(error, body if is_native else None)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from streamsig.errors import StreamsigError
-from streamsig.gateway.attempt import Send
+from streamsig.gateway.steps import Send
 from streamsig.gateway.recorder import Recorder
 from streamsig.gateway.secrets import Secrets
 

@@ -1,7 +1,7 @@
 """Hides keys, which upstreams quote in their errors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -15,13 +15,14 @@ _LONGEST_SPELLING = 12  # bytes for one byte of a key; `_spellings` allows no mo
 
 
 class Secrets:
-    """The credentials of a request with this URL and these headers."""
+    """The credentials of a request with this URL and these headers. Any long value in `others` may be one too."""
 
-    def __init__(self, url: str = "", headers: Mapping[str, str] | None = None) -> None:
+    def __init__(self, url: str = "", headers: Mapping[str, str] | None = None, others: Iterable[str] = ()) -> None:
         parts = urlsplit(url)
         fields = [*(headers or {}).items(), *parse_qsl(parts.query.replace("+", "%2B"))]
         values = [value.split(" ", 1)[-1] for name, value in fields if _KEY_NAME.search(name)]  # drop "Bearer"
         values += [unquote(parts.netloc.rpartition("@")[0]), unquote(parts.password or parts.username or "")]
+        values += filter(_LONG_RUN.search, others)
         values = [value for value in values if not _is_placeholder(value)]
         values += [run for value in values for run in _LONG_RUN.findall(value)]  # in case the rest was shortened
         self._values = frozenset(value.encode() for value in values)

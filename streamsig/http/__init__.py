@@ -1,7 +1,8 @@
 """streamsig over HTTP: wrappers for responses, transports for clients, and the proxy."""
 
 from streamsig.gateway.config import Config, load_config
-from streamsig.gateway.routing import Settings
+from streamsig.gateway.hooks import Report, Request
+from streamsig.gateway.settings import Settings
 from streamsig.gateway.upstreams import Upstream
 from streamsig.http.libraries import HTTPResponse
 from streamsig.http.proxy import Proxy
@@ -14,6 +15,8 @@ __all__ = [
     "Config",
     "HTTPResponse",
     "Proxy",
+    "Report",
+    "Request",
     "Settings",
     "Stream",
     "Transport",

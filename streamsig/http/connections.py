@@ -1,6 +1,7 @@
 """Send the gateway's requests with httpx, directly or through the proxy that the environment names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Generic, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -8,8 +9,9 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from streamsig.errors import UsageError
-from streamsig.gateway.attempt import Send
-from streamsig.gateway.upstreams import may_use_proxy
+from streamsig.gateway.routing import Routes
+from streamsig.gateway.steps import Send
+from streamsig.gateway.addresses import may_use_proxy
 
 Timeout: TypeAlias = dict[str, float | None]
 _Transport = TypeVar("_Transport", bound=httpx.BaseTransport | httpx.AsyncBaseTransport)
@@ -20,29 +22,37 @@ _UNPOOLED = httpx.Limits(max_connections=None, max_keepalive_connections=0)
 
 
 class Connections(Generic[_Transport]):
-    """The transports that reach the upstreams at `urls`. An httpx client would add a cookie jar, and log each URL."""
+    """The transports that reach the upstreams. An httpx client would add a cookie jar, and log each URL."""
 
-    def __init__(self, urls: Iterable[str], given: _Transport | None, build: Callable[..., _Transport]) -> None:
-        self._given = given
-        self._built: dict[tuple[str, str, bool], _Transport] = {}
+    def __init__(self, routes: object, given: _Transport | None, build: Callable[..., _Transport]) -> None:
+        self._given, self._build = given, build
+        self.is_replay: bool = getattr(given, "is_replay", False)
+        """True if the answers come from recordings, so that no credentials need be fetched."""
+        self._built: dict[tuple[str | None, bool], _Transport] = {}
+        self._proxy_for = lru_cache(maxsize=256)(_proxy_for)
         if given:
             return
         try:
-            certificates = httpx.create_ssl_context()
+            self._certificates = httpx.create_ssl_context()
         except OSError as error:
             raise UsageError(f"cannot load the certificates in SSL_CERT_FILE or SSL_CERT_DIR: {error}") from None
-        for url in urls:
-            variable, proxy = _proxy_for(url)
-            try:
-                for is_new, limits in ((False, _POOLED), (True, _UNPOOLED)):
-                    self._built[*_origin(url), is_new] = build(verify=certificates, proxy=proxy, limits=limits)
-            except ImportError:
-                raise UsageError(f'{variable} names a SOCKS proxy, which needs: pip install "httpx[socks]"') from None
-            except (ValueError, httpx.InvalidURL):  # the message may quote the proxy's password
-                raise UsageError(f"{variable} is not the URL of an http, https or socks5 proxy") from None
+        for url in routes.urls() if isinstance(routes, Routes) else ():  # a faulty variable shows at the start
+            self.transport_for(Send(url, {}, b""))
 
     def transport_for(self, step: Send) -> _Transport:
-        return self._given or self._built[*_origin(step.url), step.needs_new_connection]
+        if self._given:
+            return self._given
+        variable, proxy = self._proxy_for(_origin(step.url))
+        if transport := self._built.get((proxy, step.needs_new_connection)):
+            return transport
+        try:
+            limits = _UNPOOLED if step.needs_new_connection else _POOLED
+            transport = self._build(verify=self._certificates, proxy=proxy, limits=limits)
+        except ImportError:
+            raise UsageError(f'{variable} names a SOCKS proxy, which needs: pip install "httpx[socks]"') from None
+        except (ValueError, httpx.InvalidURL):  # the message may quote the proxy's password
+            raise UsageError(f"{variable} is not the URL of an http, https or socks5 proxy") from None
+        return self._built.setdefault((proxy, step.needs_new_connection), transport)
 
     def transports(self) -> list[_Transport]:
         return [self._given] if self._given else list(self._built.values())
@@ -51,12 +61,12 @@ class Connections(Generic[_Transport]):
 class Delivery:
     """One request. It follows httpx's trace of the request, to learn whether a connection was reused."""
 
-    def __init__(self, step: Send, timeout: Timeout) -> None:
-        self._step, self._timeout = step, timeout
+    def __init__(self, timeout: Timeout) -> None:
+        self._timeout = timeout
         self._events: list[str] = []
 
-    def request(self, is_async: bool) -> httpx.Request:
-        step, extensions = self._step, {"timeout": self._timeout, "trace": self._atrace if is_async else self._trace}
+    def request(self, step: Send, is_async: bool) -> httpx.Request:
+        extensions = {"timeout": self._timeout, "trace": self._atrace if is_async else self._trace}
         return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions=extensions)
 
     def met_stale_connection(self, error: Exception) -> bool:
@@ -71,9 +81,9 @@ class Delivery:
         self._events.append(event)
 
 
-def _origin(url: str) -> tuple[str, str]:
+def _origin(url: str) -> str:
     parts = urlsplit(url)
-    return parts.scheme, parts.netloc
+    return f"{parts.scheme}://{parts.netloc}"
 
 
 def _proxy_for(url: str) -> tuple[str, str | None]:

@@ -1,108 +1,104 @@
 """Carry out an exchange's steps with httpx. The sync and async forms differ only in how they wait."""
 
-from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import aclosing, closing, suppress
-from typing import TypeAlias, cast
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing, closing
 
 import anyio
 import httpx
 
 from streamsig.errors import StreamsigError
-from streamsig.gateway.attempt import Send
 from streamsig.gateway.exchange import Exchange
-from streamsig.gateway.replies import Reply
-from streamsig.http import bodies
+from streamsig.gateway.hooks import Call
+from streamsig.gateway.steps import Authorize, Finish, Output
+from streamsig.http import bodies, credentials
+from streamsig.http.calling import acall, call
 from streamsig.http.connections import Connections, Delivery, Timeout
 from streamsig.http.libraries import as_failure, read_errors
 from streamsig.http.pumping import AsyncPump, pump
 
-Start: TypeAlias = Reply | dict[str, str]  # a complete reply, or the headers of a stream
-
 
 class Forward:
-    """Call `start` first. If it returns headers, iterate this object for the client's stream."""
+    """Iterate `outputs`, and then call `close`."""
 
     def __init__(self, exchange: Exchange, connections: Connections[httpx.BaseTransport], timeout: Timeout) -> None:
         self._exchange, self._connections, self._timeout = exchange, connections, timeout
         self._response: httpx.Response | None = None
-        self._outputs = self._run()
 
-    def start(self) -> Start:
-        return cast("Start", next(self._outputs))
-
-    def __iter__(self) -> Iterator[bytes]:
-        return cast("Iterator[bytes]", self._outputs)
+    def outputs(self) -> Generator[Output, None, None]:
+        exchange, outcome = self._exchange, None
+        while not isinstance(step := exchange.next_step(outcome), Finish):
+            outcome, delivery = None, Delivery(self._timeout)
+            try:
+                if isinstance(step, Call):
+                    outcome = call(step)
+                elif isinstance(step, Authorize):
+                    is_replay = self._connections.is_replay
+                    outcome = {} if is_replay else credentials.fresh_headers(step.upstream, step.url, step.body)
+                else:
+                    request = delivery.request(step, is_async=False)
+                    response = self._response = self._connections.transport_for(step).handle_request(request)
+                    with closing(response):
+                        yield from exchange.begin_answer(response.status_code, response.headers)
+                        yield from pump(bodies.chunks_of(response), exchange, response)
+            except read_errors() as error:
+                outcome = _failure(error, delivery, exchange)
+        yield from step.outputs
 
     def close(self) -> None:
-        self._exchange.close()
         if self._response:
             self._response.close()
-
-    def _run(self) -> Generator[Start | bytes, None, None]:
-        exchange, failure = self._exchange, None
-        while isinstance(step := exchange.next_step(failure), Send):
-            delivery, transport = Delivery(step, self._timeout), self._connections.transport_for(step)
-            try:
-                response = self._response = transport.handle_request(delivery.request(is_async=False))
-                with closing(response):
-                    if start := exchange.begin_answer(response.status_code, response.headers):
-                        yield start
-                    yield from pump(bodies.chunks_of(response), exchange, response)
-                failure = None
-            except read_errors() as error:
-                failure = _failure(error, delivery, exchange)
-        yield from [step] if isinstance(step, Reply) else step.pieces
+        for step in self._exchange.close():
+            call(step)
 
 
 class AsyncForward:
     def __init__(
-        self,
-        exchange: Exchange,
-        connections: Connections[httpx.AsyncBaseTransport],
-        timeout: Timeout,
-        keepalive: float | None,
+        self, exchange: Exchange, connections: Connections[httpx.AsyncBaseTransport], timeout: Timeout
     ) -> None:
         self._exchange, self._connections, self._timeout = exchange, connections, timeout
         self._response: httpx.Response | None = None
-        self._pump = AsyncPump(exchange, keepalive)
-        self._outputs = self._run()
+        self.pump = AsyncPump(exchange, exchange.needs_thread)
 
-    async def start(self) -> Start:
-        first = cast("Start", await anext(self._outputs))
-        if isinstance(first, Reply):
-            await self._outputs.aclose()
-        return first
-
-    def __aiter__(self) -> AsyncGenerator[bytes, None]:
-        return cast("AsyncGenerator[bytes, None]", self._outputs)
-
-    def keepalive(self) -> list[bytes]:
-        return self._pump.keepalive()
+    async def outputs(self) -> AsyncGenerator[Output, None]:
+        exchange, outcome = self._exchange, None
+        while True:
+            step = await self.pump.call(exchange.next_step, outcome, size=exchange.request_backlog)
+            if isinstance(step, Finish):
+                break
+            outcome, delivery = None, Delivery(self._timeout)
+            try:
+                if isinstance(step, Call):
+                    outcome = await acall(step)
+                elif isinstance(step, Authorize):
+                    is_replay = self._connections.is_replay
+                    outcome = {} if is_replay else await credentials.afresh_headers(step.upstream, step.url, step.body)
+                else:
+                    request, transport = delivery.request(step, is_async=True), self._connections.transport_for(step)
+                    response = self._response = await transport.handle_async_request(request)
+                    for output in exchange.begin_answer(response.status_code, response.headers):
+                        yield output
+                    async with aclosing(self.pump.run(bodies.achunks_of(response))) as outputs:
+                        async for output in outputs:
+                            yield output
+            except read_errors() as error:
+                outcome = _failure(error, delivery, exchange)
+            finally:
+                await self._close_response()
+        for output in step.outputs:
+            yield output
 
     async def aclose(self) -> None:
-        self._exchange.close()
-        await self._pump.aclose(self._response)
-        with anyio.CancelScope(shield=True), suppress(RuntimeError):  # another task may be waiting inside it
-            await self._outputs.aclose()
+        """It works even if the caller is cancelled, so that every request is reported."""
+        await self._close_response()
+        with anyio.CancelScope(shield=True):
+            for step in self._exchange.close():
+                await acall(step)
 
-    async def _run(self) -> AsyncGenerator[Start | bytes, None]:
-        exchange, failure = self._exchange, None
-        while isinstance(step := await self._pump.call(exchange.next_step, failure), Send):
-            delivery, transport = Delivery(step, self._timeout), self._connections.transport_for(step)
-            try:
-                response = self._response = await transport.handle_async_request(delivery.request(is_async=True))
-                if start := exchange.begin_answer(response.status_code, response.headers):
-                    yield start
-                async with aclosing(self._pump.run(bodies.achunks_of(response))) as pieces:
-                    async for piece in pieces:
-                        yield piece
-                failure = None
-            except read_errors() as error:
-                failure = _failure(error, delivery, exchange)
-            finally:
-                await self._pump.aclose(self._response)
-        for output in [step] if isinstance(step, Reply) else step.pieces:
-            yield output
+    async def _close_response(self) -> None:
+        response, self._response = self._response, None
+        if response and not response.is_closed:
+            with anyio.CancelScope(shield=True):
+                await response.aclose()
 
 
 def _failure(error: Exception, delivery: Delivery, exchange: Exchange) -> StreamsigError:

@@ -1,18 +1,23 @@
 """Transports for httpx and httpx2 that take a request in any protocol to an upstream in any other."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
+import anyio
 import httpx
 
+from streamsig.gateway.exchange import Exchange
+from streamsig.gateway.hooks import Choose, Upstreams
 from streamsig.gateway.incoming import Incoming
 from streamsig.gateway.replies import Reply
-from streamsig.gateway.routing import Gateway, Settings
-from streamsig.gateway.upstreams import Upstream
+from streamsig.gateway.settings import Settings, Setup
+from streamsig.gateway.steps import Output
+from streamsig.http.calling import async_setup, sync_setup
 from streamsig.http.connections import Connections
-from streamsig.http.forwarding import AsyncForward, Forward, Start
+from streamsig.http.forwarding import AsyncForward, Forward
 from streamsig.http.libraries import as_stream_class, library_of
-from streamsig.http.pumping import KEEPALIVE_SECONDS, run_sized
+from streamsig.http.pacing import KEEPALIVE_SECONDS, paced
 
 if TYPE_CHECKING:
     import httpx2
@@ -25,21 +30,18 @@ class Transport(httpx.BaseTransport):
 
     def __init__(
         self,
-        upstreams: Upstream | Sequence[Upstream],
+        upstreams: Upstreams | Choose,
         *,
         transport: httpx.BaseTransport | None = None,
         **settings: Unpack[Settings],
     ) -> None:
-        self._gateway = Gateway(upstreams, needs_keys=transport is None, **settings)
-        self._connections = Connections(self._gateway.urls, transport, httpx.HTTPTransport)
+        self._setup = sync_setup(upstreams, transport is None, settings)
+        self._connections = Connections(self._setup.routes, transport, httpx.HTTPTransport)
 
     def handle_request(self, request: Any) -> Any:
-        plan = self._gateway.plan(_incoming(request), request.read())
-        if isinstance(plan, Reply):
-            return _response(request, plan)
-        timeout = request.extensions.get("timeout") or _TIMEOUT
-        forward = as_stream_class(Forward, request)(plan, self._connections, timeout)
-        return _response(request, forward.start(), forward)
+        exchange = _exchange(self._setup, request, request.read())
+        body = as_stream_class(_Body, request)(Forward(exchange, self._connections, _timeout(request)))
+        return _response(request, body.start(), body)
 
     def close(self) -> None:
         for transport in self._connections.transports():
@@ -51,28 +53,21 @@ class AsyncTransport(httpx.AsyncBaseTransport):
 
     def __init__(
         self,
-        upstreams: Upstream | Sequence[Upstream],
+        upstreams: Upstreams | Choose,
         *,
         transport: httpx.AsyncBaseTransport | None = None,
         keepalive: float | None = KEEPALIVE_SECONDS,
         **settings: Unpack[Settings],
     ) -> None:
-        self._gateway = Gateway(upstreams, needs_keys=transport is None, **settings)
-        self._connections = Connections(self._gateway.urls, transport, httpx.AsyncHTTPTransport)
+        self._setup = async_setup(upstreams, transport is None, settings)
+        self._connections = Connections(self._setup.routes, transport, httpx.AsyncHTTPTransport)
         self._keepalive = keepalive
 
     async def handle_async_request(self, request: Any) -> Any:
-        body = await request.aread()
-        plan = await run_sized(len(body), self._gateway.plan, _incoming(request), body)
-        if isinstance(plan, Reply):
-            return _response(request, plan)
-        timeout = request.extensions.get("timeout") or _TIMEOUT
-        forward = as_stream_class(AsyncForward, request)(plan, self._connections, timeout, self._keepalive)
-        try:
-            return _response(request, await forward.start(), forward)
-        except BaseException:  # the caller was cancelled, and has no response to close
-            await forward.aclose()
-            raise
+        exchange = _exchange(self._setup, request, await request.aread())
+        forward = AsyncForward(exchange, self._connections, _timeout(request))
+        body = as_stream_class(_AsyncBody, request)(forward, self._keepalive)
+        return _response(request, await body.start(), body)
 
     async def aclose(self) -> None:
         for transport in self._connections.transports():
@@ -80,7 +75,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
 
 
 def sdk_client(
-    upstreams: Upstream | Sequence[Upstream],
+    upstreams: Upstreams | Choose,
     *,
     transport: httpx.BaseTransport | None = None,
     **settings: Unpack[Settings],
@@ -93,7 +88,7 @@ def sdk_client(
 
 
 def async_sdk_client(
-    upstreams: Upstream | Sequence[Upstream],
+    upstreams: Upstreams | Choose,
     *,
     transport: httpx.AsyncBaseTransport | None = None,
     **settings: Unpack[Settings],
@@ -105,11 +100,61 @@ def async_sdk_client(
     return httpx2.AsyncClient(transport=cast("httpx2.AsyncBaseTransport", ours), timeout=600)
 
 
-def _incoming(request: Any) -> Incoming:
-    return Incoming(request.method, request.url.path, request.url.query.decode(), request.headers)
+class _Body:
+    """A response's stream. `start` returns the first output, and closes it unless that is a stream's head."""
+
+    def __init__(self, forward: Forward) -> None:
+        self._forward, self._outputs = forward, forward.outputs()
+
+    def start(self) -> Output:
+        first = None
+        try:
+            first = next(self._outputs)
+            return first
+        finally:
+            if not isinstance(first, dict):
+                self.close()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return cast("Iterator[bytes]", self._outputs)
+
+    def close(self) -> None:
+        self._forward.close()
 
 
-def _response(request: Any, start: Start, stream: Forward | AsyncForward | None = None) -> Any:
-    if isinstance(start, Reply):
-        return library_of(request).Response(start.status, headers=start.headers, content=start.body)
-    return library_of(request).Response(200, headers=start, stream=stream)
+class _AsyncBody:
+    def __init__(self, forward: AsyncForward, keepalive: float | None) -> None:
+        self._forward, self._outputs = forward, paced(forward.outputs(), keepalive, forward.pump.keepalive)
+
+    async def start(self) -> Output:
+        first = None
+        try:
+            first = await anext(self._outputs)
+            return first
+        finally:
+            if not isinstance(first, dict):
+                await self.aclose()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return cast("AsyncGenerator[bytes, None]", self._outputs)
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True), suppress(RuntimeError):  # another task may be waiting inside it
+            await self._outputs.aclose()
+        await self._forward.aclose()
+
+
+def _exchange(setup: Setup, request: Any, body: bytes) -> Exchange:
+    exchange = Exchange(setup, Incoming(request.method, request.url.path, request.url.query.decode(), request.headers))
+    exchange.body = body
+    return exchange
+
+
+def _timeout(request: Any) -> Any:
+    return request.extensions.get("timeout") or _TIMEOUT
+
+
+def _response(request: Any, first: Output, stream: _Body | _AsyncBody) -> Any:
+    if isinstance(first, Reply):
+        return library_of(request).Response(first.status, headers=first.headers, content=first.body)
+    return library_of(request).Response(200, headers=first, stream=stream)

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing
 from typing import Any, Self, Unpack, cast
 
+import anyio
 from httpx_sse import EventSource, ServerSentEvent
 
 from streamsig.errors import StreamsigError, UsageError
@@ -11,7 +12,8 @@ from streamsig.gateway import replies
 from streamsig.gateway.replies import Answer, replay_stamps
 from streamsig.http import bodies
 from streamsig.http.libraries import HTTPResponse, as_failure, read_errors, secrets_of
-from streamsig.http.pumping import KEEPALIVE_SECONDS, AsyncPump, pump
+from streamsig.http.pacing import KEEPALIVE_SECONDS, Paced, paced
+from streamsig.http.pumping import AsyncPump, pump
 from streamsig.protocols import ProtocolName
 from streamsig.translate.transcoder import Transcoder, TranscoderOptions
 from streamsig.translate.turn import Turn
@@ -87,7 +89,8 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
         wants_stream: bool = True,
     ) -> None:
         super().__init__(source, transcoder, wants_stream)
-        self._pump = AsyncPump(self._answer, keepalive)
+        self._pump, self._keepalive = AsyncPump(self._answer), keepalive
+        self._pieces: Paced[bytes] | AsyncGenerator[bytes, None] | None = None
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -102,6 +105,12 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
         if self._whole_body is not None:
             yield self._whole_body
             return
+        self._pieces = paced(self._translate(), self._keepalive, self._pump.keepalive)
+        async with aclosing(self._pieces) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def _translate(self) -> AsyncGenerator[bytes, None]:
         chunks = bodies.achunks_of(self._response) if self._response else _aframes(self._source)
         failure = None
         try:
@@ -111,12 +120,19 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
         except read_errors() as error:
             failure = as_failure(error)
         finally:
-            await self.aclose()
+            await self._close_response()
         for piece in await self._pump.call(self._last_pieces, failure):
             yield piece
 
     async def aclose(self) -> None:
-        await self._pump.aclose(self._response)
+        if isinstance(self._pieces, Paced):
+            await self._pieces.aclose()
+        await self._close_response()
+
+    async def _close_response(self) -> None:
+        if self._response:
+            with anyio.CancelScope(shield=True):
+                await self._response.aclose()
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()

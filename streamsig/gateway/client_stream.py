@@ -1,0 +1,129 @@
+"""One client's stream, which several attempts may write to until its content begins."""
+
+import time
+from collections.abc import Iterator
+
+from streamsig import events as ev
+from streamsig import protocols
+from streamsig.errors import StreamsigError
+from streamsig.formats.jsonio import JSONObject, dumps, load_object
+from streamsig.formats.sse import Framer, OutputReader
+from streamsig.gateway.replies import EVENT_STREAM, JSON
+from streamsig.gateway.steps import Output
+from streamsig.limits import UNLIMITED
+from streamsig.protocols import ProtocolName
+from streamsig.protocols.openings import Joiner, is_error_event, is_prelude
+from streamsig.streams.context import Context
+from streamsig.streams.stamps import Stamps
+from streamsig.translate.decoding import Encoder
+
+_LONGEST_PRELUDE = 1024 * 1024  # more counts as content, so that nothing is held or parsed without bound
+
+
+class ClientStream:
+    """Holds an attempt's pieces until they are released. If an opening has gone out, later attempts continue it."""
+
+    def __init__(self, client: ProtocolName, wants_array: bool) -> None:
+        self.has_head = False
+        self.content_time: float | None = None
+        """When content came. From then on, no other attempt can take over."""
+        self.is_direct = False
+        """True if pieces can go to the client as they are, which costs each event nothing."""
+        self._client = client
+        self._array = _ArrayWriter() if wants_array else None
+        self._joiner = Joiner()
+        self.restart()
+
+    def restart(self) -> None:
+        """Drop what is held, and expect another attempt's stream."""
+        self._held: list[bytes] = []
+        self._held_events: list[JSONObject] = []
+        self._prelude_bytes = 0
+        self._has_error = False
+        self._reading = Framer(UNLIMITED)
+        self._joining = Framer(UNLIMITED) if self._joiner.has_opened else None
+
+    def hold(self, pieces: list[bytes]) -> None:
+        self._held += pieces
+        for piece in pieces:
+            if not (self.content_time or self._has_error) and self._begins_content(piece):
+                self.content_time = time.monotonic()
+
+    def release(self, headers: dict[str, str]) -> list[Output]:
+        """Return what is held. If the head has not gone out, it comes first, with these headers."""
+        outputs: list[Output] = [] if self.has_head else [(JSON if self._array else EVENT_STREAM) | headers]
+        pieces, events, self._held, self._held_events = self._held, self._held_events, [], []
+        if self._joining:
+            pieces = [joined for piece in pieces if (joined := b"".join(self._join(self._joining, piece)))]
+        elif not self.content_time:
+            for event in events:
+                self._joiner.count(event)
+        self.has_head = True
+        self.is_direct = bool(self.content_time) and not (self._joining or self._array)
+        return [*outputs, *(map(self._array.write, pieces) if self._array else pieces)]
+
+    def stand_in(self, model: str, may_open: bool) -> list[Output]:
+        """Return a keep-alive although no attempt has begun. A protocol that has none before its opening gets one."""
+        encoder = Encoder(self._client, model=model)
+        sign = encoder.encode(ev.KeepAlive())
+        if not sign and (may_open or self._joiner.has_opened):
+            sign = encoder.encode(ev.Start(Stamps().new_id(), model))
+        self.restart()
+        self.hold([sign or b": keep-alive\n\n"])
+        outputs = self.release({})
+        self.restart()
+        return outputs
+
+    def fail(self, error: StreamsigError, model: str) -> list[Output]:
+        """Return an error event in the place of what is held."""
+        self.restart()
+        self.hold([Encoder(self._client, model=model).encode(ev.Failure(error))])
+        return self.release({})
+
+    def close(self) -> list[Output]:
+        return [self._array.close()] if self._array else []
+
+    def _begins_content(self, piece: bytes) -> bool:
+        self._prelude_bytes += len(piece)
+        if self._prelude_bytes > _LONGEST_PRELUDE:
+            return True
+        for data, _ in self._reading.feed(piece):
+            if event := _parse(data):
+                if not is_prelude(event) or is_error_event(event):
+                    self._has_error = is_error_event(event)
+                    return not self._has_error
+                self._held_events.append(event)
+        return False
+
+    def _join(self, framer: Framer, piece: bytes) -> Iterator[bytes]:
+        for data, raw in framer.feed(piece):
+            if not (event := _parse(data)):
+                yield raw or b""
+            elif continued := self._joiner.continued(event):
+                yield protocols.get(self._client).encoder(Context()).frame(dumps(continued))
+
+
+def _parse(data: bytes | None) -> JSONObject | None:
+    """Return None for a comment, `[DONE]`, and whatever else is no event."""
+    try:
+        return load_object(data, UNLIMITED) if data else None
+    except StreamsigError:
+        return None
+
+
+class _ArrayWriter:
+    """Rewrites our own SSE as a JSON array."""
+
+    def __init__(self) -> None:
+        self._reader = OutputReader()
+        self._separator = b"["
+
+    def write(self, stream: bytes) -> bytes:
+        out: list[bytes] = []
+        for payload in self._reader.payloads(stream):
+            out += (self._separator, payload)
+            self._separator = b",\n"
+        return b"".join(out) or b"\n"  # white space serves as an array's keep-alive
+
+    def close(self) -> bytes:
+        return b"[]" if self._separator == b"[" else b"]"

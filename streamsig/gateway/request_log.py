@@ -1,0 +1,81 @@
+"""The hook that writes the log."""
+
+import logging
+import re
+from collections import Counter
+from itertools import islice
+
+from streamsig.errors import excerpt
+from streamsig.gateway.hooks import Report
+from streamsig.gateway.memory import Memory
+from streamsig.notes import Note
+
+log = logging.getLogger("streamsig")
+
+_LOSSES = {
+    "signature_missing": "the client did not return a signature, so the model has lost its earlier reasoning",
+    "sentinel_added": "a call has no signature that this model can read, so it has lost its earlier reasoning",
+    "signature_dropped": "a signature was left out",
+    "content_dropped": "content was left out",
+    "tool_dropped": "a tool was left out",
+    "setting_dropped": "a setting was left out",
+    "setting_changed": "a setting was changed",
+    "ending": "an answer ended unusually",
+}
+_QUIET_SECONDS = 24 * 3600  # an agent resends its history, and so the same loss, with every request
+_MOST_WARNINGS = 10  # for one request
+_PARTICULARS = re.compile(r"\d+|(?<!\w)'[^']*'")  # indexes and ids differ between notes of one loss
+
+
+class RequestLog:
+    """Logs a line for each request, each kind of loss once a day as a warning, and at DEBUG every note."""
+
+    def __init__(self) -> None:
+        self._warned: Memory[bool] = Memory(_QUIET_SECONDS)
+
+    def __call__(self, report: Report) -> None:
+        if log.isEnabledFor(logging.INFO):
+            log.info("%s", _summary(report))
+        for note in islice(filter(lambda note: self._is_new_loss(report, note), report.notes), _MOST_WARNINGS):
+            log.warning("%s: %s (%s)", _name(report), _LOSSES[note.code], _printable(f"{note.place}: {note.message}"))
+        if log.isEnabledFor(logging.DEBUG):
+            for note in report.notes:
+                log.debug("%s: %s", _name(report), _printable(str(note)))
+
+    def _is_new_loss(self, report: Report, note: Note) -> bool:
+        if note.is_routine or note.code not in _LOSSES:
+            return False
+        key = report.request.protocol, report.model, note.code, _PARTICULARS.sub("", note.place + note.message)
+        if self._warned.get(key):
+            return False
+        self._warned.put(key, True)
+        return True
+
+
+def _name(report: Report) -> str:
+    request = report.request
+    if report.upstream is None:
+        return f"{request.protocol} {excerpt(request.path[-48:])}"
+    return f"{request.protocol}>{report.upstream.protocol} model={excerpt(report.model or '')}"
+
+
+def _summary(report: Report) -> str:
+    fields = [_name(report), f"status={report.status}"]
+    if report.upstream:
+        codes = Counter("routine" if note.is_routine else note.code for note in report.notes)
+        usage = report.usage
+        fields += [
+            f"tokens={usage.input_tokens}+{usage.output_tokens}" if usage else "tokens=none",
+            "notes=" + (",".join(f"{code}*{count}" for code, count in codes.items()) or "none"),
+            f"time={report.seconds * 1000:.0f}ms",
+        ]
+    if report.attempts > 1:
+        fields.append(f"attempts={report.attempts}")
+    if report.error:
+        fields.append(f"error={report.error.message!r}"[:400])
+    return " ".join(fields)
+
+
+def _printable(text: str) -> str:
+    """A note may quote the name of a client's field, which must not reach a terminal as control characters."""
+    return text if text.isprintable() else repr(text)

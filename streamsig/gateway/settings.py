@@ -1,0 +1,73 @@
+"""What all requests through one proxy or transport share."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypedDict
+
+from streamsig.errors import UsageError
+from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook, guarded
+from streamsig.gateway.memory import Memory
+from streamsig.gateway.request_log import RequestLog
+from streamsig.gateway.routing import Routes
+from streamsig.gateway.safe_recorder import SafeRecorder
+from streamsig.limits import DEFAULT_LIMITS, Limits
+from streamsig.models import TraitOverrides, check_overrides
+from streamsig.translate.pipelines import Edit, Watch
+
+_MENDS_LAST_SECONDS = 3600  # a host can change, and learning a mend again costs one refused request
+
+
+class Settings(TypedDict, total=False):
+    """The keyword arguments that the proxy, the transports and the SDK clients share."""
+
+    traits: TraitOverrides | None
+    limits: Limits | None
+    carry_in_ids: bool
+    """False keeps signatures out of call ids, for clients that cap their length."""
+    on_finish: OnFinish | None
+    """It is given a `Report` once for each request."""
+    watch: WatchHook | None
+    edit: EditHook | None
+    record: str | os.PathLike[str] | None
+    """A folder in which to save each exchange with an upstream."""
+    repeatable: bool
+    """Derive made-up ids from the request, and use a fixed time, as replays do. It is meant for tests."""
+
+
+class Setup:
+    """The checked settings, and what has been learnt since. With `needs_thread`, `watch` and `edit` block on the loop."""
+
+    def __init__(
+        self,
+        upstreams: Upstreams | Choose,
+        needs_keys: bool,
+        *,
+        traits: TraitOverrides | None = None,
+        limits: Limits | None = None,
+        carry_in_ids: bool = True,
+        on_finish: OnFinish | None = None,
+        watch: Watch | None = None,
+        edit: Edit | None = None,
+        record: str | os.PathLike[str] | None = None,
+        repeatable: bool = False,
+        needs_thread: bool = False,
+    ) -> None:
+        for name, hook in (("on_finish", on_finish), ("watch", watch), ("edit", edit)):
+            if hook is not None and not callable(hook):
+                raise UsageError(f"{name} must be a function")
+        self.needs_keys, self.needs_thread = needs_keys, needs_thread
+        self.routes: Routes | Choose = upstreams if callable(upstreams) else Routes(upstreams, needs_keys)
+        self.traits, self.limits = check_overrides(traits or {}), limits or DEFAULT_LIMITS
+        self.carry_in_ids, self.repeatable = carry_in_ids, repeatable
+        self.learnt: Memory[dict[str, object]] = Memory(_MENDS_LAST_SECONDS)
+
+        self.on_finish: list[OnFinish] = [RequestLog(), on_finish] if on_finish else [RequestLog()]
+        self.watch = watch and guarded("watch", watch)
+        self.edit = edit and guarded("edit", lambda event: list(edit(event)))
+        self.on_send: Callable[..., SafeRecorder] | None = None
+        """It is given each upstream request, and returns what is shown that request's answer."""
+        if record:
+            Path(record).mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.on_send = partial(SafeRecorder, Path(record))
