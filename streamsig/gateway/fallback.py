@@ -20,7 +20,9 @@ class Failed(Struct, frozen=True):
     @property
     def allows_fallback(self) -> bool:
         """False for a bad request, a wrong key, and an error that a hook raised about the answer."""
-        is_upstreams = not self.attempt.answer or isinstance(self.error, UpstreamError | TruncatedError | MalformedError)
+        is_upstreams = not self.attempt.answer or isinstance(
+            self.error, UpstreamError | TruncatedError | MalformedError
+        )
         return is_upstreams and self.error.kind in (*_PASSING_KINDS, "quota")
 
 

@@ -71,7 +71,13 @@ class Answer:
     """
 
     def __init__(
-        self, status: int, headers: Mapping[str, str], transcoder: Transcoder, wants_stream: bool, secrets: Secrets, translate: Callable[[bytes], bytes] | None = None,
+        self,
+        status: int,
+        headers: Mapping[str, str],
+        transcoder: Transcoder,
+        wants_stream: bool,
+        secrets: Secrets,
+        translate: Callable[[bytes], bytes] | None = None,
     ) -> None:
         self.status, self.transcoder = status, transcoder
         self.headers = secrets.hide_in_headers(_kept_headers(headers))

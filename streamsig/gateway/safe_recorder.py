@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from streamsig.errors import StreamsigError
-from streamsig.gateway.steps import Send
 from streamsig.gateway.recorder import Recorder
 from streamsig.gateway.secrets import Secrets
+from streamsig.gateway.steps import Send
 
 
 class SafeRecorder:

@@ -9,9 +9,9 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from streamsig.errors import UsageError
+from streamsig.gateway.addresses import may_use_proxy
 from streamsig.gateway.routing import Routes
 from streamsig.gateway.steps import Send
-from streamsig.gateway.addresses import may_use_proxy
 
 Timeout: TypeAlias = dict[str, float | None]
 _Transport = TypeVar("_Transport", bound=httpx.BaseTransport | httpx.AsyncBaseTransport)
