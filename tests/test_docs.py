@@ -22,7 +22,10 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, language)], ids=lambda page: page.name)
+    """test_frameworks.py runs the page on frameworks, which needs their packages."""
+    return pytest.mark.parametrize(
+        "page", [p for p in PAGES if blocks(p, language) and p.name != "frameworks.md"], ids=lambda page: page.name
+    )
 
 
 @pytest.fixture(autouse=True)

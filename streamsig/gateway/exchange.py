@@ -101,9 +101,9 @@ class Exchange:
         was_silent, self._was_silent = self._was_silent, True
         if self._status or not (attempt and attempt.turn.stream) or not (stream.has_head or was_silent):
             return []
+        if answer and answer.has_ended:  # the last event may be held, and must not be lost
+            return []
         if answer and answer.is_stream and answer.transcoder.started:
-            if answer.transcoder.error:
-                return []
             stream.hold(answer.keepalive())
             return stream.release(answer.headers)
         # A client may use a relayed response's id later, so a made-up opening must not replace that id.

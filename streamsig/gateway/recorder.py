@@ -24,15 +24,8 @@ SEED_HEADER = "streamsig-replay-seed"
 BINARY_TYPES = ("application/vnd.amazon.eventstream", "application/octet-stream")
 
 # Other headers, and other parameters of the query, may hold keys, cookies and account details.
-_KEPT_HEADERS: tuple[str, ...] = (
-    "content-type",
-    "retry-after",
-    "retry-after-ms",
-    "request-id",
-    "x-request-id",
-    "x-should-retry",
-)
-_KEPT_HEADERS += ("x-amzn-errortype", "x-amzn-requestid")
+_KEPT_HEADERS = """content-type retry-after retry-after-ms request-id x-request-id x-should-retry x-amzn-errortype
+    x-amzn-requestid""".split()  # noqa: SIM905
 _KEPT_PARAMETERS = ("alt",)
 _MADE_UP_ID = re.compile(MADE_UP_CALL.encode() + rb"[A-Za-z0-9]+")
 _MESSAGE_FIELDS = {"httpVersion": "HTTP/1.1", "cookies": [], "headersSize": -1, "bodySize": -1}  # HAR requires them

@@ -37,7 +37,7 @@ class Settings(TypedDict, total=False):
 
 
 class Setup:
-    """The checked settings, and what has been learnt since. With `needs_thread`, `watch` and `edit` block on the loop."""
+    """The checked settings, and what has been learnt since. `needs_thread` says that an event hook blocks."""
 
     def __init__(
         self,

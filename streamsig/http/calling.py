@@ -24,8 +24,10 @@ def sync_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Settin
 def async_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Settings) -> Setup:
     """A transcoder cannot await. So with an async event hook it runs in a thread, and calls back into the loop."""
     options: dict[str, Any] = dict(settings)
-    bridged = {name: _called_from_thread(options[name]) for name in _EVENT_HOOKS if _is_async(options.get(name))}
-    return Setup(upstreams, needs_keys, **options | bridged, needs_thread=bool(bridged))
+    async_hooks = [name for name in _EVENT_HOOKS if _is_async(options.get(name))]
+    for name in async_hooks:
+        options[name] = _called_from_thread(options[name])
+    return Setup(upstreams, needs_keys, **options, needs_thread=bool(async_hooks))
 
 
 def call(step: Call) -> object:

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from streamsig import TruncatedError, UsageError
-from streamsig.gateway.attempt import Send
-from streamsig.gateway.exchange import Finish
+from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.incoming import Incoming
 from streamsig.gateway.replies import Reply
-from streamsig.gateway.routing import Gateway
+from streamsig.gateway.settings import Setup
+from streamsig.gateway.steps import Finish, Send
 from streamsig.gateway.upstreams import Upstream
 
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "c2lnbmVk"}
@@ -23,34 +23,35 @@ REJECTION = b'{"type":"error","error":{"type":"invalid_request_error","message":
 
 @pytest.fixture
 def exchange():
-    gateway = Gateway(Upstream("claude", "http://upstream.test", api_key="a-made-up-key"), needs_keys=True)
-    body = json.dumps({"model": "m", "max_tokens": 9, "stream": True, "messages": MESSAGES}).encode()
-    return gateway.plan(Incoming("POST", "/v1/messages", "", {}), body)
+    setup = Setup(Upstream("claude", "http://upstream.test", api_key="a-made-up-key"), needs_keys=True)
+    exchange = Exchange(setup, Incoming("POST", "/v1/messages", "", {}))
+    exchange.body = json.dumps({"model": "m", "max_tokens": 9, "stream": True, "messages": MESSAGES}).encode()
+    return exchange
 
 
 def test_a_rejected_signature_is_retried_once_and_then_reported(exchange):
     steps = [exchange.next_step()]
     while isinstance(steps[-1], Send):
-        assert exchange.begin_answer(400, {}) is None
+        assert exchange.begin_answer(400, {}) == []
         assert exchange.feed(REJECTION) == []
         steps.append(exchange.next_step())
-    first, second, reply = steps
+    first, second, last = steps
     assert (first.url, first.headers["x-api-key"]) == ("http://upstream.test/v1/messages", "a-made-up-key")
     assert (b"c2lnbmVk" in first.body, b"c2lnbmVk" in second.body) == (True, False)
-    assert reply == Reply(400, REJECTION, {"content-type": "application/json"})
+    assert last == Finish([Reply(400, REJECTION, {"content-type": "application/json"})])
     assert "a-made-up-key" not in repr(first)
 
 
 def test_a_retry_that_fails_after_the_headers_went_out_ends_the_stream_with_an_event(exchange):
     exchange.next_step()
-    assert exchange.begin_answer(200, {})["content-type"] == "text/event-stream"
+    assert exchange.begin_answer(200, {})[0]["content-type"] == "text/event-stream"
     assert exchange.feed(b"event: error\ndata: " + REJECTION + b"\n\n") == []
-    assert exchange.is_done
+    assert exchange.has_ended
     assert isinstance(exchange.next_step(), Send)
     last = exchange.next_step(TruncatedError("no route"))
     assert isinstance(last, Finish)
-    assert last.pieces[0].startswith(b"event: error\n")
-    assert b"no route" in last.pieces[0]
+    assert last.outputs[0].startswith(b"event: error\n")
+    assert b"no route" in last.outputs[0]
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_only_large_work_leaves_the_event_loop(monkeypatch):
         anyio.to_thread, "run_sync", lambda work, *rest: in_thread.append(work.__name__) or run_sync(work, *rest)
     )
     assert call_proxy(replaying_proxy(), json=HELLO).is_success and in_thread == []
-    assert call_proxy(replaying_proxy(), json=HELLO | {"system": "x" * 300_000}).is_success and "plan" in in_thread
+    assert call_proxy(replaying_proxy(), json=HELLO | {"system": "x" * 300_000}).is_success and "next_step" in in_thread
     in_thread.clear()
     proxy = Proxy(Upstream("chat"), transport=ReplayTransport(stream("chat", [Say("x" * 300_000)], size=300_000)))
     assert len(call_proxy(proxy, json=HELLO | {"stream": False}).json()["content"][0]["text"]) == 300_000
