@@ -1,7 +1,8 @@
 """Server-sent events, as in section 9.2.6 of the WHATWG HTML standard.
 
 Beyond the standard: a frame that starts with `{` is bare JSON, which is how Gemini reports an error and how HTTP
-error bodies and one-event-per-line files look; and a stream that starts with `[` is a JSON array.
+error bodies and one-event-per-line files look; a stream that starts with `[` is a JSON array; and one that
+starts with a binary length is Amazon's event stream.
 """
 
 import re
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 
 from streamsig.errors import MalformedError
+from streamsig.formats.eventstream import FIRST_BYTES, EventStreamFramer
 from streamsig.formats.frame import ErrorData, Frame, without_line_ends
 from streamsig.formats.json_array import ArrayFramer
 from streamsig.formats.nesting import Nesting
@@ -45,7 +47,7 @@ class Framer:
         self._is_format_known = False
         self._is_between_frames = True
         self._bare: Nesting | None = None
-        self._array: ArrayFramer | None = None
+        self._other: ArrayFramer | EventStreamFramer | None = None  # takes over a stream that is not SSE
         self._head = b""  # what preceded the data in the last sole frame
         self._data_end, self._tail, self._forbidden = _LF_ENDING
 
@@ -71,7 +73,7 @@ class Framer:
         """Return the frames that `chunk` completes. Iterate them before the next call; a fault is raised in order."""
         if (data := self.sole_frame(chunk)) is not None:
             return ((data, chunk),)
-        return self._array.feed(chunk) if self._array else self._split(chunk)
+        return self._other.feed(chunk) if self._other else self._split(chunk)
 
     def close(self) -> Frame:
         """Return the last frame if it lacked its blank line. Its JSON may be incomplete."""
@@ -84,8 +86,8 @@ class Framer:
     @property
     def has_begun_event(self) -> bool:
         """True if the input so far ends inside an event."""
-        if self._array:
-            return self._array.has_begun_event
+        if self._other:
+            return self._other.has_begun_event
         return bool(self._buffer.strip()) and not self._buffer.startswith(b":")
 
     def _split(self, chunk: bytes) -> Iterator[Frame]:
@@ -95,9 +97,9 @@ class Framer:
         while self._buffer:
             if not self._is_format_known and not self._detect_format():
                 break
-            if self._array:
+            if self._other:
                 chunk, self._buffer = bytes(self._buffer), bytearray()
-                yield from self._array.feed(chunk)
+                yield from self._other.feed(chunk)
                 return
             if shortcuts_left and not self._scanned:
                 shortcuts_left -= 1
@@ -120,7 +122,7 @@ class Framer:
         del self._buffer[:at]
 
     def _detect_format(self) -> bool:
-        """Skip a BOM and spaces, and check for an array or a web page. Return False if more input is needed."""
+        """Skip a BOM and spaces, and check for another format. Return False if more input is needed."""
         buffer = self._buffer
         if not self._filler:
             if len(buffer) < len(BOM_UTF8) and BOM_UTF8.startswith(buffer):
@@ -132,7 +134,9 @@ class Framer:
         if buffer.startswith(b"<"):
             raise MalformedError("the upstream sent an HTML page, not a stream of events")
         if buffer.startswith(b"["):
-            self._array = ArrayFramer(self._limits)
+            self._other = ArrayFramer(self._limits)
+        elif buffer and buffer[0] in FIRST_BYTES:
+            self._other = EventStreamFramer(self._limits)
         self._is_format_known = bool(buffer) and buffer[0] not in b"\r\n"
         return bool(buffer)
 

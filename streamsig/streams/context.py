@@ -1,13 +1,11 @@
 """What the decoder and the encoder of one stream share."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
 from streamsig.conversation import ToolName
-from streamsig.formats.frame import Framing
 from streamsig.formats.jsonio import JSONObject
-from streamsig.formats.sse import Framer
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.notes import Notes
 from streamsig.streams.budget import Budget
@@ -38,9 +36,7 @@ class Context:
         limits: Limits | None = None,
         request_facts: RequestFacts | None = None,
         stamps: Stamps | None = None,
-        framer: Callable[[Limits], Framing] = Framer,
     ) -> None:
-        self.framer = framer
         self.stamps = stamps or Stamps()
         self.model = model
         self.limits = limits or DEFAULT_LIMITS

@@ -11,6 +11,7 @@ from streamsig import protocols
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError, UsageError
 from streamsig.formats.frame import ErrorData
 from streamsig.formats.jsonio import load_object
+from streamsig.formats.sse import Framer
 from streamsig.limits import Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
@@ -63,7 +64,7 @@ class StreamReader(Generic[Out]):
         self.error_output: Out | None = None
         self.is_spent = False
         self._protocol, self._context, self.relay = protocol, context, relay
-        self.framer = context.framer(context.limits)
+        self.framer = Framer(context.limits)
         self._keepalives_left = _MOST_KEEPALIVES
 
     def read(self, chunk: bytes) -> list[Out]:

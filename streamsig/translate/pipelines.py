@@ -75,7 +75,7 @@ class Relay:
     """Sends each frame on as it came. The frame is still decoded, so that faults and usage are known."""
 
     def __init__(self, name: ProtocolName, context: Context, watch: Watch | None) -> None:
-        self._context = Context(context.model, context.limits, stamps=context.stamps, framer=context.framer)
+        self._context = Context(context.model, context.limits, stamps=context.stamps)
         self._notes = context.notes  # the decoder's notes are added only if the response is encoded afresh
         self._name, self._protocol, self._watch = name, protocols.get(name), watch
         self._encoder = self._protocol.encoder(self._context)
