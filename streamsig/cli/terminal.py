@@ -3,15 +3,14 @@
 import io
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import cast
 
-from streamsig.errors import MalformedError, StreamsigError, TruncatedError, UpstreamError, UsageError, redact
+from streamsig.errors import StreamsigError, TruncatedError, UpstreamError, UsageError, redact
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.upstream_errors import http_error
 from streamsig.testing.lines import Lines
-from streamsig.testing.recordings import Recording, identify, is_event_stream
+from streamsig.testing.recordings import Recording, identify
 
 
 def open_input(name: str) -> io.BufferedReader:
@@ -40,10 +39,6 @@ def chosen(recordings: Iterable[Recording], wanted: int | None) -> Iterator[tupl
 def with_protocol(recording: Recording, given: ProtocolName | None) -> tuple[ProtocolName, Iterator[bytes]]:
     """Return the protocol and the body of a successful answer."""
     chunks = iter(recording.chunks)
-    first = next(chunks, b"")
-    if is_event_stream(first):
-        raise MalformedError("the answer is in Bedrock's binary frames, which only a ReplayTransport can replay")
-    chunks = chain([first], chunks)
     protocol = given or recording.protocol
     return (protocol, chunks) if protocol else identify(chunks)
 

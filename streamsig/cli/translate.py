@@ -12,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from", dest="source", required=True, choices=protocols.NAMES, help="the client's protocol")
     parser.add_argument("--to", required=True, choices=protocols.NAMES, help="the upstream's protocol")
     parser.add_argument("--model", help="the upstream's model; by default, the one in the request")
-    parser.add_argument("--antigravity", action="store_true", help="with --to gemini: Antigravity's envelope and rules")
+    parser.add_argument("--provider", metavar="NAME", help="apply this provider's dialect and envelope")
+    parser.add_argument("--antigravity", action="store_true", help="short for --provider antigravity")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -21,6 +22,7 @@ def run(options: argparse.Namespace) -> int:
         client=options.source,
         upstream=options.to,
         model=options.model,
+        provider=options.provider,
         antigravity=options.antigravity,
     )
     write(turn.body if turn.body.endswith(b"\n") else turn.body + b"\n")

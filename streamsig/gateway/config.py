@@ -9,10 +9,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from streamsig import protocols
-from streamsig.errors import UsageError
+from streamsig import protocols, providers
+from streamsig.errors import UsageError, excerpt
 from streamsig.gateway.upstreams import Upstream
 from streamsig.models import TraitOverrides, check_overrides
+from streamsig.protocols import ProtocolName
+from streamsig.providers import Provider
 
 
 class Config(Struct, frozen=True):
@@ -20,6 +22,7 @@ class Config(Struct, frozen=True):
 
     upstreams: list[Upstream]
     traits: TraitOverrides
+    carry_in_ids: bool = True
 
 
 # An upstream as TOML can spell it: without functions or objects.
@@ -34,35 +37,64 @@ _UpstreamTable = msgspec.defstruct(
 )
 
 
+class _ProviderTable(Struct, forbid_unknown_fields=True):
+    urls: dict[ProtocolName, str]
+    key_env: str | None = None
+    headers: dict[str, str] = {}
+    dialect: dict[str, dict[str, object]] = {}
+    betas: tuple[str, ...] | None = None
+
+
 class _File(Struct, forbid_unknown_fields=True):
     upstream: list[dict[str, object]] = []
+    provider: dict[str, dict[str, object]] = {}
     traits: dict[str, dict[str, object]] = {}
+    carry_in_ids: bool = True
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
-    """Read a TOML file of `[[upstream]]` tables, tried in order, and `[traits."pattern"]` tables."""
+    """Read a TOML file of `[[upstream]]` tables, tried in order, `[provider.NAME]` and `[traits."pattern"]` tables."""
     where, data = "the file", Path(path).read_bytes()
     try:
         text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
         file = msgspec.convert(tomllib.loads(text), _File)
+        own_providers = {}
+        for name, table in file.provider.items():
+            where = f"provider {excerpt(name)}"
+            own_providers[name.lower()] = _provider(name, table)
         upstreams = []
         for number, table in enumerate(file.upstream, 1):
             where = f"upstream {number}"
-            upstreams.append(_upstream(table))
+            upstreams.append(_upstream(table, own_providers))
         where = "the traits"
         traits = check_overrides(file.traits)
     except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(f"{path}: in {where}: {error}") from None
     if not upstreams:
         raise UsageError(f"{path} has no [[upstream]] table")
-    return Config(upstreams, traits)
+    return Config(upstreams, traits, file.carry_in_ids)
 
 
-def _upstream(table: dict[str, object]) -> Upstream:
+def _provider(name: str, table: dict[str, object]) -> Provider:
+    given = msgspec.convert(table, _ProviderTable)
+    if given.key_env is not None and not given.key_env.isidentifier():  # it may be the key itself
+        raise UsageError("key_env must be the name of a variable")
+    key_variables = (given.key_env,) if given.key_env else ()
+    return Provider(name, given.urls, key_variables, given.headers, given.dialect, given.betas)
+
+
+def _upstream(table: dict[str, object], own_providers: dict[str, Provider]) -> Upstream:
     if isinstance(name := table.get("protocol"), str):
         table["protocol"] = name = name.strip().lower()
         protocols.get(name)  # its error lists the choices, and msgspec's does not
     if isinstance(table.get("match"), str):
         table["match"] = [table["match"]]
     checked = msgspec.convert(table, _UpstreamTable)
-    return Upstream(**{name: getattr(checked, name) for name in table})
+    fields = {name: getattr(checked, name) for name in table}
+    if "provider" in fields:
+        provider = own_providers.get(fields["provider"].strip().lower()) or providers.get(fields["provider"])
+        fields = {"protocol": provider.protocol_for(fields.get("model"), fields.get("base_url"))} | fields
+        fields["provider"] = provider
+    if "protocol" not in fields:
+        raise UsageError("give its protocol or its provider")
+    return Upstream(**fields)

@@ -5,7 +5,9 @@ import logging
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -22,7 +24,7 @@ from streamsig.limits import UNLIMITED
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Counting, Operation
 from streamsig.providers import Provider
-from streamsig.providers.api import Api
+from streamsig.providers.api import Api, Envelope
 from streamsig.translate.turn import Turn
 
 log = logging.getLogger("streamsig")
@@ -74,8 +76,14 @@ class Upstream(Struct, frozen=True):
         if self.base_url is not None:
             check_base_url(self.base_url)
         if self.provider is not None:
-            providers.get(self.provider).api(self.protocol)
-        checked_headers(self.headers)
+            provider = providers.get(self.provider)
+            provider.api(self.protocol)
+            if url := provider.urls[self.protocol]:
+                check_base_url(url)
+        owner = _key_owner(self)
+        if self.credentials is not None and (not owner.cloud or self.api_key is not None or self.key_env):
+            raise UsageError("credentials is for Bedrock and Vertex, in the place of api_key and key_env")
+        _given_headers(self)
 
     def __hash__(self) -> int:
         return hash((self.protocol, self.base_url, self.model))  # the default would fail on `headers`
@@ -113,17 +121,32 @@ def counting_of(upstream: Upstream) -> Counting | None:
     return _api_of(upstream).counting(protocols.get(upstream.protocol).endpoint)
 
 
+def check_turn(upstream: Upstream, turn: Turn) -> None:
+    """Raise unless the turn is in the upstream's protocol and envelope."""
+    owner = _key_owner(upstream)
+    if turn.upstream != upstream.protocol:
+        raise UsageError(f"the turn is for a {turn.upstream} upstream, and this one speaks {upstream.protocol}")
+    if turn.provider != owner and not (turn.provider is None and _api_of(upstream).is_wrapped({})):
+        raise UsageError(f'translate the request with provider="{owner.name}" for this upstream')
+
+
 def request_for(upstream: Upstream, turn: Turn, operation: Operation | None = None) -> UpstreamRequest:
     """Return the request for a turn. It lacks the credentials if `has_changing_credentials`.
 
     The headers are built from nothing, so that the client's credentials and cookies cannot be among them.
     """
     operation, body = operation or ("stream" if turn.stream else "generate"), turn.body
+    headers, given = dict(turn.headers), _given_headers(upstream)
+    betas, api = protocols.get(upstream.protocol).endpoint.betas, _api_of(upstream)
+    if betas and betas.header in given:  # the user's betas join the client's, wherever the provider wants those
+        betas.add(headers, betas.take(given))
+        if not api.is_wrapped(request := load_object(body, UNLIMITED)):
+            body = dumps(api.wrap(request, Envelope(turn.model, upstream.project, headers)))
     if operation == "count":
         if not (counting := counting_of(upstream)):
             raise UsageError(f"a {upstream.protocol} upstream cannot count tokens")
         body = dumps(counting.request(load_object(body, UNLIMITED), turn.model or ""))
-    headers = _USUAL_HEADERS | turn.headers | key_headers(upstream) | _given_headers(upstream)
+    headers = _USUAL_HEADERS | headers | key_headers(upstream) | given
     return UpstreamRequest(url_of(upstream, turn.model or "", operation), headers, body)
 
 
@@ -158,23 +181,12 @@ def has_changing_credentials(upstream: Upstream) -> bool:
 def with_key(upstream: Upstream, needs_key: bool) -> Upstream:
     """Return a copy that is filled in from the environment. Its `api_key` stays None for a cloud's credentials."""
     upstream = _with_location(upstream)
-    if callable(upstream.api_key):
-        return upstream
-    owner, key_env, name = _key_owner(upstream), upstream.key_env, upstream.protocol
-    variables = (key_env,) if key_env else owner.key_variables
     key = upstream.api_key
-    if key is None and key_env:
-        key = os.environ.get(key_env, "")
-    elif key is None:
-        key = _usual_key(upstream, owner)
     if key is None:
-        return upstream
-    if not key.strip() and key_env and not key_env.isidentifier():  # it may be the key itself, so it is not quoted
-        raise UsageError(f"key_env of the {name} upstream must be the name of a variable that is set")
-    is_remote_default = not upstream.base_url and may_use_proxy(_base_of(upstream).geturl())
-    if not key.strip() and (key_env or (needs_key and is_remote_default and variables)):
-        raise UsageError(f"the {name} upstream needs a key: set {' or '.join(variables)}")
-    return replace(upstream, api_key=checked_key(key))
+        key = _key_from_environment(upstream, needs_key)
+    elif key == "" and needs_key:
+        _require_key(upstream)
+    return replace(upstream, api_key=checked_key(key) if isinstance(key, str) else key)
 
 
 def checked_key(key: str) -> str:
@@ -183,35 +195,67 @@ def checked_key(key: str) -> str:
     return key.strip()
 
 
-def _usual_key(upstream: Upstream, owner: Provider) -> str | None:
-    """Return the key in the provider's usual variable, or None if the cloud's credentials are to be used."""
+def _key_from_environment(upstream: Upstream, needs_key: bool) -> str | None:
+    """Return the key, "" if none is to be sent, or None if the cloud's credentials are to be used."""
+    owner, base, key_env = _key_owner(upstream), _base_of(upstream), upstream.key_env
     if upstream.credentials is not None:
         return None
-    key, base = _from_environment(owner.key_variables), _base_of(upstream)
+    if key := key_env and _from_environment([key_env]):
+        return key
+    if key_env and not key_env.isidentifier():  # it may be the key itself, so it is not quoted
+        raise UsageError(f"key_env of the {upstream.protocol} upstream must be the name of a variable that is set")
+    if key_env:
+        raise UsageError(f"the {upstream.protocol} upstream needs a key: set {key_env}")
+
+    key = _from_environment(owner.key_variables)
     if not (is_loopback(base.hostname or "") or owner.match_origin(base.geturl())):
         if key:
             advice = "if it needs a key, name the variable with --key-env or key_env"
             log.warning("%s is not sent to %s://%s: %s", owner.key_variables[0], base.scheme, base.hostname, advice)
         return ""
     if owner.cloud and (upstream.project or not key):  # in Google's SDK too, a project outranks a key's variable
+        if needs_key:
+            check_library(owner)
         return None
+    if needs_key and not key:
+        _require_key(upstream)
     return key or ""
 
 
+def _require_key(upstream: Upstream) -> None:
+    """Raise unless the upstream may work without a key: it is local, or the user gave its URL or headers."""
+    variables = _key_owner(upstream).key_variables
+    if variables and not (upstream.base_url or upstream.headers or is_loopback(_base_of(upstream).hostname or "")):
+        raise UsageError(f"the {upstream.protocol} upstream needs a key: set {' or '.join(variables)}")
+
+
+def check_library(provider: Provider) -> None:
+    """Raise if the library that finds the cloud's credentials is not installed."""
+    assert provider.cloud
+    with suppress(ImportError):
+        if find_spec(provider.cloud.library):
+            return
+    extra = provider.cloud.signer
+    raise UsageError(f'without a key, {provider.name} needs the extra "{extra}": run pip install ".[{extra}]"')
+
+
 def _with_location(upstream: Upstream) -> Upstream:
-    """Fill in a cloud's region and project. The base URL's outrank those in the environment."""
+    """Fill in the user's own URL, region and project. What the base URL says outranks the environment."""
     owner = _key_owner(upstream)
-    if not owner.cloud:
-        return upstream
-    host = owner.match_origin(upstream.base_url or "")
-    in_path = re.search(r"/projects/([^/]+)", urlsplit(upstream.base_url or "").path)
-    region = upstream.region or (host and host.groupdict().get("region"))
-    project = upstream.project or (in_path and in_path[1])
-    return replace(
-        upstream,
-        region=region or _from_environment(owner.cloud.region_variables),
-        project=project or _from_environment(owner.cloud.project_variables),
-    )
+    if owner.url_variable and not upstream.base_url:
+        upstream = replace(upstream, base_url=_from_environment([owner.url_variable]))
+    if owner.cloud:
+        host = owner.match_origin(upstream.base_url or "")
+        in_path = re.search(r"/projects/([^/]+)", urlsplit(upstream.base_url or "").path)
+        region = upstream.region or (host and host.groupdict().get("region"))
+        project = upstream.project or (in_path and in_path[1])
+        upstream = replace(
+            upstream,
+            region=region or _from_environment(owner.cloud.region_variables),
+            project=project or _from_environment(owner.cloud.project_variables),
+        )
+    upstream.__post_init__()  # older versions of msgspec do not check what `replace` returns
+    return upstream
 
 
 def _from_environment(variables: Iterable[str]) -> str | None:

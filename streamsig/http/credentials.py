@@ -13,14 +13,28 @@ from msgspec.structs import replace
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway.upstreams import (
     Upstream,
+    UpstreamRequest,
+    check_library,
+    check_turn,
     checked_key,
     has_changing_credentials,
     key_headers,
     provider_of,
+    request_for,
+    with_key,
 )
+from streamsig.translate.turn import Turn
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _refreshing = threading.Lock()  # so that many requests at once cause one look-up or refresh
+
+
+def upstream_request(upstream: Upstream, turn: Turn) -> UpstreamRequest:
+    """Return the URL, headers and body to POST for a turn. Fetching credentials may block; a signature soon expires."""
+    upstream = with_key(upstream, needs_key=True)
+    check_turn(upstream, turn)
+    request = request_for(upstream, turn)
+    return replace(request, headers=request.headers | fresh_headers(upstream, request.url, request.body))
 
 
 def fresh_headers(upstream: Upstream, url: str, body: bytes) -> dict[str, str]:
@@ -32,6 +46,7 @@ def fresh_headers(upstream: Upstream, url: str, body: bytes) -> dict[str, str]:
             return _headers_for_key(upstream, upstream.api_key())
     provider = provider_of(upstream)
     assert provider and provider.cloud
+    check_library(provider)
     with _reported(provider.cloud.library):
         if provider.cloud.signer == "aws":
             return _aws_signature(upstream, provider.cloud.service, url, body)
@@ -74,6 +89,8 @@ def _aws_signature(upstream: Upstream, service: str, url: str, body: bytes) -> d
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
 
+    if not upstream.region:
+        raise UsageError("AWS's signature needs a region: give --region or region")
     with _refreshing:
         credentials = upstream.credentials or _default_aws_credentials()
     request = AWSRequest("POST", url, data=body)

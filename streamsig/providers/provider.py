@@ -78,8 +78,11 @@ class Provider(Struct, frozen=True):
             raise UsageError(f"the provider {self.name} does not speak {protocol}, only {', '.join(self.urls)}")
         return self.apis.get(protocol, _PLAIN)
 
-    def protocol_for(self, model: str | None) -> ProtocolName:
-        """Return the protocol to use when the user names none."""
+    def protocol_for(self, model: str | None, base_url: str | None = None) -> ProtocolName:
+        """Return the protocol to use when the user names none: the one that the URL or the model needs."""
+        path = (base_url or "").rstrip("/").removesuffix("/v1")
+        if path.endswith("/anthropic") and "claude" in self.urls:  # hosts agree on this path for their Messages API
+            return "claude"
         return self.protocol_of_family.get(traits_of(model).family or "", next(iter(self.urls)))
 
     def match_origin(self, url: str) -> re.Match[str] | None:

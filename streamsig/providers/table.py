@@ -172,7 +172,9 @@ ANTIGRAVITY = Provider("antigravity", {"gemini": "https://cloudcode-pa.googleapi
 
 _CLOUDS = (
     _BEDROCK,
-    replace(_BEDROCK, name="bedrock-messages", urls={"claude": f"{_RUNTIME}/anthropic"}, protocol_of_family={}, apis={}),
+    replace(
+        _BEDROCK, name="bedrock-messages", urls={"claude": f"{_RUNTIME}/anthropic"}, protocol_of_family={}, apis={}
+    ),
     replace(
         _BEDROCK,
         name="bedrock-mantle",

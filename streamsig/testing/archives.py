@@ -16,7 +16,7 @@ from streamsig.gateway.incoming import Incoming
 from streamsig.http.bodies import Inflater
 from streamsig.limits import Limits
 from streamsig.protocols import ProtocolName
-from streamsig.testing.recordings import NotARecordingError, Recording, identify, is_event_stream, replayable_headers
+from streamsig.testing.recordings import NotARecordingError, Recording, identify, replayable_headers
 from streamsig.testing.safe_yaml import load_documents
 from streamsig.translate.decoding import Decoder
 
@@ -100,7 +100,7 @@ class _EntryReader:
             return None
 
         body = recording.body
-        if recording.is_success and body and not is_event_stream(body):
+        if recording.is_success and body:
             is_failure = expected and protocols.is_error(body, self._limits)
             expected = self._protocol_of_answer(body, asked) or (expected if route.operation or is_failure else None)
         recording.protocol = expected

@@ -10,10 +10,11 @@ from typing import TypeAlias
 
 from streamsig import protocols
 from streamsig.errors import LimitError, MalformedError
+from streamsig.formats.eventstream import is_event_stream
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.testing.archives import GZIP_START, inflate, is_archive, read_archive
 from streamsig.testing.lines import Lines
-from streamsig.testing.recordings import NotARecordingError, Recording, identify, is_event_stream
+from streamsig.testing.recordings import NotARecordingError, Recording, identify
 from streamsig.testing.saved_streams import STATUS_LINE, SavedStreams
 
 Source: TypeAlias = str | os.PathLike[str] | bytes
@@ -58,7 +59,7 @@ class RecordingFile:
                 if (size := size + len(chunk)) > limits.max_held_bytes:
                     raise limits.exceeded("max_held_bytes", "the size of the recordings")
             recording.chunks = [bytes(body)]
-            if recording.is_success and not recording.protocol and not is_event_stream(recording.body):
+            if recording.is_success and not recording.protocol:
                 recording.protocol = identify(recording.chunks, limits)[0]
             recordings.append(recording)
         return recordings

@@ -1,6 +1,5 @@
 """One saved exchange with a model, whatever kind of file it came from."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -55,11 +54,6 @@ def replayable_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
         if line.isascii() and line.isprintable() and name.strip()[:1].isalnum():  # HTTP/2's `:status` is no header
             values.setdefault(name.strip().lower(), []).append(value.strip())
     return {name: ", ".join(all_values) for name, all_values in values.items() if name not in _TRANSFER_HEADERS}
-
-
-def is_event_stream(start: bytes) -> bool:
-    """True if the bytes start a binary frame of Amazon's, whose first eight bytes are followed by their checksum."""
-    return zlib.crc32(start[:8]).to_bytes(4) == start[8:12]
 
 
 def identify(chunks: Iterable[bytes], limits: Limits = DEFAULT_LIMITS) -> tuple[ProtocolName, Iterator[bytes]]:

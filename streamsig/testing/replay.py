@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError, UsageError
+from streamsig.formats.eventstream import is_event_stream
 from streamsig.formats.jsonio import load_object
 from streamsig.gateway.incoming import Incoming
 from streamsig.gateway.recorder import BINARY_TYPES, SEED_HEADER, seed_of
@@ -24,7 +25,7 @@ from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from streamsig.streams.stamps import RepeatableStamps
 from streamsig.testing.files import Source, load
 from streamsig.testing.matching import Matcher, NotRecordedError
-from streamsig.testing.recordings import Recording, identify, is_event_stream
+from streamsig.testing.recordings import Recording, identify
 from streamsig.translate.transcoder import transcode
 from streamsig.translate.whole import collect
 
@@ -57,6 +58,8 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     request with its own recording, and anything else answers in order; `match` overrides that. With `repeat`, it
     starts over after the last answer, and keeps only the latest request.
     """
+
+    is_replay = True  # tells the gateway to fetch no credentials
 
     def __init__(
         self,
@@ -209,7 +212,7 @@ def _as_asked(recording: Recording, route: Incoming, request: bytes, seed: str) 
     if wants_stream and _is_json(data) and not (route.wants_array and data.lstrip().startswith(b"[")):
         events = transcode([data], upstream=protocol, client=protocol, stamps=RepeatableStamps(seed.encode()))
         return replace(recording, chunks=list(events), headers=recording.headers | EVENT_STREAM)
-    if wants_stream is False and not is_whole and not is_event_stream(data):
+    if wants_stream is False and not is_whole:
         try:
             status, data = recording.status, collect(protocol, data, RepeatableStamps(seed.encode()))
         except StreamsigError as error:

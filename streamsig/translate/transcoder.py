@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from typing import TypedDict, Unpack
 
+from streamsig import providers
 from streamsig.errors import StreamsigError, TruncatedError, UsageError
 from streamsig.events import KeepAlive, Usage
 from streamsig.limits import Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
+from streamsig.providers import Provider
 from streamsig.streams.context import Context, RequestFacts
 from streamsig.streams.stamps import Stamps
 from streamsig.translate.decoding import as_bytes
@@ -20,13 +22,15 @@ class TranscoderOptions(TypedDict, total=False):
     watch: Watch | None
     edit: Edit | None
     stamps: Stamps | None
+    provider: str | Provider | None
 
 
 class Transcoder:
     """Transcodes one response. It does no I/O, and raises only on misuse: a fault becomes the client's error event.
 
     `model` is the name that the client is told. `watch` is shown each event. `edit` returns the events that replace
-    each one; with it, even equal protocols are encoded afresh. `stamps` supplies made-up ids and times.
+    each one; with it, even equal protocols are encoded afresh. `stamps` supplies made-up ids and times. If
+    `provider` puts its events in an envelope, a client of the same protocol gets them without it.
     """
 
     _request_facts: RequestFacts | None = None
@@ -41,11 +45,13 @@ class Transcoder:
         watch: Watch | None = None,
         edit: Edit | None = None,
         stamps: Stamps | None = None,
+        provider: str | Provider | None = None,
     ) -> None:
+        is_wrapped = provider is not None and providers.get(provider).api(upstream).wraps_events
         facts = self._request_facts
         context = Context(model, limits, facts, stamps)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
-        self.is_native = upstream == client and not edit and not (facts and facts.reencode)
+        self.is_native = upstream == client and not (edit or is_wrapped) and not (facts and facts.reencode)
         """True if the upstream's events pass unchanged."""
         self.notes: list[Note] = context.notes
         """What was left out or changed."""

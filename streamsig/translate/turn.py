@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamsig import protocols, providers
 from streamsig.errors import RequestError, UsageError, excerpt
+from streamsig.events import Usage
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, Traits, traits_of, with_changes
@@ -45,8 +47,15 @@ class Turn(Struct, frozen=True, kw_only=True):
     """The traits that the translation assumed for that model."""
     stream: bool
     limits: Limits
+    provider: Provider | None
     _echoed: str | None  # the model name to put in the answer
     _facts: RequestFacts
+    _usage: list[Usage | None] = []  # a list, because the turn is frozen
+
+    @property
+    def usage(self) -> Usage | None:
+        """The token counts of the answer that `translate_response` last translated."""
+        return self._usage[0] if self._usage else None
 
     def transcoder(
         self, *, watch: Watch | None = None, edit: Edit | None = None, stamps: Stamps | None = None
@@ -68,6 +77,7 @@ class Turn(Struct, frozen=True, kw_only=True):
         transcoder = self.transcoder(stamps=stamps)
         out = translate_whole(body, transcoder)
         self.notes.extend(transcoder.notes)
+        self._usage[:] = [transcoder.usage]
         return out
 
     def __repr__(self) -> str:
@@ -85,6 +95,7 @@ def translate_request(
     traits: TraitOverrides | None = None,
     provider: str | Provider | None = None,
     headers: Mapping[str, str] | None = None,
+    carry_in_ids: bool = True,
     antigravity: bool = False,
     project: str | None = None,
     limits: Limits | None = None,
@@ -94,6 +105,7 @@ def translate_request(
     `model` replaces the model that the client asked for. A Gemini client puts `requested_model` and `stream` in its
     URL, so pass those on; it streams by default. `provider` adds its dialect and envelope. `headers` are the client's,
     of which only the version and betas are used. `antigravity=True` is short for that provider, which takes `project`.
+    `carry_in_ids=False` keeps call ids short, for clients that limit their length.
     """
     if not isinstance(body, bytes):
         raise UsageError(f"the body must be bytes, not {type(body).__name__}")
@@ -111,6 +123,7 @@ def translate_request(
         provider=None if provider is None else providers.get(provider),
         headers=headers and {name.lower(): value for name, value in headers.items()},
         project=project,
+        carry_in_ids=carry_in_ids,
     )
 
 
@@ -126,6 +139,7 @@ def translate_parsed(
     provider: Provider | None = None,
     headers: Mapping[str, str] | None = None,
     project: str | None = None,
+    carry_in_ids: bool = True,
     learned: Mapping[str, object] | None = None,
 ) -> Turn:
     """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn.
@@ -162,6 +176,7 @@ def translate_parsed(
         echoed = None if upstream_model == requested_model else requested_model
     else:
         request, facts = _rewrite(request, client, job)
+        facts = facts if carry_in_ids else replace(facts, carries_in_ids=False)
         is_changed, echoed = True, requested_model
     endpoint = destination.endpoint
     sent_headers = _protocol_headers(endpoint, headers if headers and is_native else {}, request)
@@ -180,6 +195,7 @@ def translate_parsed(
         traits=model_traits,
         stream=stream,
         limits=limits,
+        provider=provider,
         _echoed=echoed,
         _facts=facts,
     )
