@@ -6,6 +6,7 @@ import json
 from streamsig import translate_request
 from streamsig.protocols import NAMES
 from tests.support import signatures
+from tests.support.event_stream import chunk, exception
 from tests.support.reading import FOLDER
 from tests.support.requests import RICH
 from tests.support.streams import MODELS, Say, Think, Use, whole
@@ -16,6 +17,10 @@ def seeds(target):
     if kind == "envelope":
         issuers = signatures.claude, signatures.cais, signatures.gemini, signatures.vertex, signatures.gpt
         return [base64.urlsafe_b64decode(issue()) for issue in issuers] + [b'streamsig:[["claude:EqoB","text"]]']
+    if kind == "eventstream":
+        frames = [exception("throttlingException", "Slow down."), chunk(b'{"type": "ping"}')]
+        halves = [frame[12:-4].replace(b"{", b"\xff{", 1) for frame in frames]
+        return [(FOLDER / "bedrock-thinking-tools.bin").read_bytes(), *frames, *halves]
     if kind == "request":
         signed = (FOLDER / "claude-request.json").read_bytes()
         bodies = [("claude", signed), *((name, json.dumps(RICH[name]).encode()) for name in NAMES)]

@@ -22,6 +22,7 @@ from streamsig.formats.sse import Framer
 from streamsig.protocols import NAMES
 from streamsig.provenance import protobuf
 from streamsig.testing.files import in_memory
+from tests.support.event_stream import chunk, message
 from tests.support.streams import pieces
 
 MODELS = [
@@ -33,13 +34,14 @@ MODELS = [
     "deepseek-chat",
     None,
 ]
+PROVIDERS = [("gemini", "antigravity"), ("claude", "bedrock"), ("chat", "mistral")]
 
 
 def framed(chunks):
     framer, found = Framer(), []
     try:
-        for chunk in chunks:
-            for data, _ in framer.feed(chunk):
+        for piece in chunks:
+            for data, _ in framer.feed(piece):
                 found.append(data)
         found.append(framer.close()[0])
     except StreamsigError:
@@ -52,6 +54,14 @@ def framing(data):
     assert whole == framed(cut) == framed(data.splitlines(keepends=True)), "the chunking changed the frames"
     with suppress(StreamsigError):
         in_memory(data).load()
+
+
+def event_stream(data):
+    """Changed bytes never pass a checksum, so the input is also tried as the headers and payload of a valid frame."""
+    headers, _, payload = data.partition(b"\xff")
+    for raw in (b"\0" + data[1:], message(headers, payload), chunk(data)):
+        assert framed([raw]) == framed(pieces(raw, len(data) % 61 + 1)), "the chunking changed the frames"
+        stream("claude", raw)
 
 
 def stream(upstream, data):
@@ -69,9 +79,9 @@ def stream(upstream, data):
 
 def request(client, data):
     model = MODELS[len(data) % len(MODELS)]
-    for upstream, antigravity in (*((name, False) for name in NAMES), ("gemini", True)):
+    for upstream, provider in (*((name, None) for name in NAMES), *PROVIDERS):
         try:
-            turn = translate_request(data, client=client, upstream=upstream, model=model, antigravity=antigravity)
+            turn = translate_request(data, client=client, upstream=upstream, model=model, provider=provider)
         except StreamsigError as error:
             json.loads(error_body(error, client))
         else:
@@ -99,6 +109,7 @@ def envelope(data):
 
 TARGETS = {
     "framing": framing,
+    "eventstream": event_stream,
     **{f"stream-{name}": partial(stream, name) for name in NAMES},
     **{f"request-{name}": partial(request, name) for name in NAMES},
     "envelope": envelope,

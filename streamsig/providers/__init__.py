@@ -9,7 +9,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.providers.provider import Provider
 from streamsig.providers.table import ANTIGRAVITY, ROWS
 
-__all__ = ["ANTIGRAVITY", "NAMES", "Provider", "get", "implied_by", "vendor_of"]
+__all__ = ["ANTIGRAVITY", "NAMES", "ROWS", "Provider", "get", "implied_by", "vendor_of"]
 
 NAMES = tuple(provider.name for provider in ROWS)
 

@@ -1,5 +1,7 @@
 """Antigravity and Code Assist: Gemini's protocol inside an envelope. There is no vendor documentation."""
 
+import re
+
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only
@@ -14,6 +16,7 @@ _METHODS: dict[Operation, str] = {
 
 class Antigravity(BearerApi):
     wraps_events = True
+    path = re.compile(r"/v1internal:\w+$")
 
     def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
         return f"{root.removesuffix('/v1internal')}/v1internal:{_METHODS[operation]}"

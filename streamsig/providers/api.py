@@ -25,6 +25,8 @@ class Api:
 
     wraps_events = False
     """True if the answer is in an envelope too, which the protocol's usual clients cannot read."""
+    path: re.Pattern[str] | None = None
+    """What the path of a request ends with, if not with the protocol's own. A group named `model` captures that."""
 
     def root(self, base_url: str, region: str | None, project: str | None) -> str:
         """Return the URL that the operations' paths are added to."""

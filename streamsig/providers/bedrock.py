@@ -20,6 +20,8 @@ _COUNTED_OUTPUT = 200_000  # Invoke requires `max_tokens`, above any thinking bu
 
 
 class Invoke(BearerApi):
+    path = re.compile(r"/model/(?P<model>[^/]+)/invoke[a-z-]*$")
+
     def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
         if not _MODEL_ID.fullmatch(model):
             raise RequestError("model", f"{excerpt(model)} is not the id or ARN of a Bedrock model")

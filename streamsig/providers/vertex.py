@@ -17,6 +17,8 @@ _TOKEN_PREFIX = "ya29."
 
 
 class VertexClaude(BearerApi):
+    path = re.compile(r"/models/(?P<model>[^/]+):(streamR|r)awPredict$")
+
     def root(self, base_url: str, region: str | None, project: str | None) -> str:
         if not (project or _has_resource_path(base_url)):
             raise UsageError("Claude on Vertex needs a project: give --project or project, or set GOOGLE_CLOUD_PROJECT")
@@ -45,6 +47,8 @@ class VertexClaude(BearerApi):
 
 class VertexGemini(Api):
     """Without a project, it is in express mode, which takes an API key."""
+
+    path = re.compile(r"(?<=/publishers/google)/models/(?P<model>[^/]+):\w+$")
 
     def root(self, base_url: str, region: str | None, project: str | None) -> str:
         return _publisher_url(base_url, "v1beta1", region, project, "google")
