@@ -92,14 +92,10 @@ class Transcoder:
 
     def feed(self, chunk: bytes) -> bytes:
         """Return the client's bytes for every event that `chunk` completes."""
-        if self._is_closed:
-            raise UsageError("feed() was called after close()")
-        if type(chunk) is not bytes:
-            chunk = as_bytes(chunk)
         reader = self._reader
         blocks = reader.blocks
-        # Most chunks are one frame in the middle of a turn. Decoding it from here saves 17%.
-        if blocks.started and not blocks.over and (data := reader.framer.sole_frame(chunk)):
+        # Most chunks are one frame in the middle of a turn. Decoding it from here saves about 15%.
+        if blocks.started and not blocks.over and type(chunk) is bytes and (data := reader.framer.sole_frame(chunk)):
             out = blocks.out = []
             try:
                 if reader.relay:
@@ -108,8 +104,10 @@ class Transcoder:
                     reader.wire.decode(data)
             except StreamsigError as error:
                 reader.fail(error)
+        elif self._is_closed:
+            raise UsageError("feed() was called after close()")
         else:
-            out = reader.read(chunk)
+            out = reader.read(as_bytes(chunk))
         output = b"".join(out)
         return self._raise_hook_fault(output) if self._guard.fault else output
 

@@ -12,6 +12,7 @@ from streamsig.protocols import NAMES
 from streamsig.protocols.gemini.offsets import Offsets
 from streamsig.streams.budget import Budget
 from streamsig.streams.stamps import RepeatableStamps
+from tests.support import streams
 from tests.support.reading import read, run, seen_by
 from tests.support.streams import (
     CROSS,
@@ -151,3 +152,104 @@ def test_a_gemini_call_that_never_continues_is_cut(values):
     call = {"functionCall": {"name": "rm", "partialArgs": values, "willContinue": True}}
     seen = seen_by("claude", "gemini", sse(*gemini_turn(call)))
     assert seen.stop == "max_tokens" and not seen.calls[0][1].endswith("}")
+
+
+def objects_in(value):
+    """Yield an event and the objects of output inside it."""
+    yield value
+    for key in (
+        "choices",
+        "candidates",
+        "delta",
+        "content_block",
+        "content",
+        "parts",
+        "tool_calls",
+        "function",
+        "item",
+    ):
+        for member in value[key] if isinstance(value.get(key), list) else [value.get(key)]:
+            yield from objects_in(member) if isinstance(member, dict) else ()
+
+
+@pytest.mark.parametrize("upstream", NAMES)
+def test_a_marker_in_a_new_field_of_any_streamed_object_is_noted(upstream):
+    turn = streams.events(upstream, [Think("why", "c2ln"), Say("answer"), Use("a", "f", {"n": 1})], 4)
+    for at, event in enumerate(turn):
+        is_read = isinstance(event, dict) and event.get("type") != "ping"
+        for index in range(len(list(objects_in(event))) if is_read else 0):
+            marked = copy.deepcopy(turn)
+            for earlier in marked[:at]:  # the parser learns to skip the field while it is empty
+                for holder in objects_in(earlier) if isinstance(earlier, dict) else ():
+                    holder["novel"] = None
+            list(objects_in(marked[at]))[index]["novel"] = "MARK"
+            decoder = Decoder(upstream)
+            decoded = decoder.feed(sse(*marked)) + decoder.close()
+            assert isinstance(decoded[-1], events.Finish), decoded[-1]
+            assert ["'novel'" in note.message for note in decoder.notes] == [True], marked[at]
+
+
+@pytest.mark.parametrize(("upstream", "client"), PAIRS)
+@pytest.mark.parametrize("name", ["novel", 'odd "name"', "_unread_0", "n" * 99])
+def test_a_new_field_in_every_object_changes_no_output(upstream, client, name):
+    turn = streams.events(upstream, [Think("why", "c2ln"), Say("answer"), Use("a", "f", {"n": 1})], 4)
+    expected = seen_by(client, upstream, sse(*turn))
+    for event in turn:
+        for holder in list(objects_in(event)) if isinstance(event, dict) else ():
+            holder[name] = "x"
+    assert seen_by(client, upstream, sse(*turn)) == expected
+
+
+THOUGHT_THEN_TEXT = "<think>é</think>\n\nIt is blue."
+SPAN = {"start_index": THOUGHT_THEN_TEXT.index("blue"), "end_index": THOUGHT_THEN_TEXT.index(".")}
+SOURCE = {"url": "https://a.example", **SPAN}
+GROUNDING = {
+    "groundingChunks": [{"web": {"uri": "https://a.example"}}],
+    "groundingSupports": [
+        {
+            "segment": {"startIndex": SPAN["start_index"] + 1, "endIndex": SPAN["end_index"] + 1},
+            "groundingChunkIndices": [0],
+        }
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("upstream", "answer"),
+    [
+        ("chat", streams.chat_chunk({"content": THOUGHT_THEN_TEXT, "annotations": [{"url_citation": SOURCE}]}, "stop")),
+        ("gemini", streams.gemini_chunk({"text": THOUGHT_THEN_TEXT}, finishReason="STOP", groundingMetadata=GROUNDING)),
+        (
+            "responses",
+            {"output": [{"type": "message", "content": [{"text": THOUGHT_THEN_TEXT, "annotations": [SOURCE]}]}]},
+        ),
+    ],
+)
+def test_citations_move_when_a_think_tag_is_removed(upstream, answer):
+    decoder = Decoder(upstream)
+    (citation,) = (event for event in decoder.feed(sse(answer)) + decoder.close() if type(event) is events.Citation)
+    assert "It is blue."[citation.start : citation.end] == "blue"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"finish_reason": "abort"},
+        {"finish_reason": "error"},
+        {"finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL"},
+        {"error": {"message": "boom"}},
+    ],
+)
+def test_a_relayed_failure_that_the_client_would_miss_becomes_an_error(ending):
+    last = {"choices": [{"index": 0, "delta": {}, "finish_reason": None} | ending]}
+    out, transcoder = run("chat", "chat", sse(streams.chat_chunk({"content": "a"}), last, "[DONE]"))
+    assert read("chat", out).error["message"] == transcoder.error.message and b"[DONE]" not in out
+    body = json.dumps({"choices": [{"message": {"content": "a"}} | ending]}).encode()
+    with pytest.raises(StreamsigError):
+        translate_response(body, upstream="chat", client="chat")
+
+
+def test_a_relayed_stop_reason_fails_visibly_in_each_protocol():
+    assert seen_by("claude", "claude", sse(*streams.claude_turn([], stop="error"))).error
+    raw = sse(*gemini_turn({"text": "a"}, stop="MALFORMED_FUNCTION_CALL"))
+    assert run("gemini", "gemini", raw)[0] == raw
