@@ -5,7 +5,8 @@ import json
 import pytest
 
 from streamsig import UsageError, cli, providers, translate_request
-from streamsig.http import Transport, Upstream, load_config, upstream_request
+from streamsig.http import Transport, Upstream, load_config
+from streamsig.http.credentials import upstream_request
 from tests.support.http import HELLO
 from tests.support.providers import sent_to
 from tests.support.reading import ROOT
