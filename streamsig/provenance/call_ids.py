@@ -23,6 +23,7 @@ MARK_START = "__"
 
 _CUT_MARK = re.compile(r"__ss?\Z")  # a shorter piece of the mark is also how some real ids end
 _NAMED_AFTER_TOOL = re.compile(r"functions\.[\w.-]+:\d+")  # Kimi's ids hold a tool's name, which may hold a mark
+_IN_TEXT = re.compile(MARK + r"(W1si[A-Za-z0-9_-]+)")  # the JSON starts with [["
 _ROWS = list[tuple[str, str, Annotated[int, Meta(ge=0)]]]
 
 
@@ -59,6 +60,19 @@ def split_foreign(call_id: str) -> tuple[str, str]:
         return call_id, ""
     short, _, signature = call_id.partition(FOREIGN_MARK)
     return short, signature
+
+
+def without_suffixes(text: str) -> str:
+    """Return a text that quotes long ids with their suffixes removed. Anything that only resembles one stays."""
+
+    def shortened(match: re.Match[str]) -> str:
+        try:
+            is_suffix = decode_base64(match[1]).endswith(b"]]")
+        except SignatureError:
+            is_suffix = False
+        return "" if is_suffix else match[0]
+
+    return _IN_TEXT.sub(shortened, text)
 
 
 def blocks_in(suffix: str, admit: Callable[[bytes], None] | None = None) -> list[IdBlock]:

@@ -109,6 +109,8 @@ def restore(messages: list[Message], history_field: str, traits: Traits, notes: 
     """Shorten the ids of a conversation in place, and put their blocks among the parts of each step."""
     named = [part for message in messages for part in message.parts if isinstance(part, (Call, Result))]
     ids = [part.id if isinstance(part, Call) else part.call_id for part in named]
+    if not ids:
+        _shorten_quoted_ids(messages, history_field, notes)
     if not any(MARK_START in given for given in ids):
         return
     pairs = zip(named, ids, strict=True)
@@ -128,6 +130,20 @@ def restore(messages: list[Message], history_field: str, traits: Traits, notes: 
         step = list(run)
         if any(blocks.get(id(part)) for message in step for part in message.parts):
             _restore_step(step, blocks, traits)
+
+
+def _shorten_quoted_ids(messages: list[Message], history_field: str, notes: Notes) -> None:
+    """Some clients replay calls as text, ids and all. The model would pay for each suffix, and could not read it."""
+    has_quoted = False  # until the assistant's text quotes an id, one in the user's text is the user's own
+    for message in messages:
+        if not (has_quoted or message.role == "assistant"):
+            continue
+        for part in message.parts:
+            if isinstance(part, Text) and call_ids.MARK in part.text:
+                given, part.text = part.text, call_ids.without_suffixes(part.text)
+                has_quoted |= part.text != given
+    if has_quoted:
+        notes.add("signature_dropped", history_field, "calls came back as text, so their ids lost their suffixes")
 
 
 def _restore_step(step: list[Message], blocks: dict[int, list[IdBlock]], traits: Traits) -> None:

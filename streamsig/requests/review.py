@@ -17,6 +17,8 @@ from streamsig.provenance.policy import Decision
 from streamsig.requests.allowance import Allowance
 from streamsig.requests.long_ids import IdUse, shorten_ids
 
+MISSING = "the client did not return the reasoning, so "
+
 
 class LocatedSignature(Struct, frozen=True):
     path: str
@@ -123,7 +125,7 @@ def note_decision(decision: Decision, carried: Carried, place: str, notes: Notes
 
 
 def note_missing(place: str, consequence: str, notes: Notes) -> None:
-    notes.add("signature_missing", place, f"the client did not send back this step's signature, so {consequence}")
+    notes.add("signature_missing", place, MISSING + consequence)
 
 
 def first_call_signature(late_signature: str, place: str, notes: Notes) -> str:

@@ -76,7 +76,7 @@ def test_what_cannot_be_translated_names_its_field(client, body, field):
     with pytest.raises(RequestError) as caught:
         translate(body, client, "chat" if client == "responses" else "responses")
     assert (caught.value.field, caught.value.status) == (field, 400)
-    assert json.loads(error_body(caught.value, client))["error"]["message"].startswith(f"{field}: ")
+    assert field in json.loads(error_body(caught.value, client))["error"]["message"]
 
 
 def test_lone_surrogates_and_large_numbers_survive():

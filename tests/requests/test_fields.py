@@ -160,7 +160,7 @@ def test_a_markdown_image_is_an_image_again_with_its_signature():
 
 def test_claudes_blocks_and_flat_tools_in_a_chat_request():
     use = {"type": "tool_use", "id": "c", "name": "f", "input": {"a": 1}}
-    result = {"type": "tool_result", "tool_use_id": "c", "content": [claude_media("image", "image/bmp", PNG)]}
+    result = {"type": "tool_result", "tool_use_id": "c", "content": [claude_media("image", "image/bmp", "Qk0AAAAA")]}
     tools = [{"name": "f", "input_schema": SCHEMA}, {"type": "custom", "name": "g"}, {"custom": {"name": "h"}}]
     body = {"messages": [user("U"), {"role": "assistant", "content": [use, result]}], "tools": tools}
     written, _ = translate(body, "chat", "claude")

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.content_blocks import id_slots
+from streamsig.protocols.dialects import with_loose_binding
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, QUOTED_PREFIXES
 from streamsig.requests.long_ids import Member, placements
@@ -41,23 +42,19 @@ def review(body: JSONObject, review: Review) -> None:
         elif review.traits.family == "claude":
             note_missing("messages", "Claude cannot think for the rest of this tool turn", review.notes)
     is_history_changed = review.has_carriers or len(review.notes) > notes_before
-    if review.traits.binds_thinking and review.is_changed and is_history_changed and allow_dropping_blocks(body):
-        review.change("setting_changed", "thinking.block_binding", "Claude may drop thinking that no longer fits")
+    if review.traits.binds_thinking and review.is_changed and is_history_changed:
+        _loosen_binding(body, review)
 
 
-def allow_dropping_blocks(body: JSONObject) -> bool:
-    """Ask Claude to drop a thinking block whose history has changed, rather than reject the request.
-
-    Return False, and change nothing, if the request replays no thinking or has already made that choice.
-    """
+def _loosen_binding(body: JSONObject, review: Review) -> None:
+    """A thinking block is bound to the history before it, so Claude would reject this request and every later one."""
     thinking = body.get("thinking") or {"type": "adaptive"}  # the models that bind their thinking think by default
-    blocks = (block for _, message in objects(body, "messages") for _, block in objects(message, "content"))
     if text_at(thinking, "type") not in ("enabled", "adaptive") or thinking.get("block_binding"):
-        return False
-    if not any(text_at(block, "type") in _SIGNED_BLOCKS for block in blocks):
-        return False
-    body["thinking"] = thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-    return True
+        return
+    blocks = (block for _, message in objects(body, "messages") for _, block in objects(message, "content"))
+    if any(text_at(block, "type") in _SIGNED_BLOCKS for block in blocks):
+        body["thinking"] = with_loose_binding(thinking)
+        review.change("setting_changed", "thinking.block_binding", "Claude may skip thinking that no longer fits")
 
 
 def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: bool) -> bool:

@@ -120,7 +120,7 @@ class ItemReader:
         if kind in ("additional_tools", "tool_search_output"):
             return self._more_tools(at, place, self._read(fields, MoreTools, place))
         if kind == "item_reference":
-            raise not_stored(place, f"Item with id {excerpt(kind_of(fields, 'id'))} not found.", kind)
+            raise not_stored(place, f"Item with id {excerpt(kind_of(fields, 'id'))} not found.")
         if kind == "compaction":
             raise not_portable(place, f"the content of this {kind} item")
         is_models = kind.endswith(_SERVER_ITEM_ENDINGS) or fields.get("role") == "assistant"
@@ -196,10 +196,10 @@ class ItemReader:
         return contents
 
 
-def not_stored(field: str, openais_wording: str, reference: str = "") -> RequestError:
+def not_stored(field: str, openais_wording: str) -> RequestError:
     """Return the error for a reference to something that only OpenAI's servers would have kept."""
-    advice = f"Nothing is stored here: set `store` to false, and send the whole history without `{reference or field}`."
-    return RequestError(field, message=f"{openais_wording} {advice}")
+    advice = "Set `store` to false and send the whole history, without `previous_response_id` or an `item_reference`."
+    return RequestError(field, message=f"{openais_wording} {field} refers to stored state, and none is kept. {advice}")
 
 
 def _call(at: int, item: FunctionCall | CustomCall, arguments: JSONObject | str) -> neutral.Call:

@@ -9,6 +9,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.openai_requests import Schema, read_format
 from streamsig.protocols.responses.history import ItemReader, not_stored
+from streamsig.protocols.responses.ordering import in_original_order
 from streamsig.protocols.responses.tools import Toolbox, plain_namespace
 from streamsig.requests.fields import Shape
 from streamsig.requests.job import TranslationJob
@@ -64,7 +65,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     toolbox.add(request.tools or [], "tools")
     reader = ItemReader(toolbox, job)
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
-    messages = [message for at, item in enumerate(items) if (message := reader.message(at, item))]
+    messages = [message for at, item in in_original_order(items) if (message := reader.message(at, item))]
     output, included = request.text.format if request.text else None, body.get("include")
     return neutral.Conversation(
         system=[request.instructions] if request.instructions else [],

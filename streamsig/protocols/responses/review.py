@@ -24,7 +24,7 @@ def review(body: JSONObject, review: Review) -> None:
             if at not in dropped and not _review_item(item, f"input[{at}]", body.get("store") is False, review):
                 dropped.add(at)
             lost_its_reasoning = at in dropped and not is_carried(text_at(item, "encrypted_content"))
-        elif not _is_models(item):
+        elif not is_models(item):
             lost_its_reasoning = False
         elif lost_its_reasoning and item.get("type") in _VALID_WITHOUT_ID:
             item.pop("id", None)  # OpenAI would recognise the id, and demand the reasoning that was dropped
@@ -39,18 +39,18 @@ def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
     for at, item in objects(body, "input"):
         if "call_id" in item:
             path = f"input[{at}]"
-            yield IdSlot(path, item, "call_id", _is_models(item))
+            yield IdSlot(path, item, "call_id", is_models(item))
             yield IdSlot(path, item, "id", is_call=False)  # some clients copy the call's id here
 
 
-def _is_models(item: JSONObject) -> bool:
+def is_models(item: JSONObject) -> bool:
     return item.get("role", "assistant") == "assistant" and not ("output" in item or "tools" in item)
 
 
 def _steps(body: JSONObject) -> Iterator[dict[int, JSONObject]]:
     """Yield each run of the model's items, by index."""
-    runs = groupby(objects(body, "input"), lambda pair: _is_models(pair[1]))
-    return (dict(run) for is_models, run in runs if is_models)
+    runs = groupby(objects(body, "input"), lambda pair: is_models(pair[1]))
+    return (dict(run) for is_step, run in runs if is_step)
 
 
 def _echoes_of_id_blocks(body: JSONObject, in_ids: dict[int, list[IdBlock]]) -> set[int]:
