@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import cast
 
 from streamsig.errors import StreamsigError, TruncatedError, UpstreamError, UsageError, redact
+from streamsig.formats.eventstream import is_event_stream
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.upstream_errors import http_error
+from streamsig.testing.files import read_all
 from streamsig.testing.lines import Lines
 from streamsig.testing.recordings import Recording, identify
 
@@ -18,8 +20,11 @@ def open_input(name: str) -> io.BufferedReader:
 
 
 def read_input(name: str) -> bytes:
-    """Return the text of a file, or of standard input for `-`, as UTF-8."""
-    return Lines(open_input(name), DEFAULT_LIMITS).rest()
+    """Return the text of a file, or of standard input for `-`, as UTF-8. Binary frames are returned as they are."""
+    file = open_input(name)
+    if is_event_stream(file.peek(12)):
+        return read_all(file, DEFAULT_LIMITS)
+    return Lines(file, DEFAULT_LIMITS).rest()
 
 
 def chosen(recordings: Iterable[Recording], wanted: int | None) -> Iterator[tuple[int, Recording]]:

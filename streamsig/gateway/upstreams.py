@@ -214,6 +214,9 @@ def _key_from_environment(upstream: Upstream, needs_key: bool) -> str | None:
             log.warning("%s is not sent to %s://%s: %s", owner.key_variables[0], base.scheme, base.hostname, advice)
         return ""
     if owner.cloud and (upstream.project or not key):  # in Google's SDK too, a project outranks a key's variable
+        if owner.cloud.project_variables and not (upstream.project or upstream.base_url) and needs_key:
+            advice = f"give --project or project, or set {owner.cloud.project_variables[0]}"
+            raise UsageError(f"without a key, {owner.name} needs a project: {advice}")
         if needs_key:
             check_library(owner)
         return None

@@ -26,7 +26,7 @@ from streamsig.gateway.upstreams import (
 from streamsig.translate.turn import Turn
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
-_refreshing = threading.Lock()  # so that many requests at once cause one look-up or refresh
+_AWS_LOCK, _GOOGLE_LOCK = threading.Lock(), threading.Lock()  # so that many requests cause one look-up or refresh
 
 
 def upstream_request(upstream: Upstream, turn: Turn) -> UpstreamRequest:
@@ -57,10 +57,11 @@ async def afresh_headers(upstream: Upstream, url: str, body: bytes) -> dict[str,
     """Like `fresh_headers`, without blocking the event loop. The key function may be async."""
     if not has_changing_credentials(upstream):
         return {}
-    if not callable(upstream.api_key):
+    if not callable(function := upstream.api_key):
         return await anyio.to_thread.run_sync(fresh_headers, upstream, url, body, abandon_on_cancel=True)
     with _reported("the key function"):
-        key = await anyio.to_thread.run_sync(upstream.api_key, abandon_on_cancel=True)
+        # The list gets a coroutine past trio, which would reject one as a thread's result.
+        [key] = await anyio.to_thread.run_sync(lambda: [function()], abandon_on_cancel=True)
         return _headers_for_key(upstream, await key if inspect.isawaitable(key) else key)
 
 
@@ -91,7 +92,7 @@ def _aws_signature(upstream: Upstream, service: str, url: str, body: bytes) -> d
 
     if not upstream.region:
         raise UsageError("AWS's signature needs a region: give --region or region")
-    with _refreshing:
+    with _AWS_LOCK:
         credentials = upstream.credentials or _default_aws_credentials()
     request = AWSRequest("POST", url, data=body)
     SigV4Auth(credentials.get_frozen_credentials(), service, upstream.region).add_auth(request)
@@ -112,7 +113,7 @@ def _google_token(upstream: Upstream) -> dict[str, str]:
     from google.auth.transport.requests import Request
 
     headers: dict[str, str] = {}
-    with _refreshing:
+    with _GOOGLE_LOCK:
         credentials = upstream.credentials or _default_google_credentials()
         if not credentials.valid:
             credentials.refresh(Request())

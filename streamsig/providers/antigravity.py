@@ -15,7 +15,7 @@ _METHODS: dict[Operation, str] = {
 
 
 class Antigravity(BearerApi):
-    wraps_events = True
+    is_antigravity = wraps_events = True
     path = re.compile(r"/v1internal:\w+$")
 
     def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:

@@ -25,6 +25,8 @@ class Api:
 
     wraps_events = False
     """True if the answer is in an envelope too, which the protocol's usual clients cannot read."""
+    is_antigravity = False
+    """True if Antigravity's rules for schemas and signatures hold."""
     path: re.Pattern[str] | None = None
     """What the path of a request ends with, if not with the protocol's own. A group named `model` captures that."""
 

@@ -30,7 +30,7 @@ class RecordingFile:
     def __init__(self, file: io.BufferedReader, limits: Limits = DEFAULT_LIMITS) -> None:
         self.notes: list[str] = []
         if file.peek(2).startswith(GZIP_START):
-            file = io.BufferedReader(io.BytesIO(inflate(_read_all(file, limits), "gzip", limits)))
+            file = io.BufferedReader(io.BytesIO(inflate(read_all(file, limits), "gzip", limits)))
         self._file = file
         self._is_binary = is_event_stream(file.peek(12))
         self.lines = Lines(file, limits)
@@ -44,7 +44,7 @@ class RecordingFile:
     def __iter__(self) -> Iterator[Recording]:
         limits = self.lines.limits
         if self._is_binary:
-            return iter([Recording(chunks=[_read_all(self._file, limits)])])
+            return iter([Recording(chunks=[read_all(self._file, limits)])])
         return iter(
             read_archive(self.lines.rest(), limits) if self.is_archive else SavedStreams(self.lines, self.notes)
         )
@@ -91,7 +91,7 @@ def _load_file(path: Path, limits: Limits, accepts_any_body: bool) -> list[Recor
     with path.open("rb") as file:
         if named := _BARE_BODY_NAME.fullmatch(path.name):
             protocol = next((name for name in protocols.NAMES if name == named[1]), None)
-            return [Recording(chunks=[_read_all(file, limits)], protocol=protocol)]
+            return [Recording(chunks=[read_all(file, limits)], protocol=protocol)]
         try:
             recordings = RecordingFile(file, limits)
             try:
@@ -100,12 +100,12 @@ def _load_file(path: Path, limits: Limits, accepts_any_body: bool) -> list[Recor
                 if recordings.is_archive or not accepts_any_body:
                     raise
             file.seek(0)
-            return [Recording(chunks=[_read_all(file, limits)])]
+            return [Recording(chunks=[read_all(file, limits)])]
         except (MalformedError, LimitError) as error:
             raise type(error)(f"{path.name}: {error.message}") from None
 
 
-def _read_all(file: io.BufferedReader, limits: Limits) -> bytes:
+def read_all(file: io.BufferedReader, limits: Limits) -> bytes:
     data = bytearray()
     while piece := file.read1():
         data += piece

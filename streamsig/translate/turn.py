@@ -148,20 +148,13 @@ def translate_parsed(
     """
     source, destination = protocols.get(client), protocols.get(upstream)
     api = provider.api(upstream) if provider else Api()
-    antigravity = provider is providers.ANTIGRAVITY
     request, limits = parsed.take_fields(), parsed.limits
     if stream is None:
         stream = source.has_model_in_url or request.get("stream") is True
 
     requested_model = requested_model or parsed.model or None
     upstream_model, is_native = model or requested_model, upstream == client
-    look_up = provider.traits_of if provider else traits_of
-    support, model_traits = destination.signatures, look_up(upstream_model, traits)
-    target = Target(upstream, support, model_traits.family if upstream_model else support.vendor_family, antigravity)
-    is_described = model or antigravity or model_traits != look_up(upstream_model)
-    if target.has_other_vendors_model and not (is_native or is_described):
-        # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
-        target, model_traits = Target(upstream, support), look_up(None)
+    target, model_traits = _describe_model(upstream, upstream_model, bool(model or is_native), provider, traits)
     model_traits = with_changes(model_traits, learned or {})
     rules = destination.rules(target)
     job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits, parsed.body)
@@ -199,6 +192,24 @@ def translate_parsed(
         _echoed=echoed,
         _facts=facts,
     )
+
+
+def _describe_model(
+    upstream: ProtocolName,
+    model: str | None,
+    is_trusted: bool,
+    provider: Provider | None,
+    traits: TraitOverrides | None,
+) -> tuple[Target, Traits]:
+    """Return whose signatures the model reads, and its traits. `is_trusted` says that it is the model that answers."""
+    look_up = provider.traits_of if provider else traits_of
+    support, model_traits = protocols.get(upstream).signatures, look_up(model, traits)
+    is_antigravity = provider is not None and provider.api(upstream).is_antigravity
+    target = Target(upstream, support, model_traits.family if model else support.vendor_family, is_antigravity)
+    if target.has_other_vendors_model and not (is_trusted or is_antigravity or model_traits != look_up(model)):
+        # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
+        return Target(upstream, support), look_up(None)
+    return target, model_traits
 
 
 def _protocol_headers(endpoint: Endpoint, client_headers: Mapping[str, str], request: JSONObject) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Every client against llama.cpp's real server, in each protocol that it speaks. docs/providers.md says how to run it."""
+"""Every client against llama.cpp's real server, in each of its protocols. docs/providers.md says how to run it."""
 
 import json
 import os

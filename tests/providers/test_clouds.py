@@ -123,7 +123,8 @@ def expected_signature(request, service):
     key = b"AWS4made-up-secret"
     for part in (*scope, "\n".join(signed)):
         key = hmac.digest(key, part.encode(), "sha256")
-    return f"AWS4-HMAC-SHA256 Credential=MADEUPID/{'/'.join(scope)}, SignedHeaders={';'.join(names)}, Signature={key.hex()}"
+    credential = "/".join(["MADEUPID", *scope])
+    return f"AWS4-HMAC-SHA256 Credential={credential}, SignedHeaders={';'.join(names)}, Signature={key.hex()}"
 
 
 @pytest.mark.parametrize("provider", ["bedrock", "bedrock-mantle"])
@@ -231,6 +232,9 @@ def test_an_express_key_needs_no_project(monkeypatch):
         assert (url, headers["x-goog-api-key"]) == (f"{root}/models/m:streamGenerateContent?alt=sse", "made-up")
     with pytest.raises(UsageError, match="needs a project"):
         Transport(Upstream("claude", provider="vertex"))
+    monkeypatch.delenv("GOOGLE_API_KEY")
+    with pytest.raises(UsageError, match="needs a project"):
+        Transport(Upstream("gemini", provider="vertex"))
 
 
 @pytest.mark.parametrize(
