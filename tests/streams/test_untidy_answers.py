@@ -79,6 +79,7 @@ def test_long_arguments_are_valid_wherever_they_are_cut(size):
         [(0, '{"n"', "a"), (0, ":1}", None, "read")],
         [(0, "", "a", "re"), (0, "", None, "ad"), (0, '{"n":1}')],
         [(0, '{"n"', "a", "read"), (1, ":1}")],
+        [(0, '{"n":1}', "a", "read"), (0, "{}")],
     ],
 )
 def test_an_untidy_call_arrives_once(pieces):
@@ -253,3 +254,15 @@ def test_a_relayed_stop_reason_fails_visibly_in_each_protocol():
     assert seen_by("claude", "claude", sse(*streams.claude_turn([], stop="error"))).error
     raw = sse(*gemini_turn({"text": "a"}, stop="MALFORMED_FUNCTION_CALL"))
     assert run("gemini", "gemini", raw)[0] == raw
+
+
+def test_a_completed_event_that_holds_an_error_is_not_relayed_as_a_success():
+    turn = streams.events("responses", [Say("a")])
+    turn[-1]["response"]["error"] = {"code": "server_error", "message": "boom"}
+    seen = seen_by("responses", "responses", sse(*turn))
+    assert (seen.stop, seen.error["message"]) == (None, "boom")
+
+
+@pytest.mark.parametrize("call", [{"args": {}}, {"id": "a"}])
+def test_a_nameless_gemini_call_is_an_error(call):
+    assert "no name" in seen_by("claude", "gemini", sse(*gemini_turn({"functionCall": call}))).error["message"]

@@ -113,8 +113,11 @@ class CallDecoder:
         return bool(arguments) and not arguments.startswith('{"') and not slot.call.is_balanced()
 
     def _repeats(self, slot: _Slot, arguments: str) -> bool:
+        """True if the call is complete, and these arguments only repeat it or are an empty placeholder."""
         if not (slot.call.size and slot.call.is_balanced()):
             return False
+        if arguments.strip() == "{}":
+            return True
         repeat = StreamedCall(self._blocks.context.limits)
         repeat.add(arguments)
         return repeat.has_same_arguments(slot.call)

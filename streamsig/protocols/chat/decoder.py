@@ -40,6 +40,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             self._count(usage)
         if event.error:
             raise upstream_error(event.error)
+        if event.base_resp:
+            raise_if_error({"base_resp": event.base_resp})
         if event.citations or event.search_results:
             self._sources.update(event.citations, event.search_results)
         if not event.choices:
@@ -55,8 +57,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                     self._has_output = _has_output(delta)
                 if self.reads_content:
                     self._delta(delta)
-                elif delta.tool_calls:  # they decide whether a relayed stream has ended well
-                    for piece in delta.tool_calls:
+                elif delta.tool_calls or delta.function_call:  # they decide whether a relayed stream has ended well
+                    for piece in delta.tool_calls or [wire.ToolCall(function=delta.function_call)]:
                         self._calls.add(piece)
             if choice.message and (not delta or choice.finish_reason):
                 self._message(choice.message, is_summary=bool(delta or choice.finish_reason))

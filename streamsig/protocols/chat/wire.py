@@ -134,6 +134,7 @@ class Chunk(Output):
     usage: Usage | None = None
     x_groq: Groq | None = None
     error: Any = None
+    base_resp: Any = None  # MiniMax reports errors here
     citations: Any = None  # URLs, from Perplexity and xAI
     search_results: Any = None  # the same sources, with titles
     # These hold no output. They are listed because an unknown field slows the event in which it first comes.

@@ -5,6 +5,7 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import dump_text
+from streamsig.formats.unread import fields_with_values
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.gemini import wire
 from streamsig.protocols.gemini.offsets import Offsets
@@ -110,7 +111,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 return
             self._streamed_call = call, PartialArguments(self.context, piece.args)
             self._awaits_more = not piece.args
-        elif piece.args or (not self._streamed_call and (piece.id or piece.partial_args or piece.will_continue)):
+        elif piece.args or (not self._streamed_call and (piece.args is not None or fields_with_values(piece))):
             raise MalformedError("a functionCall has no name, and continues no call")
         elif signature:
             self.blocks.sign_next(signature)

@@ -6,6 +6,7 @@ import pytest
 
 from streamsig import Decoder, events, translate_request
 from streamsig.protocols.chat.dialect import SIGNATURE_FIELDS, fields_of
+from tests.support.reading import seen_by
 from tests.support.streams import chat_call, chat_chunk, chat_turn, sse
 
 
@@ -42,3 +43,15 @@ def test_listed_sources_are_cited_once_and_in_order():
         chat_chunk({"content": "a[1]"}) | {"citations": urls[:1]}, chat_chunk({"content": "b[2]"}, "stop") | lists
     )
     assert citations_in(raw) == [events.Citation(urls[0]), events.Citation(urls[1], "B")]
+
+
+@pytest.mark.parametrize("client", ["chat", "claude"])
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"choices": [], "base_resp": {"status_code": 1027, "status_msg": "output is sensitive"}},
+        chat_chunk({"function_call": {"name": "f", "arguments": '{"a'}}),
+    ],
+)
+def test_done_does_not_hide_a_failure(client, last):
+    assert seen_by(client, "chat", sse(chat_chunk({"content": "a"}), last, "[DONE]")).error
