@@ -43,3 +43,17 @@ def test_tokens_are_counted_where_the_upstream_can(upstream, path, body, field):
     else:
         assert response.json()[field] == 42 and "Hi" in json.dumps(fake.requests)
         assert not {"stream", "max_tokens", "store", "contents"} & fake.requests[0].keys()
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "expected"),
+    [
+        ("/v1/models/vendor/big", {}, {"id": "vendor/big", "object": "model"}),
+        ("/v1/models/big", {"anthropic-version": "1"}, {"id": "big", "type": "model"}),
+        ("/v1beta/models/big", {}, {"name": "models/big"}),
+    ],
+)
+def test_one_model_is_described_in_each_clients_form(path, headers, expected):
+    proxy = Proxy(Upstream("chat", match=("*big",)), transport=ReplayTransport(GEMINI_HELLO))
+    assert call_proxy(proxy, "GET", path, headers=headers).json().items() >= expected.items()
+    assert call_proxy(proxy, "GET", f"{path}ger", headers=headers).status_code == 404
