@@ -6,11 +6,13 @@ import tomllib
 
 import httpx
 import pytest
+from starlette.testclient import TestClient
 
 from streamsig import cli
 from streamsig.gateway.upstreams import serves
 from streamsig.http import load_config
-from streamsig.testing import ReplayTransport
+from streamsig.testing import Answer, ReplayTransport
+from tests.support.http import HELLO
 from tests.support.reading import FOLDER, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -67,6 +69,21 @@ def test_every_other_command_runs_as_far_as_listening(monkeypatch):
     assert len(commands) >= 5
     for command in commands:
         assert cli.main(shlex.split(command) + ["--port", "0"] * command.startswith("serve")) == 0, command
+
+
+def test_the_company_gateway_checks_keys_and_falls_back(monkeypatch):
+    def send(_, request):
+        is_down = request.url.host == "api.anthropic.com"
+        answer = Answer(b"Overloaded", status=529) if is_down else FOLDER / "gemini/thinking-tools.sse"
+        return ReplayTransport(answer).handle_async_request(request)
+
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", send)
+    names = {}
+    exec(blocks(ROOT / "docs/gateway.md", "python")[0], names)
+    with TestClient(names["app"]) as client:
+        assert client.post("/llm/v1/messages", json=HELLO, headers={"x-api-key": "a-guess"}).status_code == 401
+        assert client.post("/llm/v1/messages", json=HELLO, headers={"x-api-key": "key-of-sales"}).is_success
+        assert '{kind="output",model="gemini-3.1-pro-preview",team="sales"}' in client.get("/metrics").text
 
 
 def test_the_configurations_load(tmp_path):

@@ -82,16 +82,13 @@ class Exchange:
 
     def feed(self, chunk: bytes) -> list[Output] | list[bytes]:
         answer, stream = self._answer, self._stream
-        assert answer and self._attempt
+        assert answer
         if self._observer:
             self._observer.write(chunk)
         pieces = answer.feed(chunk)
         if stream.is_direct or not pieces:
             return pieces
-        had_content = stream.content_time
-        stream.hold(pieces)
-        if stream.content_time and not had_content:
-            self._attempt.remember_mends()
+        self._hold(pieces)
         may_be_replaced = not stream.content_time and (answer.transcoder.error or self._has_fallback)
         return [] if may_be_replaced else stream.release(answer.headers)
 
@@ -222,7 +219,7 @@ class Exchange:
             attempt.secrets.hide_in_error(failure)
             return Failed(attempt, failure, error_reply(failure, self._incoming.client))
         if answer.is_stream:
-            self._stream.hold(answer.end_stream(failure))
+            self._hold(answer.end_stream(failure))
             if answer.error and not self._stream.content_time:
                 return Failed(attempt, answer.error, answer.error_reply(answer.error))
             return self._end_stream(answer)
@@ -231,6 +228,13 @@ class Exchange:
             return Failed(attempt, answer.error, reply)
         attempt.remember_mends()
         return self._reply(reply)
+
+    def _hold(self, pieces: list[bytes]) -> None:
+        """Add an answer's pieces to the client's stream. Its first content shows that the mends worked."""
+        had_content = self._stream.content_time
+        self._stream.hold(pieces)
+        if self._attempt and self._stream.content_time and not had_content:
+            self._attempt.remember_mends()
 
     def _give_up(self, failed: Failed) -> list[Output]:
         answer, is_latest = failed.attempt.answer, failed.attempt is self._attempt

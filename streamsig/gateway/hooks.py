@@ -1,12 +1,13 @@
 """What a program's hooks are given, and how their faults are handled."""
 
+import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from streamsig.errors import StreamsigError
+from streamsig.errors import StreamsigError, UsageError
 from streamsig.events import Event, Failure, Usage
 from streamsig.gateway.upstreams import Upstream
 from streamsig.notes import Note
@@ -80,7 +81,11 @@ def guarded(name: str, hook: Callable[[Event], _Result]) -> Callable[[Event], _R
 
     def run(event: Event) -> _Result | tuple[()]:
         try:
-            return hook(event)
+            result = hook(event)
+            if inspect.iscoroutine(result):
+                result.close()
+                raise UsageError(f"the {name} hook returned a coroutine; give the async function itself")
+            return result
         except Exception as error:
             failure = Call(name, hook, event).failure(error)
             if isinstance(event, Failure):  # the stream has its error already

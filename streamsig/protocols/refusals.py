@@ -128,6 +128,17 @@ def _efforts(refusal: _Refusal) -> Mend | None:
     return Mend("the reasoning effort", {"efforts": efforts}) if efforts else None
 
 
+_ALWAYS_THINKS = _any_of(
+    r"reasoning is mandatory|only works in thinking mode|(thinking|reasoning).{0,30}cannot be (disabled|turned off)",
+    r"effort.{0,40}\bnone\b.{0,30}(not supported|invalid)|(not support|invalid.{0,20}effort).{0,20}\bnone\b",
+)
+
+
+def _thinking_off(refusal: _Refusal) -> Mend | None:
+    efforts = tuple(effort for effort in refusal.traits.efforts if effort != "none")
+    return Mend("to stop thinking", {"efforts": efforts}) if _ALWAYS_THINKS.search(refusal.wording) else None
+
+
 _QUOTE = r"""[\\'"`]{0,3}"""
 _PATH = rf"{_QUOTE}(?<![\w.])[\w.\[\]]{{1,100}}{_QUOTE}"
 _PATHS = rf"({_PATH}(?:(?:,| and| or) {_PATH}){{0,8}})"
@@ -135,6 +146,7 @@ _NOUN = r"(?:request |keyword )?(?:param|parameter|argument|field|name|property|
 _UNSUPPORTED = r"(?:not (?:currently |yet )?(?:supported|allowed|permitted|enabled)|unsupported|deprecated|no longer)"
 _REFUSED_FIELD = _any_of(
     rf"(?:unsupported|unknown|unrecogni[sz]ed|unexpected) {_NOUN}(?: supplied)?:? \[?{_PATHS}",  # OpenAI, Gemini, serde
+    rf"{_NOUN} {_UNSUPPORTED}[a-z ]{{0,20}}: {_PATHS}",  # xAI
     rf"{_PATHS}(?: {_NOUN})? (?:is |are )?{_UNSUPPORTED}",  # Anthropic, Groq, Cerebras
     rf"(?:not|n't) support (?:the )?(?:{_NOUN}:? )?\[?{_PATHS}",  # xAI, Ollama
     rf"{_PATHS}\)?(?:: |, 'msg': ')extra (?:inputs|fields)",  # pydantic: Anthropic, Mistral, vLLM
@@ -143,7 +155,7 @@ _REFUSED_FIELD = _any_of(
     rf"invalid {_PATHS}: only \S+ is allowed",  # Kimi
     rf"and {_PATHS} cannot both be",  # Anthropic
 )
-_CONDITION = _any_of(r"\b(when|while|unless|if|both|together)\b|(supported|allowed) (with|in) (?!this|the model)")
+_CONDITION = _any_of(r"\b(when|while|unless|if|both|together)\b|(with|in) \W?(tool|function|think|reason|combination)")
 
 
 def _refused_paths(wording: str) -> list[str]:
@@ -154,6 +166,7 @@ def _refused_paths(wording: str) -> list[str]:
 def _fields(refusal: _Refusal) -> Mend | None:
     """`optional_field` knows no tool, content, output format, or limit on access or cost."""
     paths = _refused_paths(refusal.wording)
+    paths = [path.removesuffix(".include_usage") for path in paths]
     if "penalty" in paths:  # Gemini does not say which
         paths += ("presence_penalty", "frequency_penalty")
     fields = tuple(dict.fromkeys(filter(None, map(optional_field, paths))))
@@ -206,6 +219,11 @@ _TABLE: tuple[_Row, ...] = (
         r"ending with a model turn (is|are) not supported",  # Gemini
     ),
     _when(
+        "media inside a tool's result",
+        {"takes_result_media": False},
+        r"multimodal function responses? (is|are) not supported",  # Gemini
+    ),
+    _when(
         "images",
         {"takes_images": False},
         r"unknown variant .(image_url|input_image|image)\b",  # DeepSeek
@@ -241,6 +259,17 @@ _TABLE: tuple[_Row, ...] = (
         r"tool_choice.{0,80}(incompatible with|in) thinking",  # Kimi, Alibaba
     ),
     _when(
+        "a JSON answer beside tools",
+        {"takes_json_with_tools": False},
+        r"function calling with a response mime type|json mode cannot be combined with tool",  # Gemini, Groq
+    ),
+    _when(
+        "a schema for the answer",
+        {"takes_json_schema": False},
+        r"response_format type is unavailable|unknown variant .json_schema",  # DeepSeek
+        r"json_schema\W{0,2} is not supported|not support response format .json_schema",  # OpenAI, Groq
+    ),
+    _when(
         "a forced tool",
         {"takes_forced_tools": False},
         r"tool_choice.{0,40}(any|required).{0,40}not supported for this model|forced tool.{0,30}not supported",
@@ -257,6 +286,7 @@ _TABLE: tuple[_Row, ...] = (
         r"tag .adaptive. found.{0,40}does not match",
     ),
     _efforts,
+    _thinking_off,
     _name_of_limit,
     _fields,
     _when(

@@ -83,6 +83,8 @@ def first_mend(wording, status=400):
         ("Tool call id was toolu_1 but must be a-z, A-Z, 0-9, with a length of 9.", {"call_id_length": 9}),
         ("Function tools with reasoning_effort are not supported for gpt-9", {"takes_effort_with_tools": False}),
         ('"thinking.type.enabled" is not supported for this model.', {"thinking": "adaptive"}),
+        ("Reasoning is mandatory for this endpoint and cannot be disabled.", {"efforts": ("low", "medium", "high")}),
+        ("This response_format type is unavailable now", {"takes_json_schema": False}),
         ("adaptive thinking is not supported on this model", {"thinking": "budget"}),
         (
             "'reasoning_effort' does not support 'xhigh'. Supported values are: 'low' and 'high'.",
