@@ -119,6 +119,7 @@ class Attempt:
             headers=incoming.headers,
             project=upstream.project,
             learned=self._learnt_with(self._mends),
+            carry_in_ids=setup.carry_in_ids,
         )
         if not any(mend.drops_reasoning for mend in self._mends):
             return turn

@@ -18,6 +18,7 @@ from streamsig.gateway.safe_recorder import SafeRecorder
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.steps import Authorize, Finish, Output, Send
 from streamsig.gateway.upstreams import has_changing_credentials
+from streamsig.protocols.openings import may_be_stored
 from streamsig.requests.parsing import ParsedRequest
 
 log = logging.getLogger("streamsig")
@@ -103,8 +104,8 @@ class Exchange:
         if answer and answer.is_stream and answer.transcoder.started:
             stream.hold(answer.keepalive())
             return stream.release(answer.headers)
-        # A client may use a relayed response's id later, so a made-up opening must not replace that id.
-        return stream.stand_in(self._model, may_open=attempt.turn.client != attempt.turn.upstream)
+        needs_real_id = attempt.turn.client == attempt.turn.upstream and may_be_stored(self.body)
+        return stream.stand_in(self._model, may_open=not needs_real_id)
 
     @property
     def is_done(self) -> bool:
@@ -146,7 +147,7 @@ class Exchange:
             chosen = yield Call("choose", routes, incoming.for_hooks(self._model))
             if isinstance(chosen, StreamsigError):
                 raise chosen
-            routes = Routes(chosen, self._setup.needs_keys)
+            routes = Routes(chosen, self._setup.fill_in)
         if asked is None:
             return self._reply(routes.describe_models(incoming))
         return (yield from self._try_in_turn(asked, routes.serving(asked.model)))

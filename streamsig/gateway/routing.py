@@ -1,6 +1,6 @@
 """Chooses the upstreams for a model, and answers the requests that need none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ from streamsig.errors import StreamsigError, UsageError, excerpt
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.replies import JSON, Reply
-from streamsig.gateway.upstreams import Upstream, serves, url_of, with_key
+from streamsig.gateway.upstreams import Upstream, serves, url_of
 
 
 class Route(Struct, frozen=True):
@@ -21,11 +21,11 @@ class Route(Struct, frozen=True):
 class Routes:
     """A list of upstreams, in order."""
 
-    def __init__(self, upstreams: object, needs_keys: bool) -> None:
+    def __init__(self, upstreams: object, fill_in: Callable[[Upstream], Upstream]) -> None:
         listed = [upstreams] if isinstance(upstreams, Upstream) else upstreams
         if not (listed and isinstance(listed, Sequence) and all(isinstance(one, Upstream) for one in listed)):
             raise UsageError("give an Upstream, a list of them, or a function that returns either")
-        self._routes = [Route(upstream, with_key(upstream, needs_keys)) for upstream in listed]
+        self._routes = [Route(upstream, fill_in(upstream)) for upstream in listed]
         self._has_only_fallbacks = all(upstream.fallback for upstream in listed)
 
     def urls(self) -> list[str]:

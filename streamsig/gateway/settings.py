@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypedDict
 
@@ -12,6 +12,7 @@ from streamsig.gateway.memory import Memory
 from streamsig.gateway.request_log import RequestLog
 from streamsig.gateway.routing import Routes
 from streamsig.gateway.safe_recorder import SafeRecorder
+from streamsig.gateway.upstreams import with_key
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, check_overrides
 from streamsig.translate.pipelines import Edit, Watch
@@ -57,8 +58,10 @@ class Setup:
         for name, hook in (("on_finish", on_finish), ("watch", watch), ("edit", edit)):
             if hook is not None and not callable(hook):
                 raise UsageError(f"{name} must be a function")
-        self.needs_keys, self.needs_thread = needs_keys, needs_thread
-        self.routes: Routes | Choose = upstreams if callable(upstreams) else Routes(upstreams, needs_keys)
+        self.needs_thread = needs_thread
+        self.fill_in = lru_cache(maxsize=64)(partial(with_key, needs_key=needs_keys))
+        """Reads an upstream's key and warns of a missing one once, although a function may choose it many times."""
+        self.routes: Routes | Choose = upstreams if callable(upstreams) else Routes(upstreams, self.fill_in)
         self.traits, self.limits = check_overrides(traits or {}), limits or DEFAULT_LIMITS
         self.carry_in_ids, self.repeatable = carry_in_ids, repeatable
         self.learnt: Memory[dict[str, object]] = Memory(_MENDS_LAST_SECONDS)

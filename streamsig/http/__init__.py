@@ -3,7 +3,8 @@
 from streamsig.gateway.config import Config, load_config
 from streamsig.gateway.hooks import Report, Request
 from streamsig.gateway.settings import Settings
-from streamsig.gateway.upstreams import Upstream
+from streamsig.gateway.upstreams import Upstream, UpstreamRequest
+from streamsig.http.credentials import upstream_request
 from streamsig.http.libraries import HTTPResponse
 from streamsig.http.proxy import Proxy
 from streamsig.http.transports import AsyncTransport, Transport, async_sdk_client, sdk_client
@@ -21,9 +22,11 @@ __all__ = [
     "Stream",
     "Transport",
     "Upstream",
+    "UpstreamRequest",
     "async_sdk_client",
     "awrap",
     "load_config",
     "sdk_client",
+    "upstream_request",
     "wrap",
 ]

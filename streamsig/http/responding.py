@@ -18,34 +18,41 @@ class Responder:
 
     def __init__(self, send: Send, kind: str = "http.response") -> None:
         self._send, self._start_type, self._body_type = send, f"{kind}.start", f"{kind}.body"
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._keepalive_written: anyio.Event | None = None  # this spares each write the cost of a lock
         self._last_activity = time.monotonic()
-        self._has_begun = self._is_writing = self._has_ended = False
+        self._has_begun = self._is_waiting = self._is_writing = self._has_ended = False
 
-    async def write(self, outputs: Sequence[Output]) -> None:
-        """Write outputs in order, with no other task's between them."""
-        async with self._lock:
-            for output in outputs:
-                if self._has_ended:
-                    return
-                self._is_writing, self._last_activity = True, time.monotonic()
-                # If the write is cancelled, the output may be lost, and then nothing may follow it.
-                self._has_ended = True
-                if isinstance(output, bytes):
-                    await self._send({"type": self._body_type, "body": output, "more_body": True})
-                elif isinstance(output, Reply):
-                    await self._begin(output.status, output.headers | {"content-length": str(len(output.body))})
-                    await self._send({"type": self._body_type, "body": output.body})
-                else:
-                    await self._begin(200, output)
-                self._has_ended = isinstance(output, Reply)
-                self._is_writing, self._last_activity = False, time.monotonic()
+    async def write(self, output: Output | None) -> None:
+        """None ends a stream."""
+        if self._keepalive_written:
+            self._is_waiting = True  # a further keep-alive must not overtake this output
+            await self._keepalive_written.wait()
+            self._is_waiting = False
+        await self._write(output)
 
-    async def end(self) -> None:
-        async with self._lock:
-            if self._has_begun and not self._has_ended:
-                self._has_ended = self._is_writing = True
-                await self._send({"type": self._body_type, "body": b""})
+    async def end(self, outputs: Sequence[Output] = ()) -> None:
+        """Write the last outputs, and end the response."""
+        for output in outputs:
+            await self.write(output)
+        if self._has_begun:
+            await self.write(None)
+
+    async def _write(self, output: Output | None) -> None:
+        if self._has_ended:
+            return
+        self._is_writing, self._last_activity = True, time.monotonic()
+        self._has_ended = True  # if the write is cancelled, the output may be lost, and then nothing may follow it
+        if isinstance(output, bytes):
+            await self._send({"type": self._body_type, "body": output, "more_body": True})
+        elif output is None:
+            await self._send({"type": self._body_type, "body": b""})
+        elif isinstance(output, Reply):
+            await self._begin(output.status, output.headers | {"content-length": str(len(output.body))})
+            await self._send({"type": self._body_type, "body": output.body})
+        else:
+            await self._begin(200, output)
+        self._has_ended = output is None or isinstance(output, Reply)
+        self._is_writing, self._last_activity = False, time.monotonic()
 
     async def _begin(self, status: int, headers: dict[str, str]) -> None:
         self._has_begun = True
@@ -56,9 +63,18 @@ class Responder:
         """Write a keep-alive after each `interval` seconds of silence, until cancelled."""
         while True:
             await self._wait_for_silence(interval)
-            if not self._lock.locked():
-                await self.write(keepalive())
+            if not (self._is_writing or self._is_waiting):
+                await self._write_together(keepalive())
             await anyio.sleep(interval)
+
+    async def _write_together(self, outputs: Sequence[Output]) -> None:
+        written = self._keepalive_written = anyio.Event()
+        try:
+            for output in outputs:
+                await self._write(output)
+        finally:
+            self._keepalive_written = None
+            written.set()
 
     async def wait_for_stall(self, timeout: float) -> None:
         """Return once a write has waited `timeout` seconds for the client to read."""

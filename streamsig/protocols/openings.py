@@ -3,6 +3,7 @@
 No two protocols use the same field differently here, so one reader serves them all.
 """
 
+import re
 from typing import Any
 
 from streamsig.formats.jsonio import JSONObject
@@ -10,6 +11,12 @@ from streamsig.formats.jsonio import JSONObject
 _OPENINGS = ("message_start", "response.created")
 _SIGNS_OF_LIFE = ("ping", "keepalive", "response.in_progress", "response.queued")
 _ERRORS = ("error", "response.failed")
+_NOT_STORED = re.compile(rb'"store"\s*:\s*false')
+
+
+def may_be_stored(request: bytes) -> bool:
+    """True unless the request forbids it. A client may later name a stored response by its id."""
+    return not _NOT_STORED.search(request)
 
 
 def is_error_event(event: JSONObject) -> bool:
@@ -38,6 +45,7 @@ class Joiner:
         self.has_opened = False
         self._id: object = None
         self._events_sent = 0
+        self._opening_usage: JSONObject = {}
 
     def count(self, event: JSONObject) -> None:
         """Take note of an event that the client has been sent."""
@@ -48,7 +56,10 @@ class Joiner:
     def continued(self, event: JSONObject) -> JSONObject | None:
         """Edit a later stream's event, and return it. Return None if it would open the stream again."""
         if event.get("type") in _OPENINGS:
+            self._opening_usage = _object(_object(event.get("message")).get("usage"))
             return None
+        if event.get("type") == "message_delta":  # it may lack the input's counts, which the opening had
+            event["usage"] = self._opening_usage | _object(event.get("usage"))
         for delta in _deltas(event):
             delta.pop("role", None)  # OpenAI's SDK would append it to the first
         if self._id and "id" in (holder := _id_holder(event)):

@@ -145,3 +145,14 @@ async def test_a_late_refusal_becomes_the_clients_error_event(form, client):
     assert gateway.reports[0].error.kind == "rate_limit"
     if client != "gemini":
         assert (await gateway.ask_async(client, stream=False)).status_code == 429
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("store", [True, False])
+async def test_a_response_that_may_be_stored_keeps_its_id_however_slow(store):
+    answer = stream("responses", [Say("Fine.")])
+    routes = upstream(1, "responses")
+    gateway = Gateway(routes, lambda _: after_a_while(httpx.Response(200, content=answer)), "proxy", keepalive=0.01)
+    out = (await gateway.ask_async("responses", store=store)).content
+    assert (out.endswith(answer), out.startswith(b"event: response.created")) == (store, not store)
+    assert read("responses", out).text == "Fine."

@@ -10,7 +10,7 @@ from streamsig import StreamsigError, UsageError, events
 from streamsig.http import Transport, Upstream
 from tests.support.gateways import FORMS, Gateway, fine, refused
 from tests.support.http import HELLO
-from tests.support.reading import read
+from tests.support.reading import FOLDER, read
 
 LOCAL = Upstream("chat", "http://127.0.0.1:9/v1", "local", api_key="made-up-key")
 every_form = pytest.mark.parametrize("form", FORMS)
@@ -130,6 +130,15 @@ def test_trace_headers_go_up_and_rate_limits_come_back(form):
         headers = gateway.ask(headers={"traceparent": "00-ab-cd-01", "cookie": "c=d"}).headers
         assert [gateway.sent[0].headers.get(name) for name in ("traceparent", "cookie")] == ["00-ab-cd-01", None]
         assert [headers.get(name) for name in (*theirs, "request-id")] == ["5", "req_1", None, "req_1"]
+
+
+@every_form
+@pytest.mark.parametrize("carry_in_ids", [True, False])
+def test_signatures_ride_in_ids_unless_that_is_switched_off(form, carry_in_ids):
+    answer = (FOLDER / "claude/thinking-tools.sse").read_bytes()
+    claude = Upstream("claude", LOCAL.base_url)
+    gateway = Gateway(claude, lambda _: httpx.Response(200, content=answer), form, carry_in_ids=carry_in_ids)
+    assert ("__ss_" in gateway.ask("chat").text) == carry_in_ids
 
 
 def test_a_loss_is_one_warning_and_every_note_shows_at_debug(caplog):
