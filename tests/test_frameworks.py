@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support import rules
 from tests.support.reading import ROOT
 from tests.support.streams import MODELS
 from tests.support.upstreams import FakeUpstream, Server, serve
@@ -20,8 +21,10 @@ def package_of(example):
 @pytest.mark.filterwarnings("ignore")  # the frameworks' own
 @pytest.mark.parametrize("upstream", ["claude", "gemini", "responses"])
 @pytest.mark.parametrize("example", EXAMPLES, ids=package_of)
-def test_an_example_brings_every_signature_home(example, upstream, tmp_path, capsys):
+def test_an_example_brings_every_signature_home(example, upstream, tmp_path, capsys, monkeypatch):
     pytest.importorskip(package_of(example))
+    # The usual rules allow no strict tools, which these frameworks ask for.
+    monkeypatch.setitem(rules.CHECKS, "responses", lambda body: rules.responses(body | {"tools": []}))
     fake = FakeUpstream(upstream, STEPS)
     with Server(fake) as server:
         options = "--upstream", upstream, "--model", MODELS[upstream], "--base-url", server.url

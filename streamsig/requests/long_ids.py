@@ -111,7 +111,7 @@ def restore(messages: list[Message], history_field: str, traits: Traits, notes: 
     ids = [part.id if isinstance(part, Call) else part.call_id for part in named]
     if not ids:
         _shorten_quoted_ids(messages, history_field, notes)
-    if not any(MARK_START in given for given in ids):
+    if MARK_START not in " ".join(ids):
         return
     pairs = zip(named, ids, strict=True)
     uses = [IdUse(f"{history_field}[{part.at}]", given, isinstance(part, Call)) for part, given in pairs]

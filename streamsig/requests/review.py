@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -44,7 +44,7 @@ class Finding(Struct, frozen=True):
     is_fatal: bool = True
 
 
-class IdSlot(NamedTuple):
+class IdSlot(Struct, gc=False):
     """Where a request's JSON names a call."""
 
     path: str
@@ -85,13 +85,14 @@ class Review:
         A call whose blocks were all dropped is there too, with none.
         """
         named = [slot for slot in slots if isinstance(slot.holder.get(slot.key), str)]
-        if not any(MARK_START in slot.holder[slot.key] for slot in named):
+        if MARK_START not in " ".join([slot.holder[slot.key] for slot in named]):
             return {}
-        uses = [IdUse(f"{path}.{key}", holder[key], is_call) for path, holder, key, is_call in named]
+        uses = [IdUse(f"{slot.path}.{slot.key}", slot.holder[slot.key], slot.is_call) for slot in named]
         shorten_ids(uses, self.notes, self.allowance)
         carried: dict[int, list[IdBlock]] = {}
         foreign: set[str] = set()  # LiteLLM's ids, which stay unless their signature must go
-        for (_, holder, key, is_call), use in zip(named, uses, strict=True):
+        for slot, use in zip(named, uses, strict=True):
+            holder, key, is_call = slot.holder, slot.key, slot.is_call
             short, signature = split_foreign(use.id)
             if is_call and signature and self.judge(LocatedSignature(use.path, Carried(GEMINI_NEXT, signature), False)):
                 foreign.add(use.id)
@@ -147,7 +148,9 @@ def objects(holder: JSONObject, key: str) -> Iterator[tuple[int, JSONObject]]:
     """Yield each object in a list with its index. Anything else is skipped, and left for the upstream to reject."""
     members = holder.get(key)
     if isinstance(members, list):
-        yield from ((index, member) for index, member in enumerate(members) if isinstance(member, dict))
+        for index, member in enumerate(members):
+            if isinstance(member, dict):
+                yield index, member
 
 
 def text_at(holder: object, *keys: str) -> str:

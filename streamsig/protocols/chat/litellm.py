@@ -30,6 +30,18 @@ class Field(NamedTuple):
     blocks: list[Block]
 
 
+def has_fields(message: JSONObject) -> bool:
+    """A quick test, which spares most messages the walk."""
+    if not _MESSAGE_KEYS.isdisjoint(message):
+        return True
+    calls = message.get("tool_calls")
+    for call in calls if isinstance(calls, list) else ():
+        function = call.get("function") if isinstance(call, dict) else None
+        if isinstance(function, dict) and (_EXTRAS in call or _EXTRAS in function):
+            return True
+    return False
+
+
 def fields_of(message: JSONObject, path: str) -> Iterator[Field]:
     """Yield the fields of the calls, and then the message's own. LiteLLM repeats a signature in several."""
     for index, call in objects(message, "tool_calls"):
@@ -104,3 +116,4 @@ _READERS = {
     "reasoning_items": _reasoning_items,
     "thought_signatures": _thought_signatures,
 }
+_MESSAGE_KEYS = {*_READERS, _EXTRAS}

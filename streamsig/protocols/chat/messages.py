@@ -109,15 +109,6 @@ class AssistantMessage(ContentShape):
     provider_specific_fields: LiteLLMExtras | None = None
     parsed: Inert = None
 
-    @property
-    def has_litellm_fields(self) -> bool:
-        if self.thinking_blocks or self.reasoning_items or self.provider_specific_fields:
-            return True
-        for call in self.tool_calls or ():
-            if call.provider_specific_fields or (call.function and call.function.provider_specific_fields):
-                return True
-        return False
-
 
 class MessageReader:
     def __init__(self, job: TranslationJob) -> None:
@@ -127,7 +118,7 @@ class MessageReader:
         place, role = f"messages[{at}]", fields.get("role")
         if role == "assistant":
             step = self._fields.read(fields, AssistantMessage, place)
-            if step.has_litellm_fields:
+            if litellm.has_fields(fields):
                 self._adopt(litellm.entries_in(fields), step, place)
             return neutral.Message("assistant", self._step(at, place, step))
         if role in ("tool", "function"):

@@ -36,7 +36,8 @@ def review(body: JSONObject, review: Review) -> None:
             continue
         path = f"messages[{at}]"
         has_lost = _review_entries(message, path, review) | _review_calls(message, path, review)
-        has_lost |= _review_litellm_fields(message, path, review)
+        if litellm.has_fields(message):
+            has_lost |= _review_litellm_fields(message, path, review)
         if in_ids:
             has_lost |= _restore_from_ids(message, in_ids, text_at(body, "model"), review)
         if review.strips_unsigned:
@@ -58,11 +59,12 @@ def review(body: JSONObject, review: Review) -> None:
 def _id_slots(message: JSONObject, path: str) -> Iterator[IdSlot]:
     if "tool_call_id" in message:
         yield IdSlot(path, message, "tool_call_id", is_call=False)
-    for index, call in objects(message, "tool_calls"):
-        yield IdSlot(f"{path}.tool_calls[{index}]", call, "id", is_call=True)
-    for index, entry in objects(message, "reasoning_details"):
-        yield IdSlot(f"{path}.reasoning_details[{index}]", entry, "id", is_call=False)
-    yield from content_blocks.id_slots(message, path)
+    for field in ("tool_calls", "reasoning_details"):
+        if field in message:
+            for index, member in objects(message, field):
+                yield IdSlot(f"{path}.{field}[{index}]", member, "id", is_call=field == "tool_calls")
+    if isinstance(message.get("content"), list):
+        yield from content_blocks.id_slots(message, path)
 
 
 def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], model: str, review: Review) -> bool:

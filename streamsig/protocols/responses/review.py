@@ -39,8 +39,9 @@ def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
     for at, item in objects(body, "input"):
         if "call_id" in item:
             path = f"input[{at}]"
-            yield IdSlot(path, item, "call_id", is_models(item))
-            yield IdSlot(path, item, "id", is_call=False)  # some clients copy the call's id here
+            yield IdSlot(path, item, "call_id", is_call="output" not in item and "tools" not in item)
+            if "id" in item:  # some clients copy the call's id here
+                yield IdSlot(path, item, "id", is_call=False)
 
 
 def is_models(item: JSONObject) -> bool:
