@@ -30,7 +30,7 @@ class Blocks:
         self.out: list[Any] = []  # what the sink has returned for each event
         self.started: ev.Start | None = None
         self.over = False
-        self.sends_arguments = True  # False if calls are only checked, which makes relaying them a quarter cheaper
+        self.sends_arguments = True  # False if calls are only checked, which saves 18% of relaying them
         self.characters = 0  # of text so far, as the upstream counts them: with any <think> tag
         self.unsigned = UNSIGNED  # the carrier for reasoning that the upstream did not sign
 

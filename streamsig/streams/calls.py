@@ -5,7 +5,6 @@ from streamsig.formats.object_check import ObjectCheck
 from streamsig.limits import Limits
 
 _UNNAMED = CallStart("", "")
-_MOST_UNCHECKED = 2048  # checking each delta by itself would cost a tenth of its whole transcoding
 
 
 class StreamedCall:
@@ -22,14 +21,12 @@ class StreamedCall:
         self.waiting: list[str] | None = []
         """The arguments that arrived before the call could open, or None once it has."""
         self._check: ObjectCheck | None = ObjectCheck(limits)
-        self._unchecked = ""
         self._checksum: int | None = None
 
     def add(self, text: str) -> None:
         self.size += len(text)
-        self._unchecked = unchecked = self._unchecked + text
-        if len(unchecked) > _MOST_UNCHECKED:
-            self._updated_check()
+        if self._check:
+            self._check.add(text)
 
     def trust(self, text: str) -> None:
         """Skip the check, because `text` is all the arguments and was written from a parsed object."""
@@ -37,15 +34,13 @@ class StreamedCall:
 
     def is_balanced(self) -> bool:
         """Return True if no more arguments can follow."""
-        check = self._updated_check()
-        return check is None or check.is_balanced()
+        return self._check is None or self._check.is_balanced()
 
     def checksum(self) -> int | None:
         """Return a number that identifies the arguments, or None if they are not a JSON object."""
         if not self.size:
             return 0
-        check = self._updated_check()
-        return check.checksum() if check else self._checksum
+        return self._check.checksum() if self._check else self._checksum
 
     def settle(self) -> bool:
         """Free the check, and return True if the arguments are empty or a JSON object."""
@@ -61,9 +56,3 @@ class StreamedCall:
     def has_same_arguments(self, other: "StreamedCall") -> bool:
         is_whole = not self.size or self.is_balanced()
         return is_whole and (checksum := self.checksum()) is not None and checksum == other.checksum()
-
-    def _updated_check(self) -> ObjectCheck | None:
-        text, self._unchecked = self._unchecked, ""
-        if self._check:
-            self._check.add(text)
-        return self._check

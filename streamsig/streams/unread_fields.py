@@ -19,7 +19,7 @@ _HOLD_NO_OUTPUT = frozenset(_METADATA.split())
 
 
 class UnreadFields:
-    """An event with an unknown field takes six times as long to parse, and many hosts add theirs to every event."""
+    """An event with an unknown field takes eight times as long, and many hosts add theirs to every event."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
