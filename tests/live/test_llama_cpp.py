@@ -87,7 +87,7 @@ def test_a_question_is_answered(ask):
 
 def test_a_forced_call_arrives_and_its_result_is_accepted(ask):
     seen = answer_in(*ask(user("Paint the door green."), tools=[PAINT], tool_choice="required"))
-    assert seen.parsed_calls[0] == ("paint", {"colour": "green"})
+    assert seen.parsed_calls[:1] == [("paint", {"colour": "green"})], seen.text
     call = {"id": seen.ids[0] or "a", "type": "function", "function": {"name": "paint", "arguments": seen.calls[0][1]}}
     step = {"role": "assistant", "tool_calls": [call]}
     result = {"role": "tool", "tool_call_id": call["id"], "content": "The door is green."}
