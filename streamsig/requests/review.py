@@ -62,6 +62,8 @@ class Review:
     traits: Traits
     sentinels: Sentinels = "none"
     strips_unsigned: bool = False
+    may_use_betas: bool = True
+    """False if the request may be sent without the header that a beta field needs."""
     notes: Notes = field(default_factory=Notes)
     is_changed: bool = False
     has_carriers: bool = False

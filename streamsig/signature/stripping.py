@@ -91,6 +91,6 @@ def sanitise(
 
 
 def _reviewed(request: JSONObject, protocol: ProtocolName, allowance: Allowance, review: Review) -> bytes | None:
-    review.allowance = allowance
+    review.allowance, review.may_use_betas = allowance, False
     protocols.get(protocol).review(request, review)
     return dumps(request) if review.is_changed else None

@@ -8,6 +8,7 @@ import pytest
 
 from streamsig import LimitError, Limits, cli, inspect_signature, translate_request
 from streamsig.http import Transport, Upstream
+from streamsig.protocols.chat.dialect import carry_fields
 from streamsig.signature import (
     SENTINEL,
     check_history,
@@ -180,6 +181,12 @@ def test_a_client_that_replays_calls_as_text_does_not_put_suffixes_in_the_prompt
     texts = [content["parts"][0]["text"] for content in body["contents"]]
     assert texts == [quoted, "Calling [{'id': 'c1'}] with a__ss_W1sib", "Call c1 failed"]
     assert codes(turn) == ["signature_dropped"]
+
+
+def test_a_hosts_own_signature_field_returns_from_an_id():
+    call_id = long_id((carry_fields({"reasoning_opaque": "b3BhcXVl"}).value, "", 0))
+    step = translate(history("chat", call_id), "chat", "chat")[0]["messages"][1]
+    assert (step["reasoning_opaque"], "reasoning_details" in step) == ("b3BhcXVl", False)
 
 
 def test_openai_gets_the_item_from_the_id_in_place_of_one_without_ciphertext():

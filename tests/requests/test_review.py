@@ -5,6 +5,7 @@ import json
 import pytest
 
 from streamsig import RequestError, error_body, translate_request
+from streamsig.signature import without_carried_reasoning
 from tests.support.long_ids import CARRIERS, GEMINI, THINKING, history
 from tests.support.requests import translate, user
 from tests.support.streams import MODELS
@@ -59,6 +60,11 @@ STRICT = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "err
 def test_only_a_history_that_we_changed_loosens_the_binding(request_, model, thinking):
     _, turn = native(request_, "claude", model)
     assert json.loads(turn.body).get("thinking") == thinking
+
+
+def test_a_cleaned_history_needs_no_beta_header():
+    cleaned = without_carried_reasoning(json.dumps(claudes_history(FOREIGN, model="claude-opus-5-5")).encode())
+    assert "thinking" not in json.loads(cleaned)
 
 
 @pytest.mark.parametrize(("index", "signed_part"), [(0, 0), (1, 1)])

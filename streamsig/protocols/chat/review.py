@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import JSONObject, convert
 from streamsig.protocols import content_blocks
-from streamsig.protocols.chat import details, litellm
+from streamsig.protocols.chat import details, dialect, litellm
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
@@ -184,10 +184,14 @@ def _lacks_call_signature(message: JSONObject) -> bool:
 
 def _add_block(message: JSONObject, carried: Carried, text: str, signed_call: JSONObject, model: str) -> None:
     """Append a block to `reasoning_details`. `signed_call` is the call that it signs, or else empty."""
+    made = details.entries_of(carried, text, text_at(signed_call, "id"))
+    if (fields := dialect.fields_of(made[0])) is not None:  # this host keeps its signature in a field of its own
+        message |= fields | message
+        return
     if not isinstance(message.get("reasoning_details"), list):
         message["reasoning_details"] = []
     entries = message["reasoning_details"]
-    for entry in details.entries_of(carried, text, text_at(signed_call, "id")):
+    for entry in made:
         entries.append(entry | {"index": len(entries)})
     if signed_call and details.is_googles_own_name(model):
         signed_call["extra_content"] = {"google": {"thought_signature": carried.signature}}

@@ -42,7 +42,7 @@ def review(body: JSONObject, review: Review) -> None:
         elif review.traits.family == "claude":
             note_missing("messages", "Claude cannot think for the rest of this tool turn", review.notes)
     is_history_changed = review.has_carriers or len(review.notes) > notes_before
-    if review.traits.binds_thinking and review.is_changed and is_history_changed:
+    if review.traits.binds_thinking and review.may_use_betas and review.is_changed and is_history_changed:
         _loosen_binding(body, review)
 
 
