@@ -79,9 +79,9 @@ _LIMIT = r"max(?:imum)?[_ ]?(?:completion|output|new)?[_ ]?tokens"
 _OUTPUT_CAP = _any_of(
     rf"{_LIMIT}: \d+ > {_NUMBER}, which is the maximum",  # Anthropic
     rf"supports at most {_NUMBER} (?:completion|output) tokens",  # OpenAI
-    rf"(?<!\+ )(?<!\+ `){_LIMIT}.{{0,80}}?(?:less than or equal to|<=|at most|not exceed|limited to) {_NUMBER}",  # Groq
+    rf"(?<!\+ )(?<!\+ `){_LIMIT}.{{0,80}}?(?:less than or equal to|<=|at most|not exceed|limited to|between \d and) {_NUMBER}",  # Groq
     rf"{_LIMIT}.{{0,40}}?\[\d, ?{_NUMBER}\]",  # DeepSeek, Alibaba
-    rf"{_LIMIT}.{{0,40}}?exceeds the (?:model )?(?:limit|maximum)(?: of)? {_NUMBER}",  # Bedrock
+    rf"{_LIMIT}.{{0,40}}?exceeds (?:the )?(?:model\S* )?(?:limit|maximum)(?: of| output tokens)? \(?{_NUMBER}",
 )
 _EXCLUSIVE_CAP = _any_of(rf"{_LIMIT}.{{0,100}}? to {_NUMBER} \(exclusive\)")  # Gemini
 _WINDOW = _any_of(
@@ -143,13 +143,17 @@ _QUOTE = r"""[\\'"`]{0,3}"""
 _PATH = rf"{_QUOTE}(?<![\w.])[\w.\[\]]{{1,100}}{_QUOTE}"
 _PATHS = rf"({_PATH}(?:(?:,| and| or) {_PATH}){{0,8}})"
 _NOUN = r"(?:request |keyword )?(?:param|parameter|argument|field|name|property|key)(?:s|\(s\))?"
-_UNSUPPORTED = r"(?:not (?:currently |yet )?(?:supported|allowed|permitted|enabled)|unsupported|deprecated|no longer)"
+_UNSUPPORTED = (
+    r"(?:(?:not|isn't) (?:currently |yet |an? )?(?:supported|allowed|permitted|enabled|available)"
+    r"|unsupported|deprecated|no longer)"
+)
 _REFUSED_FIELD = _any_of(
-    rf"(?:unsupported|unknown|unrecogni[sz]ed|unexpected) {_NOUN}(?: supplied)?:? \[?{_PATHS}",  # OpenAI, Gemini, serde
+    rf"(?:unsupported|unknown|unrecogni[sz]ed|unexpected) {_NOUN}(?: supplied| for \w{{1,30}})?:? \[?{_PATHS}",  # OpenAI, Gemini, serde
     rf"{_NOUN} {_UNSUPPORTED}[a-z ]{{0,20}}: {_PATHS}",  # xAI
     rf"{_PATHS}(?: {_NOUN})? (?:is |are )?{_UNSUPPORTED}",  # Anthropic, Groq, Cerebras
     rf"(?:not|n't) support (?:the )?(?:{_NOUN}:? )?\[?{_PATHS}",  # xAI, Ollama
     rf"{_PATHS}\)?(?:: |, 'msg': ')extra (?:inputs|fields)",  # pydantic: Anthropic, Mistral, vLLM
+    rf"extra inputs are not permitted, field: {_PATHS}",  # Fireworks
     rf"{_PATHS} (?:was|were) unexpected",  # JSON Schema
     rf"{_PATHS} does not support.{{0,60}}only the default",  # OpenAI
     rf"invalid {_PATHS}: only \S+ is allowed",  # Kimi
@@ -203,7 +207,7 @@ _TABLE: tuple[_Row, ...] = (
         r"system (message|prompt|role)s?.{0,40}(beginning|first|start)",  # Qwen's template
         r"only (the first|one|a single).{0,30}system|multiple system (message|prompt)",
         r"(unexpected|invalid|unsupported) (message )?role:? \W{0,2}system",  # Mistral, Anthropic
-        r"role \W{0,2}system\W{0,2} is not supported",
+        r"role \W{0,2}system\W{0,2} is not supported|unknown variant .system\b",
         r"roles must alternate",  # Mistral's and Gemma's templates
     ),
     _when(
@@ -291,7 +295,7 @@ _TABLE: tuple[_Row, ...] = (
     _fields,
     _when(
         "thinking",
-        {"thinking": "none", "efforts": ()},
+        {"thinking": "none", "efforts": (), "refused_fields": ("reasoning_effort",)},
         r"not support (thinking|reasoning)|thinking is not (supported|enabled) (by|for)",  # Ollama, Gemini
     ),
 )
