@@ -79,7 +79,8 @@ _LIMIT = r"max(?:imum)?[_ ]?(?:completion|output|new)?[_ ]?tokens"
 _OUTPUT_CAP = _any_of(
     rf"{_LIMIT}: \d+ > {_NUMBER}, which is the maximum",  # Anthropic
     rf"supports at most {_NUMBER} (?:completion|output) tokens",  # OpenAI
-    rf"(?<!\+ )(?<!\+ `){_LIMIT}.{{0,80}}?(?:less than or equal to|<=|at most|not exceed|limited to|between \d and) {_NUMBER}",  # Groq
+    rf"(?<!\+ )(?<!\+ `){_LIMIT}.{{0,80}}?"  # Groq, pydantic; a sum with the limit is about the window
+    rf"(?:less than or equal to|<=|at most|not exceed|limited to|between \d and) {_NUMBER}",
     rf"{_LIMIT}.{{0,40}}?\[\d, ?{_NUMBER}\]",  # DeepSeek, Alibaba
     rf"{_LIMIT}.{{0,40}}?exceeds (?:the )?(?:model\S* )?(?:limit|maximum)(?: of| output tokens)? \(?{_NUMBER}",
 )
@@ -148,7 +149,8 @@ _UNSUPPORTED = (
     r"|unsupported|deprecated|no longer)"
 )
 _REFUSED_FIELD = _any_of(
-    rf"(?:unsupported|unknown|unrecogni[sz]ed|unexpected) {_NOUN}(?: supplied| for \w{{1,30}})?:? \[?{_PATHS}",  # OpenAI, Gemini, serde
+    rf"(?:unsupported|unknown|unrecogni[sz]ed|unexpected) {_NOUN}"  # OpenAI, Gemini, serde
+    rf"(?: supplied| for \w{{1,30}})?:? \[?{_PATHS}",
     rf"{_NOUN} {_UNSUPPORTED}[a-z ]{{0,20}}: {_PATHS}",  # xAI
     rf"{_PATHS}(?: {_NOUN})? (?:is |are )?{_UNSUPPORTED}",  # Anthropic, Groq, Cerebras
     rf"(?:not|n't) support (?:the )?(?:{_NOUN}:? )?\[?{_PATHS}",  # xAI, Ollama
