@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, excerpt
+from streamsig.formats.eventstream import is_event_stream
 from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
 from streamsig.gateway.incoming import Incoming
 from streamsig.http.bodies import Inflater
@@ -101,8 +102,10 @@ class _EntryReader:
 
         body = recording.body
         if recording.is_success and body:
-            is_failure = expected and protocols.is_error(body, self._limits)
-            expected = self._protocol_of_answer(body, asked) or (expected if route.operation or is_failure else None)
+            is_answer = (
+                route.operation or is_event_stream(body) or (expected and protocols.is_error(body, self._limits))
+            )
+            expected = self._protocol_of_answer(body, asked) or (expected if is_answer else None)
         recording.protocol = expected
         return recording if expected else None
 

@@ -60,7 +60,11 @@ class RecordingFile:
                     raise limits.exceeded("max_held_bytes", "the size of the recordings")
             recording.chunks = [bytes(body)]
             if recording.is_success and not recording.protocol:
-                recording.protocol = identify(recording.chunks, limits)[0]
+                try:
+                    recording.protocol = identify(recording.chunks, limits)[0]
+                except MalformedError:
+                    if not is_event_stream(recording.body):  # binary frames are replayed whatever they hold
+                        raise
             recordings.append(recording)
         return recordings
 
