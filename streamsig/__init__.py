@@ -18,6 +18,7 @@ from streamsig.models import Traits, traits_of
 from streamsig.notes import Note, NoteCode
 from streamsig.protocols import ProtocolName, error_body
 from streamsig.provenance.inspection import inspect_signature
+from streamsig.providers import Provider
 from streamsig.streams.stamps import RepeatableStamps, Stamps
 from streamsig.translate.decoding import Decoder, Encoder
 from streamsig.translate.pipelines import Edit, Watch
@@ -38,6 +39,7 @@ __all__ = [
     "Note",
     "NoteCode",
     "ProtocolName",
+    "Provider",
     "RepeatableStamps",
     "RequestError",
     "SignatureError",

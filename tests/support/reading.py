@@ -125,7 +125,7 @@ def seen_by(client, upstream, *chunks, **options):
 def steady(raw):
     """Return the bytes without generated ids and timestamps, which differ from run to run."""
     without_ids = re.sub(rb'([_"-])[0-9a-f]{24}(?![0-9a-zA-Z])', lambda found: found[1], raw)
-    return re.sub(rb'"created(_at)?":\d+', b"", without_ids)
+    return re.sub(rb'"(created|created_at|completed_at)":\d+', b"", without_ids)
 
 
 def read_fixture(name):
