@@ -8,8 +8,6 @@ from streamsig.events import Usage
 from streamsig.formats.jsonio import JSONObject, Record, complete_arguments
 from streamsig.limits import Limits
 
-BASE_URL = "https://api.openai.com/v1"
-
 _TYPES_AND_CODES: dict[ErrorKind, tuple[str, str]] = {
     "invalid_request": ("invalid_request_error", "invalid_prompt"),
     "context_overflow": ("invalid_request_error", "context_length_exceeded"),
