@@ -1,0 +1,83 @@
+"""Serve the proxy with uvicorn, which comes with the extra "proxy"."""
+
+import asyncio
+import gc
+import logging
+import re
+import socket
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from streamsig.errors import UsageError
+from streamsig.http.proxy import Proxy
+
+if sys.platform != "win32":
+    import resource
+
+if TYPE_CHECKING:
+    import uvicorn
+
+GRACE_SECONDS = 5  # how long open streams may go on after SIGTERM or SIGINT; Docker kills after ten
+# These are Codex's websocket attempt, a client that was dropped because it stopped reading, and a shutdown.
+_EXPECTED = re.compile(r"upgrade|websocket|without completing response|graceful shutdown", re.I)
+
+
+def check_extra() -> None:
+    if not find_spec("uvicorn"):
+        raise UsageError('the proxy needs the extra "proxy": in the checkout, run pip install ".[proxy]"')
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket. Port 0 takes a free one."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:  # TypeError is for a name that cannot be encoded
+        raise UsageError(f"cannot listen on {address(host, port)}; try another --host or --port: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # send each token without delay
+    return listener
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def server_for(proxy: Proxy, grace_seconds: int = GRACE_SECONDS) -> "uvicorn.Server":
+    """Tune this process for serving, and return the server.
+
+    Its `run([listener])` blocks until `should_exit` is set or, in the main thread, until SIGTERM or SIGINT.
+    """
+    check_extra()
+    import uvicorn
+
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    _allow_many_connections()
+    # No access log: a Gemini client may have the token in its URL.
+    config = uvicorn.Config(
+        proxy,
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=grace_seconds,
+    )
+    gc.freeze()  # otherwise each full collection scans the imported modules again, and stalls every stream
+    return uvicorn.Server(config)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """False for what uvicorn says about events that the proxy expects and handles."""
+    was_cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not (was_cancelled or _EXPECTED.search(str(record.msg)))
+
+
+def _allow_many_connections() -> None:
+    """Each stream takes two descriptors, and the usual soft limit is 1,024."""
+    if sys.platform == "win32":
+        return
+    with suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
