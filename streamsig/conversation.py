@@ -133,6 +133,30 @@ class Tool(Record):
     strict: Setting[bool] = field(default_factory=Setting)
 
 
+class Location(Struct, frozen=True):
+    city: str | None = None
+    region: str | None = None
+    country: str | None = None
+    timezone: str | None = None
+
+
+class WebTool(Struct, kw_only=True):
+    """A search or a fetch that the upstream runs itself."""
+
+    kind: Literal["search", "fetch"]
+    place: str
+    """Where the client declared it."""
+    name: str = ""
+    """What the client's tool choice calls it."""
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
+    max_uses: int | None = None
+    is_cache_only: bool = False
+    """True if it must not reach the live web."""
+    location: Setting[Location] = field(default_factory=Setting)
+    context_size: Setting[str] = field(default_factory=Setting)
+
+
 class ToolChoice(Struct):
     mode: Literal["auto", "none", "required"]
     among: list[ToolName] = []
@@ -160,6 +184,7 @@ class Conversation(Struct, kw_only=True):
     system: list[str] = []
     messages: list[Message] = []
     tools: list[Tool] = []
+    web_tools: list[WebTool] = []
     tool_choice: Setting[ToolChoice] = field(default_factory=Setting)
     parallel_tool_calls: Setting[bool] = field(default_factory=Setting)
     reasoning: Setting[Thinking] = field(default_factory=Setting)
@@ -168,6 +193,8 @@ class Conversation(Struct, kw_only=True):
     """The keys are from SAMPLING."""
     stop: Setting[list[str]] = field(default_factory=Setting)
     response_format: Setting[OutputFormat] = field(default_factory=Setting)
+    compaction: str | None = None
+    """If the client asked for a summary in place of an answer, its instructions for it, which may be empty."""
     may_lose_reasoning: bool = False
     """True if nothing shows that the client returns its protocol's usual field for signatures."""
     echo: JSONObject = {}
@@ -178,6 +205,8 @@ class Conversation(Struct, kw_only=True):
         yield from _untaken(self, "")
         for index, tool in enumerate(self.tools):
             yield from _untaken(tool, f"tools[{index}].")
+        for web_tool in self.web_tools:
+            yield from _untaken(web_tool, f"{web_tool.place}.")
 
 
 def _untaken(holder: Struct, prefix: str) -> Iterator[str]:

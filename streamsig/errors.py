@@ -134,3 +134,7 @@ class RequestError(StreamsigError):
         """The message is the field and the problem, unless `message` gives a wording that clients look for."""
         self.field = redact(field)
         super().__init__(message or (f"{field}: {problem}" if problem else field))
+
+
+class NoSearchError(RequestError):
+    """The request needs a web search or fetch that this upstream cannot run as asked. Another upstream may."""

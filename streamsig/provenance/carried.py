@@ -18,11 +18,20 @@ RESPONSES = "responses:"
 """The id and ciphertext of a Responses reasoning item."""
 CHAT = "chat:"
 """Unsigned reasoning, or a `reasoning_details` entry of a format that has no prefix of its own."""
+INTERACTIONS = "interactions:"
+"""The signature of a thought step, which Gemini issued over Interactions."""
+INTERACTIONS_NEXT = "interactions-next:"
+"""The signature of the Interactions step that follows the carrier."""
+HOSTED = "hosted:"
+"""The name of a protocol, a colon, and that protocol's own blocks for one hosted search or fetch."""
 
-
-_FAMILIES = {GEMINI: "gemini", GEMINI_NEXT: "gemini", CLAUDE: "claude", CLAUDE_REDACTED: "claude", RESPONSES: "gpt"}
+_FAMILIES = {
+    **dict.fromkeys((GEMINI, GEMINI_NEXT, INTERACTIONS, INTERACTIONS_NEXT), "gemini"),
+    **dict.fromkeys((CLAUDE, CLAUDE_REDACTED), "claude"),
+    RESPONSES: "gpt",
+}
 SIGNING_FAMILIES = set(_FAMILIES.values())
-PREFIXES = (*_FAMILIES, CHAT)
+PREFIXES = (*_FAMILIES, CHAT, HOSTED)
 QUOTED_PREFIXES = tuple(f'"{prefix}'.encode() for prefix in PREFIXES)
 
 
@@ -47,7 +56,9 @@ class Carried(Struct, frozen=True):
 
     @property
     def issuer(self) -> str:
-        """The protocol of the upstream that issued the signature. Every prefix starts with that name."""
+        """The protocol of the upstream that issued the signature. The carrier starts with that name."""
+        if self.prefix == HOSTED:
+            return self.signature.partition(":")[0]
         return self.prefix.removesuffix(":").partition("-")[0]
 
     @property
@@ -57,12 +68,12 @@ class Carried(Struct, frozen=True):
 
     @property
     def signs_next_part(self) -> bool:
-        return self.prefix == GEMINI_NEXT
+        return self.prefix in (GEMINI_NEXT, INTERACTIONS_NEXT)
 
     @property
     def is_unsigned(self) -> bool:
         """True for reasoning that its upstream never signed. Any other empty carrier is damaged."""
-        return not self.signature and self.prefix in (GEMINI, CHAT)
+        return not self.signature and self.prefix in (GEMINI, INTERACTIONS, CHAT)
 
     @property
     def value(self) -> str:

@@ -59,7 +59,7 @@ def reasoning_of(at: int, fragments: list[JSONObject], reasoning_content: str, r
 
 
 def _place(at: int, text: str, carried: Carried, before: Before | None, part_id: str | None = None) -> Placed:
-    return Placed(Reasoning(at, text, carried), before or _START, None, carried.prefix == GEMINI_NEXT, part_id)
+    return Placed(Reasoning(at, text, carried), before or _START, None, carried.signs_next_part, part_id)
 
 
 def google_signature(at: int, signature: str | None, call_id: str | None, before: Before) -> list[Placed]:

@@ -3,7 +3,18 @@
 from msgspec import Struct
 
 from streamsig.formats.jsonio import JSONObject
-from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, RESPONSES, UNSIGNED, Carried
+from streamsig.provenance.carried import (
+    CLAUDE,
+    CLAUDE_REDACTED,
+    GEMINI,
+    GEMINI_NEXT,
+    HOSTED,
+    INTERACTIONS,
+    INTERACTIONS_NEXT,
+    RESPONSES,
+    UNSIGNED,
+    Carried,
+)
 from streamsig.provenance.packing import carry_entry, entry_of
 
 TEXT, SUMMARY, ENCRYPTED = "reasoning.text", "reasoning.summary", "reasoning.encrypted"
@@ -14,9 +25,12 @@ _FORMATS = {
     GEMINI: "google-gemini-v1",
     GEMINI_NEXT: "google-gemini-v1",
     RESPONSES: "openai-responses-v1",
+    INTERACTIONS: "streamsig-interactions-v1",
+    INTERACTIONS_NEXT: "streamsig-interactions-v1",
+    HOSTED: "streamsig-hosted-v1",
 }
-_PREFIX_OF_SIGNATURE = {_FORMATS[prefix]: prefix for prefix in (CLAUDE, GEMINI)}
-_PREFIX_OF_DATA = {_FORMATS[prefix]: prefix for prefix in (CLAUDE_REDACTED, GEMINI_NEXT, RESPONSES)}
+_PREFIX_OF_SIGNATURE = {_FORMATS[prefix]: prefix for prefix in (CLAUDE, GEMINI, INTERACTIONS)}
+_PREFIX_OF_DATA = {_FORMATS[prefix]: prefix for prefix in _FORMATS if prefix not in _PREFIX_OF_SIGNATURE.values()}
 
 
 class Before(Struct, frozen=True):
