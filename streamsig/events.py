@@ -6,6 +6,7 @@ A stream is `Start`, then blocks one at a time, then `Finish`. `Failure` can end
     ReasoningStart  ReasoningDelta*          ReasoningEnd
     CallStart       ArgumentsDelta*          CallEnd
     Image
+    Search
 
 `PartSignature` stands between blocks, and `KeepAlive` anywhere.
 """
@@ -14,6 +15,7 @@ import re
 from typing import ClassVar, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from streamsig.errors import StreamsigError
 from streamsig.provenance.carried import Carried
@@ -31,6 +33,12 @@ class Usage(Struct, frozen=True):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    web_searches: int = 0
+    """How many searches the upstream ran itself."""
+    web_fetches: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def total_tokens(self) -> int:
@@ -117,6 +125,23 @@ class Image(_Event, frozen=True):
     data: str  # base64
 
 
+class Source(Struct, frozen=True):
+    url: str
+    title: str = ""
+
+
+class Search(_Event, frozen=True):
+    """A web search that the upstream ran itself. What it wants back comes before, in a `hosted:` carrier."""
+
+    queries: tuple[str, ...] = ()
+    """Empty if the upstream gave only the sources."""
+    sources: tuple[Source, ...] = ()
+    error: str = ""
+    """Why it failed, in the upstream's words."""
+    is_fetch: bool = False
+    """True if the upstream opened the pages in `sources`, or tried to, instead of searching."""
+
+
 class KeepAlive(_Event, frozen=True):
     kind = "keepalive"
 
@@ -133,7 +158,7 @@ class Failure(_Event, frozen=True):
 
 
 Event: TypeAlias = (
-    (Start | Finish | Failure | KeepAlive | PartSignature | Image)
+    (Start | Finish | Failure | KeepAlive | PartSignature | Image | Search)
     | (TextStart | TextDelta | Citation | TextEnd)
     | (ReasoningStart | ReasoningDelta | ReasoningEnd)
     | (CallStart | ArgumentsDelta | CallEnd)

@@ -52,6 +52,10 @@ class Timeline:
                 self._rows.append(_Row("citation", event.url))
             case ev.Image():
                 self._rows.append(_Row("image", f"{event.media_type}, {len(event.data)} characters of base64"))
+            case ev.Search():
+                found = event.error or ", ".join(source.url for source in event.sources)
+                label = "fetch" if event.is_fetch else "search"
+                self._rows.append(_Row(label, " -> ".join(filter(None, ("; ".join(event.queries), found)))))
             case ev.Finish():
                 self._rows.append(_Row("finish", f"{event.reason} ({event.raw_reason or 'no reason given'})"))
             case ev.Failure():

@@ -20,6 +20,7 @@ from streamsig.provenance.carried import GEMINI_NEXT, UNSIGNED, Carried
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import Context
+from streamsig.streams.searches import Searches
 from streamsig.streams.sink import Sink
 from streamsig.streams.think_tags import ThinkTags
 
@@ -42,6 +43,7 @@ class Blocks:
         self._waiting: deque[tuple[Callable[[], None], int]] = deque()
         self._signatures: list[Carried] = []  # for the next part
         self._citations: list[ev.Citation] = []  # for the next text
+        self._searches = Searches(context)
         self._think_tags: ThinkTags | None = ThinkTags()  # None once the answer has begun
         self._tag_characters = 0  # of text that was not sent as the answer
         self._calls: dict[str, StreamedCall] = {}  # by the upstream's id
@@ -103,6 +105,7 @@ class Blocks:
             citation = replace(citation, start=max(citation.start - shift, 0), end=max(citation.end - shift, 0))
         # Most clients' protocols make us keep citations, and one long source can be cited any number of times.
         self.context.budget.hold(RECORD_BYTES + len(citation.url) + len(citation.title) + len(citation.quote))
+        self._searches.cite(citation.url, citation.title)
         if self._text_is_open:
             self.emit(citation)
         else:
@@ -154,6 +157,18 @@ class Blocks:
         if not self._postpone(len(image.data) + len(image.media_type), self.image, image):
             self._begin_part("image")
             self.emit(image)
+
+    def search(self, search: ev.Search, is_late: bool = False) -> None:
+        """Report a hosted search. One that `is_late` follows the answer, so that it cannot split the text."""
+        self._searches.add(search, is_late)
+        if not is_late:
+            self._end_think_tags()
+            self._send_search(search)
+
+    def _send_search(self, search: ev.Search) -> None:
+        if not self._postpone(0, self._send_search, search):
+            self._begin_part("empty")
+            self.emit(search)
 
     def call(self, call_id: str | None, name: str, namespace: str = "", signature: str = "") -> StreamedCall:
         call = StreamedCall(self.context.limits)
@@ -233,6 +248,8 @@ class Blocks:
         self._begin_part("nothing" if is_signed else "first_call", "" if is_signed else first_id)
         if self._citations:
             self.context.note("content_dropped", "citations", "no text came for them to cite")
+        for search in self._searches.after_answer():
+            self.emit(search)
         self.emit(ev.Finish("tool_calls" if reason == "end" and self._first_call else reason, usage, raw_reason))
         self.over = True
 

@@ -203,6 +203,10 @@ class WireEncoder(ABC):
     @abstractmethod
     def image(self, event: ev.Image) -> bytes: ...
 
+    def search(self, event: ev.Search) -> bytes:
+        self.context.note("content_dropped", "search", "this client's protocol cannot show a web search")
+        return b""
+
     def keepalive(self, event: ev.KeepAlive) -> bytes:
         return self.keepalive_frame
 

@@ -40,6 +40,7 @@ _ORDER: dict[type, tuple[str, str]] = {  # where each event may come, and where 
     ev.ArgumentsDelta: (_CALL, _CALL),
     ev.CallEnd: (_CALL, _BETWEEN),
     ev.Image: (_BETWEEN, _BETWEEN),
+    ev.Search: (_BETWEEN, _BETWEEN),
     ev.PartSignature: (_BETWEEN, _BETWEEN),
     ev.Finish: (_BETWEEN, _ENDED),
 }
