@@ -12,9 +12,8 @@ from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import seed_of
 from streamsig.gateway.replies import Answer, replay_stamps, safe_headers
 from streamsig.gateway.routing import Route
-from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.settings import Setup
-from streamsig.gateway.upstreams import counting_of, provider_of, request_for
+from streamsig.gateway.upstreams import counting_of
 from streamsig.limits import UNLIMITED
 from streamsig.notes import Note
 from streamsig.protocols.refusals import Mend, mends_for
@@ -44,26 +43,24 @@ class Attempt:
     def __init__(self, setup: Setup, asked: Asked, route: Route, mends: tuple[Mend, ...] = ()) -> None:
         self._setup, self._asked, self.route, self._mends = setup, asked, route, mends
         upstream, incoming = route.upstream, asked.incoming
-        if not (upstream.model or asked.model):
+        self._model = route.model_for(asked.model)
+        if not (self._model or asked.model):
             raise RequestError("model", "is required")
-        self._provider = provider_of(upstream)
         self._counting = counting_of(upstream) if incoming.operation == "count" else None
         if incoming.operation == "count" and not self._counting:
             raise StreamsigError(f"a {upstream.protocol} upstream cannot count tokens", kind="not_found")
-        host = upstream.protocol, upstream.base_url, self._provider and self._provider.name, upstream.region
-        self._memory_key = *host, upstream.model or asked.model
+        self._memory_key = route.host, self._model or asked.model
 
         self.turn = self._translate()
-        request = request_for(upstream, self.turn, "count" if self._counting else None)
+        request = route.requests.build(self.turn, "count" if self._counting else None)
         self.url, self.body = request.url, request.body
         self.headers = safe_headers(incoming.headers, _TRACE_HEADERS) | request.headers
         self.answer: Answer | None = None
-        self.add_credentials({})
+        self.secrets = route.secrets
 
     def add_credentials(self, headers: Mapping[str, str]) -> None:
-        upstream = self.route.upstream
         self.headers |= headers
-        self.secrets = Secrets(upstream.base_url or "", self.headers, upstream.headers.values())
+        self.secrets = self.route.secrets_with(headers)
 
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> Answer:
         setup = self._setup
@@ -111,11 +108,11 @@ class Attempt:
             asked.parsed,
             client=incoming.client,
             upstream=upstream.protocol,
-            model=upstream.model or (asked.model if incoming.client == upstream.protocol else None),
+            model=self._model or (asked.model if incoming.client == upstream.protocol else None),
             requested_model=asked.model,
             stream=None if body_decides_streaming else incoming.operation == "stream",
             traits=setup.traits,
-            provider=self._provider,
+            provider=self.route.provider,
             headers=incoming.headers,
             project=upstream.project,
             learned=self._learnt_with(self._mends),

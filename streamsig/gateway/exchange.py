@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from streamsig.errors import RequestError, StreamsigError, UpstreamError
@@ -13,7 +13,7 @@ from streamsig.gateway.fallback import Failed, most_useful
 from streamsig.gateway.hooks import Call, Report
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.replies import Answer, Reply, error_reply
-from streamsig.gateway.routing import Route, Routes
+from streamsig.gateway.routing import Route, Routes, listed
 from streamsig.gateway.safe_recorder import SafeRecorder
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.steps import Authorize, Finish, Output, Send
@@ -147,7 +147,7 @@ class Exchange:
             chosen = yield Call("choose", routes, incoming.for_hooks(self._model))
             if isinstance(chosen, StreamsigError):
                 raise chosen
-            routes = Routes(chosen, self._setup.fill_in)
+            routes = self._setup.routes_of(listed(chosen))
         if asked is None:
             return self._reply(routes.describe_models(incoming))
         return (yield from self._try_in_turn(asked, routes.serving(asked.model)))
@@ -164,7 +164,7 @@ class Exchange:
             parsed = ParsedRequest(dumps(inner), limits) if isinstance(inner, dict) else parsed
         return Asked(incoming, parsed, model)
 
-    def _try_in_turn(self, asked: Asked, routes: list[Route]) -> _Steps[list[Output]]:
+    def _try_in_turn(self, asked: Asked, routes: Sequence[Route]) -> _Steps[list[Output]]:
         failures: list[Failed] = []
         for route in routes:
             self._has_fallback = route is not routes[-1]

@@ -1,44 +1,75 @@
 """Chooses the upstreams for a model, and answers the requests that need none."""
 
-from collections.abc import Callable, Sequence
-
-from msgspec import Struct
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 
 from streamsig.errors import StreamsigError, UsageError, excerpt
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.replies import JSON, Reply
-from streamsig.gateway.upstreams import Upstream, serves, url_of
+from streamsig.gateway.secrets import Secrets
+from streamsig.gateway.upstreams import RequestBuilder, Upstream, provider_of, serves, url_of
+
+# The names that Claude Code, Gemini CLI and Codex ask for in their side calls.
+_SMALL_MODEL = re.compile(r"\bhaiku\b|\bflash-lite\b|\bgpt-.*\b(?:mini|nano)\b")
 
 
-class Route(Struct, frozen=True):
-    given: Upstream
-    """The upstream as the program gave it. Reports hold this one."""
-    upstream: Upstream
-    """The same, filled in from the environment."""
+class Route:
+    """One upstream, and what all of its requests share."""
+
+    def __init__(self, given: Upstream, upstream: Upstream) -> None:
+        self.given = given
+        """The upstream as the program gave it. Reports hold this one."""
+        self.upstream = upstream
+        """The same, filled in from the environment."""
+        self.provider = provider_of(upstream)
+        self.host = upstream.protocol, upstream.base_url, self.provider and self.provider.name, upstream.region
+
+    @cached_property
+    def requests(self) -> RequestBuilder:
+        return RequestBuilder(self.upstream)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return self.secrets_with({})
+
+    def secrets_with(self, credentials: Mapping[str, str]) -> Secrets:
+        headers = {**self.requests.own_headers, **credentials}
+        return Secrets(self.upstream.base_url or "", headers, self.upstream.headers.values())
+
+    def model_for(self, requested: str) -> str | None:
+        """Return the name that replaces the requested one, or None if that stays."""
+        model, small_model = self.upstream.model, self.upstream.small_model
+        if small_model and requested != model and (requested == small_model or _SMALL_MODEL.search(requested)):
+            return small_model
+        return model
 
 
 class Routes:
-    """A list of upstreams, in order."""
+    """A list of upstreams, in order. `route_to` makes the route to one."""
 
-    def __init__(self, upstreams: object, fill_in: Callable[[Upstream], Upstream]) -> None:
-        listed = [upstreams] if isinstance(upstreams, Upstream) else upstreams
-        if not (listed and isinstance(listed, Sequence) and all(isinstance(one, Upstream) for one in listed)):
-            raise UsageError("give an Upstream, a list of them, or a function that returns either")
-        self._routes = [Route(upstream, fill_in(upstream)) for upstream in listed]
-        self._has_only_fallbacks = all(upstream.fallback for upstream in listed)
+    def __init__(self, upstreams: object, route_to: Callable[[Upstream], Route]) -> None:
+        self._routes = list(map(route_to, listed(upstreams)))
+        general = [route for route in self._routes if route.upstream.fallback or not route.upstream.search]
+        self._first_choices = [route for route in general if not route.upstream.fallback] or general or self._routes
+        self.serving = lru_cache(maxsize=256)(self._serving)
 
     def urls(self) -> list[str]:
         """Return one URL of each upstream's."""
         return [url_of(route.upstream, "model", "generate") for route in self._routes]
 
-    def serving(self, model: str) -> list[Route]:
-        """Return the first match that is no fallback, and the matching fallbacks after it. Raises if there is none."""
+    def _serving(self, model: str) -> Sequence[Route]:
+        """Return the first choice that matches, and the matching fallbacks after it. Raises if there is none."""
         matches = [route for route in self._routes if serves(route.upstream, model)]
         for index, route in enumerate(matches):
-            if self._has_only_fallbacks or not route.upstream.fallback:
-                return [route, *(later for later in matches[index + 1 :] if later.upstream.fallback)]
+            if route in self._first_choices:
+                return route, *(later for later in matches[index + 1 :] if later.upstream.fallback)
         raise StreamsigError(f"model: no upstream serves {excerpt(model)}", kind="not_found")
+
+    def searching(self, model: str) -> Sequence[Route]:
+        """Return the matching upstreams that are marked for search."""
+        return [route for route in self._routes if route.upstream.search and serves(route.upstream, model)]
 
     def describe_models(self, incoming: Incoming) -> Reply:
         """Answer from the configuration, with the list or with one model. The upstreams are not asked."""
@@ -49,10 +80,22 @@ class Routes:
         return Reply(200, dumps(_only_entry(list_models([incoming.model]))), JSON)
 
     def _model_names(self) -> list[str]:
-        first_choices = [r.upstream for r in self._routes if self._has_only_fallbacks or not r.upstream.fallback]
-        names = [name for upstream in first_choices for name in (*upstream.match, upstream.model) if name]
+        first_choices = [route.upstream for route in self._first_choices]
+        names = [
+            name
+            for upstream in first_choices
+            for name in (*upstream.match, upstream.model, upstream.small_model)
+            if name
+        ]
         plain_names = dict.fromkeys(name for name in names if not set(name) & set("*?["))
         return [name for name in plain_names if any(serves(upstream, name) for upstream in first_choices)]
+
+
+def listed(upstreams: object) -> tuple[Upstream, ...]:
+    given = [upstreams] if isinstance(upstreams, Upstream) else upstreams
+    if not (given and isinstance(given, Sequence) and all(isinstance(one, Upstream) for one in given)):
+        raise UsageError("give an Upstream, a list of them, or a function that returns either")
+    return tuple(given)
 
 
 def _only_entry(model_list: JSONObject) -> object:

@@ -1,5 +1,6 @@
 """What all requests through one proxy or transport share."""
 
+import logging
 import os
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -10,12 +11,14 @@ from streamsig.errors import UsageError
 from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook, guarded
 from streamsig.gateway.memory import Memory
 from streamsig.gateway.request_log import RequestLog
-from streamsig.gateway.routing import Routes
+from streamsig.gateway.routing import Route, Routes
 from streamsig.gateway.safe_recorder import SafeRecorder
-from streamsig.gateway.upstreams import with_key
+from streamsig.gateway.upstreams import Upstream, with_key
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, check_overrides
 from streamsig.translate.pipelines import Edit, Watch
+
+log = logging.getLogger("streamsig")
 
 _MENDS_LAST_SECONDS = 3600  # a host can change, and learning a mend again costs one refused request
 
@@ -59,9 +62,11 @@ class Setup:
             if hook is not None and not callable(hook):
                 raise UsageError(f"{name} must be a function")
         self.needs_thread = needs_thread
-        self.fill_in = lru_cache(maxsize=64)(partial(with_key, needs_key=needs_keys))
-        """Reads an upstream's key and warns of a missing one once, although a function may choose it many times."""
-        self.routes: Routes | Choose = upstreams if callable(upstreams) else Routes(upstreams, self.fill_in)
+        self._needs_keys = needs_keys
+        self._warn_once = lru_cache(maxsize=256)(log.warning)
+        self.routes_of = lru_cache(maxsize=256)(partial(Routes, route_to=self._route_to))
+        """Returns the routes for a tuple of upstreams. It keeps them, since a function chooses the same ones often."""
+        self.routes: Routes | Choose = upstreams if callable(upstreams) else Routes(upstreams, self._route_to)
         self.traits, self.limits = check_overrides(traits or {}), limits or DEFAULT_LIMITS
         self.carry_in_ids, self.repeatable = carry_in_ids, repeatable
         self.learnt: Memory[dict[str, object]] = Memory(_MENDS_LAST_SECONDS)
@@ -74,3 +79,6 @@ class Setup:
         if record:
             Path(record).mkdir(mode=0o700, parents=True, exist_ok=True)
             self.on_send = partial(SafeRecorder, Path(record))
+
+    def _route_to(self, upstream: Upstream) -> Route:
+        return Route(upstream, with_key(upstream, self._needs_keys, self._warn_once))

@@ -7,18 +7,18 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import Any, TypeAlias
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from streamsig import protocols, providers
 from streamsig.errors import UsageError
 from streamsig.formats.jsonio import dumps, load_object
-from streamsig.gateway.addresses import check_base_url, checked_headers
-from streamsig.gateway.addresses import is_loopback as is_loopback
+from streamsig.gateway.addresses import check_base_url, checked_headers, is_loopback
 from streamsig.gateway.addresses import may_use_proxy as may_use_proxy
 from streamsig.limits import UNLIMITED
 from streamsig.protocols import ProtocolName
@@ -60,6 +60,10 @@ class Upstream(Struct, frozen=True):
     """A credentials object of botocore or google-auth, to use instead of the default ones."""
     fallback: bool = False
     """It serves only when the upstreams before it have failed."""
+    search: bool = False
+    """It serves the search-only requests that the usual upstream cannot, and nothing else unless it is alone."""
+    small_model: str | None = None
+    """Replaces the name of a vendor's small model, which agents ask for to write titles and choose routes."""
 
     def __post_init__(self) -> None:
         protocols.get(self.protocol)
@@ -80,16 +84,20 @@ class Upstream(Struct, frozen=True):
             provider.api(self.protocol)
             if url := provider.urls[self.protocol]:
                 check_base_url(url)
-        owner = _key_owner(self)
+        owner = key_owner(self)
         if self.credentials is not None and (not owner.cloud or self.api_key is not None or self.key_env):
             raise UsageError("credentials is for Bedrock and Vertex, in the place of api_key and key_env")
+        if self.small_model is not None and not self.small_model.strip():
+            raise UsageError("small_model is empty: give the name of a model, or leave it out")
         _given_headers(self)
+        force_setattr(self, "headers", dict(self.headers))  # the gateway keeps what it builds from them
 
     def __hash__(self) -> int:
-        return hash((self.protocol, self.base_url, self.model))  # the default would fail on `headers`
+        key = self.api_key if isinstance(self.api_key, str) else None
+        return hash((self.protocol, self.base_url, self.model, key, *self.headers.values()))
 
     def __repr__(self) -> str:
-        place = urlsplit(self.base_url).hostname if self.base_url else _key_owner(self).name
+        place = urlsplit(self.base_url).hostname if self.base_url else key_owner(self).name
         return f"<Upstream {self.protocol} at {place}>"
 
 
@@ -123,31 +131,44 @@ def counting_of(upstream: Upstream) -> Counting | None:
 
 def check_turn(upstream: Upstream, turn: Turn) -> None:
     """Raise unless the turn is in the upstream's protocol and envelope."""
-    owner = _key_owner(upstream)
+    owner = key_owner(upstream)
     if turn.upstream != upstream.protocol:
         raise UsageError(f"the turn is for a {turn.upstream} upstream, and this one speaks {upstream.protocol}")
     if turn.provider != owner and not (turn.provider is None and _api_of(upstream).is_wrapped({})):
         raise UsageError(f'translate the request with provider="{owner.name}" for this upstream')
 
 
-def request_for(upstream: Upstream, turn: Turn, operation: Operation | None = None) -> UpstreamRequest:
-    """Return the request for a turn. It lacks the credentials if `has_changing_credentials`.
+class RequestBuilder:
+    """Builds one upstream's requests. They lack the credentials if `has_changing_credentials`.
 
     The headers are built from nothing, so that the client's credentials and cookies cannot be among them.
     """
-    operation, body = operation or ("stream" if turn.stream else "generate"), turn.body
-    headers, given = dict(turn.headers), _given_headers(upstream)
-    betas, api = protocols.get(upstream.protocol).endpoint.betas, _api_of(upstream)
-    if betas and betas.header in given:  # the user's betas join the client's, wherever the provider wants those
-        betas.add(headers, betas.take(given))
-        if not api.is_wrapped(request := load_object(body, UNLIMITED)):
-            body = dumps(api.wrap(request, Envelope(turn.model, upstream.project, headers)))
-    if operation == "count":
-        if not (counting := counting_of(upstream)):
-            raise UsageError(f"a {upstream.protocol} upstream cannot count tokens")
-        body = dumps(counting.request(load_object(body, UNLIMITED), turn.model or ""))
-    headers = _USUAL_HEADERS | headers | key_headers(upstream) | given
-    return UpstreamRequest(url_of(upstream, turn.model or "", operation), headers, body)
+
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        self._betas = protocols.get(upstream.protocol).endpoint.betas
+        self.own_headers = key_headers(upstream) | _given_headers(upstream)
+        self._own_betas = self._betas.take(self.own_headers) if self._betas else []
+        self._url = lru_cache(maxsize=64)(partial(url_of, upstream))
+
+    def build(self, turn: Turn, operation: Operation | None = None) -> UpstreamRequest:
+        upstream, body, headers = self._upstream, turn.body, dict(turn.headers)
+        operation = operation or ("stream" if turn.stream else "generate")
+        if self._betas and self._own_betas:  # the user's betas join the client's, wherever the provider wants those
+            self._betas.add(headers, self._own_betas)
+            if not (api := _api_of(upstream)).is_wrapped(request := load_object(body, UNLIMITED)):
+                body = dumps(api.wrap(request, Envelope(turn.model, upstream.project, headers)))
+        if operation == "count":
+            if not (counting := counting_of(upstream)):
+                raise UsageError(f"a {upstream.protocol} upstream cannot count tokens")
+            body = dumps(counting.request(load_object(body, UNLIMITED), turn.model or ""))
+        return UpstreamRequest(
+            self._url(turn.model or "", operation), _USUAL_HEADERS | headers | self.own_headers, body
+        )
+
+
+def request_for(upstream: Upstream, turn: Turn) -> UpstreamRequest:
+    return RequestBuilder(upstream).build(turn)
 
 
 def url_of(upstream: Upstream, model: str, operation: Operation) -> str:
@@ -178,12 +199,12 @@ def has_changing_credentials(upstream: Upstream) -> bool:
     return not isinstance(upstream.api_key, str)
 
 
-def with_key(upstream: Upstream, needs_key: bool) -> Upstream:
+def with_key(upstream: Upstream, needs_key: bool, warn: Callable[[str], object] = log.warning) -> Upstream:
     """Return a copy that is filled in from the environment. Its `api_key` stays None for a cloud's credentials."""
     upstream = _with_location(upstream)
     key = upstream.api_key
     if key is None:
-        key = _key_from_environment(upstream, needs_key)
+        key = _key_from_environment(upstream, needs_key, warn)
     elif key == "" and needs_key:
         _require_key(upstream)
     return replace(upstream, api_key=checked_key(key) if isinstance(key, str) else key)
@@ -195,9 +216,9 @@ def checked_key(key: str) -> str:
     return key.strip()
 
 
-def _key_from_environment(upstream: Upstream, needs_key: bool) -> str | None:
+def _key_from_environment(upstream: Upstream, needs_key: bool, warn: Callable[[str], object]) -> str | None:
     """Return the key, "" if none is to be sent, or None if the cloud's credentials are to be used."""
-    owner, base, key_env = _key_owner(upstream), _base_of(upstream), upstream.key_env
+    owner, base, key_env = key_owner(upstream), _base_of(upstream), upstream.key_env
     if upstream.credentials is not None:
         return None
     if key := key_env and _from_environment([key_env]):
@@ -211,7 +232,7 @@ def _key_from_environment(upstream: Upstream, needs_key: bool) -> str | None:
     if not (is_loopback(base.hostname or "") or owner.match_origin(base.geturl())):
         if key:
             advice = "if it needs a key, name the variable with --key-env or key_env"
-            log.warning("%s is not sent to %s://%s: %s", owner.key_variables[0], base.scheme, base.hostname, advice)
+            warn(f"{owner.key_variables[0]} is not sent to {base.scheme}://{base.hostname}: {advice}")
         return ""
     if owner.cloud and (upstream.project or not key):  # in Google's SDK too, a project outranks a key's variable
         if owner.cloud.project_variables and not (upstream.project or upstream.base_url) and needs_key:
@@ -227,7 +248,7 @@ def _key_from_environment(upstream: Upstream, needs_key: bool) -> str | None:
 
 def _require_key(upstream: Upstream) -> None:
     """Raise unless the upstream may work without a key: it is local, or the user gave its URL or headers."""
-    variables = _key_owner(upstream).key_variables
+    variables = key_owner(upstream).key_variables
     if variables and not (upstream.base_url or upstream.headers or is_loopback(_base_of(upstream).hostname or "")):
         raise UsageError(f"the {upstream.protocol} upstream needs a key: set {' or '.join(variables)}")
 
@@ -244,7 +265,7 @@ def check_library(provider: Provider) -> None:
 
 def _with_location(upstream: Upstream) -> Upstream:
     """Fill in the user's own URL, region and project. What the base URL says outranks the environment."""
-    owner = _key_owner(upstream)
+    owner = key_owner(upstream)
     if owner.url_variable and not upstream.base_url:
         upstream = replace(upstream, base_url=_from_environment([owner.url_variable]))
     if owner.cloud:
@@ -265,22 +286,22 @@ def _from_environment(variables: Iterable[str]) -> str | None:
     return next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)
 
 
-def _key_owner(upstream: Upstream) -> Provider:
+def key_owner(upstream: Upstream) -> Provider:
     return provider_of(upstream) or providers.vendor_of(upstream.protocol)
 
 
 def _api_of(upstream: Upstream) -> Api:
-    return _key_owner(upstream).api(upstream.protocol)
+    return key_owner(upstream).api(upstream.protocol)
 
 
 def _given_headers(upstream: Upstream) -> dict[str, str]:
-    return checked_headers(_key_owner(upstream).headers) | checked_headers(upstream.headers)
+    return checked_headers(key_owner(upstream).headers) | checked_headers(upstream.headers)
 
 
 def _base_of(upstream: Upstream) -> SplitResult:
     if upstream.base_url:
         return urlsplit(upstream.base_url)
-    provider = _key_owner(upstream)
+    provider = key_owner(upstream)
     url = provider.urls[upstream.protocol]
     if not url:
         raise UsageError(f"the provider {provider.name} needs your own URL: give --base-url or base_url")
