@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from streamsig.errors import MalformedError, RequestError, StreamsigError, excerpt
 from streamsig.formats.jsonio import dumps, load_object
+from streamsig.gateway.hooks import AttemptHooks
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import seed_of
 from streamsig.gateway.replies import Answer, replay_stamps, safe_headers
@@ -57,6 +58,7 @@ class Attempt:
         self.headers = safe_headers(incoming.headers, _TRACE_HEADERS) | request.headers
         self.answer: Answer | None = None
         self.secrets = route.secrets
+        self.hooks = AttemptHooks(setup.watch, setup.edit)
 
     def add_credentials(self, headers: Mapping[str, str]) -> None:
         self.headers |= headers
@@ -65,7 +67,7 @@ class Attempt:
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> Answer:
         setup = self._setup
         stamps = replay_stamps(headers, seed_of(self.body) if setup.repeatable else None)
-        transcoder = self.turn.transcoder(watch=setup.watch, edit=setup.edit, stamps=stamps)
+        transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=stamps)
         translate = self._translate_count if self._counting else None
         self.answer = Answer(status, headers, transcoder, self.turn.stream, self.secrets, translate)
         return self.answer

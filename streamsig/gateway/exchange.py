@@ -101,7 +101,7 @@ class Exchange:
             return []
         if answer and answer.has_ended:  # the last event may be held, and must not be lost
             return []
-        if answer and answer.is_stream and answer.transcoder.started:
+        if answer and answer.is_stream and answer.transcoder.started and not attempt.hooks.holds_opening:
             stream.hold(answer.keepalive())
             return stream.release(answer.headers)
         needs_real_id = attempt.turn.client == attempt.turn.upstream and may_be_stored(self.body)
@@ -240,6 +240,7 @@ class Exchange:
     def _give_up(self, failed: Failed) -> list[Output]:
         answer, is_latest = failed.attempt.answer, failed.attempt is self._attempt
         self._attempt, self._answer = failed.attempt, answer
+        failed.attempt.hooks.show_failure()
         if is_latest and answer and answer.is_stream and self._stream.has_head:
             return self._end_stream(answer)  # its own error event is what is held
         return self._fail(failed.error, failed.reply)

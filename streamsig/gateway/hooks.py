@@ -2,16 +2,18 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.events import Event, Failure, Usage
+from streamsig.events import Event, Failure, KeepAlive, Start, Usage
 from streamsig.gateway.upstreams import Upstream
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
+from streamsig.translate.pipelines import Edit, Watch
 
 log = logging.getLogger("streamsig")
 
@@ -93,3 +95,44 @@ def guarded(name: str, hook: Callable[[Event], _Result]) -> Callable[[Event], _R
             raise failure from None
 
     return run
+
+
+class AttemptHooks:
+    """Keeps one attempt's events from `watch` and `edit` until it has content, since another may take its place."""
+
+    def __init__(self, watch: Watch | None, edit: Edit | None) -> None:
+        self._watch, self._edit = watch, edit
+        self.watch, self.edit = watch and self._watch_event, edit and self._edit_event
+        self._has_content = False
+        self._unwatched: list[Event] = []
+        self._unedited: list[Event] = []
+
+    @property
+    def holds_opening(self) -> bool:
+        """True if the client cannot have been sent this attempt's `Start`, because `edit` has not seen it."""
+        return bool(self._unedited)
+
+    def show_failure(self) -> None:
+        """Show `watch` the held events, once it is known that the client gets this attempt's error."""
+        with suppress(StreamsigError):
+            self._show_held()
+
+    def _watch_event(self, event: Event) -> None:
+        if self._has_content or not isinstance(event, KeepAlive):
+            self._unwatched.append(event)
+        if self._passes(event):
+            self._show_held()
+
+    def _show_held(self) -> None:
+        while self._watch and self._unwatched:
+            self._watch(self._unwatched.pop(0))
+
+    def _edit_event(self, event: Event) -> Iterator[Event]:
+        if self._has_content or not isinstance(event, KeepAlive):
+            self._unedited.append(event)
+        while self._edit and self._unedited and self._passes(event):
+            yield from self._edit(self._unedited.pop(0))
+
+    def _passes(self, event: Event) -> bool:
+        self._has_content = self._has_content or not isinstance(event, Start | KeepAlive | Failure)
+        return self._has_content

@@ -25,6 +25,7 @@ _KEPT_HEADER = re.compile(r"(retry-after|(x-|anthropic-)?ratelimit)[a-z0-9_-]{0,
 _REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "apim-request-id")
 _MAX_ERROR_BYTES = 256 * 1024
 _ERROR_FIELD = re.compile(rb'"error": ?["{]')  # what follows the last event is relayed without being decoded
+_COMMENT, _COLON = re.compile(rb"(?<![^\r\n]):[^\r\n]*"), ord(":")
 
 
 class Reply(Struct, frozen=True):
@@ -147,8 +148,11 @@ class Answer:
         self.backlog = 0
         pieces = self.transcoder.writes(output)
         has_error = self.transcoder.error or (self.has_ended and _ERROR_FIELD.search(output))
-        is_models_output = self.transcoder.started and not has_error
-        return pieces if is_models_output else [self._hide(piece) for piece in pieces]
+        if has_error or not self.transcoder.started:
+            return [self._hide(piece) for piece in pieces]
+        if self.transcoder.is_native and (output[0] == _COLON or b"\n:" in output or b"\r:" in output):
+            return [_COMMENT.sub(lambda comment: self._secrets.hide(comment[0]), piece) for piece in pieces]
+        return pieces
 
     def _hide(self, output: bytes) -> bytes:
         """Hide keys in output that is not the model's, and in the transcoder's error."""
