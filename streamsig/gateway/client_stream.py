@@ -12,7 +12,6 @@ from streamsig.gateway.replies import EVENT_STREAM, JSON
 from streamsig.gateway.steps import Output
 from streamsig.limits import UNLIMITED
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.openings import Joiner, is_error_event, is_prelude
 from streamsig.streams.context import Context
 from streamsig.streams.stamps import Stamps
 from streamsig.translate.decoding import Encoder
@@ -31,7 +30,8 @@ class ClientStream:
         """True if pieces can go to the client as they are, which costs each event nothing."""
         self._client = client
         self._array = _ArrayWriter() if wants_array else None
-        self._joiner = Joiner()
+        self._protocol = protocols.get(client)
+        self._joiner = self._protocol.joiner()
         self.restart()
 
     def restart(self) -> None:
@@ -89,8 +89,8 @@ class ClientStream:
             return True
         for data, _ in self._reading.feed(piece):
             if event := _parse(data):
-                if not is_prelude(event) or is_error_event(event):
-                    self._has_error = is_error_event(event)
+                self._has_error = self._protocol.shows_error(event)
+                if self._has_error or not self._joiner.is_prelude(event):
                     return not self._has_error
                 self._held_events.append(event)
         return False
@@ -100,7 +100,7 @@ class ClientStream:
             if not (event := _parse(data)):
                 yield raw or b""
             elif continued := self._joiner.continued(event):
-                yield protocols.get(self._client).encoder(Context()).frame(dumps(continued))
+                yield self._protocol.encoder(Context()).frame(dumps(continued))
 
 
 def _parse(data: bytes | None) -> JSONObject | None:

@@ -8,6 +8,7 @@ from streamsig.requests import schemas, settings
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable
+from streamsig.requests.review import text_at
 
 
 class File(ContentShape):
@@ -127,6 +128,14 @@ def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) 
         choice = _tagged("allowed_tools", {"mode": mode, "tools": functions}, is_chat)
     parallel = conversation.parallel_tool_calls.take()
     return present(tools=tools, tool_choice=choice, parallel_tool_calls=parallel) if tools else {}
+
+
+def relax_tool_choice(request: JSONObject) -> bool:
+    """Let the model choose whether to call a tool. Return True if it was forced to."""
+    choice = request.get("tool_choice")
+    if is_forced := choice == "required" or text_at(choice, "type") in ("function", "custom", "any", "tool"):
+        request["tool_choice"] = "auto"
+    return is_forced
 
 
 def output_format(output: OutputFormat, job: TranslationJob, is_chat: bool) -> JSONObject:

@@ -8,7 +8,12 @@ from msgspec import Struct
 from streamsig.conversation import Conversation
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
+from streamsig.models import Traits
+from streamsig.notes import Notes
+from streamsig.protocols.dialects import Fitter
 from streamsig.protocols.endpoint import Endpoint
+from streamsig.protocols.openings import Joiner
+from streamsig.protocols.optional_fields import drop_refused
 from streamsig.provenance.policy import SignatureSupport, Target
 from streamsig.requests import long_ids
 from streamsig.requests.job import TranslationJob
@@ -26,6 +31,12 @@ class Protocol(Struct, frozen=True, kw_only=True):
     assemble: Callable[[list[JSONObject]], JSONObject]
     """Builds the whole response from the events that this protocol's encoder wrote."""
     error_body: Callable[[StreamsigError], JSONObject]
+    holds_error: Callable[[JSONObject], bool] = lambda payload: bool(payload.get("error"))
+    """Returns True if an event or whole response has an error in the protocol's place for one."""
+    error_types: tuple[str, ...] = ("error",)
+    success_types: tuple[str, ...] = ()
+    """The types of event that clients take for a failure, and for a success, whatever the events hold."""
+    joiner: type[Joiner]
     model_field: tuple[str, str]
     """The key that names the model in an event, and the key of the object that may wrap it."""
 
@@ -36,6 +47,7 @@ class Protocol(Struct, frozen=True, kw_only=True):
     """Returns the tool names and call ids that an upstream accepts."""
     has_model_in_url: bool = False
     signatures: SignatureSupport
+    fitter: type[Fitter]
     review: Callable[[JSONObject, Review], None]
     """Walks the signatures of a request, and changes it in place as they are judged."""
     carrier_marks: tuple[bytes, ...]
@@ -45,12 +57,27 @@ class Protocol(Struct, frozen=True, kw_only=True):
     recognises_request: Callable[[JSONObject], bool]
 
     endpoint: Endpoint
+    betas_needed: Callable[[JSONObject], tuple[str, ...]] = lambda _: ()
+    """Returns the betas without which a request would be rejected for a field that we may have added."""
 
     def read_conversation(self, request: JSONObject, job: TranslationJob) -> Conversation:
         """Read a request, and put the reasoning that its call ids carry back in its place."""
         conversation = self.read(request, job)
         long_ids.restore(conversation.messages, self.history_field, job.traits, job.notes, job.allowance)
         return conversation
+
+    def write_request(self, conversation: Conversation, job: TranslationJob) -> JSONObject:
+        """Write a request, without the optional fields that the upstream rejects."""
+        return drop_refused(self.write(conversation, job), self.fitter.optional_fields, job.traits, job.notes)
+
+    def fit_in_place(self, request: JSONObject, dialect: Traits, notes: Notes) -> bool:
+        """Apply the traits in which `dialect` differs from the defaults. Return True if the request changed."""
+        return self.fitter(request, self.history_field, dialect, notes).fit()
+
+    def shows_error(self, payload: JSONObject) -> bool:
+        """True if this protocol's clients see a failure in an event or whole response."""
+        label = payload.get("type")
+        return label in self.error_types or (self.holds_error(payload) and label not in self.success_types)
 
     def rename_model(self, payload: JSONObject, model: str) -> bool:
         """Set the model name in an event that has one. Return True if it changed."""

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from streamsig import protocols
 from streamsig.errors import StreamsigError
 from streamsig.models.traits import EFFORTS, Traits
-from streamsig.protocols.optional_fields import optional_field
+from streamsig.protocols.optional_fields import USUAL_PLACES
 from streamsig.protocols.upstream_errors import is_signature_refusal
 
 # llama.cpp reports a template's objection as a server error, and OpenRouter a missing feature as not found.
@@ -167,6 +168,24 @@ _CONDITION = _any_of(r"\b(when|while|unless|if|both|together)\b|(with|in) \W?(to
 def _refused_paths(wording: str) -> list[str]:
     lists = [next(filter(None, found.groups())) for found in _REFUSED_FIELD.finditer(wording)]
     return [path.strip("\\'\"`[].").lower() for listed in lists for path in re.split(r", | and | or ", listed)]
+
+
+def _plain(key: str) -> str:
+    return key.replace("_", "").lower()  # Gemini's errors spell in snake case what its requests spell in camel case
+
+
+_NAME_OF_KEY = {
+    _plain(path.rpartition(".")[2]): name
+    for places in (USUAL_PLACES, *(protocols.get(name).fitter.optional_fields for name in protocols.NAMES))
+    for name, paths in places.items()
+    for path in paths.split()
+}
+
+
+def optional_field(path: str) -> str | None:
+    """Return the name in `refused_fields` for a field as an upstream spells it, or None if a request needs it."""
+    keys = re.findall(r"[A-Za-z_]+", path)
+    return _NAME_OF_KEY.get(_plain(keys[-1])) if keys else None
 
 
 def _fields(refusal: _Refusal) -> Mend | None:

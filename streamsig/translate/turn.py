@@ -13,7 +13,6 @@ from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, Traits, traits_of, with_changes
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.dialects import betas_needed, fit_in_place
 from streamsig.protocols.endpoint import Endpoint
 from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
@@ -164,7 +163,7 @@ def translate_parsed(
     if is_native and not (needs_envelope and target.is_antigravity_claude):
         is_changed = _edit_in_place(request, job, is_model_given=model is not None)
         dialect = provider.dialect_for(upstream_model, model_traits) if provider and provider.dialect else Traits()
-        is_changed |= fit_in_place(request, upstream, with_changes(dialect, learned or {}), job.notes)
+        is_changed |= destination.fit_in_place(request, with_changes(dialect, learned or {}), job.notes)
         facts = RequestFacts(reencode=needs_envelope and api.wraps_events)
         echoed = None if upstream_model == requested_model else requested_model
     else:
@@ -172,7 +171,9 @@ def translate_parsed(
         facts = facts if carry_in_ids else replace(facts, carries_in_ids=False)
         is_changed, echoed = True, requested_model
     endpoint = destination.endpoint
-    sent_headers = _protocol_headers(endpoint, headers if headers and is_native else {}, request)
+    sent_headers = _protocol_headers(
+        endpoint, headers if headers and is_native else {}, destination.betas_needed(request)
+    )
     if provider and provider.betas is not None and endpoint.betas:
         is_changed |= filter_betas(request, sent_headers, endpoint.betas, provider, job.notes)
     if needs_envelope:
@@ -212,14 +213,14 @@ def _describe_model(
     return target, model_traits
 
 
-def _protocol_headers(endpoint: Endpoint, client_headers: Mapping[str, str], request: JSONObject) -> dict[str, str]:
+def _protocol_headers(endpoint: Endpoint, client_headers: Mapping[str, str], betas: tuple[str, ...]) -> dict[str, str]:
     """Return the protocol's version and betas: the client's, and those that the request's fields need."""
     headers = dict(endpoint.headers)
     for name in endpoint.relayed_headers:
         if (value := client_headers.get(name)) and value.isascii() and value.isprintable():
             headers[name] = value
     if endpoint.betas:
-        endpoint.betas.add(headers, betas_needed(request))
+        endpoint.betas.add(headers, betas)
     return headers
 
 
@@ -230,7 +231,7 @@ def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> 
         conversation.tools = distinct_tools(conversation.tools, job)
         reject_if_vendors_tool_is_needed(conversation, job)
         call_ids = arrange(conversation, job)
-        written = protocols.get(job.target.protocol).write(conversation, job)
+        written = protocols.get(job.target.protocol).write_request(conversation, job)
     except RecursionError:
         raise RequestError("tools", "a schema is nested too deeply to convert") from None
     for place in conversation.untaken_settings():

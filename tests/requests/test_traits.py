@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from streamsig import RequestError, Traits
+from streamsig import RequestError, Traits, protocols
 from streamsig.models import with_changes
 from streamsig.notes import Notes
 from streamsig.protocols.chat.dialect import carry_fields
-from streamsig.protocols.dialects import betas_needed, fit_in_place
-from streamsig.protocols.optional_fields import optional_field
+from streamsig.protocols.claude.fitter import betas_needed
+from streamsig.protocols.refusals import optional_field
 from tests.support.requests import PNG, SCHEMA, TOOLS, chat_step, claude_media, translate, user
 
 UPSTREAMS = ("claude", "gemini", "responses", "chat")
@@ -93,7 +93,7 @@ def test_a_trait_holds_in_place(upstream, changes, fields, has_fault):
     body = written(upstream, **fields)[0] | {"unknown": 1}
     if upstream == "chat" and "takes_images" in changes:  # our writer moves the image out of the result
         body["messages"] = json.loads(compact(fields["messages"]))
-    assert fit_in_place(body, upstream, with_changes(Traits(), changes), Notes())
+    assert protocols.get(upstream).fit_in_place(body, with_changes(Traits(), changes), Notes())
     assert (has_fault(body), body["unknown"]) == (False, 1)
 
 
@@ -102,7 +102,7 @@ def test_a_dialect_leaves_alone_a_request_that_fits_it(upstream):
     body = written(upstream, max_tokens=100)[0]
     before = compact(body)
     dialect = Traits(max_output_tokens=200, token_limit_field="max_tokens", takes_prefill=False, takes_images=False)
-    assert (fit_in_place(body, upstream, dialect, Notes()), compact(body)) == (False, before)
+    assert (protocols.get(upstream).fit_in_place(body, dialect, Notes()), compact(body)) == (False, before)
 
 
 @pytest.mark.parametrize("upstream", UPSTREAMS)
@@ -117,7 +117,7 @@ def test_roles_fit_in_place():
     dialect = Traits(
         takes_later_system=False, takes_developer_role=False, takes_user_after_tool=False, call_id_length=9
     )
-    fit_in_place(body, "chat", dialect, Notes())
+    protocols.get("chat").fit_in_place(body, dialect, Notes())
     assert [message["role"] for message in body["messages"]] == ["system", "assistant", "tool", "assistant", "user"]
     call_id = body["messages"][1]["tool_calls"][0]["id"]
     assert (len(call_id), body["messages"][2]["tool_call_id"]) == (9, call_id)
@@ -320,7 +320,7 @@ def test_a_model_that_binds_thinking_is_asked_to_skip_blocks_that_no_longer_matc
 )
 def test_claudes_thinking_changes_form_in_place(dialect, given, expected):
     body = {"max_tokens": 8000, "thinking": given}
-    fit_in_place(body, "claude", dialect, Notes())
+    protocols.get("claude").fit_in_place(body, dialect, Notes())
     assert body["thinking"] == expected
 
 

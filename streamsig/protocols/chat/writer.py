@@ -7,10 +7,9 @@ from streamsig.conversation import Call, Content, Conversation, Media, Message, 
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.chat import details, dialect, thinking
-from streamsig.protocols.dialects import separate_users_from_tools
+from streamsig.protocols.chat.fitter import separate_users_from_tools
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
-from streamsig.protocols.optional_fields import drop_refused
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
 from streamsig.requests import fitting, missing, output, settings
 from streamsig.requests.job import TranslationJob, arguments_text, as_text, is_inline_or_public
@@ -50,7 +49,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     )
     if not job.traits.takes_user_after_tool:
         separate_users_from_tools(request, job.notes)
-    return drop_refused(request, job.traits, job.notes)
+    return request
 
 
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.claude.fitter import with_loose_binding
 from streamsig.protocols.content_blocks import id_slots
-from streamsig.protocols.dialects import with_loose_binding
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, QUOTED_PREFIXES
 from streamsig.requests.long_ids import Member, placements

@@ -4,9 +4,8 @@ from typing import assert_never
 
 from streamsig.conversation import Call, Conversation, Media, Part, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
+from streamsig.protocols.claude.fitter import with_loose_binding
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
-from streamsig.protocols.dialects import with_loose_binding
-from streamsig.protocols.optional_fields import drop_refused
 from streamsig.provenance.carried import CLAUDE_REDACTED
 from streamsig.requests import fitting, missing, output, schemas, settings
 from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
@@ -37,7 +36,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             missing.check_open_turn(conversation, job, "Claude does not think for the rest of this tool turn")
     if job.traits.binds_thinking:
         thinking = _bound_loosely(thinking, conversation, job)
-    request = present(
+    return present(
         model=job.required_model(),
         max_tokens=max_tokens,
         system=system or None,
@@ -50,7 +49,6 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         stream=job.stream,
         messages=messages,
     )
-    return drop_refused(request, job.traits, job.notes)
 
 
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:

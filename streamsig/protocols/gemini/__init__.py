@@ -4,6 +4,8 @@ from streamsig.protocols.gemini import reader, review, spelling, validation, wir
 from streamsig.protocols.gemini.decoder import GeminiDecoder
 from streamsig.protocols.gemini.encoder import GeminiEncoder, error_body
 from streamsig.protocols.gemini.endpoint import ENDPOINT
+from streamsig.protocols.gemini.fitter import GeminiFitter
+from streamsig.protocols.gemini.joiner import GeminiJoiner
 from streamsig.protocols.gemini.whole import assemble
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT
@@ -16,6 +18,7 @@ PROTOCOL = Protocol(
     assemble=assemble,
     error_body=error_body,
     model_field=("modelVersion", "response"),
+    joiner=GeminiJoiner,
     history_field="contents",
     read=reader.read,
     write=writer.write,
@@ -27,6 +30,7 @@ PROTOCOL = Protocol(
         signs_parts=True,
         served_by_antigravity=True,
     ),
+    fitter=GeminiFitter,
     review=review.review,
     carrier_marks=review.CARRIER_MARKS,
     recognises_request=lambda body: "contents" in spelling.unwrapped(body)[0],

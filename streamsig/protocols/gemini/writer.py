@@ -5,7 +5,6 @@ from typing import assert_never
 
 from streamsig.conversation import MADE_UP_CALL, Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.protocols.optional_fields import drop_refused
 from streamsig.requests import fitting, missing, output, schemas, settings
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
@@ -42,14 +41,13 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     declarations = _declarations(conversation, job)
     if conversation.parallel_tool_calls.value or not declarations:
         conversation.parallel_tool_calls.take()  # Gemini may always call tools in parallel
-    request = present(
+    return present(
         systemInstruction={"parts": system} if system else None,
         tools=[{"functionDeclarations": declarations}] if declarations else None,
         toolConfig=_tool_config(conversation, job),
         generationConfig=config or None,
         contents=contents,
     )
-    return drop_refused(request, job.traits, job.notes)
 
 
 def _fit_for_claude(message: Message, job: TranslationJob) -> None:

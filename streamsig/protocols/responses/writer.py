@@ -8,7 +8,6 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
-from streamsig.protocols.optional_fields import drop_refused
 from streamsig.requests import fitting, missing, output, settings
 from streamsig.requests.job import TranslationJob, arguments_text, is_inline_or_public
 from streamsig.requests.names import Rules
@@ -44,7 +43,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     is_thinking = not settings.is_off(thinking) if thinking else "none" not in job.traits.efforts
     if is_thinking and job.traits.thinking == "effort":
         missing.check_open_turn(conversation, job, "the model must reason again from the start")
-    request = present(
+    return present(
         model=job.required_model(),
         instructions="\n\n".join(filter(None, conversation.system)) or None,
         **tool_fields(conversation, job, is_chat=False),
@@ -59,7 +58,6 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         stream=job.stream,
         input=items,
     )
-    return drop_refused(request, job.traits, job.notes)
 
 
 def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> list[JSONObject]:
