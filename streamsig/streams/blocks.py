@@ -34,6 +34,7 @@ class Blocks:
         self.sends_arguments = True  # False if calls are only checked, which saves 18% of relaying them
         self.characters = 0  # of text so far, as the upstream counts them: with any <think> tag
         self.unsigned = UNSIGNED  # the carrier for reasoning that the upstream did not sign
+        self.next_prefix = GEMINI_NEXT  # the prefix for the signatures of parts
 
         self._sink = sink
         self._text_is_open = False
@@ -149,7 +150,7 @@ class Blocks:
     def _hold_signature(self, signature: str) -> None:
         self.end_reasoning()
         self.context.budget.hold(RECORD_BYTES + len(signature))
-        self._signatures.append(Carried(GEMINI_NEXT, signature))
+        self._signatures.append(Carried(self.next_prefix, signature))
         self._text_continues = False
 
     def image(self, image: ev.Image) -> None:

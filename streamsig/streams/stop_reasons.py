@@ -7,8 +7,8 @@ Meaning: TypeAlias = Literal["end", "length", "filter", "failure"]
 
 _WORDS: dict[Meaning, str] = {
     "end": """stop end end_turn stop_sequence tool_use tool_call tool_calls function_call complete completed
-        eos eos_token normal""",
-    "length": "continuation incomplete limit time_limit",
+        eos eos_token normal requires_action""",
+    "length": "continuation incomplete limit time_limit requires_continuation budget_exceeded",
     "filter": "language spii model_armor escalation",
     "failure": """other no_image image_other unexpected_tool_call too_many_tool_calls missing_thought_signature
         pup_limited_disabled insufficient_system_resource repetition""",

@@ -9,7 +9,7 @@ import pytest
 from streamsig import Decoder, Encoder, Limits, StreamsigError, UsageError, events, transcode, translate_response
 from streamsig.formats.object_check import ObjectCheck
 from streamsig.protocols import NAMES
-from streamsig.protocols.gemini.offsets import Offsets
+from streamsig.streams.offsets import Offsets
 from streamsig.streams.budget import Budget
 from streamsig.streams.stamps import RepeatableStamps
 from tests.support import streams

@@ -11,6 +11,7 @@ from streamsig.formats.media import data_url
 from streamsig.protocols.chat.details import entries_of
 from streamsig.protocols.chat.dialect import fields_of
 from streamsig.protocols.openai_common import custom_input, error_body, usage_body
+from streamsig.provenance.carried import GEMINI_NEXT
 from streamsig.streams.budget import HeldText
 from streamsig.streams.codec import WireEncoder, data_frame, joined_length
 from streamsig.streams.context import Context
@@ -75,6 +76,8 @@ class ChatEncoder(WireEncoder):
         part_id = self._next_image_id() if event.signs == "image" else event.call_id
         self._id_carrier.add(event.carried, "", self._characters)
         details = self._append("reasoning_details", self._with_position(entries_of(event.carried, "", part_id)))
+        if event.carried.prefix != GEMINI_NEXT:
+            return details
         googles_field = {"extra_content": {"google": {"thought_signature": event.carried.signature}}}
         if event.signs == "call":
             self._call_extras = googles_field

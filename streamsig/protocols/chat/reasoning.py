@@ -6,7 +6,7 @@ after the plain text "Let me", the entry "Let me think" adds only " think".
 
 from streamsig.formats.jsonio import JSONObject, convert, dumps
 from streamsig.protocols.chat import details, dialect
-from streamsig.provenance.carried import CLAUDE_REDACTED, GEMINI_NEXT, UNSIGNED
+from streamsig.provenance.carried import CLAUDE_REDACTED, GEMINI_NEXT, HOSTED, UNSIGNED
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
 
@@ -85,7 +85,7 @@ class ReasoningDecoder:
         elif carried.prefix == GEMINI_NEXT:
             blocks.sign_next(carried.signature)
         else:
-            if carried.prefix == CLAUDE_REDACTED:  # a redacted block has no text, so any open text is another block
+            if carried.prefix in (CLAUDE_REDACTED, HOSTED):  # these have no text, so any open text is another block
                 blocks.end_reasoning()
             blocks.sign(carried)
         self._previous, self._fields, blocks.unsigned = details.Entry(), {}, UNSIGNED

@@ -8,13 +8,13 @@ from streamsig.formats.jsonio import dump_text
 from streamsig.formats.unread import fields_with_values
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.gemini import wire
-from streamsig.protocols.gemini.offsets import Offsets
 from streamsig.protocols.gemini.partial_args import PartialArguments
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import GEMINI, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
+from streamsig.streams.offsets import Offsets
 
 
 class GeminiDecoder(WireDecoder[wire.Chunk]):

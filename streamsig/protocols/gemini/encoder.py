@@ -7,12 +7,12 @@ from streamsig import events as ev
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import ErrorKind, StreamsigError
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, quote_ascii
-from streamsig.protocols.gemini.offsets import Offsets
 from streamsig.provenance.carried import GEMINI_NEXT, Carried
 from streamsig.provenance.packing import has_only_base64, is_canonical_base64, pack
 from streamsig.streams.budget import RECORD_BYTES, HeldText
 from streamsig.streams.codec import WireEncoder, data_frame
 from streamsig.streams.context import Context
+from streamsig.streams.offsets import Offsets
 from streamsig.streams.stop_reasons import meaning_of
 
 _FINISH_REASONS = {"end": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}
