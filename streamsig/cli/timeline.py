@@ -85,7 +85,8 @@ class Timeline:
         if usage := transcoder.usage:
             cache = f"{usage.cache_read_tokens} read from cache, {usage.cache_write_tokens} written"
             output = f"{usage.output_tokens} out ({usage.reasoning_tokens} reasoning)"
-            yield f"{'usage':10} {usage.input_tokens} in ({cache}), {output}"
+            searches = f", web searches: {usage.web_searches}" if usage.web_searches else ""
+            yield f"{'usage':10} {usage.input_tokens} in ({cache}), {output}{searches}"
 
     def _find_carriers(self, value: object) -> None:
         if isinstance(value, list):

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from streamsig import events as ev
-from streamsig.errors import FailedStopError, MalformedError, excerpt
+from streamsig.errors import FailedStopError, MalformedError, UsageError, excerpt
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, convert, load_object
 from streamsig.formats.unread import fields_with_values, without_unread
 from streamsig.streams.blocks import Blocks
@@ -40,6 +41,7 @@ class WireDecoder(ABC, Generic[Wire]):
         self.context = blocks.context
         self.counts: Counts | None = None  # the latest token counts, in the upstream's form
         self.raw_reason = ""  # the latest stop reason, as the upstream gave it
+        self.searches = 0  # counted by the decoder, for an upstream whose usage has no such count
         self.was_whole = False  # the upstream sent a whole response instead of a stream
         self.reads_content = True
         """False when frames are relayed, and only their order, usage and ending matter. That saves 31%."""
@@ -77,7 +79,8 @@ class WireDecoder(ABC, Generic[Wire]):
     def handle(self, event: Wire) -> None: ...
 
     def usage(self) -> ev.Usage | None:
-        return self.counts.neutral() if self.counts else None
+        usage = self.counts.neutral() if self.counts else None
+        return replace(usage, web_searches=self.searches) if usage and self.searches > usage.web_searches else usage
 
     def handle_untyped(self, payload: JSONObject) -> None:
         """Handle an event that the typed parser rejected: it has an unknown type or field, an odd value or a fault."""
@@ -206,6 +209,18 @@ class WireEncoder(ABC):
     def search(self, event: ev.Search) -> bytes:
         self.context.note("content_dropped", "search", "this client's protocol cannot show a web search")
         return b""
+
+    def note_failed(self, search: ev.Search) -> None:
+        """Note a search's error, for a protocol that has no place for it."""
+        self.context.note("content_dropped", "search", f"the client is not told its error, {excerpt(search.error)}")
+
+    def summary_progress(self) -> bytes:
+        """Return a sign that the summary for a compaction is growing."""
+        return self.keepalive(ev.KeepAlive())
+
+    def summary(self, text: str, usage: ev.Usage | None) -> bytes:
+        """Return the compaction that holds `text`, and the end of the turn."""
+        raise UsageError("this client's protocol has no compaction")
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
         return self.keepalive_frame

@@ -11,6 +11,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.streams.codec import WireEncoder
 from streamsig.streams.context import Context
 from streamsig.streams.sink import EventSink
+from streamsig.streams.summary import Summariser
 from streamsig.translate.decoding import StreamReader
 
 Result = TypeVar("Result")
@@ -48,14 +49,16 @@ class Reencoder:
         self._watch, self._edit = watch, edit
         self._was_ended_by_edit = False
         self.encoder = protocols.get(client).encoder(context)
-        sink = EventSink(self._run_hooks) if watch or edit else self.encoder
+        is_summary = context.request_facts is not None and context.request_facts.is_summary
+        self._encode = Summariser(self.encoder).encode if is_summary else self.encoder.encode
+        sink = EventSink(self._run_hooks) if watch or edit or is_summary else self.encoder
         self.reader: StreamReader[bytes] = StreamReader(upstream, context, sink)
 
     def _run_hooks(self, event: ev.Event) -> bytes:
         if self._watch and not self._was_ended_by_edit:
             self._watch(event)
         if isinstance(event, ev.Failure):  # never edited, so that a failed stream cannot look finished
-            return self.encoder.encode(event)
+            return self._encode(event)
         if self._was_ended_by_edit:
             return b""
         for edited in self._edit(event) if self._edit else (event,):
@@ -64,7 +67,7 @@ class Reencoder:
                 break
             if isinstance(edited, ev.Failure):
                 raise edited.error  # the reader reports it like any other fault
-            self.reader.blocks.out.append(self.encoder.encode(edited))
+            self.reader.blocks.out.append(self._encode(edited))
             if self._was_ended_by_edit:
                 self.reader.blocks.over = self.reader.is_spent = True
                 break

@@ -51,7 +51,8 @@ class Transcoder:
         facts = self._request_facts
         context = Context(model, limits, facts, stamps)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
-        self.is_native = upstream == client and not (edit or is_wrapped) and not (facts and facts.reencode)
+        must_reencode = edit or is_wrapped or (facts and (facts.reencode or facts.is_summary))
+        self.is_native = upstream == client and not must_reencode
         """True if the upstream's events pass unchanged."""
         self.notes: list[Note] = context.notes
         """What was left out or changed."""

@@ -42,8 +42,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             raise upstream_error(event.error)
         if event.base_resp:
             raise_if_error({"base_resp": event.base_resp})
-        if event.citations or event.search_results:
-            self._sources.update(event.citations, event.search_results)
+        if event.citations or event.search_results or event.web_search:
+            self._sources.update(event.citations, event.search_results or event.web_search)
         if not event.choices:
             return
         if not self.blocks.started:

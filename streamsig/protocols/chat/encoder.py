@@ -38,6 +38,8 @@ class ChatEncoder(WireEncoder):
         self._is_custom_call = False
         self._characters = 0
         self._call_index = 0
+        self._found: dict[str, str] = {}  # the title of each page that a search found, by URL
+        self._cited: set[str] = set()
         self._lengths: Counter[str] = Counter()  # the number of entries sent in each list, such as `tool_calls`
 
     def start(self, event: ev.Start) -> bytes:
@@ -55,6 +57,7 @@ class ChatEncoder(WireEncoder):
         return _TEXT % (self._head, quote_ascii(text).encode())
 
     def citation(self, event: ev.Citation) -> bytes:
+        self._cited.add(event.url)
         source = {"url": event.url, "title": event.title, "start_index": event.start, "end_index": event.end}
         if event.quote:
             source["content"] = event.quote
@@ -111,12 +114,26 @@ class ChatEncoder(WireEncoder):
         image = {"id": self._next_image_id(), "type": "image_url", "image_url": {"url": url}}
         return self._append("images", self._with_position([image]))
 
+    def search(self, event: ev.Search) -> bytes:
+        """Keep the sources. Chat shows a search only by its citations, so `finish` cites those that the text did not."""
+        if event.error:
+            self.note_failed(event)
+        else:
+            self._found |= {source.url: source.title for source in event.sources}
+        if event.queries:
+            self.context.note("content_dropped", "search", "Chat has no place for a search's queries", True)
+        return b""
+
     def finish(self, event: ev.Finish) -> bytes:
+        uncited = [ev.Citation(url, title) for url, title in self._found.items() if url not in self._cited]
+        citations = b"".join(map(self.citation, uncited))
         # Usage goes in this chunk, because a client that did not ask for usage may not expect a chunk without choices.
         ending: JSONObject = {"choices": [{"index": 0, "delta": {}, "finish_reason": _FINISH_REASONS[event.reason]}]}
         if event.usage:
             ending["usage"] = usage_body(event.usage, "prompt_tokens", "completion_tokens")
-        return b"%b,%b\n\ndata: [DONE]\n\n" % (self._head, dumps(ending)[1:])
+            if event.usage.web_searches:  # OpenRouter's field
+                ending["usage"]["server_tool_use_details"] = {"web_search_requests": event.usage.web_searches}
+        return b"%b%b,%b\n\ndata: [DONE]\n\n" % (citations, self._head, dumps(ending)[1:])
 
     def failure(self, event: ev.Failure) -> bytes:
         return data_frame(dumps(error_body(event.error)))

@@ -37,7 +37,10 @@ class Sources:
                     sources.append(wire.UrlCitation(url, title, content=snippet))
                 case {"url": str(url), "title": str(title)}:
                     sources.append(wire.UrlCitation(url, title))
-                case {"url": str(url)} | str(url) if url.startswith(("http://", "https://")):
+                case {"link": str(url), "title": str(title)} if url:  # GLM's form
+                    quote = entry.get("content")
+                    sources.append(wire.UrlCitation(url, title, content=quote if isinstance(quote, str) else None))
+                case {"url": str(url)} | {"link": str(url)} | str(url) if url.startswith(("http://", "https://")):
                     sources.append(wire.UrlCitation(url))
                 case _:
                     self._blocks.context.note("content_dropped", "citations", "a source is not a web page")

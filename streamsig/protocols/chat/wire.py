@@ -102,6 +102,10 @@ class Choice(Output):
     logprobs: Any = None  # not output
 
 
+class ServerToolCounts(Record):
+    web_search_requests: int | None = None
+
+
 class Usage(Record):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -112,6 +116,8 @@ class Usage(Record):
     cached_tokens: int | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    server_tool_use_details: ServerToolCounts | None = None  # OpenRouter has used both names
+    server_tool_use: ServerToolCounts | None = None
 
     def neutral(self) -> ev.Usage:
         prompt_details = self.prompt_tokens_details or TokenDetails()
@@ -120,7 +126,9 @@ class Usage(Record):
         # Some hosts count reasoning in the total, but not in `completion_tokens`.
         output = max(self.completion_tokens or self.output_tokens or 0, (self.total_tokens or 0) - prompt)
         cached = prompt_details.cached_tokens or self.prompt_cache_hit_tokens or self.cached_tokens or 0
-        return ev.Usage(prompt, output, cached, prompt_details.cache_write_tokens or 0, reasoning)
+        tools = self.server_tool_use_details or self.server_tool_use
+        searches = (tools and tools.web_search_requests) or 0
+        return ev.Usage(prompt, output, cached, prompt_details.cache_write_tokens or 0, reasoning, searches)
 
 
 class Groq(Record):
@@ -137,6 +145,7 @@ class Chunk(Output):
     base_resp: Any = None  # MiniMax reports errors here
     citations: Any = None  # URLs, from Perplexity and xAI
     search_results: Any = None  # the same sources, with titles
+    web_search: Any = None  # the sources, from GLM
     # These hold no output. They are listed because an unknown field slows the event in which it first comes.
     object: Any = None
     created: Any = None

@@ -5,7 +5,7 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import MalformedError, excerpt
 from streamsig.formats.jsonio import JSONObject, dump_text
-from streamsig.protocols.claude import wire
+from streamsig.protocols.claude import search_blocks, wire
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, Carried
 from streamsig.streams.blocks import Blocks
@@ -28,6 +28,8 @@ class _OpenBlock(msgspec.Struct):
     first_character: int
     call: StreamedCall | None = None
     input: str = ""  # the arguments in a call's start event; used only if no deltas follow
+    search: wire.Block | None = None  # the start of a call that Claude runs itself
+    search_input: list[str] = []  # in pieces
     signature: list[str] = []  # in pieces
     citations: list[wire.Citation] = []
     held: int = 0  # bytes charged to the budget
@@ -40,6 +42,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         super().__init__(blocks)
         self._open: dict[int, _OpenBlock] = {}
         self._has_had_block = False
+        self._searches = search_blocks.SearchDecoder(blocks)
 
     def handle(self, event: wire.Event) -> None:
         if isinstance(event, wire.BlockDelta):
@@ -109,6 +112,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self.require_start("message_stop")
         for index in list(self._open):
             self._stop_block(index)
+        self._searches.end()
         self.finish()
 
     def _start_block(self, index: int, start: wire.Block) -> None:
@@ -122,6 +126,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             return
         if read := _FIELDS_READ.get(start.type):
             self.note_unread_except(start, "type", "id", "caller", *read)
+            self._searches.sealed.flush()
         match start.type:
             case "text":
                 self.blocks.text(start.text or "")
@@ -138,6 +143,11 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
                 self._hold(block, len(block.input))
             case "tool_use" | "redacted_thinking":
                 raise MalformedError(f"a {start.type} block lacks its name or data")
+            case "server_tool_use" if start.name in search_blocks.TOOLS:
+                block.search = start
+                self._hold(block, len(dump_text(start.input)) + len(start.id or ""))
+            case result if result in search_blocks.RESULT_TYPES:
+                self._searches.add_result(start)
             case _:
                 self.blocks.end_text()
                 self.leave_out(f"content[{index}]", start.type)
@@ -149,6 +159,9 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         elif delta.citation and block.type == "text":
             self._add_citation(block, delta.citation)
             delta.citation = None
+        elif delta.partial_json and block.search:
+            self._hold(block, len(delta.partial_json))
+            block.search_input.append(delta.partial_json)
         elif delta.type in _KNOWN_DELTAS and block.type in ("text", "thinking", "tool_use"):
             raise MalformedError(f"{excerpt(delta.type)} is empty, or does not belong in a {block.type} block")
         if block.type in _FIELDS_READ:
@@ -179,6 +192,8 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             if block.input and not block.call.size:
                 self.blocks.arguments(block.call, block.input)
             self.blocks.end_call(block.call)
+        elif block.search:
+            self._searches.add_call(block.search, "".join(block.search_input))
         elif block.signature:
             self.blocks.sign(Carried(CLAUDE, "".join(block.signature)))
         elif block.type == "thinking":

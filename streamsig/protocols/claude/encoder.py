@@ -4,8 +4,11 @@ from streamsig import events as ev
 from streamsig.errors import ErrorKind, StreamsigError
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.formats.media import data_url
+from streamsig.protocols.claude.search_blocks import shown_calls
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
+from streamsig.provenance.hosted import carry_summary
 from streamsig.streams.codec import WireEncoder, named_frame
+from streamsig.streams.searches import MADE_UP_SEARCH
 
 _STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
 # The type of any other kind of error is its name followed by "_error".
@@ -24,7 +27,9 @@ _THINKING = _DELTA % b'"type":"thinking_delta","thinking"'
 _SIGNATURE = _DELTA % b'"type":"signature_delta","signature"'
 _ARGUMENTS = _DELTA % b'"type":"input_json_delta","partial_json"'
 _CITATION = _DELTA % b'"type":"citations_delta","citation"'
+_COMPACTION = _DELTA % b'"type":"compaction_delta","content"'
 _STOP = b'event: content_block_stop\ndata: {"type":"content_block_stop","index":%d}\n\n'
+_MESSAGE_STOP = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 
 
 class ClaudeEncoder(WireEncoder):
@@ -101,9 +106,23 @@ class ClaudeEncoder(WireEncoder):
         markdown = f"![image]({data_url(event.media_type, event.data)})"
         return self.text_start(ev.TextStart()) + self.text(markdown) + self.text_end(ev.TextEnd())
 
+    def search(self, event: ev.Search) -> bytes:
+        frames = []
+        for tool, arguments, content in shown_calls(event):
+            call_id = f"srvtoolu{MADE_UP_SEARCH}{self.context.stamps.new_id()}"
+            call = {"type": "server_tool_use", "id": call_id, "name": tool, "input": {}}
+            result = {"type": f"{tool}_tool_result", "tool_use_id": call_id, "content": content}
+            frames += self._open(dumps(call)), self.arguments(arguments), _STOP % self._index
+            frames += self._open(dumps(result)), _STOP % self._index
+        return b"".join(frames)
+
+    def summary(self, text: str, usage: ev.Usage | None) -> bytes:
+        """The signature is in the block's start, because the SDK takes only the content from its delta."""
+        opening = self._open(dumps({"type": "compaction", "content": "", "signature": carry_summary(text)}))
+        return opening + _COMPACTION % (self._index, dumps(text)) + _STOP % self._index + _ending("compaction", usage)
+
     def finish(self, event: ev.Finish) -> bytes:
-        stop = {"stop_reason": _STOP_REASONS[event.reason], "stop_sequence": None}
-        return _event("message_delta", delta=stop, usage=_usage(event.usage)) + _event("message_stop")
+        return _ending(_STOP_REASONS[event.reason], event.usage)
 
     def failure(self, event: ev.Failure) -> bytes:
         return _event("error", **error_body(event.error))
@@ -132,6 +151,11 @@ def _event(name: str, **fields: object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (name.encode(), dumps({"type": name, **fields}))
 
 
+def _ending(stop_reason: str, usage: ev.Usage | None) -> bytes:
+    stop = {"stop_reason": stop_reason, "stop_sequence": None}
+    return _event("message_delta", delta=stop, usage=_usage(usage)) + _MESSAGE_STOP
+
+
 def _usage(usage: ev.Usage | None) -> JSONObject:
     usage = usage or ev.Usage()
     # Claude's three input counts must add up to the total, though one host reports more cache reads than input.
@@ -145,4 +169,6 @@ def _usage(usage: ev.Usage | None) -> JSONObject:
     }
     if usage.reasoning_tokens:
         counts["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}
+    if usage.web_searches or usage.web_fetches:
+        counts["server_tool_use"] = {"web_search_requests": usage.web_searches, "web_fetch_requests": usage.web_fetches}
     return counts

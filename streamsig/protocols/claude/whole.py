@@ -23,7 +23,7 @@ def assemble(events: list[JSONObject]) -> JSONObject:
                     pieces[field].append(value)
             case "content_block_stop":
                 block = message["content"][-1]
-                if block["type"] == "tool_use":
+                if block["type"] in ("tool_use", "server_tool_use"):
                     block["input"] = complete_arguments("".join(pieces.pop("partial_json", ())), UNLIMITED)
                     if block["input"] is None:  # the stop reason reports the cut
                         message["content"].pop()

@@ -11,18 +11,26 @@ class OutputDetails(Record):
     thinking_tokens: int | None = None
 
 
+class ServerToolCounts(Record):
+    web_search_requests: int | None = None
+    web_fetch_requests: int | None = None
+
+
 class Usage(Record):
     input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     output_tokens: int | None = None
     output_tokens_details: OutputDetails | None = None
+    server_tool_use: ServerToolCounts | None = None
 
     def neutral(self) -> ev.Usage:
         read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
         thinking = self.output_tokens_details.thinking_tokens if self.output_tokens_details else 0
         input_tokens = (self.input_tokens or 0) + read + written
-        return ev.Usage(input_tokens, self.output_tokens or 0, read, written, thinking or 0)
+        tools = self.server_tool_use or ServerToolCounts()
+        searches, fetches = tools.web_search_requests or 0, tools.web_fetch_requests or 0
+        return ev.Usage(input_tokens, self.output_tokens or 0, read, written, thinking or 0, searches, fetches)
 
 
 class Citation(Record):
@@ -44,6 +52,8 @@ class Block(Output):
     id: str | None = None
     name: str | None = None
     input: Any = None
+    tool_use_id: Any = None
+    content: Any = None
     caller: Any = None  # not output
 
 

@@ -8,6 +8,7 @@ from streamsig.formats.jsonio import dump_text
 from streamsig.formats.unread import fields_with_values
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.gemini import wire
+from streamsig.protocols.gemini.grounding import GroundingDecoder
 from streamsig.protocols.gemini.partial_args import PartialArguments
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import GEMINI, Carried
@@ -27,6 +28,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         self._is_blocked = False
         self._streamed_call: tuple[StreamedCall, PartialArguments] | None = None
         self._offsets = Offsets(blocks.context.budget)
+        self._web = GroundingDecoder(blocks)
         self._awaits_more = False  # the streamed call has no value yet, or only half of one
 
     def handle(self, event: wire.Chunk) -> None:
@@ -51,8 +53,10 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 _move_late_signature(parts)
             for part in parts:
                 self._part(part)
-            if (grounding := candidate.grounding_metadata) and grounding.grounding_chunks:
-                self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
+            if candidate.url_context_metadata:
+                self._web.add_fetches(candidate.url_context_metadata)
+        if candidate.grounding_metadata:
+            self._ground(candidate.grounding_metadata)
         if reason and reason != "FINISH_REASON_UNSPECIFIED" and self.record_stop(reason, candidate.finish_message):
             self._end_streamed_call()
 
@@ -61,6 +65,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if self._is_blocked:
             self.blocks.finish("filter", self.raw_reason, self.usage())
         elif self.raw_reason:
+            self._web.end()
+            self.searches = len(self._web.queries)
             self.finish()
 
     def _without_candidates(self, chunk: wire.Chunk) -> None:
@@ -76,6 +82,10 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         blocks, signature = self.blocks, part.thought_signature
         image = part.inline_data
         is_hosted = part.executable_code or part.code_execution_result or part.tool_call or part.tool_response
+        if is_hosted and self._web.take_web_tool(part):
+            part.tool_call = part.tool_response = signature = None
+        elif self._web.sealed.held:
+            self._web.sealed.flush()
         if image or is_hosted or part.file_data:
             for kind in _unsupported_kinds(part):
                 self.leave_out("parts", kind)
@@ -136,6 +146,11 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self.blocks.cut_call(call)
             else:
                 self._end_call(call, arguments.close())
+
+    def _ground(self, grounding: wire.Grounding) -> None:
+        self._web.add_grounding(grounding)
+        if self.reads_content:
+            self._cite(grounding.grounding_chunks or [], grounding.grounding_supports or [])
 
     def _cite(self, chunks: list[wire.GroundingChunk], supports: list[wire.GroundingSupport]) -> None:
         sources = {index: chunk.web for index, chunk in enumerate(chunks) if chunk.web}

@@ -7,6 +7,7 @@ from streamsig import events as ev
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import ErrorKind, StreamsigError
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, quote_ascii
+from streamsig.protocols.gemini import grounding
 from streamsig.provenance.carried import GEMINI_NEXT, Carried
 from streamsig.provenance.packing import has_only_base64, is_canonical_base64, pack
 from streamsig.streams.budget import RECORD_BYTES, HeldText
@@ -45,6 +46,7 @@ class GeminiEncoder(WireEncoder):
         self._call: JSONObject = {}
         self._has_cut_call = False
         self._citations: list[ev.Citation] = []
+        self._searches: list[ev.Search] = []
         self._offsets = Offsets(context.budget)
 
     def start(self, event: ev.Start) -> bytes:
@@ -99,6 +101,12 @@ class GeminiEncoder(WireEncoder):
             self.context.budget.release(_size(*self._unsent_blocks.pop()))
         return self._part(part)
 
+    def search(self, event: ev.Search) -> bytes:
+        if event.error and not event.is_fetch:
+            self.note_failed(event)
+        self._searches.append(event)
+        return b""
+
     def finish(self, event: ev.Finish) -> bytes:
         is_malformed = self._has_cut_call and event.reason != "filter" and meaning_of(event.raw_reason) != "length"
         candidate: JSONObject = {
@@ -106,8 +114,8 @@ class GeminiEncoder(WireEncoder):
             "finishReason": "MALFORMED_FUNCTION_CALL" if is_malformed else _FINISH_REASONS[event.reason],
             "index": 0,
         }
-        if self._citations:
-            candidate["groundingMetadata"] = self._grounding()
+        if self._citations or self._searches:
+            candidate |= grounding.metadata(self._searches, self._citations, self._offsets)
         usage = {"usageMetadata": _usage(event.usage)} if event.usage else {}
         return data_frame(dumps({"candidates": [candidate], **usage, **self._identity}))
 
@@ -128,22 +136,6 @@ class GeminiEncoder(WireEncoder):
             self.context.budget.release(sum(_size(*block) for block in blocks))
             blocks.clear()
         return part
-
-    def _grounding(self) -> JSONObject:
-        sources: dict[tuple[str, str], int] = {}
-        spans: dict[tuple[int, int], list[int]] = {}
-        for citation in self._citations:
-            index = sources.setdefault((citation.url, citation.title), len(sources))
-            if citation.end > citation.start:
-                spans.setdefault((citation.start, citation.end), []).append(index)
-        to_bytes = self._offsets.to_bytes
-        return {
-            "groundingChunks": [{"web": {"uri": url, "title": title}} for url, title in sources],
-            "groundingSupports": [
-                {"segment": {"startIndex": to_bytes(start), "endIndex": to_bytes(end)}, "groundingChunkIndices": cited}
-                for (start, end), cited in spans.items()
-            ],
-        }
 
 
 def error_body(error: StreamsigError) -> JSONObject:

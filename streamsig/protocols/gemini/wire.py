@@ -44,8 +44,8 @@ class Part(Camel, forbid_unknown_fields=True):
     file_data: Unread | None = None
     executable_code: Unread | None = None
     code_execution_result: Unread | None = None
-    tool_call: Unread | None = None
-    tool_response: Unread | None = None
+    tool_call: JSONObject | None = None
+    tool_response: JSONObject | None = None
 
 
 UNSUPPORTED_FIELDS = ("file_data", "executable_code", "code_execution_result", "tool_call", "tool_response")
@@ -75,7 +75,18 @@ class GroundingSupport(Camel):
     grounding_chunk_indices: list[int] = []
 
 
+class UrlRetrieval(Camel):
+    retrieved_url: str = ""
+    url_retrieval_status: str = ""
+
+
+class UrlContext(Camel):
+    url_metadata: list[UrlRetrieval] | None = None
+
+
 class Grounding(Camel):
+    web_search_queries: list[str] | None = None
+    image_search_queries: list[str] | None = None
     grounding_chunks: list[GroundingChunk] | None = None
     grounding_supports: list[GroundingSupport] | None = None
 
@@ -86,11 +97,11 @@ class Candidate(Camel, forbid_unknown_fields=True):
     finish_reason: str | None = None
     finish_message: str | None = None
     grounding_metadata: Grounding | None = None
+    url_context_metadata: UrlContext | None = None
     # These hold no output.
     safety_ratings: Any = None
     avg_logprobs: Any = None
     logprobs_result: Any = None
-    url_context_metadata: Any = None
 
 
 class Usage(Camel):

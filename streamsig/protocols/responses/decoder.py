@@ -8,7 +8,7 @@ from streamsig import events as ev
 from streamsig.errors import MalformedError, TruncatedError, excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.error_events import raise_if_error
-from streamsig.protocols.responses import items, wire
+from streamsig.protocols.responses import items, search_items, wire
 from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import RESPONSES, Carried
 from streamsig.streams.blocks import Blocks
@@ -125,6 +125,9 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             self.note_unread_except(item, *fields_read, *_NOT_OUTPUT.split())
         if item.type == "reasoning" and not item.encrypted_content:
             self._unsigned.add(index)
+        if item.type == "web_search_call":
+            search = search_items.search_in(item, self.context.limits)
+            self.searches += not (search.is_fetch or search.error)
         self._last_done = max(self._last_done, index)
 
     def _end(self, response: wire.Response, outcome: str | None) -> None:
@@ -139,6 +142,9 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self.start(response.id, response.model)
         is_cut = "incomplete" in (outcome, response.status)
         self._read_final_output(response.output or [], is_cut)
+        match response.tool_usage:
+            case {"web_search": {"num_requests": int(count)}}:
+                self.searches = count
 
         reason = (response.incomplete_details and response.incomplete_details.reason) or ""
         if not is_cut or meaning_of(reason) not in (None, "end"):

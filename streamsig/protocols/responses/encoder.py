@@ -11,11 +11,14 @@ from streamsig.conversation import ToolKind
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, loads, quote_ascii
 from streamsig.protocols.openai_common import custom_input, error_body, usage_body
 from streamsig.protocols.responses.echo import echoed
+from streamsig.protocols.responses.search_items import actions_of
 from streamsig.provenance.carried import RESPONSES
+from streamsig.provenance.hosted import carry_summary
 from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.codec import WireEncoder, joined_length, named_frame
 from streamsig.streams.context import Context
 from streamsig.streams.id_carrier import IdCarrier
+from streamsig.streams.searches import MADE_UP_SEARCH
 
 _LONGEST_ID = 2048
 _INCOMPLETE = {"length": b'{"reason":"max_output_tokens"}', "filter": b'{"reason":"content_filter"}'}
@@ -59,6 +62,10 @@ _ARGUMENTS = _of_item("function_call_arguments.delta", '"delta":%b')
 _ARGUMENTS_DONE = _of_item("function_call_arguments.done", '"arguments":%b')
 _INPUT = _of_item("custom_tool_call_input.delta", '"delta":%b')
 _INPUT_DONE = _of_item("custom_tool_call_input.done", '"input":%b')
+_SEARCH_STEPS = [
+    _template(f"response.web_search_call.{step}", "%b") for step in ("in_progress", "searching", "completed")
+]
+_COMPACTING = _template("response.compaction.compacting", "%b")
 
 _RESPONSE = b'"id":%b,"object":"response","created_at":%d,"model":%b,'
 _TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[]}'
@@ -188,13 +195,35 @@ class ResponsesEncoder(WireEncoder):
         added = self._add(b"ig", b'"type":"image_generation_call"', b'"status":"in_progress","result":null')
         return added + self._done(b'"status":"completed","result":%b,"output_format":%b' % result)
 
+    def search(self, event: ev.Search) -> bytes:
+        frames = []
+        status, steps = (b"failed", _SEARCH_STEPS[:-1]) if event.error else (b"completed", _SEARCH_STEPS)
+        for action in actions_of(event):
+            item_id = dumps(f"ws{MADE_UP_SEARCH}{self.context.stamps.new_id()}")
+            item = b'"type":"web_search_call","action":%b' % dumps(action)
+            frames.append(self._add(b"ws", item, b'"status":"in_progress"', item_id))
+            frames += [step % (next(self._numbers), self._where) for step in steps]
+            frames.append(self._done(b'"status":"%b"' % status))
+        return b"".join(frames)
+
+    def summary_progress(self) -> bytes:
+        added = b"" if self._item else self._add(b"cmp", b'"type":"compaction"', b'"encrypted_content":""')
+        return added + _COMPACTING % (next(self._numbers), self._where)
+
+    def summary(self, text: str, usage: ev.Usage | None) -> bytes:
+        done = self._done(b'"encrypted_content":%b' % dumps(carry_summary(text)))
+        return done + self.finish(ev.Finish("end", usage))
+
     def keepalive(self, event: ev.KeepAlive) -> bytes:
         """Return an event, because SSE comments do not reset Codex's idle timer. None may precede response.created."""
         return _IN_PROGRESS % (next(self._numbers), self._brief_response) if self._response else b""
 
     def finish(self, event: ev.Finish) -> bytes:
         usage = usage_body(event.usage, "input_tokens", "output_tokens") if event.usage else None
-        ending = self._response, b",".join(self._output), dumps(usage)
+        response = self._response
+        if event.usage and event.usage.web_searches:
+            response += b',"tool_usage":{"web_search":{"num_requests":%d}}' % event.usage.web_searches
+        ending = response, b",".join(self._output), dumps(usage)
         if details := _INCOMPLETE.get(event.reason):
             return _UNFINISHED % (next(self._numbers), *ending, details)
         return _COMPLETED % (next(self._numbers), *ending, self.context.stamps.now())

@@ -6,6 +6,7 @@ from streamsig import events as ev
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import dump_text
 from streamsig.protocols.responses import wire
+from streamsig.protocols.responses.search_items import search_in
 from streamsig.provenance.carried import RESPONSES, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
@@ -187,12 +188,20 @@ class GeneratedImage(OpenItem):
             self.blocks.context.note("content_dropped", "output", "an image_generation_call made no image")
 
 
+class WebSearch(OpenItem):
+    fields_read = ("results", "name", "arguments")
+
+    def done(self, item: wire.Item) -> None:
+        self.blocks.search(search_in(item, self.blocks.context.limits))
+
+
 KINDS: dict[str, type[OpenItem]] = {
     "message": Message,
     "reasoning": Reasoning,
     "function_call": FunctionCall,
     "custom_tool_call": CustomCall,
     "image_generation_call": GeneratedImage,
+    "web_search_call": WebSearch,
 }
 
 

@@ -44,13 +44,14 @@ class Item(Output):
     input: Any = None
     result: Any = None
     output_format: str | None = None
+    action: Any = None
+    results: Any = None
     # These hold no output.
     role: Any = None
     phase: Any = None
     caller: Any = None
     format: Any = None
     metadata: Any = None
-    action: Any = None
     background: Any = None
     quality: Any = None
     size: Any = None
@@ -80,6 +81,7 @@ class Response(Record):
     status: str | None = None
     output: list[Item] | None = None
     usage: Usage | None = None
+    tool_usage: Any = None
     incomplete_details: Incomplete | None = None
     error: Any = None
 

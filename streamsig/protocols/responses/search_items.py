@@ -1,0 +1,39 @@
+"""The `web_search_call` item, in both directions. Its action is a search, or the opening of a page."""
+
+from streamsig.events import Search, Source
+from streamsig.formats.jsonio import JSONObject, complete_arguments, present
+from streamsig.limits import Limits
+from streamsig.protocols.responses import wire
+
+
+def search_in(item: wire.Item, limits: Limits) -> Search:
+    action = item.action if isinstance(item.action, dict) else {}
+    if not action and isinstance(item.arguments, str):  # xAI writes it as a call
+        action = complete_arguments(item.arguments, limits) or {}
+    queries = [query for query in (*_members(action.get("queries")), action.get("query")) if isinstance(query, str)]
+    titles: dict[str, str] = {}  # by URL
+    for entry in (action, *_members(action.get("sources")), *_members(item.results)):
+        match entry:
+            case {"url": str(url), "title": str(title)}:
+                titles[url] = title
+            case {"url": str(url)} | {"source_website_url": str(url)}:
+                titles.setdefault(url, "")
+    return Search(
+        tuple(dict.fromkeys(filter(None, queries))),
+        tuple(Source(url, title) for url, title in titles.items() if url),
+        error=item.status if item.status in ("failed", "incomplete") else "",
+        is_fetch=action.get("type") in ("open_page", "find_in_page") or bool(action.get("url")),
+    )
+
+
+def actions_of(search: Search) -> list[JSONObject]:
+    """Return the action of each item that shows a search. One item opens only one page."""
+    if search.is_fetch:
+        return [{"type": "open_page", "url": page.url} for page in search.sources]
+    sources = [{"type": "url", "url": source.url} for source in search.sources]
+    first_query = search.queries[0] if search.queries else ""
+    return [{"type": "search", "query": first_query, **present(queries=list(search.queries), sources=sources)}]
+
+
+def _members(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
