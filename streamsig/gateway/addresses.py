@@ -5,6 +5,7 @@ import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from streamsig.errors import UsageError
@@ -13,6 +14,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONNECTION_HEADERS = ("host", "content-length", "transfer-encoding", "content-encoding", "connection", "upgrade")
 
 
+@lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 from collections.abc import Awaitable, Callable, Collection
+from functools import lru_cache
 from typing import TypeAlias
 
 from streamsig.errors import StreamsigError, UsageError
@@ -50,6 +51,7 @@ class Guard:
             raise StreamsigError("send the body as Content-Type: application/json", kind="invalid_request", status=415)
 
 
+@lru_cache(maxsize=256)
 def _is_remote(peer: str | None) -> bool:
     try:
         ipaddress.ip_address(peer or "")

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from urllib.parse import parse_qs
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError
 from streamsig.gateway.hooks import Request
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.endpoint import Operation
+from streamsig.protocols.endpoint import Operation, Query
 
 ENDPOINTS = {name: protocols.get(name).endpoint for name in protocols.NAMES}
 
@@ -23,8 +24,8 @@ class Incoming:
     def __init__(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> None:
         self.method, self.path, self.headers = method, path[-_ROUTED_CHARACTERS:], headers
         self._is_query_too_long = len(query) > _LONGEST_QUERY
-        self.query = parse_qs(query[:_LONGEST_QUERY])
-        self.client, self.operation, self.model = self._route()
+        self.query = _parse_query(query[:_LONGEST_QUERY])
+        self.client, self.operation, self.model = _route(self.path) or (self._likeliest_client(), None, None)
         self.wants_array = self.operation == "stream" and ENDPOINTS[self.client].wants_array(self.query)
         self.asks_about_models = False
         if method == "GET" and not self.operation and (found := _MODELS_PATH.search(self.path)):
@@ -57,11 +58,20 @@ class Incoming:
             protocol=self.client, path=self.path, model=model or self.model or "", headers=self.headers, key=key
         )
 
-    def _route(self) -> tuple[ProtocolName, Operation | None, str | None]:
-        """Return the protocol, operation and model that the path names. For an unknown path, guess the protocol."""
-        for client, endpoint in ENDPOINTS.items():
-            for operation, pattern in endpoint.paths.items():
-                if found := pattern.search(self.path):
-                    return client, operation, found.groupdict().get("model")
-        likeliest = max(ENDPOINTS, key=lambda name: ENDPOINTS[name].rank_client(self.path, self.query, self.headers))
-        return likeliest, None, None
+    def _likeliest_client(self) -> ProtocolName:
+        return max(ENDPOINTS, key=lambda name: ENDPOINTS[name].rank_client(self.path, self.query, self.headers))
+
+
+@lru_cache(maxsize=256)
+def _route(path: str) -> tuple[ProtocolName, Operation | None, str | None] | None:
+    """Return the protocol, operation and model that a path names."""
+    for client, endpoint in ENDPOINTS.items():
+        for operation, pattern in endpoint.paths.items():
+            if found := pattern.search(path):
+                return client, operation, found.groupdict().get("model")
+    return None
+
+
+@lru_cache(maxsize=16)
+def _parse_query(query: str) -> Query:
+    return parse_qs(query)

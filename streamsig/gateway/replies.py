@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -25,7 +26,7 @@ _KEPT_HEADER = re.compile(r"(retry-after|(x-|anthropic-)?ratelimit)[a-z0-9_-]{0,
 _REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "apim-request-id")
 _MAX_ERROR_BYTES = 256 * 1024
 _ERROR_FIELD = re.compile(rb'"error": ?["{]')  # what follows the last event is relayed without being decoded
-_COMMENT, _COLON = re.compile(rb"(?<![^\r\n]):[^\r\n]*"), ord(":")
+_COMMENT = re.compile(rb"(?<![^\r\n]):[^\r\n]*")
 
 
 class Reply(Struct, frozen=True):
@@ -41,8 +42,13 @@ def safe_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, 
     return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}
 
 
+@lru_cache(maxsize=256)
+def _is_kept(name: str) -> bool:
+    return bool(_KEPT_HEADER.fullmatch(name))
+
+
 def _kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    kept = safe_headers(headers, filter(_KEPT_HEADER.fullmatch, headers))
+    kept = safe_headers(headers, filter(_is_kept, headers))
     if request_id := next(iter(safe_headers(headers, _REQUEST_IDS).values()), None):
         kept["request-id"] = kept["x-request-id"] = request_id  # Anthropic's SDK reads one, and OpenAI's the other
     return kept
@@ -88,19 +94,14 @@ class Answer:
         self.error: StreamsigError | None = None
         self.backlog = 0
         """How many bytes have come since the last output. The next call may have to translate them all."""
+        self.is_done = False
+        """True if the rest of the body cannot matter, so that it need not be read."""
+        self.has_ended = False
+        """True once the client has its last event. The rest of the body is worth only a short wait."""
+        self._is_flowing = False
         self._max_bytes = transcoder.limits.max_event_bytes if self.is_success else _MAX_ERROR_BYTES
         self._secrets, self._translate = secrets, translate
         self._exception = headers.get("x-amzn-errortype", "")
-
-    @property
-    def is_done(self) -> bool:
-        """True if the rest of the body cannot matter, so that it need not be read."""
-        return self.transcoder.is_spent if self.is_stream else len(self.body) > self._max_bytes
-
-    @property
-    def has_ended(self) -> bool:
-        """True once the client has its last event. The rest of the body is worth only a short wait."""
-        return self.transcoder.has_ended
 
     @property
     def is_relayed(self) -> bool:
@@ -114,11 +115,16 @@ class Answer:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """Return the pieces to write to the client."""
+        if not self.is_stream:
+            self.body += chunk
+            self.backlog, self.is_done = len(self.body), len(self.body) > self._max_bytes
+            return []
+        output = self.transcoder.feed(chunk)
+        if output and self._is_flowing and not self.transcoder.has_ended:  # this saves 0.7 of an event's 3 microseconds
+            self.backlog = 0
+            return self._hide_in_comments(output) if self.transcoder.is_native else [output]
         self.backlog += len(chunk)
-        if self.is_stream:
-            return self._pieces(self.transcoder.feed(chunk))
-        self.body += chunk
-        return []
+        return self._pieces(output)
 
     def keepalive(self) -> list[bytes]:
         return self.transcoder.writes(self.transcoder.keepalive()) if self.is_stream else []
@@ -143,16 +149,19 @@ class Answer:
         return Reply(200, self._hide(body) if self.transcoder.error else body, JSON | self.headers)
 
     def _pieces(self, output: bytes) -> list[bytes]:
+        transcoder = self.transcoder
+        self.is_done, self.has_ended, self._is_flowing = transcoder.is_spent, transcoder.has_ended, transcoder.started
         if not output:
             return []
         self.backlog = 0
-        pieces = self.transcoder.writes(output)
-        has_error = self.transcoder.error or (self.has_ended and _ERROR_FIELD.search(output))
-        if has_error or not self.transcoder.started:
-            return [self._hide(piece) for piece in pieces]
-        if self.transcoder.is_native and (output[0] == _COLON or b"\n:" in output or b"\r:" in output):
-            return [_COMMENT.sub(lambda comment: self._secrets.hide(comment[0]), piece) for piece in pieces]
-        return pieces
+        if transcoder.error or not transcoder.started or (self.has_ended and _ERROR_FIELD.search(output)):
+            return [self._hide(piece) for piece in transcoder.writes(output)]
+        return self._hide_in_comments(output)
+
+    def _hide_in_comments(self, output: bytes) -> list[bytes]:
+        if output.startswith(b":") or b"\n:" in output or b"\r:" in output:
+            return [_COMMENT.sub(lambda comment: self._secrets.hide(comment[0]), output)]
+        return [output]
 
     def _hide(self, output: bytes) -> bytes:
         """Hide keys in output that is not the model's, and in the transcoder's error."""

@@ -26,13 +26,16 @@ class Secrets:
         values = [value for value in values if not _is_placeholder(value)]
         values += [run for value in values for run in _LONG_RUN.findall(value)]  # in case the rest was shortened
         self._values = frozenset(value.encode() for value in values)
+        self._lowered = [value.lower() for value in self._values]
         self.longest_match = _LONGEST_SPELLING * max(map(len, self._values), default=0)
 
     def hide(self, data: bytes) -> bytes:
+        return self.pattern.sub(_HIDDEN, data) if self._may_be_in(data) else data
+
+    def _may_be_in(self, data: bytes) -> bool:
+        """Asking first saves the 10 ms that compiling the pattern takes for each new key."""
         lowered = data.lower()
-        if not _ESCAPE.search(data) and not any(value.lower() in lowered for value in self._values):
-            return data  # this saves the 10 ms that compiling the pattern takes for each new key
-        return self.pattern.sub(_HIDDEN, data)
+        return bool(_ESCAPE.search(data)) or any(value in lowered for value in self._lowered)
 
     def hide_text(self, text: str) -> str:
         return self.hide(text.encode(errors="replace")).decode(errors="replace")
@@ -42,6 +45,8 @@ class Secrets:
         error.args = (error.message,)
 
     def hide_in_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        if not self._may_be_in(" ".join(headers.values()).encode(errors="replace")):
+            return dict(headers)
         return {name: self.hide_text(value) for name, value in headers.items()}
 
     @property
