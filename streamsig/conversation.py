@@ -7,14 +7,17 @@ from msgspec import Struct, field
 
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.models import Effort
-from streamsig.provenance.carried import Carried
+from streamsig.provenance.carried import HOSTED, Carried
 
 T = TypeVar("T")
 
 SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
 
 ToolKind: TypeAlias = Literal["function", "custom", "tool_search"]
+WebKind: TypeAlias = Literal["search", "fetch"]
 
+MADE_UP_MARK = "_ss_"
+"""Every id that streamsig invents holds this."""
 MADE_UP_CALL = "call_ss_"
 """The start of every call id that streamsig invents."""
 
@@ -54,6 +57,11 @@ class Reasoning(Record):
     at: int
     text: str
     carried: Carried
+
+    @property
+    def is_search(self) -> bool:
+        """True if it carries the blocks of a hosted search or fetch, which travel as reasoning does."""
+        return self.carried.prefix == HOSTED
 
 
 Content: TypeAlias = Text | Media
@@ -141,9 +149,9 @@ class Location(Struct, frozen=True):
 
 
 class WebTool(Struct, kw_only=True):
-    """A search or a fetch that the upstream runs itself."""
+    """A search or a fetch that the upstream runs itself. Each limit on its access is None unless it was set."""
 
-    kind: Literal["search", "fetch"]
+    kind: WebKind
     place: str
     """Where the client declared it."""
     name: str = ""
@@ -151,8 +159,9 @@ class WebTool(Struct, kw_only=True):
     allowed_domains: list[str] | None = None
     blocked_domains: list[str] | None = None
     max_uses: int | None = None
-    is_cache_only: bool = False
-    """True if it must not reach the live web."""
+    is_cache_only: bool | None = None
+    url_sources: JSONObject | None = None
+    """Claude's rule on where the URLs that it fetches may come from."""
     location: Setting[Location] = field(default_factory=Setting)
     context_size: Setting[str] = field(default_factory=Setting)
 
@@ -193,8 +202,8 @@ class Conversation(Struct, kw_only=True):
     """The keys are from SAMPLING."""
     stop: Setting[list[str]] = field(default_factory=Setting)
     response_format: Setting[OutputFormat] = field(default_factory=Setting)
-    compaction: str | None = None
-    """If the client asked for a summary in place of an answer, its instructions for it, which may be empty."""
+    is_summary: bool = False
+    """True if the client asked for a compaction, and the last message now asks for a summary."""
     may_lose_reasoning: bool = False
     """True if nothing shows that the client returns its protocol's usual field for signatures."""
     echo: JSONObject = {}

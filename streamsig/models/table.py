@@ -23,6 +23,7 @@ _CLAUDE_4 = Traits(
     thinking="budget",
     efforts=("none", *_USUAL),
     needs_cache_breakpoints=True,
+    compacts=True,
 )
 _CLAUDE_4_6 = replace(
     _CLAUDE_4,
@@ -101,7 +102,7 @@ _GEMINI = {
 }
 
 # That reasoning models reject sampling and `stop` is from OpenAI's documentation.
-_GPT_4 = Traits(family="gpt", context_window=128_000, max_output_tokens=16_384, thinking="none")
+_GPT_4 = Traits(family="gpt", context_window=128_000, max_output_tokens=16_384, thinking="none", compacts=True)
 _GPT_5 = Traits(
     family="gpt",
     context_window=400_000,
@@ -110,7 +111,11 @@ _GPT_5 = Traits(
     efforts=_USUAL,
     takes_sampling=False,
     refused_fields=("stop",),
+    compacts=True,
 )
+_GPT_4_1 = replace(_GPT_4, context_window=1_047_576, max_output_tokens=32_768)
+# Over Chat, only these search. They take no functions or sampling.
+_GPT_SEARCH = replace(_GPT_4, searches=True, takes_search_with_tools=False, takes_sampling=False)
 _GPT_5_2 = replace(_GPT_5, efforts=("none", *_USUAL, "xhigh"))
 _GPT_5_3 = replace(_GPT_5_2, needs_phase=True)  # the SDK's `EasyInputMessageParam.phase`
 _GPT_5_4 = replace(_GPT_5_3, context_window=1_050_000, takes_effort_with_tools=False)  # openai/openai-openapi#541
@@ -118,11 +123,14 @@ _GPT_6 = replace(_GPT_5_4, efforts=(*_USUAL, "xhigh", "max"))
 _GPT_6_WITH_NONE = replace(_GPT_6, efforts=("none", *_GPT_6.efforts))
 _GPT = {
     "gpt-4": _GPT_4,
-    "gpt-4.1": replace(_GPT_4, context_window=1_047_576, max_output_tokens=32_768),
+    "gpt-4-search": _GPT_SEARCH,
+    "gpt-4.1": _GPT_4_1,
+    "gpt-4.1-nano": replace(_GPT_4_1, searches=False),
     "gpt-4.5": _GPT_4,
     "gpt-turbo": replace(_GPT_4, context_window=16_385, max_output_tokens=4096),  # Azure's gpt-35-turbo
     "gpt-5": replace(_GPT_5, efforts=("minimal", *_USUAL)),
     "gpt-5-chat": _GPT_4,
+    "gpt-5-search": _GPT_SEARCH,
     "gpt-5-codex": _GPT_5,
     "gpt-5-pro": replace(_GPT_5, efforts=("high",)),
     "gpt-5.1": replace(_GPT_5, efforts=("none", *_USUAL)),
@@ -151,6 +159,7 @@ _GPT = {
 # Many hosts serve the models below, each with an output cap of its own, so the rows name none.
 _DEEPSEEK_3 = Traits(
     family="deepseek",
+    searches=False,
     thinking_switch="thinking",  # BerriAI/litellm#27453
     takes_json_schema=False,  # BerriAI/litellm#7580
     takes_images=False,
@@ -163,7 +172,7 @@ _DEEPSEEK_4 = replace(
     needs_reasoning_on_text=True,  # MoonshotAI/kimi-cli#2141
     takes_images=True,  # V4 Flash does, and V4 Pro does not
 )
-_KIMI_2 = Traits(family="kimi", needs_reasoning_content=True)
+_KIMI_2 = Traits(family="kimi", searches=False, needs_reasoning_content=True)
 _KIMI_2_5 = replace(
     _KIMI_2,
     context_window=262_144,
@@ -172,7 +181,7 @@ _KIMI_2_5 = replace(
     takes_forced_tools_while_thinking=False,  # "tool_choice 'specified' is incompatible with thinking enabled"
     takes_empty_reasoning=False,  # theopenco/llmgateway#2093
 )
-_GLM = Traits(family="glm", thinking_switch="thinking")  # the switch is from Z.ai's documentation
+_GLM = Traits(family="glm", searches=False, thinking_switch="thinking")  # the switch is from Z.ai's documentation
 # Grok's reasoning models reject `stop` (huggingface/smolagents#1766). Grok 4, 4.1 and 4.20 also reject an effort
 # (BerriAI/litellm#16265, chenyme/grok2api#814).
 _GROK_4 = Traits(family="grok", efforts=(), refused_fields=("stop", *_PENALTIES))
@@ -205,7 +214,7 @@ _OTHERS = {
         takes_user_after_tool=False,  # mistralai/mistral-common#169
         reasoning_field="thinking_part",  # BerriAI/litellm#30835
     ),
-    "minimax": Traits(family="minimax", reasoning_field="think_tags"),  # decolua/9router#2231
+    "minimax": Traits(family="minimax", searches=False, reasoning_field="think_tags"),  # decolua/9router#2231
     "llama": Traits(family="llama", thinking="none"),  # brendanlong/lion-reader#1325
     "command": Traits(family="command"),
     "nova": Traits(family="nova"),

@@ -49,6 +49,12 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     takes_search_with_tools: bool = True
     """It accepts its vendor's hosted search beside the client's functions."""
 
+    searches: bool | None = None
+    """It has a hosted web search. If None, only a vendor's own models do, over that vendor's protocol."""
+    search_dialect: Literal["usual", "openrouter", "vertex"] = "usual"
+    compacts: bool = False
+    """Its vendor's protocol can compact a history for it. If false, it is asked for a summary instead."""
+
     takes_prefill: bool = True
     """It accepts a history that ends with an assistant message."""
     takes_later_system: bool = True

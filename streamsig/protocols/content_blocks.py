@@ -11,7 +11,7 @@ from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carr
 from streamsig.requests.fields import ContentShape, Inert, kind_of
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable, typed
-from streamsig.requests.review import IdSlot, objects
+from streamsig.requests.review import IdSlot, is_made_up_search, objects
 
 OWN_TYPES = ("thinking", "redacted_thinking", "tool_use", "tool_result", "image", "document")
 """The types of block that are not also a type of part in Chat."""
@@ -115,6 +115,9 @@ class BlockReader:
             return [neutral.Reasoning(at, "", Carried.parse(value) or Carried(CLAUDE_REDACTED, value))]
         if kind == "compaction" and (summary := self._read(fields, Compaction, place).content):
             return [neutral.Text(summary)]
+        if is_made_up_search(fields):
+            self._job.drop_made_up_search(place)
+            return []
         if is_assistant and kind_of(fields) not in ("", *_CONTENT_TYPES):
             self._job.drop_content(place, kind_of(fields))
             return []

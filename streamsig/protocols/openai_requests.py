@@ -109,8 +109,10 @@ def read_format(kind: str, given: Schema | None, place: str, job: TranslationJob
     return None
 
 
-def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) -> JSONObject:
-    """Return the fields that declare tools and choose among them."""
+def tool_fields(
+    conversation: Conversation, job: TranslationJob, is_chat: bool, web_tools: list[JSONObject]
+) -> JSONObject:
+    """Return the fields that declare tools and choose among them. `web_tools` are declared after the functions."""
     tools = []
     for index, tool in enumerate(conversation.tools):
         name, schema = job.tool_name(tool), job.schemas.for_openai_tool(tool.schema, f"tools[{index}]")
@@ -119,7 +121,8 @@ def tool_fields(conversation: Conversation, job: TranslationJob, is_chat: bool) 
         strict = None if is_chat and not is_strict else is_strict
         function = present(name=name, description=tool.description, parameters=schema, strict=strict)
         tools.append(_tagged("function", function, is_chat))
-    mode, names = settings.tool_choice_for(conversation, job)
+    tools += web_tools
+    mode, names = settings.tool_choice_for(conversation, job, covers_web_tools=bool(web_tools))
     functions = [_tagged("function", {"name": name}, is_chat) for name in names]
     choice: JSONObject | str | None = mode
     if mode == "required" and len(names) == 1:

@@ -24,6 +24,8 @@ INTERACTIONS_NEXT = "interactions-next:"
 """The signature of the Interactions step that follows the carrier."""
 HOSTED = "hosted:"
 """The name of a protocol, a colon, and that protocol's own blocks for one hosted search or fetch."""
+SUMMARY = "summary:"
+"""The text of a compaction that streamsig made. It is no signature, so it is never a `Carried`."""
 
 _FAMILIES = {
     **dict.fromkeys((GEMINI, GEMINI_NEXT, INTERACTIONS, INTERACTIONS_NEXT), "gemini"),
@@ -32,7 +34,7 @@ _FAMILIES = {
 }
 SIGNING_FAMILIES = set(_FAMILIES.values())
 PREFIXES = (*_FAMILIES, CHAT, HOSTED)
-QUOTED_PREFIXES = tuple(f'"{prefix}'.encode() for prefix in PREFIXES)
+QUOTED_PREFIXES = tuple(f'"{prefix}'.encode() for prefix in (*PREFIXES, SUMMARY))
 
 
 class Carried(Struct, frozen=True):

@@ -1,16 +1,30 @@
-"""The carriers of a hosted search and of a compaction: `hosted:<protocol>:<base64url JSON>` and `summary:<base64url>`."""
+"""The carriers of a search, `hosted:<protocol>:<base64url JSON>`, and of a compaction, `summary:<base64url text>`."""
 
 import base64
+from collections.abc import Callable
 
 from streamsig.errors import SignatureError, StreamsigError
 from streamsig.formats.jsonio import JSONObject, convert, dumps, loads
-from streamsig.provenance.carried import HOSTED, Carried
-from streamsig.provenance.packing import decode_base64
-
-SUMMARY = "summary:"
-"""The text of a compaction that streamsig made. It is no signature, so it is not a `Carried`."""
+from streamsig.provenance.carried import HOSTED, SUMMARY, Carried, is_carried
+from streamsig.provenance.packing import decode_base64, is_pack
 
 _BLOCKS = list[JSONObject]
+_INTERACTIONS_STEPS = ("google_search_call", "google_search_result", "url_context_call", "url_context_result")
+
+
+def _is_claude_block(block: JSONObject) -> bool:
+    if block.get("type") == "server_tool_use":
+        return block.get("name") in ("web_search", "web_fetch")
+    return block.get("type") in ("web_search_tool_result", "web_fetch_tool_result")
+
+
+# A carrier is the client's input, so it must not be able to hold a call, a result or a message.
+_IS_LISTED: dict[str, Callable[[JSONObject], bool]] = {
+    "claude": _is_claude_block,
+    "gemini": lambda part: part.keys() - {"thoughtSignature"} in ({"toolCall"}, {"toolResponse"}),
+    "responses": lambda item: item.get("type") == "web_search_call" and "role" not in item,
+    "interactions": lambda step: step.get("type") in _INTERACTIONS_STEPS,
+}
 
 
 def carry_hosted(protocol: str, blocks: list[JSONObject]) -> Carried:
@@ -28,6 +42,16 @@ def hosted_blocks(carried: Carried) -> list[JSONObject]:
         return convert(loads(hosted_json(carried)), _BLOCKS)
     except StreamsigError:
         raise SignatureError("it holds no list of blocks") from None
+
+
+def check_hosted(carried: Carried) -> None:
+    """Raise SignatureError unless the carrier holds only its issuer's blocks for a search or a fetch."""
+    blocks, is_listed = hosted_blocks(carried), _IS_LISTED.get(carried.issuer)
+    if not (blocks and is_listed and all(map(is_listed, blocks))):
+        raise SignatureError("it holds something other than a search or a fetch")
+    values = (block.get(key) for block in blocks for key in ("signature", "thoughtSignature"))
+    if any(isinstance(value, str) and (is_carried(value) or is_pack(value)) for value in values):
+        raise SignatureError("it holds another carrier")
 
 
 def carry_summary(text: str) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from streamsig.errors import SignatureError, redact
 from streamsig.provenance import call_ids, claude_shape, gemini_shape, gpt_shape
-from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried, is_carried
+from streamsig.provenance.carried import CHAT, GEMINI_NEXT, HOSTED, Carried, is_carried
 from streamsig.provenance.packing import entry_of, is_pack, standard_alphabet, unpack
 from streamsig.provenance.protobuf import check_length
 
@@ -68,6 +68,8 @@ def carriers_in(value: str) -> tuple[str, list[Carried]]:
 
 def inspect_carried(carried: Carried) -> Inspection:
     signature = carried.signature
+    if carried.prefix == HOSTED:
+        return Inspection("unknown", reason="it holds the blocks of a search, and is no signature", carrier=HOSTED)
     if carried.prefix == CHAT and signature:
         try:
             entry = entry_of(carried)

@@ -12,8 +12,9 @@ from msgspec import Struct
 from streamsig.errors import SignatureError, shorten
 from streamsig.models import ANY_FAMILY, traits_of
 from streamsig.provenance import claude_shape
-from streamsig.provenance.carried import CHAT, CLAUDE, SIGNING_FAMILIES, Carried, is_carried
+from streamsig.provenance.carried import CHAT, CLAUDE, HOSTED, SIGNING_FAMILIES, Carried, is_carried
 from streamsig.provenance.gemini_shape import SENTINEL, is_bare_uuid, is_sentinel
+from streamsig.provenance.hosted import check_hosted
 from streamsig.provenance.inspection import inspect_carried, inspect_signature, provider_other_than
 from streamsig.provenance.packing import entry_of, has_only_base64, holds_a_carrier, is_pack, standard_alphabet
 
@@ -44,6 +45,8 @@ class Target(Struct, frozen=True):
     family: str | None = None
     """The model's family, or None if its name does not show one."""
     antigravity: bool = False
+    may_search: bool = True
+    """False if it is known to have no hosted search, and so would reject the blocks of one."""
 
     @property
     def is_antigravity_claude(self) -> bool:
@@ -82,7 +85,12 @@ def decide(carried: Carried | None, target: Target, *, first_call: bool = False,
         return Decision("sentinel", decision.reason, SENTINEL)
     if carried:
         keeps_part = carried.signs_next_part and target.support.signs_parts
-        keeps_text = carried.signature and target.family == "kimi" and target.support.accepts_unsigned_reasoning
+        keeps_text = (
+            carried.signature
+            and carried.prefix != HOSTED
+            and target.family == "kimi"
+            and target.support.accepts_unsigned_reasoning
+        )
         if keeps_part or keeps_text:
             return Decision("drop_signature", decision.reason)
     return decision
@@ -97,6 +105,8 @@ def _judge(carried: Carried, target: Target, first_call: bool, by_shape: bool) -
     value = carried.signature
     if carried.prefix == CHAT:
         return _judge_chat_entry(carried, target)
+    if carried.prefix == HOSTED:
+        return _judge_hosted(carried, target)
     if not value:
         return _drop("its upstream did not sign it" if carried.is_unsigned else "a damaged carrier: it is empty")
     if carried.prefix == CLAUDE and target.is_antigravity_claude:
@@ -162,6 +172,16 @@ def _judge_chat_entry(carried: Carried, target: Target) -> Decision:
         if family and target.family not in (None, ANY_FAMILY, family):
             return _drop(f"its format shows that {family} issued it, and the model's family is {target.family}")
     return Decision("keep", "it is going back to a Chat upstream", carried.signature)
+
+
+def _judge_hosted(carried: Carried, target: Target) -> Decision:
+    if carried.issuer != target.protocol or target.has_other_vendors_model or not target.may_search:
+        return _drop("only the upstream that ran this search takes its blocks back")
+    try:
+        check_hosted(carried)
+    except SignatureError as error:
+        return _drop(f"a damaged carrier: {error.message}")
+    return Decision("keep", "it is going back to its issuer", carried.signature)
 
 
 def _judge_claude_from_antigravity(carried: Carried, target: Target) -> Decision:

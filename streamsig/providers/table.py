@@ -30,6 +30,14 @@ _VENDORS = (
 
 # These hosts know Chat as it was before `max_completion_tokens` and the developer role.
 _OLDER_CHAT: dict[str, object] = {"token_limit_field": "max_tokens", "takes_developer_role": False}
+# These hosts speak a vendor's protocol without its hosted search or its compaction.
+_NO_SERVICES: dict[str, object] = {"searches": False, "compacts": False}
+_OPENROUTER_SERVICES: dict[str, object] = {
+    "searches": True,
+    "search_dialect": "openrouter",
+    "takes_search_with_tools": True,
+    "compacts": False,
+}
 # These take an effort and `reasoning` for every model, whatever the model's own vendor takes.
 _UNIFORM_REASONING: dict[str, object] = {"thinking_switch": "effort", "reasoning_field": "reasoning"}
 _OTHERS_FIELDS = ("reasoning_content", "reasoning_details")  # QwenLM/qwen-code#11045, charmbracelet/crush#1590
@@ -43,20 +51,20 @@ _HOSTS = (
             "claude": "https://openrouter.ai/api",
         },
         ("OPENROUTER_API_KEY",),
-        dialect={"*": {"thinking_switch": "reasoning", "reasoning_field": "reasoning"}},
+        dialect={"*": _OPENROUTER_SERVICES | {"thinking_switch": "reasoning", "reasoning_field": "reasoning"}},
         apis={"claude": _BEARER},
     ),
     Provider(
         "deepseek",
         {"chat": "https://api.deepseek.com/v1", "claude": "https://api.deepseek.com/anthropic"},
         ("DEEPSEEK_API_KEY",),
-        dialect={"*": _OLDER_CHAT | {"thinking_switch": "thinking"}},
+        dialect={"*": _NO_SERVICES | _OLDER_CHAT | {"thinking_switch": "thinking"}},
     ),
     Provider(
         "moonshot",
         {"chat": "https://api.moonshot.ai/v1", "claude": "https://api.moonshot.ai/anthropic"},
         ("MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"),
-        dialect={"*": {"takes_developer_role": False, "thinking_switch": "thinking"}},
+        dialect={"*": _NO_SERVICES | {"takes_developer_role": False, "thinking_switch": "thinking"}},
         other_origins=(r"https://api\.moonshot\.cn",),
         apis={"claude": _BEARER},
     ),
@@ -64,7 +72,7 @@ _HOSTS = (
         "zai",
         {"chat": "https://api.z.ai/api/paas/v4", "claude": "https://api.z.ai/api/anthropic"},
         ("ZAI_API_KEY",),
-        dialect={"*": _OLDER_CHAT | {"thinking_switch": "thinking"}},
+        dialect={"*": _NO_SERVICES | _OLDER_CHAT | {"thinking_switch": "thinking"}},
         other_origins=(r"https://open\.bigmodel\.cn",),
         apis={"claude": _BEARER},
     ),
@@ -72,7 +80,7 @@ _HOSTS = (
         "minimax",
         {"claude": "https://api.minimax.io/anthropic", "chat": "https://api.minimax.io/v1"},
         ("MINIMAX_API_KEY",),
-        dialect={"*": {"takes_developer_role": False}},
+        dialect={"*": _NO_SERVICES | {"takes_developer_role": False}},
         other_origins=(r"https://api\.minimaxi\.com",),
     ),
     Provider(
@@ -82,7 +90,7 @@ _HOSTS = (
             "claude": "https://dashscope-intl.aliyuncs.com/apps/anthropic",
         },
         ("DASHSCOPE_API_KEY", "ALIBABA_API_KEY"),
-        dialect={"*": {"takes_developer_role": False, "thinking_switch": "enable_thinking"}},
+        dialect={"*": _NO_SERVICES | {"takes_developer_role": False, "thinking_switch": "enable_thinking"}},
         other_origins=(r"https://dashscope(-us)?\.aliyuncs\.com", r"https://coding(-intl)?\.dashscope\.aliyuncs\.com"),
     ),
     Provider(
@@ -91,7 +99,8 @@ _HOSTS = (
         ("MISTRAL_API_KEY",),
         # It rejects every field that it does not know: Gitlawb/openclaude#739. It reports usage without being asked.
         dialect={
-            "*": _OLDER_CHAT
+            "*": _NO_SERVICES
+            | _OLDER_CHAT
             | {
                 "refused_fields": (*_OTHERS_FIELDS, "store", "user", "seed", "logit_bias", "stream_options"),
                 "reasoning_field": "thinking_part",
@@ -106,14 +115,16 @@ _HOSTS = (
         {"chat": "https://api.groq.com/openai/v1", "responses": "https://api.groq.com/openai/v1"},
         ("GROQ_API_KEY",),
         dialect={  # groq/groq-python#31
-            "*": _UNIFORM_REASONING | {"refused_fields": (*_OTHERS_FIELDS, "logprobs", "top_logprobs", "logit_bias")}
+            "*": _NO_SERVICES
+            | _UNIFORM_REASONING
+            | {"refused_fields": (*_OTHERS_FIELDS, "logprobs", "top_logprobs", "logit_bias")}
         },
     ),
     Provider(
         "cerebras",
         {"chat": "https://api.cerebras.ai/v1"},
         ("CEREBRAS_API_KEY",),
-        dialect={"*": _UNIFORM_REASONING | {"refused_fields": (*_OTHERS_FIELDS, "store")}},
+        dialect={"*": _NO_SERVICES | _UNIFORM_REASONING | {"refused_fields": (*_OTHERS_FIELDS, "store")}},
     ),
     Provider("xai", {"chat": "https://api.x.ai/v1", "responses": "https://api.x.ai/v1"}, ("XAI_API_KEY",)),
 )
@@ -125,7 +136,7 @@ def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, ob
         name,
         {"chat": f"{root}/v1", "responses": f"{root}/v1", "claude": root},
         (key_variable,),
-        dialect={"*": dialect},
+        dialect={"*": _NO_SERVICES | dialect},
         apis={"claude": _BEARER},
         is_known_by_url=False,  # any program may listen on that port
     )
@@ -158,6 +169,7 @@ _BEDROCK = Provider(
     "bedrock",
     {"claude": _RUNTIME, "responses": f"{_RUNTIME}/openai/v1", "chat": f"{_RUNTIME}/openai/v1"},
     ("AWS_BEARER_TOKEN_BEDROCK",),
+    dialect={"*": _NO_SERVICES},
     betas=(*_BEDROCK_BETAS, "mid-conversation-output-config-*", "mid-conversation-tool-changes-*"),
     renamed_betas=_TOOL_SEARCH,
     other_origins=(
@@ -168,7 +180,12 @@ _BEDROCK = Provider(
     apis={"claude": Invoke()},
     cloud=_AWS,
 )
-ANTIGRAVITY = Provider("antigravity", {"gemini": "https://cloudcode-pa.googleapis.com"}, apis={"gemini": Antigravity()})
+ANTIGRAVITY = Provider(
+    "antigravity",
+    {"gemini": "https://cloudcode-pa.googleapis.com"},
+    dialect={"*": {"takes_search_with_tools": False}},
+    apis={"gemini": Antigravity()},
+)
 
 _CLOUDS = (
     _BEDROCK,
@@ -188,6 +205,7 @@ _CLOUDS = (
         "vertex",
         {"gemini": GLOBAL_URL, "claude": GLOBAL_URL},
         ("GOOGLE_API_KEY",),
+        dialect={"*": {"search_dialect": "vertex"}},
         betas=(*_CLOUD_BETAS, *_CONTEXT_BETAS, "per-turn-control-*", "web-search-*"),
         renamed_betas=_TOOL_SEARCH,
         other_origins=(

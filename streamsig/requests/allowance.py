@@ -4,7 +4,8 @@ from streamsig.errors import LimitError, SignatureError
 from streamsig.formats.jsonio import check_shape
 from streamsig.formats.nesting import Nesting
 from streamsig.limits import Limits
-from streamsig.provenance.carried import CHAT, Carried
+from streamsig.provenance.carried import CHAT, HOSTED, Carried
+from streamsig.provenance.hosted import hosted_json
 from streamsig.provenance.packing import decode_base64
 
 _NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b"[{,"))
@@ -34,9 +35,9 @@ class Allowance:
                 raise blame_request(error) from None
 
     def admit_carrier(self, carried: Carried) -> None:
-        if carried.prefix == CHAT and carried.signature:
+        if carried.prefix in (CHAT, HOSTED) and carried.signature:
             try:
-                self.admit(decode_base64(carried.signature))
+                self.admit(hosted_json(carried) if carried.prefix == HOSTED else decode_base64(carried.signature))
             except SignatureError:
                 return  # the policy drops a damaged carrier
 

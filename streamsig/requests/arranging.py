@@ -110,7 +110,7 @@ def _settle_reasoning(message: Message, job: TranslationJob) -> None:
             if decision.action == "reencode":
                 part.carried = Carried(part.carried.prefix, decision.signature)
             elif not decision.is_kept:
-                message.lost_reasoning = True
+                message.lost_reasoning |= not part.is_search
                 if decision.action == "drop_block" or not part.text:
                     continue
                 part.carried = UNSIGNED
@@ -128,7 +128,7 @@ def _rejoined(parts: list[Part], is_antigravity_claude: bool) -> list[Part]:
     for part in parts:
         if isinstance(part, Reasoning) and part.text:
             thought, entry = part, _entry_in(part.carried)
-        elif isinstance(part, Reasoning) and part.carried.signature and thought:
+        elif isinstance(part, Reasoning) and part.carried.signature and thought and not part.is_search:
             if is_antigravity_claude and thought.carried == Carried(GEMINI):
                 # Antigravity streams a Claude thought's signature on a later part, and wants it back on the thought.
                 thought.carried, thought = Carried(GEMINI, part.carried.signature), None

@@ -35,7 +35,7 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
 def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> None:
     """Drop reasoning that ends a step, for an upstream that rejects it."""
     for message in conversation.messages:
-        while message.parts and isinstance(last := message.parts[-1], Reasoning):
+        while message.parts and isinstance(last := message.parts[-1], Reasoning) and not last.is_search:
             job.note("signature_dropped", job.place(last.at), "reasoning with nothing after it")
             message.parts.pop()
     conversation.messages = [message for message in conversation.messages if message.parts]

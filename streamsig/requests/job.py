@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from streamsig.conversation import Call, Media, Tool
+from streamsig.conversation import Call, Media, Tool, WebTool
 from streamsig.errors import RequestError, SignatureError, excerpt
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text
 from streamsig.limits import DEFAULT_LIMITS, Limits
@@ -13,6 +13,7 @@ from streamsig.provenance.policy import Target
 from streamsig.requests.allowance import Allowance
 from streamsig.requests.fields import Fields
 from streamsig.requests.names import Rules, ToolNames
+from streamsig.requests.review import MADE_UP_SEARCH
 from streamsig.requests.schemas import SchemaRewriter
 
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
@@ -38,6 +39,7 @@ class TranslationJob:
         self.fields = Fields(self.target.protocol, self.notes)
         self.allowance = Allowance(self.limits, self.body)
         self.dropped_tools: list[tuple[str, str]] = []  # the place and kind of each
+        self.web_tools: list[WebTool] = []
 
     def place(self, at: int) -> str:
         return f"{self.history_field}[{at}]"
@@ -48,6 +50,9 @@ class TranslationJob:
 
     def drop_content(self, place: str, kind: str) -> None:
         self.fields.note_once("content_dropped", place, f"{excerpt(kind)} is output that only its own vendor reads")
+
+    def drop_made_up_search(self, place: str) -> None:
+        self.fields.note_once("content_dropped", place, MADE_UP_SEARCH, is_routine=True)
 
     def drop_filename(self, media: Media) -> None:
         self.fields.note_once("setting_dropped", self.place(media.at), "the upstream has no place for this file's name")

@@ -21,7 +21,7 @@ def format_for(
     if output is None:
         return None
     schema = output.schema
-    takes_format = traits.takes_json_with_tools or not conversation.tools
+    takes_format = traits.takes_json_with_tools or not (conversation.tools or conversation.web_tools)
     takes_format &= "response_format" not in traits.refused_fields
     if takes_format and (has_json_mode if schema is None else traits.takes_json_schema and can_enforce(schema)):
         return output

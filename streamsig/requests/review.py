@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from streamsig.conversation import MADE_UP_MARK
 from streamsig.formats.jsonio import JSONObject
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.models import Traits
@@ -18,6 +19,9 @@ from streamsig.requests.allowance import Allowance
 from streamsig.requests.long_ids import IdUse, shorten_ids
 
 MISSING = "the client did not return the reasoning, so "
+MADE_UP_SEARCH = "streamsig made this record of a search for the client alone"
+
+_SEARCH_TYPES = ("server_tool_use", "web_search_tool_result", "web_fetch_tool_result", "web_search_call")
 
 
 class LocatedSignature(Struct, frozen=True):
@@ -64,6 +68,10 @@ class Review:
     strips_unsigned: bool = False
     may_use_betas: bool = True
     """False if the request may be sent without the header that a beta field needs."""
+    replaces_compaction: bool = False
+    """True if the upstream has no compaction of its own, so that a request for one must ask for a summary."""
+    is_summary: bool = False
+    """True once such a request was found and changed."""
     notes: Notes = field(default_factory=Notes)
     is_changed: bool = False
     has_carriers: bool = False
@@ -112,9 +120,9 @@ class Review:
             return None
         return block._replace(carried=Carried(block.carried.prefix, decision.signature, block.carried.item_id))
 
-    def change(self, code: NoteCode, path: str, message: str) -> None:
+    def change(self, code: NoteCode, path: str, message: str, is_routine: bool = False) -> None:
         self.is_changed = True
-        self.notes.add(code, path, message)
+        self.notes.add(code, path, message, is_routine)
 
     def wants_sentinel(self, is_current_turn: bool) -> bool:
         return self.sentinels == "every_step" or (self.sentinels == "current_turn" and is_current_turn)
@@ -144,6 +152,12 @@ def first_call_signature(late_signature: str, place: str, notes: Notes) -> str:
 def locate(path: str, value: str, native_prefix: str, item_id: str = "", first_call: bool = False) -> LocatedSignature:
     carried = Carried.parse(value)
     return LocatedSignature(path, carried or Carried(native_prefix, value, item_id), carried is not None, first_call)
+
+
+def is_made_up_search(fields: JSONObject) -> bool:
+    """True for a block or an item that streamsig made, to show a client the search that another upstream ran."""
+    is_search = fields.get("type") in _SEARCH_TYPES
+    return is_search and MADE_UP_MARK in (text_at(fields, "tool_use_id") or text_at(fields, "id"))
 
 
 def objects(holder: JSONObject, key: str) -> Iterator[tuple[int, JSONObject]]:

@@ -23,7 +23,7 @@ _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12
 def fit_forced_tools(conversation: Conversation, job: TranslationJob) -> None:
     """Relax a choice that the model rejects. If it rejects it only while thinking, switch thinking off instead."""
     choice, thinking, traits = conversation.tool_choice.value, conversation.reasoning.value, job.traits
-    if not (choice and choice.mode == "required" and conversation.tools):
+    if not (choice and choice.mode == "required" and (conversation.tools or conversation.web_tools)):
         return
     if traits.takes_forced_tools and (traits.takes_forced_tools_while_thinking or traits.thinking == "none"):
         return
@@ -114,12 +114,17 @@ def stop_for(conversation: Conversation, job: TranslationJob, most: int) -> list
     return stop[:most] or None
 
 
-def tool_choice_for(conversation: Conversation, job: TranslationJob) -> tuple[str | None, list[str]]:
+def tool_choice_for(
+    conversation: Conversation, job: TranslationJob, covers_web_tools: bool = False
+) -> tuple[str | None, list[str]]:
     """Return the mode, and the upstream names of the tools that the model may choose from."""
     choice = conversation.tool_choice.take()
-    if choice is None or not conversation.tools:
+    if choice is None or not (conversation.tools or (covers_web_tools and conversation.web_tools)):
         if choice and choice.mode == "required":
-            job.note("setting_dropped", "tool_choice", "no tool is left to call")
+            reason = (
+                "the model cannot be forced to use the web" if conversation.web_tools else "no tool is left to call"
+            )
+            job.note("setting_dropped", "tool_choice", reason)
         return None, []
     declared = {job.tool_name(tool) for tool in conversation.tools}
     names = [name for tool in choice.among if (name := job.names.upstream(tool.name, tool.namespace)) in declared]

@@ -23,10 +23,11 @@ def reject_if_vendors_tool_is_needed(conversation: Conversation, job: Translatio
     choice = conversation.tool_choice.value
     if not job.dropped_tools or (choice and choice.mode == "none"):
         return
-    if not conversation.tools:
+    if not (conversation.tools or conversation.web_tools):
         place, kind = job.dropped_tools[0]
         raise RequestError(place, f"only its own vendor provides {excerpt(kind)}, and the request has no other tool")
     if choice and choice.mode == "required" and choice.among:
         declared = {ToolName(tool.name.name, tool.name.namespace) for tool in conversation.tools}
+        declared |= {ToolName(tool.name) for tool in conversation.web_tools}
         if declared.isdisjoint(choice.among):
             raise RequestError("tool_choice", f"only its own vendor provides {excerpt(choice.among[0].name)}")

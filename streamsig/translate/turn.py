@@ -14,6 +14,7 @@ from streamsig.models import TraitOverrides, Traits, traits_of, with_changes
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Endpoint
+from streamsig.protocols.web_tools import fit_web_tools_in_place
 from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.providers import Provider
@@ -55,6 +56,11 @@ class Turn(Struct, frozen=True, kw_only=True):
     def usage(self) -> Usage | None:
         """The token counts of the answer that `translate_response` last translated."""
         return self._usage[0] if self._usage else None
+
+    @property
+    def compacts(self) -> bool:
+        """True if the client asked for a compaction, and the upstream is asked for a summary in its place."""
+        return self._facts.is_summary
 
     def transcoder(
         self, *, watch: Watch | None = None, edit: Edit | None = None, stamps: Stamps | None = None
@@ -155,16 +161,20 @@ def translate_parsed(
     upstream_model, is_native = model or requested_model, upstream == client
     target, model_traits = _describe_model(upstream, upstream_model, bool(model or is_native), provider, traits)
     model_traits = with_changes(model_traits, learned or {})
+    target = replace(target, may_search=model_traits.searches is not False)
     rules = destination.rules(target)
     job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits, parsed.body)
 
     # Antigravity's own clients send the envelope and follow its rules for Claude. For others, we do both.
     needs_envelope = not api.is_wrapped(request if is_native else {})
     if is_native and not (needs_envelope and target.is_antigravity_claude):
-        is_changed = _edit_in_place(request, job, is_model_given=model is not None)
+        review = _edit_in_place(request, job, is_model_given=model is not None)
+        is_changed = review.is_changed | fit_web_tools_in_place(request, model_traits, job.notes)
         dialect = provider.dialect_for(upstream_model, model_traits) if provider and provider.dialect else Traits()
         is_changed |= destination.fit_in_place(request, with_changes(dialect, learned or {}), job.notes)
-        facts = RequestFacts(reencode=needs_envelope and api.wraps_events)
+        facts = RequestFacts(
+            reencode=review.is_summary or (needs_envelope and api.wraps_events), is_summary=review.is_summary
+        )
         echoed = None if upstream_model == requested_model else requested_model
     else:
         request, facts = _rewrite(request, client, job)
@@ -228,6 +238,7 @@ def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> 
     """Read the request into a conversation, and write that in the upstream's protocol."""
     try:
         conversation = protocols.get(client).read_conversation(request, job)
+        conversation.web_tools += job.web_tools
         conversation.tools = distinct_tools(conversation.tools, job)
         reject_if_vendors_tool_is_needed(conversation, job)
         call_ids = arrange(conversation, job)
@@ -245,11 +256,13 @@ def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> 
         reencode=True,
         carries_in_ids=conversation.may_lose_reasoning,
         echo=conversation.echo,
+        is_summary=conversation.is_summary,
+        asks_for_search=bool(conversation.web_tools),
     )
 
 
-def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: bool) -> bool:
-    """Edit a request that keeps its protocol as little as possible. Return True if it changed."""
+def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: bool) -> Review:
+    """Edit a request that keeps its protocol as little as possible. Return the record of the edit."""
     target = job.target
 
     def judge(found: LocatedSignature) -> Decision | None:
@@ -262,8 +275,9 @@ def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: boo
 
     sentinels: Sentinels = "current_turn" if is_model_given and job.traits.needs_call_signature else "none"
     review = Review(judge, job.traits, sentinels=sentinels, notes=job.notes, allowance=job.allowance)
+    review.replaces_compaction = not job.traits.compacts or target.has_other_vendors_model
     protocol = protocols.get(target.protocol)
     if is_model_given and request.get("model", job.model if protocol.has_model_in_url else None) != job.model:
         request["model"], review.is_changed = job.model, True
     protocol.review(request, review)
-    return review.is_changed
+    return review

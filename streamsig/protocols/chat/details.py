@@ -60,6 +60,11 @@ class Entry(Struct):
         return bool(self.signature or self.data)
 
     @property
+    def is_ours(self) -> bool:
+        """True for a format that only streamsig writes, and that no upstream reads."""
+        return self.format in (_FORMATS[HOSTED], _FORMATS[INTERACTIONS])
+
+    @property
     def is_of_other_format(self) -> bool:
         """True for a format that has no prefix. Such an entry goes back unchanged, even if unsigned."""
         return self.format not in (None, "unknown", *_PREFIX_OF_DATA)

@@ -6,13 +6,23 @@ from typing import NamedTuple
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.chat.details import TEXT, entries_of
 from streamsig.provenance.call_ids import split, split_foreign
-from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, RESPONSES, Carried
+from streamsig.provenance.carried import (
+    CHAT,
+    CLAUDE,
+    CLAUDE_REDACTED,
+    GEMINI,
+    GEMINI_NEXT,
+    RESPONSES,
+    Carried,
+    is_carried,
+)
 from streamsig.provenance.inspection import provider_other_than
 from streamsig.requests.review import objects, text_at
 
 MARKS = (b'"thinking_blocks"', b'"reasoning_items"', b'"thought_signatures"')
 
 _EXTRAS = "provider_specific_fields"
+_SIGNATURE_KEYS = ("signature", "data", "encrypted_content")
 
 
 class Block(NamedTuple):
@@ -28,6 +38,15 @@ class Field(NamedTuple):
     holder: JSONObject
     key: str
     blocks: list[Block]
+
+    @property
+    def holds_a_carrier(self) -> bool:
+        value = self.holder[self.key]
+        for member in value if isinstance(value, list) else [value]:
+            texts = [member] if isinstance(member, str) else [text_at(member, key) for key in _SIGNATURE_KEYS]
+            if any(map(is_carried, texts)):
+                return True
+        return False
 
 
 def has_fields(message: JSONObject) -> bool:
@@ -82,7 +101,7 @@ def _thinking_blocks(holder: JSONObject, key: str) -> Iterator[Block]:
     for _, block in objects(holder, key):
         text = text_at(block, "thinking")
         if data := text_at(block, "data"):
-            yield Block(Carried(CLAUDE_REDACTED, data))
+            yield Block(Carried.parse(data) or Carried(CLAUDE_REDACTED, data))
         elif signature := text_at(block, "signature"):
             earlier = "".join(pieces)
             yield Block(_issued(signature), text if text == earlier else earlier + text)  # the last may repeat all

@@ -9,6 +9,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.chat.messages import MessageReader
 from streamsig.protocols.openai_requests import CustomTool, FunctionTool, Schema, read_format
+from streamsig.protocols.web_tools import choice_name, read_hosted_tool
 from streamsig.requests.fields import Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import sampling_of
@@ -44,7 +45,7 @@ class Choice(Shape):
     @property
     def tool(self) -> ToolName:
         nested = self.function or self.custom
-        return ToolName(nested.name if nested else self.name or self.type)
+        return ToolName(nested.name if nested else self.name or choice_name(self.type))
 
 
 class ToolChoice(Choice):
@@ -125,7 +126,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
 
 def _tools(request: Request, job: TranslationJob) -> list[neutral.Tool]:
     if request.web_search_options is not None:
-        job.drop_tool("web_search_options", "web_search")
+        read_hosted_tool("web_search", request.web_search_options, "web_search_options", job)
     lists = {"functions": request.functions or [], "tools": request.tools or []}
     tools = (_tool(fields, f"{key}[{index}]", job) for key in lists for index, fields in enumerate(lists[key]))
     return [tool for tool in tools if tool]
@@ -139,7 +140,7 @@ def _tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.Tool |
     if fields.get("custom"):
         return read(fields, NestedCustom, place).custom.neutral(f"{place}.custom", job)
     if kind not in ("", "function", "custom"):
-        job.drop_tool(place, kind)
+        read_hosted_tool(kind, fields, place, job)
         return None
     if "name" not in fields:
         raise RequestError(f"{place}.{kind or 'function'}", "is required")

@@ -37,7 +37,7 @@ def review(body: JSONObject, review: Review) -> None:
         path = f"messages[{at}]"
         has_lost = _review_entries(message, path, review) | _review_calls(message, path, review)
         if litellm.has_fields(message):
-            has_lost |= _review_litellm_fields(message, path, review)
+            has_lost |= _review_litellm_fields(message, path, text_at(body, "model"), review)
         if in_ids:
             has_lost |= _restore_from_ids(message, in_ids, text_at(body, "model"), review)
         if review.strips_unsigned:
@@ -94,16 +94,33 @@ def _signature_in(entry: JSONObject) -> str:
     return text_at(entry, "signature") or text_at(entry, "data")
 
 
-def _review_litellm_fields(message: JSONObject, path: str, review: Review) -> bool:
+def _review_litellm_fields(message: JSONObject, path: str, model: str, review: Review) -> bool:
     """Return True if a field was removed. The others stay as they are, because the upstream may be LiteLLM."""
     has_lost = False
     for field in list(litellm.fields_of(message, path)):
+        if field.holds_a_carrier:
+            _move_to_details(field, message, model, review)
+            has_lost = True
+            continue
         signed = (block.carried for block in field.blocks if block.carried.prefix != CHAT)
         decisions = [review.judge(LocatedSignature(field.path, carried, False)) for carried in signed]
         if review.strips_unsigned or any(decision and not decision.is_kept for decision in decisions):
             del field.holder[field.key]
             has_lost = review.is_changed = True
     return has_lost
+
+
+def _move_to_details(field: litellm.Field, message: JSONObject, model: str, review: Review) -> None:
+    """Remove a field that holds a carrier. The blocks that may go upstream move to `reasoning_details`."""
+    del field.holder[field.key]
+    review.is_changed = True
+    returned = {_signature_in(entry) for _, entry in objects(message, "reasoning_details")}
+    calls = {text_at(call, "id"): call for _, call in objects(message, "tool_calls")}
+    for carried, text, call_id in field.blocks:
+        decision = review.judge(LocatedSignature(field.path, carried, is_carrier=True))
+        if decision and decision.is_kept and carried.signature and carried.signature not in returned:
+            call = calls.get(call_id) or _first_call(message) if carried.signs_next_part else {}
+            _add_block(message, Carried(carried.prefix, decision.signature, carried.item_id), text, call, model)
 
 
 def _litellm_signature(message: JSONObject) -> str:
@@ -136,7 +153,7 @@ def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
             unsigned[index] = entry.format or ""
             continue
         is_first_call = entry.id is not None and entry.id == first_call_id
-        decision = review.judge(LocatedSignature(here, details.carried_of(entry, fields), False, is_first_call))
+        decision = review.judge(LocatedSignature(here, details.carried_of(entry, fields), entry.is_ours, is_first_call))
         if decision and decision.is_kept:
             fields["signature" if entry.signature else "data"] = decision.signature
         elif decision:

@@ -6,7 +6,7 @@ from typing import assert_never
 from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
-from streamsig.protocols.chat import details, dialect, thinking
+from streamsig.protocols.chat import details, dialect, thinking, web_tools
 from streamsig.protocols.chat.fitter import separate_users_from_tools
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
@@ -24,6 +24,7 @@ _MOST_STOP_SEQUENCES = 4
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
+    router_tools, search_options = web_tools.declare(conversation, job)
     if job.target.family != "gemini":
         fitting.move_generated_media(conversation, job)
     fitting.fit_media(conversation, job, _accepts)
@@ -37,7 +38,8 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     usual_limit_field = "max_completion_tokens" if job.target.family == "gpt" else "max_tokens"
     request = present(
         model=job.required_model(),
-        **tool_fields(conversation, job, is_chat=True),
+        **tool_fields(conversation, job, is_chat=True, web_tools=router_tools),
+        web_search_options=search_options,
         **thinking.request_fields(conversation, job),
         response_format=output_format(answer, job, is_chat=True) if answer else None,
         **{job.traits.token_limit_field or usual_limit_field: settings.max_tokens_for(conversation, job)},

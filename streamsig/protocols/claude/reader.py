@@ -7,10 +7,14 @@ from streamsig.conversation import Setting
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
+from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, text_parts
+from streamsig.protocols.optional_fields import objects_at
+from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import ContentShape, Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import sampling_of
+from streamsig.requests.summaries import note_automatic_compaction
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # it changes with every request, which defeats prompt caches
 
@@ -74,6 +78,9 @@ class Request(Shape):
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
+    open_summaries(body, job.notes)
+    is_summary = ask_for_summary(body, job.notes)
+    note_automatic_compaction(objects_at(body, ("context_management", "edits")), job.notes)
     request = job.fields.read(body, Request, "")
     blocks = BlockReader(job)
     system = _system(blocks.contents(0, "system", request.system), job)
@@ -94,6 +101,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         sampling=Setting(sampling_of(request)),
         stop=Setting(request.stop_sequences or None),
         response_format=Setting(neutral.OutputFormat(output.schema, strict=Setting(True)) if output else None),
+        is_summary=is_summary,
     )
 
 
@@ -137,7 +145,7 @@ def _tools(tools: list[JSONObject], loaded: dict[str, None], job: TranslationJob
     declared, deferred = [], {}
     for index, fields in enumerate(tools):
         if kind_of(fields) not in ("", "custom"):
-            job.drop_tool(f"tools[{index}]", kind_of(fields))
+            read_hosted_tool(kind_of(fields), fields, f"tools[{index}]", job)
             continue
         tool = job.fields.read(fields, Tool, f"tools[{index}]")
         if not tool.name:

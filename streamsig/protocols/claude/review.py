@@ -2,24 +2,44 @@
 
 from collections import defaultdict
 
+from streamsig.conversation import MADE_UP_MARK
 from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.claude.fitter import with_loose_binding
 from streamsig.protocols.content_blocks import id_slots
 from streamsig.provenance.call_ids import IdBlock
-from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, QUOTED_PREFIXES
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
+from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests.long_ids import Member, placements
 from streamsig.requests.names import CallIds, Rules
-from streamsig.requests.review import Review, insert, locate, note_missing, objects, remove, text_at
+from streamsig.requests.review import (
+    MADE_UP_SEARCH,
+    Review,
+    insert,
+    is_made_up_search,
+    locate,
+    note_missing,
+    objects,
+    remove,
+    text_at,
+)
 
-CARRIER_MARKS = (*QUOTED_PREFIXES, b'"encrypted_index":""', b'"encrypted_index": ""')
+CARRIER_MARKS = (
+    *QUOTED_PREFIXES,
+    MADE_UP_MARK.encode(),
+    b'"encrypted_index":""',
+    b'"encrypted_index": ""',
+)
 
 _SIGNED_BLOCKS = {"thinking": ("signature", CLAUDE), "redacted_thinking": ("data", CLAUDE_REDACTED)}
 
 
 def review(body: JSONObject, review: Review) -> None:
     emptied, lost_thinking, last_step_is_foreign = set(), False, False
-    numbered = list(objects(body, "messages"))
     notes_before = len(review.notes)
+    review.is_summary = review.replaces_compaction and ask_for_summary(body, review.notes)
+    review.is_changed |= open_summaries(body, review.notes) or review.is_summary
+    numbered = list(objects(body, "messages"))
     in_ids = review.shorten_ids(slot for at, message in numbered for slot in id_slots(message, f"messages[{at}]"))
     for at, message in numbered:
         if message.get("role") == "assistant":
@@ -78,7 +98,12 @@ def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: b
 def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
     """Return True if a block was dropped."""
     dropped = set()
+    restored: dict[int, list[JSONObject]] = {}  # by index, the blocks that take the place of one
     for index, block in objects(message, "content"):
+        if is_made_up_search(block):
+            review.change("content_dropped", f"{path}.content[{index}]", MADE_UP_SEARCH, is_routine=True)
+            review.has_carriers = True
+            dropped.add(index)
         if block.get("citations"):
             _drop_foreign_citations(block, f"{path}.content[{index}]", review)
         field, prefix = _SIGNED_BLOCKS.get(text_at(block, "type"), ("", ""))
@@ -91,18 +116,22 @@ def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
         if decision.action == "drop_block" or not (decision.is_kept or block.get("thinking")):
             dropped.add(index)
         else:
-            message["content"][index] = _block(found.carried.prefix, decision.signature, text_at(block, "thinking"))
+            restored[index] = _blocks(Carried(found.carried.prefix, decision.signature), text_at(block, "thinking"))
     if dropped:  # another model's turn may hold a blank text block, which Anthropic rejects
         blocks = objects(message, "content")
         dropped |= {i for i, block in blocks if block.get("type") == "text" and not text_at(block, "text").strip()}
-    remove(message, "content", dropped)
+    if dropped or restored:
+        kept = (restored.get(index, [block]) for index, block in enumerate(message["content"]) if index not in dropped)
+        message["content"] = [block for blocks in kept for block in blocks]
     return bool(dropped)
 
 
-def _block(prefix: str, signature: str, text: str) -> JSONObject:
-    if prefix == CLAUDE_REDACTED:
-        return {"type": "redacted_thinking", "data": signature}
-    return {"type": "thinking", "thinking": text, "signature": signature}
+def _blocks(carried: Carried, text: str) -> list[JSONObject]:
+    if carried.prefix == HOSTED:
+        return hosted_blocks(carried)
+    if carried.prefix == CLAUDE_REDACTED:
+        return [{"type": "redacted_thinking", "data": carried.signature}]
+    return [{"type": "thinking", "thinking": text, "signature": carried.signature}]
 
 
 def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], review: Review) -> bool:
@@ -119,7 +148,7 @@ def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], rev
     ]
     restored: dict[int, list[JSONObject]] = defaultdict(list)
     for index, _, (carried, text, _) in placements(step, review.traits):
-        restored[id(blocks[index])].append(_block(carried.prefix, carried.signature, text))
+        restored[id(blocks[index])] += _blocks(carried, text)
     insert(message, "content", restored)
     return any(member.blocks == [] for member in step)
 

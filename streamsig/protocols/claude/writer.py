@@ -2,28 +2,32 @@
 
 from typing import assert_never
 
-from streamsig.conversation import Call, Conversation, Media, Part, Reasoning, Result, Text
+from streamsig.conversation import Call, Conversation, Media, Part, Reasoning, Result, Text, WebKind, WebTool
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude.fitter import with_loose_binding
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
+from streamsig.protocols.web_tools import BASIC_SEARCH, approximate_location
 from streamsig.provenance.carried import CLAUDE_REDACTED
-from streamsig.requests import fitting, missing, output, schemas, settings
+from streamsig.provenance.hosted import hosted_blocks
+from streamsig.requests import fitting, missing, output, schemas, settings, web
 from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
 _UNTHOUGHT_TURN = "in a tool turn that it did not begin by thinking"
 _MOST_STRICT_TOOLS = 20  # Anthropic rejects a request with more
+_WEB_TYPES = {"search": BASIC_SEARCH, "fetch": "web_fetch_20250910"}
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
+    web_tools = web.fit_web_tools(conversation, job, _web_support(conversation, job))
     fitting.move_generated_media(conversation, job)
     fitting.fit_media(conversation, job, _accepts)
     settings.fit_forced_tools(conversation, job)
     messages = _messages(conversation, job)
     output_format = _output_format(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
-    tools = _tools(conversation, job)
+    tools = _tools(conversation, job) + [_web_tool(tool) for tool in web_tools]
     _add_breakpoints(system or tools, messages)
 
     max_tokens = settings.max_tokens_for(conversation, job) or job.traits.max_output_tokens or _USUAL_MAX_TOKENS
@@ -63,7 +67,7 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
     messages: list[JSONObject] = []
     for message in conversation.messages:
         role = "assistant" if message.role == "assistant" else "user"
-        messages.append({"role": role, "content": [_block(part, job) for part in message.parts]})
+        messages.append({"role": role, "content": [block for part in message.parts for block in _blocks(part, job)]})
         if results := [_result(call, result, job) for call, result in message.answered]:
             messages.append({"role": "user", "content": results})
     return messages
@@ -85,11 +89,40 @@ def _tools(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     return tools
 
 
+def _web_support(conversation: Conversation, job: TranslationJob) -> web.WebSupport:
+    if not web.can_search(job):
+        return {}
+    limits = ["max_uses", "allowed_domains"]
+    if not any(tool.allowed_domains and tool.blocked_domains for tool in conversation.web_tools):
+        limits.append("blocked_domains")  # Claude rejects both lists together
+    support: dict[WebKind, list[str]] = {"search": limits, "fetch": [*limits, "url_sources"]}
+    if job.traits.search_dialect == "vertex":
+        del support["fetch"]
+    # Claude's web tools have fixed names, and it rejects a name that is declared twice.
+    return {kind: support[kind] for kind in support if f"web_{kind}" not in job.names.by_upstream_name}
+
+
+def _web_tool(tool: WebTool) -> JSONObject:
+    return present(
+        type=_WEB_TYPES[tool.kind],
+        name=f"web_{tool.kind}",
+        allowed_domains=tool.allowed_domains,
+        blocked_domains=tool.blocked_domains,
+        max_uses=tool.max_uses,
+        url_sources=tool.url_sources,
+        user_location=approximate_location(tool) if tool.kind == "search" else None,
+    )
+
+
 def _stop_sequences(conversation: Conversation, job: TranslationJob) -> list[str] | None:
     wanted = conversation.stop.take() or []
     if any(map(_is_blank, wanted)):
         job.note("setting_dropped", "stop", "Claude takes no stop sequence of white space alone")
     return [stop for stop in wanted if not _is_blank(stop)] or None
+
+
+def _blocks(part: Part, job: TranslationJob) -> list[JSONObject]:
+    return hosted_blocks(part.carried) if isinstance(part, Reasoning) and part.is_search else [_block(part, job)]
 
 
 def _block(part: Part, job: TranslationJob) -> JSONObject:
@@ -146,7 +179,7 @@ def _add_breakpoints(preamble: list[JSONObject], messages: list[JSONObject]) -> 
 
 
 def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
-    mode, names = settings.tool_choice_for(conversation, job)
+    mode, names = settings.tool_choice_for(conversation, job, covers_web_tools=True)
     choice: JSONObject = {"type": "any" if mode == "required" else mode or "auto"}
     if mode == "required" and len(names) == 1:
         choice = {"type": "tool", "name": names[0]}

@@ -7,6 +7,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.models import EFFORTS
 from streamsig.protocols.gemini.contents import PlainPart, messages_of
 from streamsig.protocols.gemini.spelling import camel_cased, unwrapped
+from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import not_portable, sampling_of
@@ -114,7 +115,7 @@ def _tools(groups: list[JSONObject], job: TranslationJob) -> list[neutral.Tool]:
                 declarations = job.fields.read(value or [], list[Declaration], place)
                 tools += [_tool(declared, f"{place}[{number}]", job) for number, declared in enumerate(declarations)]
             elif value is not None:
-                job.drop_tool(f"tools[{index}]", kind)
+                read_hosted_tool(kind, value, f"tools[{index}]", job)
     return tools
 
 

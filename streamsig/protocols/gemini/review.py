@@ -9,7 +9,8 @@ from streamsig.errors import SignatureError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.gemini.spelling import call_of, response_of, set_signature, signature_of, unwrapped
 from streamsig.provenance.call_ids import IdBlock, split_foreign
-from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, QUOTED_PREFIXES, Carried
+from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, HOSTED, QUOTED_PREFIXES, Carried
+from streamsig.provenance.hosted import hosted_blocks
 from streamsig.provenance.packing import PACK_START, is_pack, unpack
 from streamsig.requests.long_ids import Member, placements
 from streamsig.requests.review import (
@@ -112,9 +113,15 @@ def _restore_from_ids(run: Run, in_ids: dict[int, list[IdBlock]], review: Review
         if carried.signs_next_part:
             set_signature(parts[index], carried.signature)
         else:
-            thoughts[id(parts[index])].append({"thought": True, "text": text, "thoughtSignature": carried.signature})
+            thoughts[id(parts[index])] += _parts(carried, text)
     for content in run.contents.values():
         insert(content, "parts", thoughts)
+
+
+def _parts(carried: Carried, text: str) -> list[JSONObject]:
+    if carried.prefix == HOSTED:
+        return hosted_blocks(carried)
+    return [{"thought": True, "text": text, "thoughtSignature": carried.signature}]
 
 
 def _member(part: JSONObject, in_ids: dict[int, list[IdBlock]]) -> Member:
@@ -154,7 +161,7 @@ def _review_run(run: Run, review: Review) -> list[JSONObject] | None:
     for path, part in run.parts.items():
         keys, value = signature_of(part)
         is_thought = run.is_model and bool(part.get("thought"))
-        if is_pack(value):
+        if is_pack(value) or value.startswith(HOSTED):
             kept += _restore(".".join((path, *keys)), part, value, review)
             is_kept = part != {"text": ""}  # an empty part was there only to hold the pack
         elif keys:
@@ -166,7 +173,7 @@ def _review_run(run: Run, review: Review) -> list[JSONObject] | None:
             is_kept = not (is_thought and has_pack)  # the pack repeats the text of such a thought
         if is_kept:
             kept.append(part)
-    return kept if run.is_model and (has_pack or len(kept) < len(run.parts)) else None
+    return kept if run.is_model and (has_pack or len(kept) != len(run.parts)) else None
 
 
 def _review_signed_part(path: str, part: JSONObject, is_thought: bool, is_first_call: bool, review: Review) -> bool:
@@ -185,10 +192,10 @@ def _review_signed_part(path: str, part: JSONObject, is_thought: bool, is_first_
 
 
 def _restore(path: str, part: JSONObject, pack: str, review: Review) -> list[JSONObject]:
-    """Take the pack off a part, and return the thoughts that go before the part."""
+    """Take a pack, or a lone `hosted:` carrier, off a part, and return the thoughts that go before the part."""
     set_signature(part, "")
     try:
-        blocks = unpack(pack, review.allowance.admit)
+        blocks = [(lone, "")] if (lone := Carried.parse(pack)) else unpack(pack, review.allowance.admit)
     except SignatureError:
         blocks = []
     thoughts = []
@@ -197,5 +204,5 @@ def _restore(path: str, part: JSONObject, pack: str, review: Review) -> list[JSO
         if decision and decision.is_kept and carried.prefix == GEMINI_NEXT:
             set_signature(part, decision.signature)
         elif decision and decision.is_kept:
-            thoughts.append({"thought": True, "text": text, "thoughtSignature": decision.signature})
+            thoughts += _parts(Carried(carried.prefix, decision.signature), text)
     return thoughts

@@ -3,9 +3,21 @@
 import re
 from typing import assert_never
 
-from streamsig.conversation import MADE_UP_CALL, Call, Conversation, Media, Message, Part, Reasoning, Result, Text
+from streamsig.conversation import (
+    MADE_UP_CALL,
+    Call,
+    Conversation,
+    Media,
+    Message,
+    Part,
+    Reasoning,
+    Result,
+    Text,
+    WebTool,
+)
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.requests import fitting, missing, output, schemas, settings
+from streamsig.provenance.hosted import hosted_blocks
+from streamsig.requests import fitting, missing, output, schemas, settings, web
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
@@ -13,10 +25,12 @@ from streamsig.requests.review import first_call_signature
 RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
 CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_WEB_KEYS = {"search": "googleSearch", "fetch": "urlContext"}
 _MOST_STOP_SEQUENCES = 5
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
+    web_tools = web.fit_web_tools(conversation, job, _web_support(job))
     if job.target.is_antigravity_claude:
         fitting.move_generated_media(conversation, job)
         for message in conversation.messages:
@@ -41,9 +55,10 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     declarations = _declarations(conversation, job)
     if conversation.parallel_tool_calls.value or not declarations:
         conversation.parallel_tool_calls.take()  # Gemini may always call tools in parallel
+    functions = [{"functionDeclarations": declarations}] if declarations else []
     return present(
         systemInstruction={"parts": system} if system else None,
-        tools=[{"functionDeclarations": declarations}] if declarations else None,
+        tools=[*functions, *map(_web_tool, web_tools)] or None,
         toolConfig=_tool_config(conversation, job),
         generationConfig=config or None,
         contents=contents,
@@ -75,7 +90,9 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
             if waiting:
                 parts.append({"text": "", "thoughtSignature": waiting})
             waiting = part.carried.signature if part.carried.signs_next_part else ""
-            if not waiting:
+            if part.is_search:
+                parts += hosted_blocks(part.carried)
+            elif not waiting:
                 parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
             continue
         if isinstance(part, Result):  # results are in `answered`
@@ -143,12 +160,28 @@ def _declarations(conversation: Conversation, job: TranslationJob) -> list[JSONO
     return declarations
 
 
+def _web_support(job: TranslationJob) -> web.WebSupport:
+    is_unnamed = job.traits.searches is None and job.target.family is None  # the URL names the model, and may be unseen
+    if not (is_unnamed or web.can_search(job)):
+        return {}
+    return {"search": ["blocked_domains"] if job.traits.search_dialect == "vertex" else [], "fetch": []}
+
+
+def _web_tool(tool: WebTool) -> JSONObject:
+    return {_WEB_KEYS[tool.kind]: present(excludeDomains=tool.blocked_domains)}
+
+
 def _tool_config(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     mode, names = settings.tool_choice_for(conversation, job)
-    if mode is None:
+    # Except on Vertex, the web can be used beside functions only with a flag, which rules out the mode AUTO.
+    needs_flag = bool(conversation.tools and conversation.web_tools) and job.traits.search_dialect != "vertex"
+    if mode is None and not needs_flag:
         return None
-    calling = "VALIDATED" if mode == "auto" and names else _MODES[mode]
-    return {"functionCallingConfig": present(mode=calling, allowedFunctionNames=names or None)}
+    calling = "VALIDATED" if mode in (None, "auto") and (names or needs_flag) else _MODES[mode or "auto"]
+    return present(
+        functionCallingConfig=present(mode=calling, allowedFunctionNames=names or None),
+        includeServerSideToolInvocations=needs_flag or None,
+    )
 
 
 def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONObject:

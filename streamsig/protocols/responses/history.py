@@ -12,6 +12,7 @@ from streamsig.provenance.carried import RESPONSES, UNSIGNED, Carried
 from streamsig.requests.fields import ContentShape, Inert, holds_content, kind_of
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable
+from streamsig.requests.review import is_made_up_search
 
 # Calls to OpenAI's built-in tools, which the client runs. Other upstreams lack the tools, but still need the results.
 _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
@@ -123,6 +124,9 @@ class ItemReader:
             raise not_stored(place, f"Item with id {excerpt(kind_of(fields, 'id'))} not found.")
         if kind == "compaction":
             raise not_portable(place, f"the content of this {kind} item")
+        if is_made_up_search(fields):
+            self._job.drop_made_up_search(place)
+            return None
         is_models = kind.endswith(_SERVER_ITEM_ENDINGS) or fields.get("role") == "assistant"
         if fields.get("role") == "user" or (not is_models and holds_content(fields)):
             raise RequestError(f"{place}.type", f"{excerpt(kind)} cannot be given to another upstream")

@@ -8,12 +8,16 @@ from streamsig.errors import excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.openai_requests import Schema, read_format
+from streamsig.protocols.optional_fields import objects_at
+from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.responses.history import ItemReader, not_stored
 from streamsig.protocols.responses.ordering import in_original_order
 from streamsig.protocols.responses.tools import Toolbox, plain_namespace
+from streamsig.protocols.web_tools import choice_name
 from streamsig.requests.fields import Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import not_portable, sampling_of
+from streamsig.requests.summaries import note_automatic_compaction
 
 _ECHOED = (
     "instructions", "tools", "tool_choice", "parallel_tool_calls", "max_tool_calls", "reasoning", "text", "temperature",
@@ -54,18 +58,25 @@ class Request(Shape):
     reasoning: Reasoning | None = None
     text: TextConfig | None = None
     max_output_tokens: int | None = None
+    max_tool_calls: int | None = None
     temperature: float | None = None
     top_p: float | None = None
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     _reject_stored_state(body)
+    echo = {name: body[name] for name in _ECHOED if body.get(name) is not None}
+    open_summaries(body, job.notes)
+    is_summary = ask_for_summary(body, job.notes)
+    note_automatic_compaction(objects_at(body, ("context_management",)), job.notes)
     request = job.fields.read(body, Request, "")
     toolbox = Toolbox(job)
     toolbox.add(request.tools or [], "tools")
     reader = ItemReader(toolbox, job)
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
     messages = [message for at, item in in_original_order(items) if (message := reader.message(at, item))]
+    if request.max_tool_calls is not None:
+        _limit_web_tools(request.max_tool_calls, job)
     output, included = request.text.format if request.text else None, body.get("include")
     return neutral.Conversation(
         system=[request.instructions] if request.instructions else [],
@@ -78,7 +89,8 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         sampling=Setting(sampling_of(request)),
         response_format=Setting(read_format(output.type, output, "text.format", job) if output else None),
         may_lose_reasoning=not (isinstance(included, list) and "reasoning.encrypted_content" in included),
-        echo={name: body[name] for name in _ECHOED if body.get(name) is not None},
+        is_summary=is_summary,
+        echo=echo,
     )
 
 
@@ -92,10 +104,20 @@ def _reject_stored_state(body: JSONObject) -> None:
         raise not_portable("prompt", "a stored prompt")
 
 
+def _limit_web_tools(most_calls: int, job: TranslationJob) -> None:
+    if not job.web_tools:
+        job.fields.drop("max_tool_calls")
+    for tool in job.web_tools:
+        tool.max_uses = most_calls
+
+
 def _tool_choice(choice: Literal["auto", "none", "required"] | Choice | None) -> neutral.ToolChoice | None:
     if not isinstance(choice, Choice):
         return neutral.ToolChoice(choice) if choice else None
-    among = [ToolName(tool.name or tool.type, plain_namespace(tool.namespace)) for tool in choice.tools or [choice]]
+    among = [
+        ToolName(tool.name or choice_name(tool.type), plain_namespace(tool.namespace))
+        for tool in choice.tools or [choice]
+    ]
     return neutral.ToolChoice(choice.mode, among)
 
 

@@ -5,25 +5,46 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from streamsig.formats.jsonio import JSONObject, present
+from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.responses.writer import RULES
 from streamsig.provenance.call_ids import IdBlock
-from streamsig.provenance.carried import RESPONSES, is_carried
+from streamsig.provenance.carried import HOSTED, RESPONSES, is_carried
+from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests.long_ids import Member, placements
 from streamsig.requests.names import CallIds
-from streamsig.requests.review import IdSlot, Review, insert, locate, note_missing, objects, remove, text_at
+from streamsig.requests.review import (
+    MADE_UP_SEARCH,
+    IdSlot,
+    Review,
+    insert,
+    is_made_up_search,
+    locate,
+    note_missing,
+    objects,
+    remove,
+    text_at,
+)
 
 _VALID_WITHOUT_ID = ("message", "function_call", "custom_tool_call")
 
 
 def review(body: JSONObject, review: Review) -> None:
+    review.is_summary = review.replaces_compaction and ask_for_summary(body, review.notes)
+    review.is_changed |= open_summaries(body, review.notes) or review.is_summary
     in_ids = review.shorten_ids(_id_slots(body))
     dropped = _echoes_of_id_blocks(body, in_ids) if in_ids else set()
+    searches: dict[int, list[JSONObject]] = {}  # the items of each search, by the identity of its carrier's item
     lost_its_reasoning = False
     for at, item in objects(body, "input"):
         if item.get("type") == "reasoning":
-            if at not in dropped and not _review_item(item, f"input[{at}]", body.get("store") is False, review):
+            if at not in dropped and not _review_item(
+                item, f"input[{at}]", body.get("store") is False, searches, review
+            ):
                 dropped.add(at)
             lost_its_reasoning = at in dropped and not is_carried(text_at(item, "encrypted_content"))
+        elif is_made_up_search(item):
+            review.change("content_dropped", f"input[{at}]", MADE_UP_SEARCH, is_routine=True)
+            dropped.add(at)
         elif not is_models(item):
             lost_its_reasoning = False
         elif lost_its_reasoning and item.get("type") in _VALID_WITHOUT_ID:
@@ -33,6 +54,8 @@ def review(body: JSONObject, review: Review) -> None:
     remove(body, "input", dropped)
     if in_ids:
         _restore_from_ids(body, in_ids, review)
+    if searches:
+        body["input"] = [each for item in body["input"] for each in searches.get(id(item), [item])]
 
 
 def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
@@ -66,6 +89,9 @@ def _restore_from_ids(body: JSONObject, in_ids: dict[int, list[IdBlock]], review
     for step in _steps(body):
         items = list(step.values())
         for index, _, (carried, text, _) in placements([_member(item, in_ids) for item in items], review.traits):
+            if carried.prefix == HOSTED:
+                restored[id(items[index])] += hosted_blocks(carried)
+                continue
             summary = [{"type": "summary_text", "text": text}] if text else []
             item = present(type="reasoning", id=carried.item_id or None, summary=summary)
             restored[id(items[index])].append(item | {"encrypted_content": carried.signature})
@@ -80,7 +106,9 @@ def _member(item: JSONObject, in_ids: dict[int, list[IdBlock]]) -> Member:
     return Member(text_length=sum(map(len, texts)))
 
 
-def _review_item(item: JSONObject, path: str, is_stateless: bool, review: Review) -> bool:
+def _review_item(
+    item: JSONObject, path: str, is_stateless: bool, searches: dict[int, list[JSONObject]], review: Review
+) -> bool:
     """Return True if the item stays."""
     value = text_at(item, "encrypted_content")
     if not value:
@@ -91,7 +119,9 @@ def _review_item(item: JSONObject, path: str, is_stateless: bool, review: Review
         return not review.strips_unsigned
     found = locate(f"{path}.encrypted_content", value, RESPONSES, text_at(item, "id"))
     decision = review.judge(found)
-    if decision and decision.is_kept:
+    if decision and decision.is_kept and found.carried.prefix == HOSTED:
+        searches[id(item)] = hosted_blocks(found.carried)
+    elif decision and decision.is_kept:
         item |= {"id": found.carried.item_id, "encrypted_content": decision.signature}
         if not item["id"]:
             del item["id"]

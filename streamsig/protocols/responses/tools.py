@@ -5,6 +5,7 @@ from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.openai_requests import CustomTool, FunctionTool
+from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.tools import distinct_tools
@@ -77,7 +78,7 @@ class Toolbox:
                 search, name = read(fields, Search, here), ToolName(TOOL_SEARCH, kind="tool_search")
                 names.append(self._keep(neutral.Tool(name, search.description or "", search.parameters or {}), False))
             else:
-                self._job.drop_tool(here, kind)
+                read_hosted_tool(kind, fields, here, self._job)
         return names
 
     def _add_namespace(self, group: Namespace, place: str, is_loaded: bool) -> list[str]:

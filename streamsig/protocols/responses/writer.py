@@ -3,12 +3,25 @@
 import re
 from typing import assert_never
 
-from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text, Thinking
+from streamsig.conversation import (
+    Call,
+    Content,
+    Conversation,
+    Media,
+    Message,
+    Reasoning,
+    Result,
+    Text,
+    Thinking,
+    WebTool,
+)
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
-from streamsig.requests import fitting, missing, output, settings
+from streamsig.protocols.web_tools import approximate_location
+from streamsig.provenance.hosted import hosted_blocks
+from streamsig.requests import fitting, missing, output, settings, web
 from streamsig.requests.job import TranslationJob, arguments_text, is_inline_or_public
 from streamsig.requests.names import Rules
 
@@ -18,6 +31,7 @@ _LEAST_OUTPUT_TOKENS = 16
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
+    searches = web.fit_web_tools(conversation, job, _web_support(conversation, job))
     fitting.move_generated_media(conversation, job)
     fitting.drop_trailing_reasoning(conversation, job)
     fitting.fit_media(conversation, job, _accepts)
@@ -43,20 +57,42 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     is_thinking = not settings.is_off(thinking) if thinking else "none" not in job.traits.efforts
     if is_thinking and job.traits.thinking == "effort":
         missing.check_open_turn(conversation, job, "the model must reason again from the start")
+    included = [] if job.traits.thinking == "none" else ["reasoning.encrypted_content"]
+    included += ["web_search_call.action.sources"] if searches else []
     return present(
         model=job.required_model(),
         instructions="\n\n".join(filter(None, conversation.system)) or None,
-        **tool_fields(conversation, job, is_chat=False),
-        reasoning=_reasoning(thinking, job) if thinking else None,
+        **tool_fields(conversation, job, is_chat=False, web_tools=list(map(_search_tool, searches))),
+        max_tool_calls=searches[0].max_uses if searches else None,
+        reasoning=_reasoning(thinking, job, bool(searches)) if thinking else None,
         text={"format": output_format(answer, job, is_chat=False)} if answer else None,
         max_output_tokens=settings.max_tokens_for(conversation, job, _LEAST_OUTPUT_TOKENS),
         **settings.sampling_for(conversation, job, ("temperature", "top_p")),
         store=False,
-        include=None if job.traits.thinking == "none" else ["reasoning.encrypted_content"],
+        include=included or None,
         # OpenRouter reads no marks on items, only this one: can1357/oh-my-pi#3397.
         cache_control={"type": "ephemeral"} if job.traits.needs_cache_breakpoints else None,
         stream=job.stream,
         input=items,
+    )
+
+
+def _web_support(conversation: Conversation, job: TranslationJob) -> web.WebSupport:
+    """There is no fetch apart from the search, and a search would give the model more than a fetch does."""
+    domains = [domain for tool in conversation.web_tools for domain in tool.allowed_domains or ()]
+    limits = ["max_uses", "is_cache_only"]
+    if not any("/" in domain or "*" in domain for domain in domains):  # Claude's filters also take paths and patterns
+        limits.append("allowed_domains")
+    return {"search": limits} if web.can_search(job) else {}
+
+
+def _search_tool(tool: WebTool) -> JSONObject:
+    return present(
+        type="web_search",
+        filters=present(allowed_domains=tool.allowed_domains) or None,
+        external_web_access=False if tool.is_cache_only else None,
+        user_location=approximate_location(tool),
+        search_context_size=tool.context_size.take(),
     )
 
 
@@ -69,6 +105,8 @@ def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> lis
         elif isinstance(part, Call):
             arguments = arguments_text(part)
             items.append({"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments})
+        elif isinstance(part, Reasoning) and part.is_search:
+            items += hosted_blocks(part.carried)
         elif isinstance(part, Reasoning):
             # OpenAI accepts ciphertext under its own id or under none, and rejects a repeated id.
             item_id = None if part.carried.item_id in reasoning_ids else part.carried.item_id or None
@@ -114,6 +152,10 @@ def _content(part: Content, job: TranslationJob) -> JSONObject:
     return {"type": "input_file", "filename": filename_of(part), "file_data": data_url(part.media_type, part.data)}
 
 
-def _reasoning(thinking: Thinking, job: TranslationJob) -> JSONObject | None:
+def _reasoning(thinking: Thinking, job: TranslationJob, has_search: bool) -> JSONObject | None:
     summary = None if thinking.hidden.take() or settings.is_off(thinking) else "auto"
-    return present(effort=settings.effort_for(thinking, job), summary=summary) or None
+    effort = settings.effort_for(thinking, job)
+    if has_search and effort == "minimal":
+        job.note("setting_changed", "reasoning", "the model does not search at the effort minimal; it gets low")
+        effort = "low"
+    return present(effort=effort, summary=summary) or None

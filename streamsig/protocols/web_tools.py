@@ -1,0 +1,152 @@
+"""Read the declarations of hosted search and fetch. Hosts borrow each other's, so one reader serves every protocol."""
+
+import re
+
+from msgspec.structs import asdict
+
+from streamsig.conversation import Location, Setting, WebKind, WebTool
+from streamsig.formats.jsonio import JSONObject, present
+from streamsig.models import Traits
+from streamsig.notes import Notes
+from streamsig.requests import web
+from streamsig.requests.fields import Inert, Shape, kind_of
+from streamsig.requests.job import TranslationJob
+from streamsig.requests.review import objects, remove, text_at
+
+BASIC_SEARCH = "web_search_20250305"
+"""Claude's first search tool. Later ones search through code execution, whose blocks cross to no other protocol."""
+
+_TYPE = re.compile(r"(?:openrouter:)?web_(search|fetch)(?:_preview)?(?:_[\d_]+)?")
+_GEMINI_KINDS: dict[str, WebKind] = {"googlesearch": "search", "googlesearchretrieval": "search", "urlcontext": "fetch"}
+
+
+class UserLocation(Shape):
+    type: Inert = None
+    city: str | None = None
+    region: str | None = None
+    country: str | None = None
+    timezone: str | None = None
+    approximate: "UserLocation | None" = None  # Chat nests it
+
+
+class Filters(Shape):
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
+
+
+class Options(Filters):
+    type: Inert = None
+    name: str | None = None
+    filters: Filters | None = None
+    excluded_domains: list[str] | None = None
+    excludeDomains: list[str] | None = None
+    max_uses: int | None = None
+    external_web_access: bool | None = None
+    url_sources: JSONObject | None = None
+    user_location: UserLocation | None = None
+    search_context_size: str | None = None
+
+
+def web_kind(name: str) -> WebKind | None:
+    """Return what a tool's type, or a key of a Gemini tool, declares. Return None for any other tool."""
+    if match := _TYPE.fullmatch(name):
+        return "search" if match[1] == "search" else "fetch"
+    return _GEMINI_KINDS.get(name.replace("_", "").lower())
+
+
+def read_hosted_tool(name: str, fields: object, place: str, job: TranslationJob) -> None:
+    """Give the job a tool that the client does not run. Only a search or a fetch can go to another upstream."""
+    kind = web_kind(name)
+    if kind is None:
+        job.drop_tool(place, name)
+        return
+    if isinstance(fields, dict) and isinstance(nested := fields.get("parameters"), dict):  # OpenRouter's form
+        fields = {key: value for key, value in fields.items() if key != "parameters"} | nested
+    options = job.fields.read(fields, Options, place)
+    filters = options.filters or Filters()
+    blocked = options.blocked_domains, filters.blocked_domains, options.excluded_domains, options.excludeDomains
+    given = options.user_location or UserLocation()
+    where = given.approximate or given
+    location = Location(where.city, where.region, where.country, where.timezone)
+    tool = WebTool(
+        kind=kind,
+        place=place,
+        name=options.name or choice_name(name),
+        allowed_domains=options.allowed_domains or filters.allowed_domains or None,
+        blocked_domains=[domain for domains in blocked for domain in domains or ()] or None,
+        max_uses=options.max_uses,
+        is_cache_only=options.external_web_access is False or None,
+        url_sources=options.url_sources or None,
+        location=Setting(None if location == Location() else location),
+        context_size=Setting(options.search_context_size),
+    )
+    job.web_tools.append(tool)
+
+
+def choice_name(tool_type: str) -> str:
+    """Return the name of a tool that a choice gives by its type. All versions of a web tool share one name."""
+    kind = web_kind(tool_type)
+    return f"web_{kind}" if kind else tool_type
+
+
+def approximate_location(tool: WebTool) -> JSONObject | None:
+    location = tool.location.take()
+    return present(type="approximate", **asdict(location)) if location else None
+
+
+def fit_web_tools_in_place(request: JSONObject, traits: Traits, notes: Notes) -> bool:
+    """Remove the web tools that the provider lacks from a request that keeps its protocol. True if it changed.
+
+    Raises NoSearchError if the request needs one of them.
+    """
+    has_basic_search = traits.search_dialect == "vertex" and traits.family == "claude"
+    if traits.searches is not False and not has_basic_search:
+        return False
+    if isinstance(request.get("request"), dict):  # Antigravity's envelope
+        request = request["request"]
+    lacking: tuple[WebKind, ...] = ("search", "fetch") if traits.searches is False else ("fetch",)
+    lost = _remove_tools(request, lacking)
+    for place, kind in lost:
+        _account_for(request, place, kind, notes)
+    if lost and not request.get("tools"):
+        for key in ("tools", "tool_choice", "toolConfig", "tool_config"):
+            request.pop(key, None)
+    return (has_basic_search and _use_basic_search(request, notes)) or bool(lost)
+
+
+def _remove_tools(request: JSONObject, lacking: tuple[WebKind, ...]) -> list[tuple[str, WebKind]]:
+    """Return the place and kind of each tool that was removed."""
+    lost: list[tuple[str, WebKind]] = []
+    if "search" in lacking and request.pop("web_search_options", None) is not None:
+        lost.append(("web_search_options", "search"))
+    emptied = set()
+    for index, tool in objects(request, "tools"):
+        for name in [kind_of(tool)] if "type" in tool else list(tool):  # one Gemini tool can declare several
+            if (kind := web_kind(name)) and kind in lacking and tool.pop(name, tool) is not None:
+                lost.append((f"tools[{index}]", kind))
+                if "type" in tool or not tool:
+                    emptied.add(index)
+    remove(request, "tools", emptied)
+    return lost
+
+
+def _account_for(request: JSONObject, place: str, kind: WebKind, notes: Notes) -> None:
+    choice = request.get("tool_choice")
+    is_forced = f"web_{kind}" in (text_at(choice, "name"), choice_name(text_at(choice, "type")))
+    is_forbidden = "none" in (choice, text_at(choice, "type"))
+    has_others = request.get("tools") or request.get("functions")
+    has_others = has_others or any(item.get("tools") for _, item in objects(request, "input"))  # Codex's place for them
+    if is_forced or not (has_others or is_forbidden):
+        raise web.no_search(place, web.cannot(kind))
+    notes.add("tool_dropped", place, f"the web {kind} is left out: {web.cannot(kind)}")
+
+
+def _use_basic_search(request: JSONObject, notes: Notes) -> bool:
+    is_changed = False
+    for index, tool in objects(request, "tools"):
+        if web_kind(kind_of(tool)) == "search" and tool["type"] != BASIC_SEARCH:
+            notes.add("setting_changed", f"tools[{index}].type", "the provider has only the basic web search")
+            tool["type"], is_changed = BASIC_SEARCH, True
+            for newer_option in ("allowed_callers", "response_inclusion"):
+                tool.pop(newer_option, None)
+    return is_changed
