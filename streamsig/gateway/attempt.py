@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamsig.errors import MalformedError, RequestError, StreamsigError, excerpt
+from streamsig.errors import MalformedError, NoSearchError, RequestError, StreamsigError, excerpt
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.gateway.hooks import AttemptHooks
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
@@ -79,6 +79,8 @@ class Attempt:
         for mend in mends_for(error, b"" if self.answer.is_success else bytes(self.answer.body), self.turn.traits):
             try:
                 attempt = Attempt(self._setup, self._asked, self.route, (*self._mends, mend))
+            except NoSearchError:  # another upstream may be able to search
+                raise
             except StreamsigError:  # the mend would lose content, such as a user's image
                 continue
             if attempt.body != self.body:

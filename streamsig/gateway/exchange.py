@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from streamsig.errors import RequestError, StreamsigError, UpstreamError
+from streamsig.errors import NoSearchError, RequestError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps
 from streamsig.gateway.attempt import Asked, Attempt
 from streamsig.gateway.client_stream import ClientStream
@@ -28,6 +28,7 @@ _Steps: TypeAlias = Generator[Send | Authorize | Call, Any, _Result]
 
 _CLIENT_WENT_AWAY = 499
 _LONGEST_MODEL_NAME = 256
+_HOW_TO_SEARCH = "To get search, give streamsig an upstream that can run it, marked `search = true` in the routing file"
 
 
 class Exchange:
@@ -165,25 +166,34 @@ class Exchange:
         return Asked(incoming, parsed, model)
 
     def _try_in_turn(self, asked: Asked, routes: Sequence[Route]) -> _Steps[list[Output]]:
+        """After a failure, only fallbacks are tried. After a search that cannot be run, those marked for search are."""
         failures: list[Failed] = []
+        no_search: NoSearchError | None = None
         for route in routes:
-            self._has_fallback = route is not routes[-1]
+            if route is not routes[0] and not (route.upstream.fallback if failures else route.upstream.search):
+                continue
+            self._has_fallback = route is not routes[-1] and routes[-1].upstream.fallback
             try:
                 attempt = Attempt(self._setup, asked, route)
+                if failures:
+                    name, reason = failures[-1].attempt.name, failures[-1].error.message
+                    log.warning("%s: falling back to %r after %r", name, route.given, reason)
+                result = yield from self._send_and_mend(attempt)
             except StreamsigError as error:
-                if not failures:
+                if failures:
+                    log.warning("the fallback %r cannot take the request: %r", route.given, error.message)
+                elif isinstance(error, NoSearchError):
+                    no_search = error
+                else:
                     raise
-                log.warning("the fallback %r cannot take the request: %r", route.given, error.message)
                 continue
-            if failures:
-                failed = failures[-1]
-                log.warning("%s: falling back to %r after %r", failed.attempt.name, route.given, failed.error.message)
-            result = yield from self._send_and_mend(attempt)
             if not isinstance(result, Failed):
                 return result
             failures.append(result)
             if not failures[0].allows_fallback:
                 break
+        if no_search and not failures:
+            raise NoSearchError(no_search.field, message=f"{no_search.message}. {_HOW_TO_SEARCH}")
         return self._give_up(most_useful(failures))
 
     def _send_and_mend(self, attempt: Attempt) -> _Steps[list[Output] | Failed]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import islice
 
 from streamsig.errors import excerpt
@@ -13,9 +13,9 @@ from streamsig.notes import Note
 log = logging.getLogger("streamsig")
 
 _LOSSES = {
-    "signature_missing": "the client did not return a signature, so the model has lost its earlier reasoning",
-    "sentinel_added": "a call has no signature that this model can read, so it has lost its earlier reasoning",
-    "signature_dropped": "a signature was left out",
+    **dict.fromkeys(
+        ("signature_missing", "sentinel_added", "signature_dropped"), "the model has lost some of its earlier reasoning"
+    ),
     "content_dropped": "content was left out",
     "tool_dropped": "a tool was left out",
     "setting_dropped": "a setting was left out",
@@ -23,7 +23,7 @@ _LOSSES = {
     "ending": "an answer ended unusually",
 }
 _QUIET_SECONDS = 24 * 3600  # an agent resends its history, and so the same loss, with every request
-_MOST_WARNINGS = 10  # for one request
+_MOST_LOSSES = 10  # that are logged for one request
 _PARTICULARS = re.compile(r"\d+|(?<!\w)'[^']*'")  # indexes and ids differ between notes of one loss
 
 
@@ -36,8 +36,11 @@ class RequestLog:
     def __call__(self, report: Report) -> None:
         if log.isEnabledFor(logging.INFO):
             log.info("%s", _summary(report))
-        for note in islice(filter(lambda note: self._is_new_loss(report, note), report.notes), _MOST_WARNINGS):
-            log.warning("%s: %s (%s)", _name(report), _LOSSES[note.code], _printable(f"{note.place}: {note.message}"))
+        losses: defaultdict[str, list[str]] = defaultdict(list)
+        for note in islice(filter(lambda note: self._is_new_loss(report, note), report.notes), _MOST_LOSSES):
+            losses[_LOSSES[note.code]].append(_printable(f"{note.place}: {note.message}"))
+        for loss, details in losses.items():
+            log.warning("%s: %s (%s)", _name(report), loss, "; ".join(details))
         if log.isEnabledFor(logging.DEBUG):
             for note in report.notes:
                 log.debug("%s: %s", _name(report), _printable(str(note)))
@@ -62,11 +65,10 @@ def _name(report: Report) -> str:
 def _summary(report: Report) -> str:
     fields = [_name(report), f"status={report.status}"]
     if report.upstream:
-        codes = Counter("routine" if note.is_routine else note.code for note in report.notes)
         usage = report.usage
         fields += [
             f"tokens={usage.input_tokens}+{usage.output_tokens}" if usage else "tokens=none",
-            "notes=" + (",".join(f"{code}*{count}" for code, count in codes.items()) or "none"),
+            f"notes={_counted(report.notes) if report.notes else 'none'}",
             f"time={report.seconds * 1000:.0f}ms",
         ]
     if report.attempts > 1:
@@ -74,6 +76,11 @@ def _summary(report: Report) -> str:
     if report.error:
         fields.append(f"error={report.error.message!r}"[:400])
     return " ".join(fields)
+
+
+def _counted(notes: list[Note]) -> str:
+    codes = Counter("routine" if note.is_routine else note.code for note in notes)
+    return ",".join(f"{code}*{count}" for code, count in codes.items())
 
 
 def _printable(text: str) -> str:

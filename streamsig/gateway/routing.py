@@ -60,16 +60,14 @@ class Routes:
         return [url_of(route.upstream, "model", "generate") for route in self._routes]
 
     def _serving(self, model: str) -> Sequence[Route]:
-        """Return the first choice that matches, and the matching fallbacks after it. Raises if there is none."""
+        """Return the first choice that matches, then those for search, then its fallbacks. Raises if there is none."""
         matches = [route for route in self._routes if serves(route.upstream, model)]
-        for index, route in enumerate(matches):
-            if route in self._first_choices:
-                return route, *(later for later in matches[index + 1 :] if later.upstream.fallback)
-        raise StreamsigError(f"model: no upstream serves {excerpt(model)}", kind="not_found")
-
-    def searching(self, model: str) -> Sequence[Route]:
-        """Return the matching upstreams that are marked for search."""
-        return [route for route in self._routes if route.upstream.search and serves(route.upstream, model)]
+        first = next((route for route in matches if route in self._first_choices), None)
+        if first is None:
+            raise StreamsigError(f"model: no upstream serves {excerpt(model)}", kind="not_found")
+        searchers = [route for route in matches if route.upstream.search and not route.upstream.fallback]
+        fallbacks = [route for route in matches[matches.index(first) :] if route.upstream.fallback]
+        return list(dict.fromkeys((first, *searchers, *fallbacks)))
 
     def describe_models(self, incoming: Incoming) -> Reply:
         """Answer from the configuration, with the list or with one model. The upstreams are not asked."""
