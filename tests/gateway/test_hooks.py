@@ -153,5 +153,55 @@ def test_a_loss_is_one_warning_and_every_note_shows_at_debug(caplog):
             model="claude", messages=[*HELLO["messages"], signed] * turns + HELLO["messages"], metadata={"user_id": "u"}
         )
     levels = {level: [r.getMessage() for r in caplog.records if r.levelname == level] for level in ("WARNING", "DEBUG")}
-    assert len(levels["WARNING"]) == 1 and "a signature was left out" in levels["WARNING"][0]
+    assert len(levels["WARNING"]) == 1 and "lost some of its earlier reasoning" in levels["WARNING"][0]
     assert len(levels["DEBUG"]) == sum(len(report.notes) for report in gateway.reports) > 3
+
+
+OPENING = b'data: {"id":"first","model":"m","choices":[{"index":0,"delta":{"role":"assistant"}}]}\n\n'
+OVERLOADED = b'data: {"error":{"message":"Overloaded","code":503}}\n\n'
+SECOND = Upstream("chat", "http://127.0.0.1:8/v1", "second", api_key="", fallback=True)
+
+
+@every_form
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_event_hooks_do_not_see_an_attempt_that_was_replaced(form, is_streamed):
+    def answer(request):
+        return httpx.Response(200, content=OPENING + OVERLOADED) if request.url.port == 9 else fine()
+
+    watched, edited = [], []
+    gateway = Gateway([LOCAL, SECOND], answer, form, watch=watched.append, edit=lambda e: edited.append(e) or [e])
+    assert gateway.ask(stream=is_streamed).is_success
+    assert watched == edited and watched[0].id != "first"
+    assert [event.kind for event in watched if "text" not in event.kind] == ["start", "finish"]
+
+
+def test_watch_sees_the_one_failure_that_the_client_gets():
+    watched = []
+    gateway = Gateway(
+        [LOCAL, SECOND], lambda _: httpx.Response(200, content=OPENING + OVERLOADED), watch=watched.append
+    )
+    assert gateway.ask().status_code == 503 and [event.kind for event in watched] == ["start", "failure"]
+
+
+def test_a_chosen_upstream_warns_of_its_key_once(monkeypatch, caplog):
+    def for_user(request):
+        return Upstream("chat", "https://llm.example/v1", headers={"x-user": request.key})
+
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    gateway = Gateway(for_user, lambda _: fine())
+    for user in "abca":
+        gateway.ask(headers={"x-api-key": user})
+    assert caplog.text.count("is not sent to") == 1
+    assert [request.headers["x-user"] for request in gateway.sent] == list("abca")
+
+
+def test_a_chosen_upstreams_headers_may_come_from_one_changing_dict():
+    def for_user(request):
+        headers["x-user"] = request.key
+        return Upstream("chat", LOCAL.base_url, api_key="", headers=headers)
+
+    headers = {}
+    gateway = Gateway(for_user, lambda _: fine())
+    for user in "aba":
+        gateway.ask(headers={"x-api-key": user})
+    assert [request.headers["x-user"] for request in gateway.sent] == list("aba")

@@ -93,3 +93,15 @@ def test_an_error_that_is_relayed_after_the_last_event_loses_the_key():
     body = stream("chat", [Say("a")]).decode() + f"data: {ERROR % KEY}\n\n"
     client = httpx.Client(transport=Transport(Upstream("chat", api_key=KEY), transport=answering(200, body)))
     assert "Bad key (the key)." in client.post(f"{URL}v1/chat/completions", json=HELLO).text
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_a_key_is_hidden_in_a_relayed_comment_but_not_in_the_models_text(line_end, size):
+    key = "made-up-key-0123456789"
+    event = f'data: {{"id":"c","choices":[{{"index":0,"delta":{{"content":"{key}"}}}}]}}\n\n'
+    stream = f"{event}: for {key}\n\n{event}:{key}\n{event}data: [DONE]\n\n".encode().replace(b"\n", line_end)
+    chunks = [stream[at : at + size] for at in range(0, len(stream), size)]
+    upstream = Upstream("chat", "http://127.0.0.1:9/v1", api_key=key)
+    text = Gateway(upstream, lambda _: httpx.Response(200, content=iter(chunks))).ask("chat").text
+    assert (text.count(key), text.count("(the key)")) == (3, 2)
