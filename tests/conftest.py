@@ -1,9 +1,15 @@
 import gc
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
+
+from tests.support.offline import refuse_other_hosts  # noqa: E402
+from tests.support.providers import without_providers_variables  # noqa: E402
+
+refuse_other_hosts()
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -22,11 +28,25 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def with_a_dead_https_proxy():
+    """Keep the tests' child processes from the vendors too. This port is ours, and refuses every connection.
+
+    It also makes `Proxy` reach a vendor's URL through httpx, where a test can stand in for the vendor.
+    """
+    with socket.socket() as dead, pytest.MonkeyPatch.context() as patch:
+        dead.bind(("127.0.0.1", 0))
+        for name in ("https_proxy", "no_proxy"):  # these would outrank the names in capitals
+            patch.delenv(name, raising=False)
+        patch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{dead.getsockname()[1]}")
+        patch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def without_the_users_settings(monkeypatch):
-    for name in ("ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY", "OPENAI_API_KEY", "STREAMSIG_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
+    without_providers_variables(monkeypatch)
+    monkeypatch.delenv("STREAMSIG_TOKEN", raising=False)
 
 
 @pytest.fixture(params=["asyncio", "trio"])

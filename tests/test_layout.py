@@ -24,7 +24,7 @@ RANK = {entry: rank for rank, entry in enumerate([*(e for layer in LAYERS.values
 HTTP_AND_ASYNC = {"httpx", "httpx2", "httpx_sse", "httpcore", "h11", "aiohttp", "starlette", "uvicorn"}
 HTTP_AND_ASYNC |= {"anyio", "asyncio", "trio", "http.client", "http.server", "urllib.request"}
 # These come with an extra or an SDK, so a function may import them when it needs them.
-OPTIONAL = {"botocore", "google", "httpx2", "starlette", "uvicorn", "yaml"}
+OPTIONAL = {"aiohttp", "botocore", "google", "httptools", "httpx2", "starlette", "uvicorn", "uvloop", "yaml", "yarl"}
 
 
 def module_name(path):

@@ -2,12 +2,17 @@
 
 import argparse
 
+from msgspec.structs import replace
+
 from streamsig import protocols, providers
 from streamsig.errors import UsageError
 from streamsig.gateway.config import Config, load_config
 from streamsig.gateway.upstreams import Upstream
 from streamsig.http.proxy import Proxy
+from streamsig.models import check_overrides
 from streamsig.testing.serving import replayed
+
+_FOR_ONE_UPSTREAM = ("provider", "base_url", "small_model", "key_env", "region", "project")
 
 
 def add_proxy_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +27,12 @@ def add_proxy_arguments(parser: argparse.ArgumentParser) -> None:
         "--provider", metavar="NAME", help=f"gives its URL, key and protocol: {', '.join(providers.NAMES)}"
     )
     one.add_argument("--model", help="replaces the model that clients ask for")
+    one.add_argument("--small-model", metavar="MODEL", help="the model for the agents' titles and routing calls")
     one.add_argument("--base-url", metavar="URL", help="by default, the provider's")
     one.add_argument("--key-env", metavar="NAME", help="the variable that holds its key")
     one.add_argument("--region", help="for Bedrock and Vertex")
     one.add_argument("--project", help="for Vertex and Antigravity")
+    parser.add_argument("--max-output-tokens", type=int, metavar="N", help="the model's cap, if streamsig lacks it")
     parser.add_argument("--record", metavar="DIR", help="save each exchange with an upstream in this folder")
     parser.add_argument("--timeout", type=float, default=600, help="seconds that an upstream or a client may stall")
     parser.add_argument(
@@ -37,26 +44,34 @@ def add_proxy_arguments(parser: argparse.ArgumentParser) -> None:
 def build_proxy(options: argparse.Namespace, token: str | None) -> Proxy:
     if not options.timeout > 0:
         raise UsageError("--timeout must be above 0")
-    describes_one = options.provider or options.base_url or options.key_env or options.region or options.project
-    if (options.config and options.model) or ((options.config or options.replay) and describes_one):
-        raise UsageError("--provider, --base-url, --model, --key-env, --region and --project are for the one upstream")
-    transport = None
-    if options.config:
-        config = load_config(options.config)
-    elif options.replay:
-        upstreams, transport = replayed(options.replay, options.model)
-        config = Config(upstreams, {})
-    else:
-        config = Config([_one_upstream(options)], {})
+    config = config_of(options)
     return Proxy(
         config.upstreams,
         token=token,
         timeout=options.timeout,
-        transport=transport,
+        transport=replayed(options.replay, options.model)[1] if options.replay else None,
         traits=config.traits,
         record=options.record,
         carry_in_ids=config.carry_in_ids and not options.no_carry_in_ids,
     )
+
+
+def config_of(options: argparse.Namespace) -> Config:
+    given = [name for name in _FOR_ONE_UPSTREAM if getattr(options, name)]
+    if (options.config and (options.model or given)) or (options.replay and given):
+        names = "--provider, --base-url, --model, --small-model, --key-env, --region and --project"
+        raise UsageError(f"{names} are for the one upstream")
+    if options.config:
+        config = load_config(options.config)
+    else:
+        upstreams = replayed(options.replay, options.model)[0] if options.replay else [_one_upstream(options)]
+        config = Config(upstreams, {})
+    if options.max_output_tokens is None:
+        return config
+    if options.max_output_tokens < 1:
+        raise UsageError("--max-output-tokens must be above 0")
+    for_all = check_overrides(config.traits).get("*", {}) | {"max_output_tokens": options.max_output_tokens}
+    return replace(config, traits={**config.traits, "*": for_all})
 
 
 def _one_upstream(options: argparse.Namespace) -> Upstream:
@@ -66,6 +81,7 @@ def _one_upstream(options: argparse.Namespace) -> Upstream:
         options.upstream or providers.get(options.provider).protocol_for(options.model, options.base_url),
         options.base_url,
         options.model,
+        small_model=options.small_model,
         key_env=options.key_env,
         provider=options.provider,
         region=options.region,

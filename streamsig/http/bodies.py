@@ -1,7 +1,7 @@
 """Read HTTP bodies in bounded pieces. httpx inflates each chunk whole, and a kilobyte can hold a gigabyte."""
 
 import zlib
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import aclosing
 from importlib import import_module
 from typing import Any, TypeGuard, cast
@@ -112,12 +112,15 @@ def chunks_of(response: HTTPResponse) -> Generator[bytes, None, None]:
         yield from response.iter_bytes()
 
 
-async def achunks_of(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
+def achunks_of(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
     if _needs_inflater(response):
-        inflater, source = Inflater(response.headers.get("content-encoding", "")), response.aiter_raw()
-    else:
-        inflater, source = Inflater("identity"), response.aiter_bytes()
+        return ainflated(response.aiter_raw(), response.headers.get("content-encoding", ""))
+    return ainflated(response.aiter_bytes(), "identity")
+
+
+async def ainflated(source: AsyncIterator[bytes], content_encoding: str) -> AsyncGenerator[bytes, None]:
     async with aclosing(cast("AsyncGenerator[bytes, None]", source)) as chunks:
+        inflater = Inflater(content_encoding)
         async for raw in chunks:
             for piece in inflater.feed(raw):
                 yield piece

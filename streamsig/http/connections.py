@@ -1,17 +1,21 @@
-"""Send the gateway's requests with httpx, directly or through the proxy that the environment names."""
+"""Send the gateway's requests, directly or through the proxy that the environment names."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import lru_cache
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, Protocol, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+import anyio
 import httpx
 
 from streamsig.errors import UsageError
 from streamsig.gateway.addresses import may_use_proxy
 from streamsig.gateway.routing import Routes
 from streamsig.gateway.steps import Send
+from streamsig.http.background import asyncio_loop
+from streamsig.http.bodies import achunks_of
+from streamsig.http.direct import DirectDelivery, Sessions, has_aiohttp
 
 Timeout: TypeAlias = dict[str, float | None]
 _Transport = TypeVar("_Transport", bound=httpx.BaseTransport | httpx.AsyncBaseTransport)
@@ -42,7 +46,7 @@ class Connections(Generic[_Transport]):
     def transport_for(self, step: Send) -> _Transport:
         if self._given:
             return self._given
-        variable, proxy = self._proxy_for(_origin(step.url))
+        variable, proxy = self._proxy_for(step.url)
         if transport := self._built.get((proxy, step.needs_new_connection)):
             return transport
         try:
@@ -56,6 +60,40 @@ class Connections(Generic[_Transport]):
 
     def transports(self) -> list[_Transport]:
         return [self._given] if self._given else list(self._built.values())
+
+
+class AsyncDelivery(Protocol):
+    """One request to an upstream, whichever library sends it. Call `aclose` at the end."""
+
+    async def start(self) -> tuple[int, Mapping[str, str]]:
+        """Send the request. Return the answer's status, and its headers by lower-case name."""
+
+    def chunks(self) -> AsyncGenerator[bytes, None]:
+        """Yield the answer's body, inflated."""
+
+    def has_arrived(self) -> bool:
+        """True if it is known that `chunks` has nothing more to yield."""
+
+    def met_stale_connection(self, error: Exception) -> bool: ...
+    async def aclose(self) -> None: ...
+
+
+class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
+    def __init__(self, routes: object, given: httpx.AsyncBaseTransport | None, may_use_aiohttp: bool = False) -> None:
+        super().__init__(routes, given, httpx.AsyncHTTPTransport)
+        uses_aiohttp = may_use_aiohttp and not given and has_aiohttp()
+        self._sessions = Sessions(self._certificates) if uses_aiohttp else None
+
+    def delivery(self, step: Send, timeout: Timeout) -> AsyncDelivery:
+        if self._sessions and asyncio_loop() and not (step.needs_new_connection or self._proxy_for(step.url)[1]):
+            return DirectDelivery(self._sessions, step, timeout)
+        return _HttpxDelivery(self.transport_for(step), step, timeout)
+
+    async def aclose(self) -> None:
+        if self._sessions:
+            await self._sessions.aclose(asyncio_loop())
+        for transport in self.transports():
+            await transport.aclose()
 
 
 class Delivery:
@@ -81,9 +119,27 @@ class Delivery:
         self._events.append(event)
 
 
-def _origin(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc}"
+class _HttpxDelivery(Delivery):
+    def __init__(self, transport: httpx.AsyncBaseTransport, step: Send, timeout: Timeout) -> None:
+        super().__init__(timeout)
+        self._transport, self._step = transport, step
+        self._response: httpx.Response | None = None
+
+    async def start(self) -> tuple[int, Mapping[str, str]]:
+        self._response = await self._transport.handle_async_request(self.request(self._step, is_async=True))
+        return self._response.status_code, self._response.headers
+
+    def chunks(self) -> AsyncGenerator[bytes, None]:
+        assert self._response
+        return achunks_of(self._response)
+
+    def has_arrived(self) -> bool:
+        return False
+
+    async def aclose(self) -> None:
+        if self._response and not self._response.is_closed:
+            with anyio.CancelScope(shield=True):
+                await self._response.aclose()
 
 
 def _proxy_for(url: str) -> tuple[str, str | None]:

@@ -1,4 +1,4 @@
-"""Carry out an exchange's steps with httpx. The sync and async forms differ only in how they wait."""
+"""Carry out an exchange's steps. The sync and async forms differ only in how they wait."""
 
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
@@ -12,7 +12,7 @@ from streamsig.gateway.hooks import Call
 from streamsig.gateway.steps import Authorize, Finish, Output
 from streamsig.http import bodies, credentials
 from streamsig.http.calling import acall, call
-from streamsig.http.connections import Connections, Delivery, Timeout
+from streamsig.http.connections import AsyncConnections, AsyncDelivery, Connections, Delivery, Timeout
 from streamsig.http.libraries import as_failure, read_errors
 from streamsig.http.pumping import AsyncPump, pump
 
@@ -52,11 +52,9 @@ class Forward:
 
 
 class AsyncForward:
-    def __init__(
-        self, exchange: Exchange, connections: Connections[httpx.AsyncBaseTransport], timeout: Timeout
-    ) -> None:
+    def __init__(self, exchange: Exchange, connections: AsyncConnections, timeout: Timeout) -> None:
         self._exchange, self._connections, self._timeout = exchange, connections, timeout
-        self._response: httpx.Response | None = None
+        self._delivery: AsyncDelivery | None = None
         self.pump = AsyncPump(exchange, exchange.needs_thread)
 
     async def outputs(self) -> AsyncGenerator[Output, None]:
@@ -65,7 +63,7 @@ class AsyncForward:
             step = await self.pump.call(exchange.next_step, outcome, size=exchange.request_backlog)
             if isinstance(step, Finish):
                 break
-            outcome, delivery = None, Delivery(self._timeout)
+            outcome, delivery = None, None
             try:
                 if isinstance(step, Call):
                     outcome = await acall(step)
@@ -73,35 +71,33 @@ class AsyncForward:
                     is_replay = self._connections.is_replay
                     outcome = {} if is_replay else await credentials.afresh_headers(step.upstream, step.url, step.body)
                 else:
-                    request, transport = delivery.request(step, is_async=True), self._connections.transport_for(step)
-                    response = self._response = await transport.handle_async_request(request)
-                    for output in exchange.begin_answer(response.status_code, response.headers):
+                    delivery = self._delivery = self._connections.delivery(step, self._timeout)
+                    for output in exchange.begin_answer(*await delivery.start()):
                         yield output
-                    async with aclosing(self.pump.run(bodies.achunks_of(response))) as outputs:
+                    async with aclosing(self.pump.run(delivery.chunks(), delivery.has_arrived)) as outputs:
                         async for output in outputs:
                             yield output
             except read_errors() as error:
                 outcome = _failure(error, delivery, exchange)
             finally:
-                await self._close_response()
+                await self._close_delivery()
         for output in step.outputs:
             yield output
 
     async def aclose(self) -> None:
         """It works even if the caller is cancelled, so that every request is reported."""
-        await self._close_response()
+        await self._close_delivery()
         with anyio.CancelScope(shield=True):
             for step in self._exchange.close():
                 await acall(step)
 
-    async def _close_response(self) -> None:
-        response, self._response = self._response, None
-        if response and not response.is_closed:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
+    async def _close_delivery(self) -> None:
+        delivery, self._delivery = self._delivery, None
+        if delivery:
+            await delivery.aclose()
 
 
-def _failure(error: Exception, delivery: Delivery, exchange: Exchange) -> StreamsigError:
-    if delivery.met_stale_connection(error):
+def _failure(error: Exception, delivery: Delivery | AsyncDelivery | None, exchange: Exchange) -> StreamsigError:
+    if delivery and delivery.met_stale_connection(error):
         exchange.report_stale_connection()
     return as_failure(error)

@@ -4,15 +4,14 @@ A wait for the next output must time out without cancelling the generator, so th
 must not yield inside a task group, so the task belongs to the event loop.
 """
 
-import asyncio
-import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from contextvars import copy_context
 from typing import Generic, Self, TypeVar
 
 import anyio
+
+from streamsig.http.background import spawn
 
 KEEPALIVE_SECONDS = 10.0
 
@@ -32,10 +31,7 @@ class Paced(Generic[_Output]):
         self._finished = anyio.Event()
         self._is_output_waiting = False
         self._error: Exception | None = None
-        if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
-            self._task = asyncio.ensure_future(self._read(source))
-        else:
-            self._task = sys.modules["trio"].lowlevel.spawn_system_task(self._read, source, context=copy_context())
+        self._task = spawn(self._read, source)
 
     def __aiter__(self) -> Self:
         return self

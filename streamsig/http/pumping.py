@@ -83,7 +83,10 @@ class AsyncPump(Generic[_Output]):
         finally:
             self._is_in_thread = False
 
-    async def run(self, chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[_Output, None]:
+    async def run(
+        self, chunks: AsyncGenerator[bytes, None], has_arrived: Callable[[], bool] = lambda: False
+    ) -> AsyncGenerator[_Output, None]:
+        """`has_arrived` returns True if it knows that no chunk is left, which saves setting a timer for the rest."""
         receiver = self._receiver
         async with aclosing(chunks):
             async for chunk in chunks:
@@ -91,8 +94,9 @@ class AsyncPump(Generic[_Output]):
                     yield output
                 if receiver.is_done or receiver.has_ended:
                     break
-            for output in await self._linger(chunks):
-                yield output
+            if not has_arrived():
+                for output in await self._linger(chunks):
+                    yield output
 
     async def _linger(self, chunks: AsyncGenerator[bytes, None]) -> list[_Output]:
         """Return the client's outputs for what soon follows the last event."""

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     import uvicorn
 
 GRACE_SECONDS = 5  # how long open streams may go on after SIGTERM or SIGINT; Docker kills after ten
+# With Python's usual 700, the objects of open streams are scanned again and again, though few of them are garbage.
+_ALLOCATIONS_PER_COLLECTION = 50_000
 # These are Codex's websocket attempt, a client that was dropped because it stopped reading, and a shutdown.
 _EXPECTED = re.compile(r"upgrade|websocket|without completing response|graceful shutdown", re.I)
 
@@ -57,12 +59,17 @@ def server_for(proxy: Proxy, grace_seconds: int = GRACE_SECONDS) -> "uvicorn.Ser
     # No access log: a Gemini client may have the token in its URL.
     config = uvicorn.Config(
         proxy,
+        http="streamsig.http.uvicorn_protocol:HttpProtocol" if find_spec("httptools") else "h11",
         ws="none",
+        log_config=None,
         log_level="warning",
         access_log=False,
         proxy_headers=False,
+        server_header=False,
         timeout_graceful_shutdown=grace_seconds,
     )
+    config.load()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.freeze()  # otherwise each full collection scans the imported modules again, and stalls every stream
     return uvicorn.Server(config)
 

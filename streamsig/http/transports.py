@@ -14,7 +14,7 @@ from streamsig.gateway.replies import Reply
 from streamsig.gateway.settings import Settings, Setup
 from streamsig.gateway.steps import Output
 from streamsig.http.calling import async_setup, sync_setup
-from streamsig.http.connections import Connections
+from streamsig.http.connections import AsyncConnections, Connections
 from streamsig.http.forwarding import AsyncForward, Forward
 from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.http.pacing import KEEPALIVE_SECONDS, paced
@@ -60,7 +60,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         **settings: Unpack[Settings],
     ) -> None:
         self._setup = async_setup(upstreams, transport is None, settings)
-        self._connections = Connections(self._setup.routes, transport, httpx.AsyncHTTPTransport)
+        self._connections = AsyncConnections(self._setup.routes, transport)
         self._keepalive = keepalive
 
     async def handle_async_request(self, request: Any) -> Any:
@@ -70,8 +70,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         return _response(request, await body.start(), body)
 
     async def aclose(self) -> None:
-        for transport in self._connections.transports():
-            await transport.aclose()
+        await self._connections.aclose()
 
 
 def sdk_client(

@@ -10,6 +10,7 @@ import pytest
 import uvicorn
 
 from streamsig.http import Proxy, Transport, Upstream
+from streamsig.http.uvicorn_protocol import HttpProtocol
 from tests.support.http import HELLO
 from tests.support.reading import read
 from tests.support.streams import Say, chat_chunk, frame, stream
@@ -21,7 +22,7 @@ def running(behave, **options):
     """Run a proxy in front of an upstream that calls `behave`. Then check that no connection or task is left."""
     with Server(behave=behave) as upstream:
         proxy, loop = Proxy(Upstream("chat", upstream.url), **options), asyncio.new_event_loop()
-        server = uvicorn.Server(uvicorn.Config(proxy, ws="none", log_config=None))
+        server = uvicorn.Server(uvicorn.Config(proxy, http=HttpProtocol, ws="none", log_config=None))
         listener = socket.create_server(("127.0.0.1", 0))
         thread = threading.Thread(target=loop.run_until_complete, args=(server.serve([listener]),))
         thread.start()

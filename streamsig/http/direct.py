@@ -1,0 +1,179 @@
+"""Send requests with aiohttp, which takes a fraction of httpx's CPU time. It comes with the extra "proxy".
+
+It serves only the usual case: a pooled connection on asyncio, with no HTTP proxy between. httpx serves the rest.
+"""
+
+import asyncio
+import socket
+import ssl
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import httpx
+
+from streamsig.gateway.steps import Send
+from streamsig.http.background import Alarm
+from streamsig.http.bodies import ainflated
+
+if TYPE_CHECKING:
+    import aiohttp
+    import yarl
+
+_OLDEST_AIOHTTP = (3, 13)
+_LONGEST_HEADER = 64 * 1024
+_delivery: ContextVar["DirectDelivery"] = ContextVar("delivery")
+
+
+def has_aiohttp() -> bool:
+    """False also for an old version, which another package may have installed."""
+    with suppress(ImportError):
+        return tuple(map(int, import_module("aiohttp").__version__.split(".")[:2])) >= _OLDEST_AIOHTTP
+    return False
+
+
+class Sessions:
+    """One aiohttp session for each event loop."""
+
+    def __init__(self, certificates: ssl.SSLContext) -> None:
+        self._certificates = certificates
+        self._open: dict[object, tuple[aiohttp.ClientSession, AsyncGenerator[aiohttp.ClientSession, None]]] = {}
+
+    async def current(self) -> "aiohttp.ClientSession":
+        loop = asyncio.get_running_loop()
+        if loop not in self._open:
+            lifetime = self._lifetime(loop)
+            self._open[loop] = await anext(lifetime), lifetime
+        return self._open[loop][0]
+
+    async def aclose(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        if loop in self._open:
+            await self._open[loop][1].aclose()
+
+    async def _lifetime(self, loop: object) -> AsyncGenerator["aiohttp.ClientSession", None]:
+        """A loop closes its generators when it ends, so the session is closed even if nobody calls `aclose`."""
+        import aiohttp
+
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._certificates, socket_factory=_new_socket),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            trust_env=False,  # it would read .netrc, and send loopback's requests to HTTP_PROXY
+            auto_decompress=False,
+            max_field_size=_LONGEST_HEADER,
+        ) as session:
+            try:
+                yield session
+            finally:
+                del self._open[loop]
+
+
+class DirectDelivery:
+    """One request. It raises httpx's errors, so that callers and messages are the same for both libraries."""
+
+    def __init__(self, sessions: Sessions, step: Send, timeout: Mapping[str, Any]) -> None:
+        self._sessions, self._step, self._timeout = sessions, step, timeout
+        self._response: aiohttp.ClientResponse | None = None
+        self._silence: Alarm | None = None
+        self._is_reading = self.has_opened_connection = False
+
+    async def start(self) -> tuple[int, Mapping[str, str]]:
+        session, step, token = await self._sessions.current(), self._step, _delivery.set(self)
+        try:
+            async with asyncio.timeout(self._timeout["read"]):  # aiohttp's own timeouts leave out the upload
+                response = self._response = await session.post(
+                    _parsed(step.url),
+                    data=step.body,
+                    headers=step.headers,
+                    allow_redirects=False,
+                    timeout=_connect_timeout(self._timeout["connect"]),
+                )
+        except Exception as error:
+            raise _as_httpx_error(error) from None
+        finally:
+            _delivery.reset(token)
+        headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.raw_headers}
+        return response.status, headers
+
+    def chunks(self) -> AsyncGenerator[bytes, None]:
+        assert self._response
+        chunks, encoding = self._raw_chunks(self._response.content), self._response.headers.get("content-encoding")
+        return ainflated(chunks, encoding) if encoding else chunks
+
+    def has_arrived(self) -> bool:
+        assert self._response
+        return self._response.content.at_eof() and "content-encoding" not in self._response.headers
+
+    def met_stale_connection(self, error: Exception) -> bool:
+        return not self.has_opened_connection and isinstance(error, httpx.ReadError)
+
+    async def aclose(self) -> None:
+        if self._silence:
+            self._silence.cancel()
+        if self._response:
+            self._response.close()  # a connection whose body has ended is back in the pool already
+
+    async def _raw_chunks(self, content: "aiohttp.StreamReader") -> AsyncGenerator[bytes, None]:
+        silence = self._silence = Alarm(self._timeout["read"], self._time_out)
+        while True:
+            self._is_reading, silence.last_activity = True, time.monotonic()
+            try:
+                chunk = await content.readany()
+            except Exception as error:
+                # aiohttp raises before it returns what came ahead of the fault, and has no public way to get that.
+                if rest := content._read_nowait(-1):
+                    yield rest
+                raise _as_httpx_error(error) from None
+            self._is_reading = False
+            if not chunk:
+                return
+            yield chunk
+
+    def _time_out(self) -> None:
+        if self._response and self._is_reading:  # otherwise it is the client that holds the stream up
+            self._response.content.set_exception(TimeoutError())
+
+
+def _new_socket(address: tuple[Any, ...]) -> socket.socket:
+    """Tell the delivery that its connection is new. aiohttp's tracing could too, but it slows every request."""
+    _delivery.get().has_opened_connection = True
+    return socket.socket(*address[:3])
+
+
+@lru_cache(maxsize=256)
+def _parsed(url: str) -> "yarl.URL":
+    """Spell the URL as httpx does. yarl would undo escapes in the path, which AWS's signature covers."""
+    import yarl
+
+    return yarl.URL(str(httpx.URL(url)), encoded=True)
+
+
+@lru_cache(maxsize=16)
+def _connect_timeout(seconds: float) -> "aiohttp.ClientTimeout":
+    import aiohttp
+
+    return aiohttp.ClientTimeout(connect=seconds)
+
+
+def _as_httpx_error(error: Exception) -> Exception:
+    import aiohttp
+
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return httpx.ConnectTimeout("")
+    if isinstance(error, TimeoutError):
+        return httpx.ReadTimeout("")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return httpx.ConnectError(str(error.os_error))
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return httpx.RemoteProtocolError("the body is incomplete")
+    if isinstance(error, aiohttp.ClientConnectionError | OSError):
+        return httpx.ReadError(str(error))
+    # The words of the other errors may quote the URL, or a part of a key that is too short to be recognised.
+    if isinstance(error, aiohttp.ClientResponseError | aiohttp.http.HttpProcessingError):
+        return httpx.RemoteProtocolError("the answer is not valid HTTP, or its headers are too large")
+    if isinstance(error, aiohttp.ClientError | ValueError):
+        return httpx.LocalProtocolError("")
+    return error

@@ -1,0 +1,51 @@
+"""uvicorn's fast HTTP protocol, with two things that only its slow one has. uvicorn imports this file by name."""
+
+import re
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+_LONGEST_HEAD = 64 * 1024  # as in h11
+_UPGRADE = re.compile(rb"\nupgrade:", re.I)
+
+
+class HttpProtocol(HttpToolsProtocol):
+    """httptools collects headers without limit, and drops the body of a request that offers an upgrade.
+
+    Java's HTTP client offers one, to HTTP/2, unless it is told not to.
+    """
+
+    _is_between_requests = True
+    _pending_bytes = 0  # how many have come since the parser last finished a head or a piece of a body
+
+    def data_received(self, data: bytes) -> None:
+        is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)
+        if is_idle and _UPGRADE.search(data, 0, data.find(b"\r\n\r\n")):
+            self._hand_over_to_h11(data)
+            return
+        self._is_between_requests = False
+        self._pending_bytes += len(data)
+        super().data_received(data)
+        if self._pending_bytes > _LONGEST_HEAD and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too large.")
+
+    def on_headers_complete(self) -> None:
+        self._pending_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._pending_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._is_between_requests = True
+        super().on_message_complete()
+
+    def _hand_over_to_h11(self, data: bytes) -> None:
+        if self.timeout_keep_alive_task:
+            self.timeout_keep_alive_task.cancel()
+        self.connections.discard(self)
+        protocol = H11Protocol(self.config, self.server_state, self.app_state)
+        protocol.connection_made(self.transport)
+        self.transport.set_protocol(protocol)
+        protocol.data_received(data)
