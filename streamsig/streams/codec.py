@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 import msgspec
@@ -14,6 +14,7 @@ from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, con
 from streamsig.formats.unread import fields_with_values, without_unread
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import Context
+from streamsig.streams.pauses import Pauses
 from streamsig.streams.stop_reasons import meaning_of
 from streamsig.streams.unread_fields import UnreadFields
 
@@ -35,6 +36,7 @@ class WireDecoder(ABC, Generic[Wire]):
     parser: ClassVar[msgspec.json.Decoder[Any]]
     may_stop_early: ClassVar[bool] = False  # some hosts send a stop reason with every event
     has_failing_stop: ClassVar[bool] = False  # the protocol's own clients know that a stop reason can mean failure
+    can_pause: ClassVar[bool] = False  # the upstream may stop in mid-turn, and `resume` is implemented
 
     def __init__(self, blocks: Blocks) -> None:
         self.blocks = blocks
@@ -42,6 +44,7 @@ class WireDecoder(ABC, Generic[Wire]):
         self.counts: Counts | None = None  # the latest token counts, in the upstream's form
         self.raw_reason = ""  # the latest stop reason, as the upstream gave it
         self.searches = 0  # counted by the decoder, for an upstream whose usage has no such count
+        self.pauses: Pauses | None = None  # None if a pause ends the turn
         self.was_whole = False  # the upstream sent a whole response instead of a stream
         self.reads_content = True
         """False when frames are relayed, and only their order, usage and ending matter. That saves 31%."""
@@ -53,6 +56,8 @@ class WireDecoder(ABC, Generic[Wire]):
     def decode(self, data: bytes) -> None:
         if len(data) > self._max_unchecked_bytes:
             check_shape(data, self.context.limits)
+        if self.pauses:
+            self.pauses.keep(data)
         try:
             event = self._parse(data)
         except DECODE_ERRORS:
@@ -80,7 +85,14 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def usage(self) -> ev.Usage | None:
         usage = self.counts.neutral() if self.counts else None
-        return replace(usage, web_searches=self.searches) if usage and self.searches > usage.web_searches else usage
+        if usage and self.searches > usage.web_searches:
+            usage = replace(usage, web_searches=self.searches)
+        earlier = self.pauses.earlier_usage if self.pauses else None
+        return earlier + usage if earlier and usage else earlier or usage
+
+    def resume(self, request: JSONObject, events: Iterable[JSONObject]) -> None:
+        """Add the paused answer's `events` to its request, and expect the answer to that."""
+        raise NotImplementedError
 
     def handle_untyped(self, payload: JSONObject) -> None:
         """Handle an event that the typed parser rejected: it has an unknown type or field, an odd value or a fault."""

@@ -31,6 +31,8 @@ class RequestFacts(Struct, frozen=True):
     """True if the upstream was given a hosted search or fetch tool."""
     is_summary: bool = False
     """True if the client asked for a compaction, and the upstream was asked for a summary in its place."""
+    retained: list[JSONObject] | None = None
+    """The items that stand before the summary, if the client wants a compacted history instead of a response."""
 
 
 class Context:

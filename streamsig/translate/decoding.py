@@ -10,9 +10,9 @@ from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError, UsageError
 from streamsig.formats.frame import ErrorData
-from streamsig.formats.jsonio import load_object
+from streamsig.formats.jsonio import dumps, load_object
 from streamsig.formats.sse import Framer
-from streamsig.limits import Limits
+from streamsig.limits import UNLIMITED, Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.error_events import error_in
@@ -96,11 +96,28 @@ class StreamReader(Generic[Out]):
                     self._context.note("ending", "stream", "the input ended inside an event, which was left out")
             if not self.blocks.over:
                 self.wire.end_of_input()
-            if not self.blocks.over:
+            if not (self.blocks.over or self.is_paused):
                 raise cause or self._truncated()
         except StreamsigError as error:
             self.fail(error)
         return out
+
+    @property
+    def is_paused(self) -> bool:
+        return self.wire.pauses is not None and self.wire.pauses.is_paused and not self.blocks.over
+
+    def resume(self, body: bytes) -> bytes:
+        """Return the request that continues the paused answer to `body`, and get ready for its answer."""
+        wire = self.wire
+        if not (self.is_paused and wire.pauses):
+            raise UsageError("resume() was called, but the turn is not paused")
+        wire.pauses.is_paused, wire.pauses.earlier_usage = False, wire.usage()
+        wire.pauses.left -= 1
+        wire.counts, wire.raw_reason = None, ""
+        self.framer = Framer(self._context.limits)
+        request = load_object(body, UNLIMITED)
+        wire.resume(request, wire.pauses.take_events())
+        return dumps(request)
 
     def fail(self, error: StreamsigError) -> None:
         """End the turn with a `Failure` event, unless it has ended already, and take no more input."""

@@ -11,6 +11,7 @@ from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.providers import Provider
 from streamsig.streams.context import Context, RequestFacts
+from streamsig.streams.pauses import Pauses
 from streamsig.streams.stamps import Stamps
 from streamsig.translate.decoding import as_bytes
 from streamsig.translate.pipelines import Edit, HookGuard, Reencoder, Relay, Watch
@@ -91,6 +92,26 @@ class Transcoder:
         """True once the stream has failed or an edit has ended it, so that further input cannot matter."""
         return self._reader.is_spent
 
+    @property
+    def is_paused(self) -> bool:
+        """True if the upstream paused the turn and the client has been sent no ending. Call `resume` after `close`."""
+        return self._reader.is_paused
+
+    def allow_pauses(self, most: int) -> None:
+        """Let a turn go on after up to `most` pauses. Call it before `feed`.
+
+        The answer is then kept, so this does nothing unless the request asked for a hosted tool, which alone can pause.
+        """
+        wire, facts = self._reader.wire, self._request_facts
+        if wire.can_pause and not self.is_native and (facts is None or facts.asks_for_search):
+            wire.pauses = Pauses(wire.context, most)
+
+    def resume(self, body: bytes) -> bytes:
+        """Take the body that the upstream was last sent, and return the next. Feed its answer to this transcoder."""
+        following = self._reader.resume(body)
+        self._is_closed = False
+        return following
+
     def feed(self, chunk: bytes) -> bytes:
         """Return the client's bytes for every event that `chunk` completes."""
         reader = self._reader
@@ -124,11 +145,15 @@ class Transcoder:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""
         was_closed, self._is_closed = self._is_closed, True
         unsent, self._unsent = self._unsent, b""
+        if was_closed and cause and self.is_paused:  # the caller will not resume it
+            self._reader.fail(cause)
+            return unsent + (self._reader.error_output or b"")
         return unsent if was_closed else self._raise_hook_fault(unsent + b"".join(self._reader.end(cause)))
 
     def keepalive(self) -> bytes:
         """Return bytes that this client takes as a sign of life. They are empty if none can be sent now."""
-        return b"" if self._is_closed or self._reader.blocks.over else self._pipeline.encoder.keepalive(KeepAlive())
+        is_over = self.has_ended or (self._is_closed and not self.is_paused)
+        return b"" if is_over else self._pipeline.encoder.keepalive(KeepAlive())
 
     def writes(self, output: bytes) -> list[bytes]:
         """Split output into separate writes, because Gemini CLI sees an error only in a write of its own."""

@@ -36,21 +36,34 @@ def translate_response(
 
 
 def translate_whole(body: bytes, transcoder: Transcoder) -> bytes:
-    limits, client = transcoder.limits, protocols.get(transcoder.client)
-    if len(body) > limits.max_event_bytes:
-        raise limits.exceeded("max_event_bytes", "the response")
-    if _STREAM_START.match(body):  # some upstreams stream though they were not asked to
-        stream = transcoder.feed(body) + transcoder.close()
-        if transcoder.is_native and not transcoder.error:
-            return collect(transcoder.client, stream, notes=transcoder.notes)
-        return _assemble(transcoder, stream)
-    payload = load_object(body, limits)
-    stream = transcoder.feed(dumps(payload)) + transcoder.close()
-    if transcoder.is_native and _can_be_relayed(body, transcoder):
-        transcoder.notes.clear()  # they describe the stream, which is not used
-        is_renamed = transcoder.model and client.rename_model(payload, transcoder.model)
-        return dumps(payload) if is_renamed else body
-    return _assemble(transcoder, stream)
+    """Return the client's body. The transcoder must not allow pauses."""
+    return WholeAnswer(transcoder).translate(body) or b""
+
+
+class WholeAnswer:
+    """Makes one whole response from the upstream's answers, of which there are several if it pauses the turn."""
+
+    def __init__(self, transcoder: Transcoder) -> None:
+        self._transcoder = transcoder
+        self._stream = b""
+
+    def translate(self, body: bytes) -> bytes | None:
+        """Return the client's body, or None if the turn is paused. Then resume it, and pass the next answer."""
+        transcoder, limits = self._transcoder, self._transcoder.limits
+        if len(body) > limits.max_event_bytes:
+            raise limits.exceeded("max_event_bytes", "the response")
+        # Some upstreams stream though they were not asked to.
+        payload = None if _STREAM_START.match(body) else load_object(body, limits)
+        self._stream += transcoder.feed(body if payload is None else dumps(payload)) + transcoder.close()
+        if transcoder.is_paused:
+            return None
+        if transcoder.is_native and payload is None and not transcoder.error:
+            return collect(transcoder.client, self._stream, notes=transcoder.notes)
+        if transcoder.is_native and payload is not None and _can_be_relayed(body, transcoder):
+            transcoder.notes.clear()  # they describe the stream, which is not used
+            is_renamed = transcoder.model and protocols.get(transcoder.client).rename_model(payload, transcoder.model)
+            return dumps(payload) if is_renamed else body
+        return _assemble(transcoder, self._stream)
 
 
 def _can_be_relayed(body: bytes, transcoder: Transcoder) -> bool:

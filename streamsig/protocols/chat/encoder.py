@@ -115,7 +115,7 @@ class ChatEncoder(WireEncoder):
         return self._append("images", self._with_position([image]))
 
     def search(self, event: ev.Search) -> bytes:
-        """Keep the sources. Chat shows a search only by its citations, so `finish` cites those that the text did not."""
+        """Keep the sources. Chat shows a search only by citations, so `finish` cites those that the text did not."""
         if event.error:
             self.note_failed(event)
         else:

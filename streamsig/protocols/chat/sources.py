@@ -35,11 +35,10 @@ class Sources:
             match entry:
                 case {"url": str(url), "title": str(title), "snippet": str(snippet)}:
                     sources.append(wire.UrlCitation(url, title, content=snippet))
-                case {"url": str(url), "title": str(title)}:
+                case {"url": str(url), "title": str(title)} | {"link": str(url), "title": str(title)} if url:
                     sources.append(wire.UrlCitation(url, title))
-                case {"link": str(url), "title": str(title)} if url:  # GLM's form
-                    quote = entry.get("content")
-                    sources.append(wire.UrlCitation(url, title, content=quote if isinstance(quote, str) else None))
+                case {"link": str(url), "title": str(title), "content": str(snippet)} if url:  # GLM's form
+                    sources.append(wire.UrlCitation(url, title, content=snippet))
                 case {"url": str(url)} | {"link": str(url)} | str(url) if url.startswith(("http://", "https://")):
                     sources.append(wire.UrlCitation(url))
                 case _:

@@ -1,11 +1,14 @@
 """Decode an Anthropic Messages stream, in which numbered content blocks start, receive deltas and stop."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, excerpt
-from streamsig.formats.jsonio import JSONObject, dump_text
+from streamsig.formats.jsonio import JSONObject, dump_text, dumps
 from streamsig.protocols.claude import search_blocks, wire
+from streamsig.protocols.claude.paused_turn import continue_history
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, Carried
 from streamsig.streams.blocks import Blocks
@@ -37,6 +40,7 @@ class _OpenBlock(msgspec.Struct):
 
 class ClaudeDecoder(WireDecoder[wire.Event]):
     parser = msgspec.json.Decoder(wire.Event)
+    can_pause = True
 
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
@@ -87,8 +91,14 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         return payload.get("type") == "message" and not payload.get("error")
 
     def decode_whole(self, payload: JSONObject) -> None:
+        if self.pauses and not self.blocks.started:  # `decode` has kept any later one
+            self.pauses.keep(dumps(payload))
         self._start(self.read_as(payload, wire.Message))
         self._stop()
+
+    def resume(self, request: JSONObject, events: Iterable[JSONObject]) -> None:
+        continue_history(request, events, self.context.limits)
+        self._has_had_block = False
 
     def handle_untyped(self, payload: JSONObject) -> None:
         event_type = payload.get("type")
@@ -112,8 +122,11 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self.require_start("message_stop")
         for index in list(self._open):
             self._stop_block(index)
-        self._searches.end()
-        self.finish()
+        if self.raw_reason == "pause_turn" and self.pauses and self.pauses.left:
+            self.pauses.is_paused = True
+        else:
+            self._searches.end()
+            self.finish()
 
     def _start_block(self, index: int, start: wire.Block) -> None:
         self.require_start("content_block_start")

@@ -107,7 +107,7 @@ class ClaudeEncoder(WireEncoder):
         return self.text_start(ev.TextStart()) + self.text(markdown) + self.text_end(ev.TextEnd())
 
     def search(self, event: ev.Search) -> bytes:
-        frames = []
+        frames: list[bytes] = []
         for tool, arguments, content in shown_calls(event):
             call_id = f"srvtoolu{MADE_UP_SEARCH}{self.context.stamps.new_id()}"
             call = {"type": "server_tool_use", "id": call_id, "name": tool, "input": {}}

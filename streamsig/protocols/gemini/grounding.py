@@ -90,7 +90,7 @@ def metadata(searches: list[ev.Search], citations: list[ev.Citation], offsets: O
         ],
     }
     queries = [query for search in searches for query in search.queries]
-    grounding |= present(webSearchQueries=queries)
+    grounding |= present(webSearchQueries=queries or None)
     fetches = [
         {"retrievedUrl": page.url, "urlRetrievalStatus": _STATUS + _status(search.error)}
         for search in searches

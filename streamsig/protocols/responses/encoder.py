@@ -9,6 +9,7 @@ from itertools import count
 from streamsig import events as ev
 from streamsig.conversation import ToolKind
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, loads, quote_ascii
+from streamsig.limits import UNLIMITED
 from streamsig.protocols.openai_common import custom_input, error_body, usage_body
 from streamsig.protocols.responses.echo import echoed
 from streamsig.protocols.responses.search_items import actions_of
@@ -65,9 +66,15 @@ _INPUT_DONE = _of_item("custom_tool_call_input.done", '"input":%b')
 _SEARCH_STEPS = [
     _template(f"response.web_search_call.{step}", "%b") for step in ("in_progress", "searching", "completed")
 ]
+_COMPACTED = _template("response.completed", '"response":%b')
 _COMPACTING = _template("response.compaction.compacting", "%b")
 
 _RESPONSE = b'"id":%b,"object":"response","created_at":%d,"model":%b,'
+_TOOL_USAGE = (  # the SDK requires the counts of generated images beside that of searches
+    b',"tool_usage":{"web_search":{"num_requests":%d},"image_gen":{"input_tokens":0,"output_tokens":0,"total_tokens":0,'
+    b'"input_tokens_details":{"image_tokens":0,"text_tokens":0},'
+    b'"output_tokens_details":{"image_tokens":0,"text_tokens":0}}}'
+)
 _TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[]}'
 _EMPTY_TEXT_PART = _TEXT_PART % (b'""', b"")
 _SUMMARY_PART = b'{"type":"summary_text","text":%b}'
@@ -212,7 +219,17 @@ class ResponsesEncoder(WireEncoder):
 
     def summary(self, text: str, usage: ev.Usage | None) -> bytes:
         done = self._done(b'"encrypted_content":%b' % dumps(carry_summary(text)))
-        return done + self.finish(ev.Finish("end", usage))
+        facts = self.context.request_facts
+        if not facts or facts.retained is None:
+            return done + self.finish(ev.Finish("end", usage))
+        compacted = {  # never streamed: `assemble` takes it from this event
+            "id": f"resp_{self._id.decode()}",
+            "object": "response.compaction",
+            "created_at": self.context.stamps.now(),
+            "output": [*facts.retained, loads(self._output[-1], UNLIMITED)],
+            "usage": usage_body(usage or ev.Usage(), "input_tokens", "output_tokens"),
+        }
+        return done + _COMPACTED % (next(self._numbers), dumps(compacted))
 
     def keepalive(self, event: ev.KeepAlive) -> bytes:
         """Return an event, because SSE comments do not reset Codex's idle timer. None may precede response.created."""
@@ -222,7 +239,7 @@ class ResponsesEncoder(WireEncoder):
         usage = usage_body(event.usage, "input_tokens", "output_tokens") if event.usage else None
         response = self._response
         if event.usage and event.usage.web_searches:
-            response += b',"tool_usage":{"web_search":{"num_requests":%d}}' % event.usage.web_searches
+            response += _TOOL_USAGE % event.usage.web_searches
         ending = response, b",".join(self._output), dumps(usage)
         if details := _INCOMPLETE.get(event.reason):
             return _UNFINISHED % (next(self._numbers), *ending, details)

@@ -32,7 +32,7 @@ def actions_of(search: Search) -> list[JSONObject]:
         return [{"type": "open_page", "url": page.url} for page in search.sources]
     sources = [{"type": "url", "url": source.url} for source in search.sources]
     first_query = search.queries[0] if search.queries else ""
-    return [{"type": "search", "query": first_query, **present(queries=list(search.queries), sources=sources)}]
+    return [present(type="search", query=first_query, queries=list(search.queries) or None, sources=sources or None)]
 
 
 def _members(value: object) -> list[object]:
