@@ -180,7 +180,7 @@ def test_watch_sees_the_one_failure_that_the_client_gets():
     gateway = Gateway(
         [LOCAL, SECOND], lambda _: httpx.Response(200, content=OPENING + OVERLOADED), watch=watched.append
     )
-    assert gateway.ask().status_code == 503 and [event.kind for event in watched] == ["start", "failure"]
+    assert "Overloaded" in gateway.ask().text and [event.kind for event in watched] == ["start", "failure"]
 
 
 def test_a_chosen_upstream_warns_of_its_key_once(monkeypatch, caplog):

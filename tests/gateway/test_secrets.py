@@ -11,6 +11,7 @@ import pytest
 from streamsig import translate_request
 from streamsig.http import Transport, Upstream, wrap
 from streamsig.testing import ReplayTransport
+from tests.support.gateways import Gateway
 from tests.support.http import HELLO, URL
 from tests.support.reading import read
 from tests.support.streams import Say, chat_chunk, frame, stream
