@@ -141,6 +141,11 @@ class Search(_Event, frozen=True):
     is_fetch: bool = False
     """True if the upstream opened the pages in `sources`, or tried to, instead of searching."""
 
+    @property
+    def pages(self) -> tuple[Source, ...]:
+        """The pages of a fetch. It has at least one, whose URL is empty if the upstream did not give it."""
+        return self.sources or (Source(""),)
+
 
 class KeepAlive(_Event, frozen=True):
     kind = "keepalive"

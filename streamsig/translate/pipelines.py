@@ -62,14 +62,16 @@ class Reencoder:
         if self._was_ended_by_edit:
             return b""
         for edited in self._edit(event) if self._edit else (event,):
-            self._was_ended_by_edit = isinstance(edited, ev.Finish | ev.Failure)
-            if self._was_ended_by_edit and self.reader.error:  # the stream is failing already, and that ending wins
+            is_ending = isinstance(edited, ev.Finish | ev.Failure)
+            if is_ending and self.reader.error:  # the stream is failing already, and that ending wins
+                self._was_ended_by_edit = True
                 break
             if isinstance(edited, ev.Failure):
+                self._was_ended_by_edit = True
                 raise edited.error  # the reader reports it like any other fault
             self.reader.blocks.out.append(self._encode(edited))
-            if self._was_ended_by_edit:
-                self.reader.blocks.over = self.reader.is_spent = True
+            if is_ending:
+                self._was_ended_by_edit = self.reader.blocks.over = self.reader.is_spent = True
                 break
         return b""
 

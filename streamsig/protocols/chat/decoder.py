@@ -134,17 +134,19 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.blocks.sign_next(delta.extra_content.signature)
             elif not delta.tool_calls[0].extra_content:
                 delta.tool_calls[0].extra_content = delta.extra_content
-        if self._calls.latest and delta.content:
-            self._calls.begin_latest()
-        if isinstance(delta.content, str):
-            self._content_size += len(delta.content)
-            self.blocks.text(delta.content)
-        elif delta.content:
-            self._content_parts(delta.content)
+        if content := delta.content:
+            if self._calls.latest:
+                self._calls.begin_latest()
+            if isinstance(content, str):
+                self._content_size += len(content)
+                self.blocks.text(content)
+            else:
+                self._content_parts(content)
         if delta.refusal or delta.annotations or delta.images or delta.audio or delta.function_call:
             self._rare_fields(delta)
-        for piece in delta.tool_calls or ():
-            self._calls.add(piece)
+        if delta.tool_calls:
+            for piece in delta.tool_calls:
+                self._calls.add(piece)
 
     def _content_parts(self, parts: list[wire.ContentPart]) -> None:
         for part in parts:

@@ -73,7 +73,7 @@ def _text(value: object) -> str:
 def shown_calls(search: ev.Search) -> list[tuple[str, str, object]]:
     """Return the tool, the input's JSON and the result's content for each call: Claude has one query or page a call."""
     if search.is_fetch:
-        return [("web_fetch", dump_text({"url": page.url}), _fetched(page, search.error)) for page in search.sources]
+        return [("web_fetch", dump_text({"url": page.url}), _fetched(page, search.error)) for page in search.pages]
     *earlier, last = [dump_text({"query": query}) for query in search.queries or ("",)]
     return [*(("web_search", query, []) for query in earlier), ("web_search", last, _found(search))]
 

@@ -17,6 +17,8 @@ from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 from streamsig.streams.offsets import Offsets
 
+_NO_GROUNDING = wire.Grounding()  # some hosts put an empty one in every chunk
+
 
 class GeminiDecoder(WireDecoder[wire.Chunk]):
     parser = msgspec.json.Decoder(wire.Chunk)
@@ -55,8 +57,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._part(part)
             if candidate.url_context_metadata:
                 self._web.add_fetches(candidate.url_context_metadata)
-        if candidate.grounding_metadata:
-            self._ground(candidate.grounding_metadata)
+        if (grounding := candidate.grounding_metadata) and grounding != _NO_GROUNDING:
+            self._ground(grounding)
         if reason and reason != "FINISH_REASON_UNSPECIFIED" and self.record_stop(reason, candidate.finish_message):
             self._end_streamed_call()
 

@@ -95,7 +95,7 @@ def metadata(searches: list[ev.Search], citations: list[ev.Citation], offsets: O
         {"retrievedUrl": page.url, "urlRetrievalStatus": _STATUS + _status(search.error)}
         for search in searches
         if search.is_fetch
-        for page in search.sources
+        for page in search.pages
     ]
     return present(
         groundingMetadata=grounding if titles or queries else None,

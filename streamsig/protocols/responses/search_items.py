@@ -29,7 +29,7 @@ def search_in(item: wire.Item, limits: Limits) -> Search:
 def actions_of(search: Search) -> list[JSONObject]:
     """Return the action of each item that shows a search. One item opens only one page."""
     if search.is_fetch:
-        return [{"type": "open_page", "url": page.url} for page in search.sources]
+        return [{"type": "open_page", "url": page.url} for page in search.pages]
     sources = [{"type": "url", "url": source.url} for source in search.sources]
     first_query = search.queries[0] if search.queries else ""
     return [present(type="search", query=first_query, queries=list(search.queries) or None, sources=sources or None)]
