@@ -55,6 +55,8 @@ class Protocol(Struct, frozen=True, kw_only=True):
     check_history: Callable[[JSONObject], Iterable[Finding]] | None = None
     """Checks the protocol's own rules for a history. Without it, the request is read and its pairing checked."""
     recognises_request: Callable[[JSONObject], bool]
+    add_compaction_trigger: Callable[[JSONObject], list[JSONObject]] | None = None
+    """Makes a request to its path for compaction an ordinary one, and returns the items that the answer repeats."""
 
     endpoint: Endpoint
     betas_needed: Callable[[JSONObject], tuple[str, ...]] = lambda _: ()

@@ -108,7 +108,11 @@ def _judge(carried: Carried, target: Target, first_call: bool, by_shape: bool) -
     if carried.prefix == HOSTED:
         return _judge_hosted(carried, target)
     if not value:
-        return _drop("its upstream did not sign it" if carried.is_unsigned else "a damaged carrier: it is empty")
+        return _drop(
+            "this reasoning has no signature, so it cannot be sent back"
+            if carried.is_unsigned
+            else "a damaged carrier: it is empty"
+        )
     if carried.prefix == CLAUDE and target.is_antigravity_claude:
         return _judge_anthropic_for_antigravity(value)
     if carried.family != "gemini":
@@ -159,7 +163,9 @@ def _judge_by_shape(carried: Carried, target: Target, must_match: bool) -> Decis
 
 def _judge_chat_entry(carried: Carried, target: Target) -> Decision:
     if CHAT not in target.support.prefixes:
-        return _drop("only a Chat upstream takes it back")
+        return _drop(
+            "this reasoning has no signature of this upstream's, and only a Chat upstream accepts such reasoning"
+        )
     if carried.signature:
         try:
             entry = entry_of(carried)

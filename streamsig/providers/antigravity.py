@@ -17,6 +17,7 @@ _METHODS: dict[Operation, str] = {
 class Antigravity(BearerApi):
     is_antigravity = wraps_events = True
     path = re.compile(r"/v1internal:\w+$")
+    count_path = re.compile(r"/v1internal:countTokens$")
 
     def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
         return f"{root.removesuffix('/v1internal')}/v1internal:{_METHODS[operation]}"

@@ -29,6 +29,8 @@ class Api:
     """True if Antigravity's rules for schemas and signatures hold."""
     path: re.Pattern[str] | None = None
     """What the path of a request ends with, if not with the protocol's own. A group named `model` captures that."""
+    count_path: re.Pattern[str] | None = None
+    """What the path of a count of tokens ends with, if not with the protocol's own."""
 
     def root(self, base_url: str, region: str | None, project: str | None) -> str:
         """Return the URL that the operations' paths are added to."""

@@ -21,6 +21,7 @@ _COUNTED_OUTPUT = 200_000  # Invoke requires `max_tokens`, above any thinking bu
 
 class Invoke(BearerApi):
     path = re.compile(r"/model/(?P<model>[^/]+)/invoke[a-z-]*$")
+    count_path = re.compile(r"/model/.+/count-tokens$")
 
     def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
         if not _MODEL_ID.fullmatch(model):

@@ -18,6 +18,7 @@ _TOKEN_PREFIX = "ya29."
 
 class VertexClaude(BearerApi):
     path = re.compile(r"/models/(?P<model>[^/]+):(streamR|r)awPredict$")
+    count_path = re.compile(r"/models/count-tokens:rawPredict$")
 
     def root(self, base_url: str, region: str | None, project: str | None) -> str:
         if not (project or _has_resource_path(base_url)):

@@ -28,7 +28,7 @@ def _names(text: str) -> frozenset[str]:
 # Agents send these with every request. Leaving them out does not change what the model is asked.
 _ROUTINE = _names("""cache_control metadata client_metadata store include user safety_identifier service_tier labels
     prompt_cache_key prompt_cache_retention context_management eager_input_streaming caller phase author recipient
-    stream_options reasoning.context text.verbosity
+    stream_options reasoning.context text.verbosity reasoning.hidden response_format.strict detail
     project requestId requestType sessionId userAgent userPromptId internal_chat_message_metadata_passthrough""")
 # These values ask for what every upstream does anyway.
 _DEFAULTS = {"detail": "auto", "n": 1, "candidateCount": 1, "store": False, "logprobs": False, "background": False}
@@ -94,7 +94,7 @@ class Fields:
         return first
 
     def drop(self, place: str, is_routine: bool = False) -> None:
-        self.note_once("setting_dropped", place, self._reason, is_routine)
+        self.note_once("setting_dropped", place, self._reason, is_routine or place in _ROUTINE)
 
     def note_once(self, code: NoteCode, place: str, message: str, is_routine: bool = False) -> None:
         """Add a note, unless the same was said of the same field in an earlier message, part or tool."""
@@ -109,7 +109,7 @@ class Fields:
         if holds_content({key: value}) if is_in_history else not place and key in _PROMPTS:
             raise RequestError(_join(place, key), "holds content that cannot be given to another upstream here")
         here = _join(place, key)
-        self.drop(here, key in _ROUTINE or here in _ROUTINE)
+        self.drop(here, key in _ROUTINE)
 
 
 def holds_content(value: object) -> bool:

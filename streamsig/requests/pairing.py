@@ -1,6 +1,5 @@
 """Decide which calls and results belong together. Arranging repairs a history from this, and checks report from it."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
@@ -31,15 +30,17 @@ class Pairing:
         self.results: dict[int, Result] = {}  # by the identity of the call, since two calls can be equal
         by_id: dict[str, list[Call]] = {}  # each list has the next call last
         for step in self.steps:
-            new_ids, by_name = defaultdict(list), defaultdict(list)
-            for call in reversed(step.message.calls):
-                by_name[call.name].append(call)
-                if call.id:
-                    new_ids[call.id].append(call)
+            new_ids: dict[str, list[Call]] = {}
+            by_name: dict[str, list[Call]] = {}
+            for call in reversed(step.message.parts):
+                if isinstance(call, Call):
+                    by_name.setdefault(call.name, []).append(call)
+                    if call.id:
+                        new_ids.setdefault(call.id, []).append(call)
             by_id |= new_ids
             for reply in step.replies:
-                for result in reply.results:
-                    if not self._pair(result, by_id.get(result.call_id)):
+                for result in reply.parts:
+                    if isinstance(result, Result) and not self._pair(result, by_id.get(result.call_id)):
                         self._pair(result, by_name.get(result.name))
 
     def _pair(self, result: Result, calls: list[Call] | None) -> bool:

@@ -17,6 +17,7 @@ BUDGETS: dict[Effort, int] = {
     "xhigh": 32_768,
     "max": 49_152,
 }
+_AGENTS_SAMPLING = {"temperature": 1, "top_p": 0.95}  # Gemini CLI sends these with every request
 _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12_000, "medium"))
 
 
@@ -93,7 +94,9 @@ def max_tokens_for(conversation: Conversation, job: TranslationJob, least: int =
         return None
     fitted = max(min(wanted, job.traits.max_output_tokens or wanted), least)
     if fitted != wanted:
-        job.note("setting_changed", "max_tokens", f"the model does not take {wanted}; it gets {fitted}")
+        job.note(
+            "setting_changed", "max_tokens", f"the model does not take {wanted}; it gets {fitted}", is_routine=True
+        )
     return fitted
 
 
@@ -103,7 +106,8 @@ def sampling_for(conversation: Conversation, job: TranslationJob, taken: Collect
         if name in taken and job.traits.takes_sampling:
             sampling[name] = value
         else:
-            job.note("setting_dropped", name, "the upstream would refuse it in this request")
+            is_routine = name == "top_k" or _AGENTS_SAMPLING.get(name) == value
+            job.note("setting_dropped", name, "the upstream would refuse it in this request", is_routine)
     return sampling
 
 

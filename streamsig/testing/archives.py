@@ -17,6 +17,7 @@ from streamsig.gateway.incoming import Incoming
 from streamsig.http.bodies import Inflater
 from streamsig.limits import Limits
 from streamsig.protocols import ProtocolName
+from streamsig.testing.matching import is_count
 from streamsig.testing.recordings import NotARecordingError, Recording, identify, replayable_headers
 from streamsig.testing.safe_yaml import load_documents
 from streamsig.translate.decoding import Decoder
@@ -89,7 +90,7 @@ class _EntryReader:
         with suppress(MalformedError):  # other traffic may hold anything
             recording.request = _body_of(request)
             asked = load_object(recording.request or b"", self._limits)
-        recording.is_count = route.operation == "count"
+        recording.is_count = is_count(route)
         is_request = not asked or any(protocols.get(name).recognises_request(asked) for name in protocols.NAMES)
         # A browser's request to a site of its own can have any path, and so can Vertex's and Bedrock's.
         expected = route.client if route.operation and is_request else _protocol_of_history(asked or {})

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+from streamsig import providers
 from streamsig.errors import MalformedError, StreamsigError
 from streamsig.formats.jsonio import dump_text, loads
 from streamsig.gateway.incoming import Incoming
@@ -54,6 +55,12 @@ class Matcher:
         nearest = min((list(_differences(one, request, "")) for one, _ in self._recorded.values()), key=_distance)
         more = f" (and in {len(nearest) - 1} more places)" if len(nearest) > 1 else ""
         raise NotRecordedError(f"this request was not recorded; the nearest differs at {_describe(*nearest[0])}{more}")
+
+
+def is_count(route: Incoming) -> bool:
+    """True for a count of tokens, at a protocol's own path or at a provider's."""
+    paths = (api.count_path for provider in providers.ROWS for api in provider.apis.values())
+    return route.operation == "count" or any(path.search(route.path) for path in paths if path)
 
 
 def _comparable(url: str, body: bytes) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from streamsig.streams.stamps import RepeatableStamps
 from streamsig.testing.files import Source, load
-from streamsig.testing.matching import Matcher, NotRecordedError
+from streamsig.testing.matching import Matcher, NotRecordedError, is_count
 from streamsig.testing.recordings import Recording, identify
 from streamsig.translate.transcoder import transcode
 from streamsig.translate.whole import collect
@@ -127,7 +127,7 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         if self._repeat:
             self.requests.clear()
         self.requests.append(request)
-        if route.operation == "count":
+        if is_count(route):
             with suppress(NotRecordedError):
                 return self._matcher.find(str(request.url), request.content, takes_any=False)
             return None

@@ -146,14 +146,21 @@ def translate_parsed(
     project: str | None = None,
     carry_in_ids: bool = True,
     learned: Mapping[str, object] | None = None,
+    compact: bool = False,
 ) -> Turn:
     """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn.
 
     `learned` holds the changes of traits that the upstream's refusals have taught. They outrank all others.
+    `compact` says that the request came to the protocol's path for compaction, and is to ask for a summary.
     """
     source, destination = protocols.get(client), protocols.get(upstream)
     api = provider.api(upstream) if provider else Api()
     request, limits = parsed.take_fields(), parsed.limits
+    retained = None
+    if compact:
+        if not source.add_compaction_trigger:
+            raise UsageError(f"{client} has no path for compaction")
+        retained, learned = source.add_compaction_trigger(request), {**(learned or {}), "compacts": False}
     if stream is None:
         stream = source.has_model_in_url or request.get("stream") is True
 
@@ -201,7 +208,7 @@ def translate_parsed(
         limits=limits,
         provider=provider,
         _echoed=echoed,
-        _facts=facts,
+        _facts=facts if retained is None else replace(facts, retained=retained),
     )
 
 

@@ -1,6 +1,7 @@
 """The carriers in which clients store signatures."""
 
 import base64
+import json
 
 import pytest
 
@@ -47,10 +48,10 @@ def test_the_stored_carrier_formats():
     stored = "chat:eyJ0eXBlIjoicmVhc29uaW5nLmVuY3J5cHRlZCIsImZvcm1hdCI6ImFjbWUtdjEiLCJpbmRleCI6MCwiZGF0YSI6IkQifQ=="
     assert seen_by("responses", "chat", turns["chat"]).carriers == ["chat:", stored]
     raw = read_fixture("claude/redacted-search.sse")
-    assert seen_by("responses", "claude", raw).carriers == [
-        "claude-redacted:" + signatures.claude(2),
-        "claude:" + signatures.cais(3),
-    ]
+    *signed, search = seen_by("responses", "claude", raw).carriers
+    assert signed == ["claude-redacted:" + signatures.claude(2), "claude:" + signatures.cais(3)]
+    blocks = json.loads(base64.urlsafe_b64decode(search.removeprefix("hosted:claude:") + "=="))
+    assert [block["type"] for block in blocks] == ["server_tool_use", "web_search_tool_result"]
     (pack,) = seen_by("gemini", "claude", stream("claude", [Think("why", "S"), Say(".")])).carriers
     assert base64.b64decode(pack) == b'streamsig:[["claude:S","why"]]'
     thought, part = seen_by("chat", "gemini", turns["gemini"]).carriers

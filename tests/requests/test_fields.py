@@ -125,10 +125,10 @@ def test_strict_is_kept_or_noted(upstream, is_kept):
     [
         ("claude", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools[0]"),
         ("gemini", {"tools": [{"googleSearch": {}}]}, "tools[0]"),
-        ("chat", {"tools": [], "web_search_options": {}}, "web_search_options"),
+        ("chat", {"tools": [{"type": "openrouter:datetime"}]}, "tools[0]"),
         (
             "responses",
-            {"tools": [{"type": "web_search"}, {"name": "f"}], "tool_choice": {"type": "web_search"}},
+            {"tools": [{"type": "file_search"}, {"name": "f"}], "tool_choice": {"type": "file_search"}},
             "tool_choice",
         ),
     ],

@@ -75,6 +75,8 @@ def carried_of(entry: Entry, fields: JSONObject) -> Carried:
     if entry.signature and (prefix := _PREFIX_OF_SIGNATURE.get(entry.format or "")):
         return Carried(prefix, entry.signature)
     if entry.data and (prefix := _PREFIX_OF_DATA.get(entry.format or "")):
+        if prefix == HOSTED:
+            return Carried(HOSTED, entry.data.removeprefix(HOSTED))
         return Carried(prefix, entry.data, (entry.id or "") if prefix == RESPONSES else "")
     if entry.is_signed or entry.is_of_other_format:
         return carry_entry(fields)
@@ -93,7 +95,8 @@ def entries_of(carried: Carried, text: str, part_id: str = "") -> list[JSONObjec
     source = _FORMATS[carried.prefix]
     if carried.prefix in _PREFIX_OF_SIGNATURE.values():
         return [{"type": TEXT, "format": source, "text": text, "signature": carried.signature}]
-    encrypted = {"type": ENCRYPTED, "format": source, "data": carried.signature}
+    data = carried.value if carried.prefix == HOSTED else carried.signature
+    encrypted = {"type": ENCRYPTED, "format": source, "data": data}
     if entry_id := carried.item_id or part_id:
         encrypted["id"] = entry_id
     has_summary = text and carried.prefix == RESPONSES

@@ -1,4 +1,4 @@
-"""Turn the compaction of a Messages request into plain messages, in place. Each function returns True if it did."""
+"""Turn the compaction of a Messages request into plain messages, in place."""
 
 from itertools import groupby
 
@@ -11,6 +11,7 @@ from streamsig.requests.review import objects, text_at
 
 
 def ask_for_summary(body: JSONObject, notes: Notes) -> bool:
+    """Replace the `compaction` parameter with a request for a summary. Return True if there was one."""
     if body.get("compaction") is None or not isinstance(body.get("messages"), list):
         return False
     config = body.pop("compaction")
@@ -27,24 +28,29 @@ def ask_for_summary(body: JSONObject, notes: Notes) -> bool:
 
 
 def open_summaries(body: JSONObject, notes: Notes) -> bool:
-    """Replace each compaction block that streamsig made with a user message."""
+    """Replace each compaction block that streamsig made with a user message. Return True if there was one."""
     holders = {at: message for at, message in objects(body, "messages") if _holds_summary(message)}
-    for at, message in reversed(holders.items()):
-        messages = []
+    replacements: dict[int, list[JSONObject]] = {}
+    for at, message in holders.items():
+        messages = replacements[at] = []
         for is_summary, run in groupby(message["content"], _is_summary):
             if is_summary:
                 texts = [summaries.summary_text(block["signature"], f"messages[{at}]") for block in run]
                 messages.append({"role": "user", "content": [{"type": "text", "text": text} for text in texts]})
             else:
                 messages.append(message | {"content": list(run)})
-        body["messages"][at : at + 1] = messages
         notes.add("content_moved", f"messages[{at}]", summaries.OPENED, is_routine=True)
+    if holders:
+        body["messages"] = [new for at, old in enumerate(body["messages"]) for new in replacements.get(at, [old])]
     return bool(holders)
 
 
 def _holds_summary(message: JSONObject) -> bool:
     content = message.get("content")
-    return isinstance(content, list) and any(map(_is_summary, content))
+    for block in content if isinstance(content, list) else ():  # a plain loop, because every request pays for it
+        if isinstance(block, dict) and "signature" in block and _is_summary(block):
+            return True
+    return False
 
 
 def _is_summary(block: object) -> bool:

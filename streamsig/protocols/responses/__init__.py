@@ -3,7 +3,7 @@
 from streamsig.protocols.openai_common import error_body
 from streamsig.protocols.openings import object_at
 from streamsig.protocols.protocol import Protocol
-from streamsig.protocols.responses import reader, review, wire, writer
+from streamsig.protocols.responses import compaction, reader, review, wire, writer
 from streamsig.protocols.responses.decoder import ResponsesDecoder
 from streamsig.protocols.responses.encoder import ResponsesEncoder, assemble
 from streamsig.protocols.responses.endpoint import ENDPOINT
@@ -32,5 +32,6 @@ PROTOCOL = Protocol(
     review=review.review,
     carrier_marks=QUOTED_PREFIXES,
     recognises_request=lambda body: "input" in body,
+    add_compaction_trigger=compaction.add_trigger,
     endpoint=ENDPOINT,
 )

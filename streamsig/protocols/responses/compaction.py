@@ -1,5 +1,7 @@
-"""Turn the compaction of a Responses request into plain messages, in place. Each function returns True if it did."""
+"""Turn the compaction of a Responses request into plain messages, in place."""
 
+from streamsig.conversation import MADE_UP_MARK
+from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
 from streamsig.provenance.carried import SUMMARY
@@ -7,7 +9,24 @@ from streamsig.requests import summaries
 from streamsig.requests.review import objects, remove, text_at
 
 
+def add_trigger(body: JSONObject) -> list[JSONObject]:
+    """Make a request to `/responses/compact` an ordinary one. Return the user's messages, which its answer repeats."""
+    if isinstance(body.get("input"), str):
+        body["input"] = [_user_message(body["input"])]
+    if not isinstance(body.get("input"), list):
+        raise RequestError("input", "is required, because no history is kept")
+    retained = []
+    for at, item in objects(body, "input"):
+        if item.get("role") == "user":
+            message = _user_message(item["content"]) if isinstance(item.get("content"), str) else item
+            retained.append(message | {"type": "message", "id": f"msg{MADE_UP_MARK}{at}", "status": "completed"})
+    body["input"].append({"type": "compaction_trigger"})
+    body |= {"stream": False, "store": False}
+    return retained
+
+
 def ask_for_summary(body: JSONObject, notes: Notes) -> bool:
+    """Replace the trigger with a request for a summary. Return True if there was one."""
     triggers = {at for at, item in objects(body, "input") if item.get("type") == "compaction_trigger"}
     if not triggers:
         return False
@@ -21,7 +40,7 @@ def ask_for_summary(body: JSONObject, notes: Notes) -> bool:
 
 
 def open_summaries(body: JSONObject, notes: Notes) -> bool:
-    """Replace each compaction item that streamsig made with a user message."""
+    """Replace each compaction item that streamsig made with a user message. Return True if there was one."""
     is_changed = False
     for at, item in objects(body, "input"):
         is_compaction = item.get("type") in ("compaction", "compaction_summary")  # Codex reads both names

@@ -158,7 +158,9 @@ class ItemReader:
 
     def _reasoning(self, at: int, place: str, item: Reasoning) -> neutral.Reasoning:
         if item.summary and item.content:
-            self._job.fields.note_once("content_dropped", f"{place}.content", "the summary stands for this reasoning")
+            self._job.fields.note_once(
+                "content_dropped", f"{place}.content", "the summary stands for this reasoning", is_routine=True
+            )
         text = "\n\n".join([part.text or "" for part in item.summary or item.content or ()])
         value = item.encrypted_content
         carried = Carried.parse(value) or Carried(RESPONSES, value, item.id or "") if value else UNSIGNED

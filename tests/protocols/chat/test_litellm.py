@@ -82,3 +82,12 @@ def test_gemini_over_chat_gets_the_signature_and_not_the_sentinel(history):
 def test_anthropics_thinking_setting_is_read(switch):
     body, turn = from_chat("claude", thinking=switch)
     assert (body["thinking"], turn.notes) == (switch, [])
+
+
+@pytest.mark.parametrize("carrier", ["gemini:c2lnbmVk", "claude:c2lnbmVk", "chat:", "hosted:claude:W10"])
+def test_a_carrier_in_thinking_blocks_never_reaches_a_chat_upstream(carrier):
+    step = {"role": "assistant", "content": "A", "thinking_blocks": [{"thinking": "T", "signature": carrier}]}
+    body = json.dumps({"model": "claude-sonnet-5", "messages": [{"role": "user", "content": "Q"}, step]}).encode()
+    sent = translate_request(body, client="chat", upstream="chat").body
+    assert f'"{carrier}"'.encode() not in sent
+    assert (b"c2lnbmVk" in sent) == carrier.startswith("claude:")

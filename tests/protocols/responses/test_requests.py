@@ -35,7 +35,7 @@ def test_codex_tools_are_plain_functions_upstream_and_themselves_on_the_way_back
     ]
     tools = [
         {"type": "tool_search", "execution": "client"},
-        {"type": "web_search"},
+        {"type": "web_search", "external_web_access": False},
         function("hidden", defer_loading=True),
     ]
     body, turn = translate({"input": items, "tools": tools}, "responses", "claude")
