@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamsig.errors import MalformedError, NoSearchError, RequestError, StreamsigError, excerpt
+from streamsig.events import Usage
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.gateway.hooks import AttemptHooks
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
@@ -20,13 +21,19 @@ from streamsig.notes import Note
 from streamsig.protocols.refusals import Mend, mends_for
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.signature.stripping import without_reasoning
+from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.turn import Turn, translate_parsed
+from streamsig.translate.whole import WholeAnswer
 
 log = logging.getLogger("streamsig")
 
+_MOST_PAUSES = 5
 _MOST_MENDS = 6  # many hosts name one fault at a time
 _TRACE_HEADERS = """traceparent tracestate b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-amzn-trace-id
     x-cloud-trace-context x-client-request-id""".split()  # noqa: SIM905
+# Hosts have no common wording for a path or an item that they do not know, so any refusal of a compaction counts.
+_NO_COMPACTION = Mend("to compact", {"compacts": False})
+_REFUSING_STATUSES = (400, 404, 405, 422, 501)
 _NO_REASONING = Note("signature_dropped", "history", "the upstream rejected a signature, so all reasoning was removed")
 
 
@@ -52,42 +59,72 @@ class Attempt:
             raise StreamsigError(f"a {upstream.protocol} upstream cannot count tokens", kind="not_found")
         self._memory_key = route.host, self._model or asked.model
 
+        self._is_relayed_compaction = incoming.operation == "compact" and incoming.client == upstream.protocol
         self.turn = self._translate()
-        request = route.requests.build(self.turn, "count" if self._counting else None)
-        self.url, self.body = request.url, request.body
+        if self._is_relayed_compaction and not self.turn.traits.compacts:
+            self._is_relayed_compaction = False
+            self.turn = self._translate()
+        has_own_path = self._counting or self._is_relayed_compaction
+        request = route.requests.build(self.turn, incoming.operation if has_own_path else None)
+        self.url, self.body, self._first_body = request.url, request.body, request.body
         self.headers = safe_headers(incoming.headers, _TRACE_HEADERS) | request.headers
-        self.answer: Answer | None = None
         self.secrets = route.secrets
         self.hooks = AttemptHooks(setup.watch, setup.edit)
+        self.answer: Answer | None = None
+        self._reading: tuple[Transcoder, WholeAnswer] | None = None
+        self._compaction_usage: Usage | None = None
 
     def add_credentials(self, headers: Mapping[str, str]) -> None:
         self.headers |= headers
         self.secrets = self.route.secrets_with(headers)
 
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> Answer:
-        setup = self._setup
-        stamps = replay_stamps(headers, seed_of(self.body) if setup.repeatable else None)
-        transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=stamps)
-        translate = self._translate_count if self._counting else None
+        if not self._reading:  # the answers of a paused turn share one transcoder
+            stamps = replay_stamps(headers, seed_of(self.body) if self._setup.repeatable else None)
+            transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=stamps)
+            transcoder.allow_pauses(_MOST_PAUSES)
+            self._reading = transcoder, WholeAnswer(transcoder)
+        transcoder, whole = self._reading
+        translate = self._translate_count if self._counting else whole.translate
+        if self._is_relayed_compaction:
+            translate = self._relay_compaction
         self.answer = Answer(status, headers, transcoder, self.turn.stream, self.secrets, translate)
         return self.answer
+
+    def resume(self) -> None:
+        """Become the request that continues the turn, which the upstream has paused."""
+        assert self.answer
+        self.body, self.answer = self.answer.transcoder.resume(self.body), None
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._compaction_usage or (self._reading[0].usage if self._reading else None)
 
     def mended(self, error: StreamsigError) -> "Attempt | None":
         """Return the attempt to make after this one's error, or None if no mend changes the request."""
         if not self.answer or len(self._mends) == _MOST_MENDS:
             return None
-        for mend in mends_for(error, b"" if self.answer.is_success else bytes(self.answer.body), self.turn.traits):
+        mends = list(mends_for(error, b"" if self.answer.is_success else bytes(self.answer.body), self.turn.traits))
+        if self._asks_for_compaction() and error.kind != "context_overflow" and error.status in _REFUSING_STATUSES:
+            mends.append(_NO_COMPACTION)
+        for mend in mends:
             try:
                 attempt = Attempt(self._setup, self._asked, self.route, (*self._mends, mend))
             except NoSearchError:  # another upstream may be able to search
                 raise
             except StreamsigError:  # the mend would lose content, such as a user's image
                 continue
-            if attempt.body != self.body:
+            if attempt.body != self._first_body:
                 remedy = "once without reasoning" if mend.drops_reasoning else f"with {dict(mend.changes)}"
                 log.warning("%s: the upstream refused %s; retrying %s", self.name, mend.refused, remedy)
                 return attempt
         return None
+
+    def _asks_for_compaction(self) -> bool:
+        """True if the upstream itself was asked to compact, so that a request for a summary would be different."""
+        turn = self.turn
+        may_ask = turn.client == turn.upstream and not turn.compacts and b'"compaction' in self.body
+        return self._is_relayed_compaction or (may_ask and self._translate(_NO_COMPACTION).compacts)
 
     def remember_mends(self) -> None:
         """Call this once the upstream has accepted the request."""
@@ -104,7 +141,7 @@ class Attempt:
             changes = mend.laid_over(changes)
         return changes
 
-    def _translate(self) -> Turn:
+    def _translate(self, *more_mends: Mend) -> Turn:
         setup, asked, upstream = self._setup, self._asked, self.route.upstream
         incoming = asked.incoming
         body_decides_streaming = incoming.operation == "generate" and not incoming.model
@@ -119,13 +156,20 @@ class Attempt:
             provider=self.route.provider,
             headers=incoming.headers,
             project=upstream.project,
-            learned=self._learnt_with(self._mends),
+            learned=self._learnt_with(self._mends + more_mends),
             carry_in_ids=setup.carry_in_ids,
+            compact=incoming.operation == "compact" and not self._is_relayed_compaction,
         )
         if not any(mend.drops_reasoning for mend in self._mends):
             return turn
         stripped = without_reasoning(turn.body, turn.upstream, traits={"*": turn.traits}, limits=UNLIMITED)
         return replace(turn, body=stripped, notes=[*turn.notes, _NO_REASONING]) if stripped else turn
+
+    def _relay_compaction(self, body: bytes) -> bytes:
+        read = ENDPOINTS[self.turn.upstream].read_compaction
+        assert read
+        self._compaction_usage = read(load_object(body, self.turn.limits))
+        return body
 
     def _translate_count(self, body: bytes) -> bytes:
         """Return the client's body for the upstream's token count."""

@@ -80,7 +80,8 @@ class Exchange:
         answer = self._answer = self._attempt.begin_answer(status, headers)
         if self._observer:
             self._observer.begin(status, headers)
-        return self._stream.release(answer.headers) if answer.is_stream and not self._has_fallback else []
+        may_be_replaced = self._has_fallback and not self._stream.content_time
+        return self._stream.release(answer.headers) if answer.is_stream and not may_be_replaced else []
 
     def feed(self, chunk: bytes) -> list[Output] | list[bytes]:
         answer, stream = self._answer, self._stream
@@ -102,7 +103,7 @@ class Exchange:
             return []
         if answer and answer.has_ended:  # the last event may be held, and must not be lost
             return []
-        if answer and answer.is_stream and answer.transcoder.started and not attempt.hooks.holds_opening:
+        if answer and answer.transcoder.started and not attempt.hooks.holds_opening:
             stream.hold(answer.keepalive())
             return stream.release(answer.headers)
         needs_real_id = attempt.turn.client == attempt.turn.upstream and may_be_stored(self.body)
@@ -200,13 +201,23 @@ class Exchange:
         while True:
             self._attempt, self._answer = attempt, None
             self._stream.restart()
+            result = yield from self._send_and_resume(attempt)
+            if not (isinstance(result, Failed) and (mended := attempt.mended(result.error))):
+                return result
+            attempt = mended
+
+    def _send_and_resume(self, attempt: Attempt) -> _Steps[list[Output] | Failed]:
+        """Send the request, and another each time that the upstream pauses the turn."""
+        while True:
             failure = yield from self._send(attempt)
             if failure and self._met_stale_connection and not attempt.answer:
                 failure = yield from self._send(attempt, needs_new_connection=True)
             result = self._conclude(attempt, failure)
-            if not (isinstance(result, Failed) and (mended := attempt.mended(result.error))):
+            if isinstance(result, Failed) and self._stream.content_time:  # the request after a pause has failed
+                return self.interrupt(result.error).outputs
+            if result is not None:
                 return result
-            attempt = mended
+            attempt.resume()
 
     def _send(self, attempt: Attempt, needs_new_connection: bool = False) -> _Steps[StreamsigError | None]:
         self._met_stale_connection = False
@@ -222,8 +233,8 @@ class Exchange:
         self._stop_observing(failure)
         return failure
 
-    def _conclude(self, attempt: Attempt, failure: StreamsigError | None) -> list[Output] | Failed:
-        """Return the client's last outputs, or the failure if another attempt could still take this one's place."""
+    def _conclude(self, attempt: Attempt, failure: StreamsigError | None) -> list[Output] | Failed | None:
+        """Return the client's last outputs, a failure that it has not been told of, or None if the turn is paused."""
         answer = attempt.answer
         if answer is None:
             assert failure
@@ -233,12 +244,12 @@ class Exchange:
             self._hold(answer.end_stream(failure))
             if answer.error and not self._stream.content_time:
                 return Failed(attempt, answer.error, answer.error_reply(answer.error))
-            return self._end_stream(answer)
+            return None if answer.is_paused else self._end_stream(answer)
         reply = answer.reply(failure)
         if answer.error and (reply.status != 200 or isinstance(answer.error, UpstreamError)):
             return Failed(attempt, answer.error, reply)
         attempt.remember_mends()
-        return self._reply(reply)
+        return None if answer.is_paused else self._reply(reply)
 
     def _hold(self, pieces: list[bytes]) -> None:
         """Add an answer's pieces to the client's stream. Its first content shows that the mends worked."""
@@ -284,7 +295,7 @@ class Exchange:
             error=self._error or (answer.error if answer else None),
             upstream=attempt.route.given if attempt else None,
             model=attempt.turn.model if attempt else None,
-            usage=answer.transcoder.usage if answer else None,
+            usage=attempt.usage if attempt else None,
             notes=[*(attempt.turn.notes if attempt else ()), *(answer.transcoder.notes if answer else ())],
             attempts=self._sends,
             seconds=time.monotonic() - self._start_time,

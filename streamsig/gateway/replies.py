@@ -16,7 +16,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.protocols.upstream_errors import http_error
 from streamsig.streams.stamps import RepeatableStamps, Stamps
 from streamsig.translate.transcoder import Transcoder
-from streamsig.translate.whole import translate_whole
+from streamsig.translate.whole import WholeAnswer
 
 JSON = {"content-type": "application/json"}
 EVENT_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -73,8 +73,8 @@ def error_reply(error: StreamsigError, client: ProtocolName) -> Reply:
 class Answer:
     """One response of an upstream's. A stream is transcoded at once, and any other body is collected up to a limit.
 
-    Keys are hidden in all that it returns but a model's own output, which must arrive unchanged. `translate` is for a
-    body that is no model's answer.
+    Keys are hidden in all that it returns but a model's own output, which must arrive unchanged. `translate` returns
+    the client's body for a collected one, or None if the turn is paused.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Answer:
         transcoder: Transcoder,
         wants_stream: bool,
         secrets: Secrets,
-        translate: Callable[[bytes], bytes] | None = None,
+        translate: Callable[[bytes], bytes | None] | None = None,
     ) -> None:
         self.status, self.transcoder = status, transcoder
         self.headers = secrets.hide_in_headers(_kept_headers(headers))
@@ -100,8 +100,12 @@ class Answer:
         """True once the client has its last event. The rest of the body is worth only a short wait."""
         self._is_flowing = False
         self._max_bytes = transcoder.limits.max_event_bytes if self.is_success else _MAX_ERROR_BYTES
-        self._secrets, self._translate = secrets, translate
+        self._secrets, self._translate = secrets, translate or WholeAnswer(transcoder).translate
         self._exception = headers.get("x-amzn-errortype", "")
+
+    @property
+    def is_paused(self) -> bool:
+        return self.transcoder.is_paused and not self.error
 
     @property
     def is_relayed(self) -> bool:
@@ -140,9 +144,8 @@ class Answer:
             return self._http_error_reply(b"" if failure else bytes(self.body))  # a cut body may end inside a key
         if failure:
             return self.error_reply(failure)
-        body = bytes(self.body)
         try:
-            body = self._translate(body) if self._translate else translate_whole(body, self.transcoder)
+            body = self._translate(bytes(self.body)) or b""
         except StreamsigError as error:
             error.status = 502 if error.status == 500 else error.status
             return self.error_reply(error)

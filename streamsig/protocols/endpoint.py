@@ -6,9 +6,10 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from streamsig.events import Usage
 from streamsig.formats.jsonio import JSONObject
 
-Operation: TypeAlias = Literal["generate", "stream", "count"]
+Operation: TypeAlias = Literal["generate", "stream", "count", "compact"]
 Query: TypeAlias = Mapping[str, list[str]]
 
 
@@ -61,6 +62,8 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     websocket_operation: Operation | None = None
     """The operation for which clients try a websocket before HTTP."""
     counting: Counting | None = None
+    read_compaction: Callable[[JSONObject], Usage | None] | None = None
+    """Checks the answer to a request that only compacts a history, and returns its usage."""
     list_models: Callable[[list[str]], JSONObject]
 
 

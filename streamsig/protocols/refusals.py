@@ -208,6 +208,8 @@ def _name_of_limit(refusal: _Refusal) -> Mend | None:
     return None
 
 
+_SEARCH = r"(?:web.?search(?:_\d{8}|_preview)?|google.?search|search (?:grounding|as tool))\b(?![.\[]\w)"
+
 _TABLE: tuple[_Row, ...] = (
     _when(
         "thinking from a history that has changed",
@@ -309,6 +311,12 @@ _TABLE: tuple[_Row, ...] = (
         {"thinking": "budget"},
         rf"(adaptive( thinking|\W)?|thinking.?level) is\s+{_UNSUPPORTED}",  # Anthropic, Alibaba, Gemini
         r"tag .adaptive. found.{0,40}does not match",
+    ),
+    _when(
+        "a hosted search",
+        {"searches": False},
+        rf"{_SEARCH}.{{0,40}}?(not (supported|enabled|available)|does not match any)",  # OpenAI, Gemini, Anthropic
+        rf"(unsupported|unknown|not support) (tool|variant).{{0,20}}{_SEARCH}",
     ),
     _efforts,
     _thinking_off,
