@@ -1,4 +1,4 @@
-"""The real Claude Code, Codex and Gemini CLI, each through `streamsig serve` to every foreign fake upstream.
+"""The real Claude Code, Codex and Gemini CLI, through `streamsig run` to fake upstreams.
 
 Opt-in, and only in a network namespace that has nothing but loopback: see docs/development.md.
 """
@@ -7,111 +7,200 @@ import json
 import os
 import socket
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.streams import MODELS, PROTOCOLS
-from tests.support.upstreams import FakeUpstream, Server, serve
+from tests.support import streams
+from tests.support.reading import ROOT
+from tests.support.streams import MODELS, PROTOCOLS, Say, Use
+from tests.support.upstreams import FakeUpstream, Server
 
 MODULES = Path(os.environ.get("STREAMSIG_AGENTS", ""))
 pytestmark = pytest.mark.skipif(
     "STREAMSIG_AGENTS" not in os.environ, reason="set STREAMSIG_AGENTS to run the real agents"
 )
 
-PROMPT, NOTE = "read the notes", "the parcel is on the porch"
+PROMPT, NOTE, SUMMARY = "read the notes", "the parcel is on the porch", "Many notes were read, and more are left."
+WINDOW = 64_000
+OWN_PROTOCOL = {"claude": "claude", "codex": "responses", "gemini": "gemini"}
+ARGUMENTS = {"claude": ["-p", PROMPT], "codex": ["exec", "--skip-git-repo-check", PROMPT], "gemini": ["-p", PROMPT]}
+READ = {
+    "claude": lambda name: ("Read", {"file_path": name}),
+    "codex": lambda name: ("exec_command", {"cmd": f"cat {name}", "login": False}),
+    "gemini": lambda name: ("read_file", {"file_path": name}),
+}
+ASKS_FOR_SUMMARY = {"claude": b"detailed summary", "codex": b"CHECKPOINT COMPACTION", "gemini": b"<scratchpad>"}
+
+# These only stop each agent's updates and telemetry, and trust the test's folder.
+CODEX_FEATURES = "plugins remote_plugin apps daemon_auto_start daemon_updates in_app_updates shell_snapshot"
 CODEX_CONFIG = """
 check_for_update_on_startup = false
-model_provider = "streamsig"
-
-[model_providers.streamsig]
-name = "streamsig"
-base_url = "%s/v1"
-env_key = "STREAMSIG_TOKEN"
-wire_api = "responses"
-
-[analytics]
-enabled = false
-
-[feedback]
-enabled = false
-
-[otel]
-exporter = "none"
-trace_exporter = "none"
-metrics_exporter = "none"
-
-[features]
-"""
-CODEX_FEATURES_OFF = "plugins remote_plugin apps daemon_auto_start daemon_updates in_app_updates shell_snapshot"
-CLAUDE_SWITCHES = """CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC DISABLE_TELEMETRY DISABLE_ERROR_REPORTING
-    DISABLE_AUTOUPDATER CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL"""
-
-
-def save(path, text):
-    path.parent.mkdir(parents=True)
-    path.write_text(text)
-
-
-def claude_code(url, home):
-    command = [MODULES / "@anthropic-ai/claude-code-linux-x64/claude", "-p", PROMPT, "--model", "claude-opus-5-6"]
-    return command, {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "made-up"} | dict.fromkeys(
-        CLAUDE_SWITCHES.split(), "1"
-    )
-
-
-def codex(url, home):
-    save(
-        home / ".codex/config.toml",
-        CODEX_CONFIG % url + "".join(f"{name} = false\n" for name in CODEX_FEATURES_OFF.split()),
-    )
-    command = ["node", MODULES / "@openai/codex/bin/codex.js", "exec", "--skip-git-repo-check", PROMPT, "-m", "gpt-5.5"]
-    return command, {"STREAMSIG_TOKEN": "made-up"}
-
-
-def gemini_cli(url, home):
-    settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-        "general": dict.fromkeys(("enableAutoUpdate", "enableAutoUpdateNotification"), False),
-        "telemetry": {"enabled": False},
-        "privacy": {"usageStatisticsEnabled": False},
-        "advanced": {"ignoreLocalEnv": True},
-        "tools": {"useRipgrep": False},
-    }
-    save(home / ".gemini/settings.json", json.dumps(settings))
-    command = ["node", MODULES / "@google/gemini-cli/bundle/gemini.js", "-p", PROMPT, "-m", "gemini-3-pro-preview"]
-    switches = dict.fromkeys(("GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_NO_RELAUNCH"), "true")
-    return command, {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "made-up"} | switches
-
-
-AGENTS = {
-    "claude": (claude_code, lambda name: ("Read", {"file_path": name})),
-    "responses": (codex, lambda name: ("exec_command", {"cmd": f"cat {name}", "login": False})),
-    "gemini": (gemini_cli, lambda name: ("read_file", {"file_path": name})),
+analytics.enabled = false
+feedback.enabled = false
+otel = { exporter = "none", trace_exporter = "none", metrics_exporter = "none" }
+""" + "".join(f"features.{name} = false\n" for name in CODEX_FEATURES.split())
+GEMINI_SETTINGS = {
+    "general": dict.fromkeys(("enableAutoUpdate", "enableAutoUpdateNotification"), False),
+    "privacy": {"usageStatisticsEnabled": False},
+    "advanced": {"ignoreLocalEnv": True},
+    "tools": {"useRipgrep": False},
 }
+SWITCHES = {"GEMINI_CLI_TRUST_WORKSPACE": "true", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 
 
-@pytest.mark.parametrize(("client", "upstream"), [(c, u) for c in AGENTS for u in PROTOCOLS if u != c])
-def test_a_tool_loop(client, upstream, tmp_path):
+class User:
+    """A fresh home and a folder to work in."""
+
+    def __init__(self, folder):
+        self.folder, self.home, self.work = folder, folder / "home", folder / "work"
+        self.work.mkdir()
+        self.save(".codex/config.toml", CODEX_CONFIG)
+        self.save(".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
+
+    def save(self, name, text):
+        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.home / name).write_text(text)
+
+    def run(self, agent, upstream, server, *options, more=(), variables=None):
+        """Return the exit status, and everything that was printed and logged."""
+        path = [MODULES / "@anthropic-ai/claude-code-linux-x64", MODULES / ".bin", os.environ["PATH"]]
+        environment = {"PATH": os.pathsep.join(map(str, path)), "HOME": self.home, "PYTHONPATH": ROOT} | SWITCHES
+        log = self.folder / "log"
+        options = "--upstream", upstream, "--base-url", server.url, "--model", MODELS[upstream], "--log", log, *options
+        done = subprocess.run(
+            [sys.executable, "-m", "streamsig", "run", agent, *options, "--", *ARGUMENTS[agent], *more],
+            cwd=self.work,
+            env=environment | (variables or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+        return done.returncode, done.stdout + done.stderr[-3000:] + log.read_text()
+
+
+@pytest.fixture
+def user(tmp_path):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this only in a namespace with just loopback"
-    prepare, read_file = AGENTS[client]
-    home, work, names = tmp_path / "home", tmp_path / "work", ["a.txt", "b.txt", "c.txt"]
-    home.mkdir()
-    work.mkdir()
+    return User(tmp_path)
+
+
+@pytest.mark.parametrize(("agent", "upstream"), [(a, u) for a in READ for u in PROTOCOLS if u != OWN_PROTOCOL[a]])
+def test_a_tool_loop(agent, upstream, user):
+    read, names = READ[agent], ["a.txt", "b.txt", "c.txt"]
     for name in names:
-        (work / name).write_text(f"{NOTE} {name}\n")
-    fake = FakeUpstream(upstream, [[read_file("a.txt"), read_file("b.txt")], [read_file("c.txt")]])
+        (user.work / name).write_text(f"{NOTE} {name}\n")
+    fake = FakeUpstream(upstream, [[read("a.txt"), read("b.txt")], [read("c.txt")]])
     with Server(fake) as server:
-        arguments = "--upstream", upstream, "--base-url", server.url, "--model", MODELS[upstream]
-        with serve(*arguments, log=tmp_path / "log") as (url, _):
-            command, variables = prepare(url, home)
-            variables |= {"PATH": os.environ["PATH"], "HOME": str(home)}
-            done = subprocess.run(
-                command, cwd=work, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
-            )
-    assert done.returncode == 0 and "It is sunny." in done.stdout, (
-        done.stdout + done.stderr + (tmp_path / "log").read_text()
-    )
+        status, output = user.run(agent, upstream, server)
+    assert status == 0 and "It is sunny." in output, output
     fake.assert_every_signature_came_back()
     assert len(fake.requests) == 3 and len(fake.returned[-1][0]) == 2
     assert all(f"{NOTE} {name}" in json.dumps(fake.requests[-1]) for name in names)
+
+
+class SmallWindow:
+    """A Chat upstream that asks for one long note after another, until two steps after the agent has compacted."""
+
+    def __init__(self, agent, folder):
+        self.agent, self.folder = agent, folder
+        self.notes = self.overflows = self.steps_after_summary = 0
+
+    def __call__(self, handler):
+        body, tokens = json.loads(handler.body), len(handler.body) // 4
+        wanted = tokens + body.get("max_tokens", 0)
+        if wanted > WINDOW:
+            self.overflows += 1
+            message = f"This model's maximum context length is {WINDOW} tokens. However, you requested {wanted} tokens."
+            error = {"message": message, "type": "invalid_request_error", "code": "context_length_exceeded"}
+            return handler.reply(400, json.dumps({"error": error}).encode())
+        blocks = [self._next_block(handler.body)]
+        usage = {"usage": {"prompt_tokens": tokens, "completion_tokens": 20, "total_tokens": tokens + 20}}
+        if not body.get("stream"):
+            return handler.reply(200, json.dumps(streams.whole("chat", blocks) | usage).encode())
+        *events, last, done = streams.events("chat", blocks)
+        return handler.reply(200, streams.sse(*events, last | usage, done))
+
+    def _next_block(self, request):
+        if ASKS_FOR_SUMMARY[self.agent] in request:
+            return Say(SUMMARY)
+        self.steps_after_summary += SUMMARY.encode() in request
+        if self.steps_after_summary > 2 or self.notes == 40:
+            return Say("It is sunny.")
+        self.notes += 1
+        name = f"note{self.notes}.txt"
+        (self.folder / name).write_text("".join(f"{name}, line {n}: {NOTE}\n" for n in range(190)))
+        return Use(f"call_{self.notes}", *READ[self.agent](name))
+
+
+@pytest.mark.parametrize("agent", READ)
+def test_it_compacts_before_a_small_window_is_full_and_goes_on(agent, user):
+    upstream = SmallWindow(agent, user.work)
+    with Server(behave=upstream) as server:
+        status, output = user.run(agent, "chat", server, "--model", "acme/tiny:7b", "--context-window", str(WINDOW))
+    assert status == 0 and "It is sunny." in output, output
+    assert (upstream.steps_after_summary, upstream.overflows) == (3, 0), output
+    assert upstream.notes > 5
+
+
+@pytest.mark.parametrize("agent", READ)
+def test_the_users_own_server_login_and_http_proxy_are_passed_over(agent, user):
+    with Server(FakeUpstream("chat")) as server, Server(behave=lambda handler: handler.reply(400, b"{}")) as other:
+        claude = {"ANTHROPIC_BASE_URL": other.url, "ANTHROPIC_AUTH_TOKEN": "mine", "CLAUDE_CODE_USE_BEDROCK": "1"}
+        codex = f'model_provider = "mine"\nmodel_providers.mine = {{ name = "mine", base_url = "{other.url}" }}\n'
+        files = {
+            ".claude/settings.json": json.dumps({"env": claude, "apiKeyHelper": "echo mine"}),
+            ".codex/config.toml": CODEX_CONFIG + codex,
+            ".gemini/settings.json": json.dumps(
+                GEMINI_SETTINGS | {"security": {"auth": {"selectedType": "vertex-ai"}}}
+            ),
+        }
+        for name, text in files.items():
+            user.save(name, text)
+        variables = {"HTTP_PROXY": other.url, "http_proxy": other.url, "CLAUDE_CODE_USE_VERTEX": "1"}
+        more = ["-c", "model_reasoning_effort=low"] if agent == "codex" else []
+        status, output = user.run(agent, "chat", server, more=more, variables=variables)
+    assert status == 0 and "It is sunny." in output and not other.seen, output
+    assert {name: (user.home / name).read_text() for name in files} == files
+
+
+@pytest.mark.parametrize("agent", READ)
+def test_the_users_instructions_and_history_stay_in_effect(agent, user):
+    for name in ".claude/CLAUDE.md", ".codex/AGENTS.md", ".gemini/GEMINI.md":
+        user.save(name, NOTE)
+    resume = {"claude": ["--continue"], "codex": ["resume", "--last", "again"], "gemini": ["--resume", "latest"]}
+    fake = FakeUpstream("chat")
+    with Server(fake) as server:
+        user.run(agent, "chat", server)
+        status, output = user.run(agent, "chat", server, more=resume[agent])
+    assert status == 0, output
+    assert NOTE in json.dumps(fake.requests[0]) and "It is sunny." in json.dumps(fake.requests[-1])
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [(401, "invalid_api_key", "Incorrect API key provided"), (429, "insufficient_quota", "You exceeded your quota")],
+)
+def test_claude_code_shows_a_wrong_key_or_spent_quota_at_once(status, code, message, user):
+    error = json.dumps({"error": {"code": code, "message": message}}).encode()
+    with Server(behave=lambda handler: handler.reply(status, error)) as server:
+        exit_status, output = user.run("claude", "chat", server)
+    assert exit_status == 1 and message in output.partition("streamsig: the log")[0], output
+    assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize("agent", READ)
+def test_it_waits_for_an_upstream_that_is_slow_to_begin(agent, user):
+    """The proxy sends its headers after 20 seconds. Gemini CLI is told to wait only a little longer for them."""
+    fake = FakeUpstream("chat")
+
+    def answer_late(handler):
+        time.sleep(32)
+        handler.reply(*fake.answer(handler.path, handler.body))
+
+    with Server(behave=answer_late) as server:
+        status, output = user.run(agent, "chat", server, variables={"GEMINI_API_HEADERS_TIMEOUT_MS": "25000"})
+    assert status == 0 and "It is sunny." in output and len(server.seen) == 1, output

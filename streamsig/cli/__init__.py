@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from streamsig.cli import inspect, replay, serve, translate
+from streamsig.cli import inspect, replay, run, serve, translate
 from streamsig.cli.terminal import report
 from streamsig.errors import StreamsigError
 
@@ -15,12 +15,13 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # the exit statuses that a shell reports 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="streamsig", description="Transcode LLM streams, and keep their signatures.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (replay, inspect, translate, serve):
+    for command in (replay, inspect, translate, serve, run):
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
-    options = parser.parse_args(arguments)
+    own_arguments, agent_arguments = _split(list(sys.argv[1:] if arguments is None else arguments))
+    options = parser.parse_args(own_arguments, argparse.Namespace(agent_arguments=agent_arguments))
     try:
         status: int = options.run(options)
         sys.stdout.flush()
@@ -35,3 +36,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         report(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     return 1
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return our arguments and those after `run`'s `--`. argparse would drop a second `--` from the agent's."""
+    if arguments[:1] != ["run"] or "--" not in arguments:
+        return arguments, []
+    end = arguments.index("--")
+    return arguments[:end], arguments[end + 1 :]

@@ -1,0 +1,87 @@
+"""Gemini CLI takes its login and its point of compaction only from a settings file.
+
+It accepts an extra settings file only from root. So it gets a temporary home folder, in which the settings are a
+changed copy and everything else is a link to the user's own.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from streamsig.cli.agents.agent import Agent, Launch, Session
+from streamsig.errors import UsageError
+
+_FOLDER, _SETTINGS = ".gemini", "settings.json"
+_HISTORY_FOLDERS = "tmp", "history"
+_KEY_LOGIN = "gemini-api-key"
+_ASSUMED_WINDOW, _USUAL_THRESHOLD = 1_048_576, 0.5  # by default, it compacts at this share of this window
+_SHARE_OF_WINDOW = 0.7  # the rest is for the next tool results and the answer
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.S)
+
+
+@contextmanager
+def _prepare(session: Session) -> Iterator[Launch]:
+    home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()).absolute()
+    settings = _changed_settings(home / _FOLDER / _SETTINGS, session.models.context_window)
+    with _linked_home(home) as linked_home:
+        (linked_home / _FOLDER / _SETTINGS).write_text(settings)
+        trusted_folders = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or home / _FOLDER / "trustedFolders.json"
+        variables = {
+            "GOOGLE_GEMINI_BASE_URL": session.url,
+            "GEMINI_API_KEY": session.token,
+            "GEMINI_MODEL": session.models.name,
+            "GEMINI_CLI_HOME": str(linked_home),
+            "GEMINI_CLI_TRUSTED_FOLDERS_PATH": str(trusted_folders),
+        }
+        yield Launch(session.arguments, variables)
+
+
+def _changed_settings(path: Path, context_window: int | None) -> str:
+    """Return the user's settings, with the key as the login and with compaction before the window is full."""
+    try:
+        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        settings = json.loads(_STRING_OR_COMMENT.sub(r"\1", text).strip() or "{}")
+        login = settings.setdefault("security", {}).setdefault("auth", {})
+        login["selectedType"] = _KEY_LOGIN
+        login.setdefault("enforcedType", _KEY_LOGIN)  # a project's other login then fails, and cannot skip the proxy
+        if context_window:
+            model = settings.setdefault("model", {})
+            needed = _SHARE_OF_WINDOW * context_window / _ASSUMED_WINDOW
+            model["compressionThreshold"] = min(needed, model.get("compressionThreshold") or _USUAL_THRESHOLD)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UsageError(f"{path} does not hold valid settings: {error}") from None
+    return json.dumps(settings, indent=2)
+
+
+@contextmanager
+def _linked_home(home: Path) -> Iterator[Path]:
+    """Yield a home folder without settings. What Gemini CLI saves beside the links is moved to `home` at the end."""
+    for name in _HISTORY_FOLDERS:
+        (home / _FOLDER / name).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="streamsig-") as folder:
+        linked = Path(folder)
+        _link_entries(home, linked, but=_FOLDER)
+        _link_entries(home / _FOLDER, linked / _FOLDER, but=_SETTINGS)
+        yield linked
+        for saved in (linked / _FOLDER).iterdir():
+            if saved.is_symlink() or saved.name.startswith(_SETTINGS):
+                continue
+            if saved.is_dir():
+                shutil.copytree(saved, home / _FOLDER / saved.name, symlinks=True, dirs_exist_ok=True)
+            else:
+                shutil.copy(saved, home / _FOLDER / saved.name)
+
+
+def _link_entries(source: Path, target: Path, but: str) -> None:
+    target.mkdir(exist_ok=True)
+    for entry in source.iterdir():
+        if entry.name != but:
+            (target / entry.name).symlink_to(entry, entry.is_dir())
+
+
+AGENT = Agent("@google/gemini-cli", ("GOOGLE_API_KEY", "GOOGLE_GENAI_USE_*", "GEMINI_CLI_AUTH_OVERRIDE"), _prepare)
