@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -8,6 +9,13 @@ def cpu_seconds(run):
     start = time.process_time()
     run()
     return time.process_time() - start
+
+
+def process_cpu_seconds(pid):
+    """Return the user and system time of another process, with all its threads."""
+    with open(f"/proc/{pid}/stat") as stat:
+        user, system = stat.read().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def side_by_side(run, baseline, rounds):

@@ -1,6 +1,8 @@
 """The options that describe a proxy, for the commands that start one."""
 
 import argparse
+from collections.abc import Mapping
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -9,7 +11,6 @@ from streamsig.errors import UsageError
 from streamsig.gateway.config import Config, load_config
 from streamsig.gateway.upstreams import Upstream
 from streamsig.http.proxy import Proxy
-from streamsig.models import check_overrides
 from streamsig.testing.serving import replayed
 
 _FOR_ONE_UPSTREAM = ("provider", "base_url", "small_model", "key_env", "region", "project")
@@ -70,7 +71,8 @@ def config_of(options: argparse.Namespace) -> Config:
         return config
     if options.max_output_tokens < 1:
         raise UsageError("--max-output-tokens must be above 0")
-    for_all = check_overrides(config.traits).get("*", {}) | {"max_output_tokens": options.max_output_tokens}
+    in_file = cast("Mapping[str, object]", config.traits.get("*", {}))  # a file holds only tables
+    for_all = {**in_file, "max_output_tokens": options.max_output_tokens}
     return replace(config, traits={**config.traits, "*": for_all})
 
 

@@ -42,10 +42,14 @@ def call(step: Call) -> object:
         return step.failure(error)
 
 
-async def acall(step: Call) -> object:
+async def acall(step: Call, shield: bool = False) -> object:
+    """With `shield`, an async hook runs to its end even if the caller is cancelled."""
     try:
         result = step.hook(step.argument)
-        return await result if isinstance(result, Awaitable) else result
+        if isinstance(result, Awaitable):
+            with anyio.CancelScope(shield=shield):
+                result = await result
+        return result
     except Exception as error:
         return step.failure(error)
 

@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
 
-import anyio
 import httpx
 
 from streamsig.errors import StreamsigError
@@ -87,9 +86,8 @@ class AsyncForward:
     async def aclose(self) -> None:
         """It works even if the caller is cancelled, so that every request is reported."""
         await self._close_delivery()
-        with anyio.CancelScope(shield=True):
-            for step in self._exchange.close():
-                await acall(step)
+        for step in self._exchange.close():
+            await acall(step, shield=True)
 
     async def _close_delivery(self) -> None:
         delivery, self._delivery = self._delivery, None

@@ -1,0 +1,122 @@
+"""The CPU time that each proxy's process spends on an event and on a request, as a multiple of a TCP relay's."""
+
+import asyncio
+import json
+import re
+import statistics
+from contextlib import AsyncExitStack
+from itertools import count
+from typing import NamedTuple
+
+import aiohttp
+from aiohttp import web
+
+from benchmarks import servers
+from benchmarks.measure import process_cpu_seconds, table
+from tests.support.streams import chat_chunk, frame
+
+ROUNDS, LEAST_CPU_SECONDS = 5, 0.3
+WORD = re.compile(rb"<(\d+)>")
+HEADERS = {"x-api-key": servers.KEY, "anthropic-version": "2023-06-01", "content-type": "application/json"}
+TOOL = {"name": "grep", "input_schema": {"type": "object", "properties": {"pattern": {"type": "string"}}}}
+
+
+class Work(NamedTuple):
+    clients: int
+    events: int
+    """In each answer."""
+    steps: int
+    """In each request's history. One is a call and its result, of 2.2 kB together."""
+    is_per_event: bool
+
+
+WORKS = {
+    "Event, 20 streams": Work(20, 300, 0, is_per_event=True),
+    "Event, 400 streams": Work(400, 100, 0, is_per_event=True),
+    "Small request": Work(20, 2, 0, is_per_event=False),
+    "200 kB request": Work(20, 2, 90, is_per_event=False),
+}
+
+
+def request_body(steps):
+    messages = [{"role": "user", "content": "#TICKET#"}]
+    for step in range(steps):
+        call = {"type": "tool_use", "id": f"toolu_{step}", "name": "grep", "input": {"pattern": "total"}}
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": "cart.py: total += price\n" * 80}
+        messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    return json.dumps({"model": "m", "max_tokens": 999, "stream": True, "tools": [TOOL], "messages": messages}).encode()
+
+
+class Traffic:
+    """Both ends. The upstream sends an event only once the client has the last, so no proxy can batch them."""
+
+    def __init__(self, session):
+        self.session, self.tickets, self.open_streams = session, count(), {}
+
+    async def upstream(self, request):
+        events, delivered = self.open_streams[int(re.search(rb"#(\d+)#", await request.read())[1])]
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        for number in range(events):
+            await response.write(frame(chat_chunk({"role": "assistant", "content": f"word <{number}>"})))
+            await delivered.acquire()
+        usage = {"prompt_tokens": 10, "completion_tokens": events, "total_tokens": 10 + events}
+        await response.write_eof(frame(chat_chunk({}, "stop") | {"usage": usage}) + frame("[DONE]"))
+        return response
+
+    async def ask(self, port, body, events):
+        ticket, delivered, words = next(self.tickets), asyncio.Semaphore(0), []
+        self.open_streams[ticket] = events, delivered
+        body = body.replace(b"TICKET", b"%d" % ticket, 1)
+        async with self.session.post(f"http://127.0.0.1:{port}/v1/messages", data=body, headers=HEADERS) as response:
+            assert response.status == 200, await response.text()
+            async for line in response.content:
+                for word in WORD.findall(line):
+                    words.append(int(word))
+                    delivered.release()
+        assert words == list(range(events)), "events were lost or out of order"
+        del self.open_streams[ticket]
+
+    async def cost(self, port, pid, work):
+        """Return the microseconds for one event or request."""
+        body, start, requests = request_body(work.steps), process_cpu_seconds(pid), 0
+        while (spent := process_cpu_seconds(pid) - start) < LEAST_CPU_SECONDS:
+            await asyncio.gather(*(self.ask(port, body, work.events) for _ in range(work.clients)))
+            requests += work.clients
+        return spent * 1e6 / (requests * work.events if work.is_per_event else requests)
+
+
+async def measure(commands, rounds):
+    """Return each proxy's costs for each kind of work, one for each round. The proxies take turns, to share noise."""
+    costs = {name: {title: [] for title in WORKS} for name in commands}
+    async with AsyncExitStack() as stack:
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)  # the servers keep a connection for longer
+        traffic = Traffic(await stack.enter_async_context(aiohttp.ClientSession(connector=connector)))
+        runner = web.ServerRunner(web.Server(traffic.upstream, access_log=None))
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
+        upstream_port = runner.addresses[0][1]
+        proxies = {
+            name: await stack.enter_async_context(servers.running(command, upstream_port))
+            for name, command in commands.items()
+        }
+        for port, _ in proxies.values():  # the first requests load code and fill caches
+            await asyncio.gather(*(traffic.ask(port, request_body(1), 20) for _ in range(20)))
+        for _ in range(rounds):
+            for title, work in WORKS.items():
+                for name, (port, pid) in proxies.items():
+                    costs[name][title].append(await traffic.cost(port, pid, work))
+    return costs
+
+
+def run(peers=None, rounds=ROUNDS):
+    servers.allow_many_connections()
+    commands = {servers.RELAY: servers.relay, servers.STREAMSIG: servers.streamsig}
+    costs = asyncio.run(measure(commands | (servers.peers_in(peers) if peers else {}), rounds))
+
+    def cell(name, title):
+        ratios = [own / floor for own, floor in zip(costs[name][title], costs[servers.RELAY][title], strict=True)]
+        return f"{statistics.median(ratios):.1f} ({statistics.median(costs[name][title]):,.0f} µs)"
+
+    table(["Proxy", *WORKS], ([name, *(cell(name, title) for title in WORKS)] for name in costs))
