@@ -91,7 +91,7 @@ def test_the_configurations_load(tmp_path):
     assert tomllib.loads(codex)["model_provider"] in tomllib.loads(codex)["model_providers"]
     (tmp_path / "routing.toml").write_text(routing)
     config = load_config(tmp_path / "routing.toml")
-    assert [upstream.protocol for upstream in config.upstreams if serves(upstream, "fast")] == ["gemini", "chat", "gemini"]
+    assert [serves(upstream, "fast") for upstream in config.upstreams] == [False, True, True, True]
     assert config.upstreams[-1].search and config.upstreams[-2].small_model == "deepseek-v4-flash"
     assert config.traits == {"deepseek-*": {"max_output_tokens": 32000}}
 

@@ -105,26 +105,21 @@ class Attempt:
         if not self.answer or len(self._mends) == _MOST_MENDS:
             return None
         mends = list(mends_for(error, b"" if self.answer.is_success else bytes(self.answer.body), self.turn.traits))
-        if self._asks_for_compaction() and error.kind != "context_overflow" and error.status in _REFUSING_STATUSES:
+        if self.turn.traits.compacts and error.kind != "context_overflow" and error.status in _REFUSING_STATUSES:
             mends.append(_NO_COMPACTION)
         for mend in mends:
             try:
                 attempt = Attempt(self._setup, self._asked, self.route, (*self._mends, mend))
             except NoSearchError:  # another upstream may be able to search
+                log.warning("%s: the upstream refused %s: %r", self.name, mend.refused, error.message)
                 raise
             except StreamsigError:  # the mend would lose content, such as a user's image
                 continue
-            if attempt.body != self._first_body:
+            if attempt.body != self._first_body and (attempt.turn.compacts or mend is not _NO_COMPACTION):
                 remedy = "once without reasoning" if mend.drops_reasoning else f"with {dict(mend.changes)}"
                 log.warning("%s: the upstream refused %s; retrying %s", self.name, mend.refused, remedy)
                 return attempt
         return None
-
-    def _asks_for_compaction(self) -> bool:
-        """True if the upstream itself was asked to compact, so that a request for a summary would be different."""
-        turn = self.turn
-        may_ask = turn.client == turn.upstream and not turn.compacts and b'"compaction' in self.body
-        return self._is_relayed_compaction or (may_ask and self._translate(_NO_COMPACTION).compacts)
 
     def remember_mends(self) -> None:
         """Call this once the upstream has accepted the request."""
@@ -141,7 +136,7 @@ class Attempt:
             changes = mend.laid_over(changes)
         return changes
 
-    def _translate(self, *more_mends: Mend) -> Turn:
+    def _translate(self) -> Turn:
         setup, asked, upstream = self._setup, self._asked, self.route.upstream
         incoming = asked.incoming
         body_decides_streaming = incoming.operation == "generate" and not incoming.model
@@ -156,7 +151,7 @@ class Attempt:
             provider=self.route.provider,
             headers=incoming.headers,
             project=upstream.project,
-            learned=self._learnt_with(self._mends + more_mends),
+            learned=self._learnt_with(self._mends),
             carry_in_ids=setup.carry_in_ids,
             compact=incoming.operation == "compact" and not self._is_relayed_compaction,
         )

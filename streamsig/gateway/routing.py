@@ -65,8 +65,8 @@ class Routes:
         first = next((route for route in matches if route in self._first_choices), None)
         if first is None:
             raise StreamsigError(f"model: no upstream serves {excerpt(model)}", kind="not_found")
-        searchers = [route for route in matches if route.upstream.search and not route.upstream.fallback]
         fallbacks = [route for route in matches[matches.index(first) :] if route.upstream.fallback]
+        searchers = [route for route in matches if route.upstream.search and route not in fallbacks]
         return list(dict.fromkeys((first, *searchers, *fallbacks)))
 
     def describe_models(self, incoming: Incoming) -> Reply:
@@ -78,18 +78,14 @@ class Routes:
         return Reply(200, dumps(_only_entry(list_models([incoming.model]))), JSON)
 
     def _model_names(self) -> list[str]:
-        first_choices = [route.upstream for route in self._first_choices]
-        names = [
-            name
-            for upstream in first_choices
-            for name in (*upstream.match, upstream.model, upstream.small_model)
-            if name
-        ]
+        upstreams = [route.upstream for route in self._first_choices]
+        names = [name for one in upstreams for name in (*one.match, one.model, one.small_model) if name]
         plain_names = dict.fromkeys(name for name in names if not set(name) & set("*?["))
-        return [name for name in plain_names if any(serves(upstream, name) for upstream in first_choices)]
+        return [name for name in plain_names if any(serves(upstream, name) for upstream in upstreams)]
 
 
 def listed(upstreams: object) -> tuple[Upstream, ...]:
+    """Return one upstream, or a list of them, as a tuple."""
     given = [upstreams] if isinstance(upstreams, Upstream) else upstreams
     if not (given and isinstance(given, Sequence) and all(isinstance(one, Upstream) for one in given)):
         raise UsageError("give an Upstream, a list of them, or a function that returns either")

@@ -70,3 +70,22 @@ def test_a_refused_trigger_is_mended(wording):
 def test_other_failures_are_not_taken_for_a_refusal(status):
     gateway = Gateway(OPENAI, lambda _: refused("No.", status))
     assert compact(gateway).status_code == status and len(gateway.sent) == 1
+
+
+def test_a_refusal_of_another_request_changes_nothing():
+    gateway = Gateway(OPENAI, lambda _: refused("No."))
+    automatic = [{"type": "compaction", "compact_threshold": 9000}]
+    assert gateway.ask("responses", context_management=automatic).status_code == 400 and len(gateway.sent) == 1
+
+
+def test_the_upstreams_own_compaction_still_goes_back_after_a_mend():
+    gateway = Gateway(OPENAI, lambda sent: refused("No.", 404) if "compact" in sent.url.path else fine("responses"))
+    assert compact(gateway).is_success and gateway.ask("responses", input=[*COMPACTED["output"], USER]).is_success
+    assert gateway.bodies[-1]["input"][0] == COMPACTED["output"][0]
+
+
+def test_claudes_refused_compaction_is_mended():
+    upstream = Upstream("claude", model="claude-sonnet-5", api_key="made-up-key")
+    wording = "compaction: Extra inputs are not permitted"
+    gateway = Gateway(upstream, lambda sent: refused(wording) if b'"compaction"' in sent.content else fine("claude"))
+    assert "summary:" in gateway.ask(compaction={"type": "summarize"}).text and len(gateway.sent) == 2

@@ -5,6 +5,9 @@ import json
 import httpx
 import pytest
 
+from streamsig.gateway.exchange import Exchange
+from streamsig.gateway.incoming import Incoming
+from streamsig.gateway.settings import Setup
 from streamsig.http import Upstream
 from tests.gateway.test_search import SEARCH_TOOLS
 from tests.support.gateways import FORMS, Gateway, refused
@@ -85,3 +88,15 @@ def test_a_continuation_that_fails_is_the_clients_error(is_streamed, failure, wo
     response = gateway.ask("responses", tools=SEARCH_TOOLS["responses"], stream=is_streamed)
     assert wording in response.text and wording in gateway.reports[0].error.message
     assert "response.failed" in response.text if is_streamed else response.status_code >= 500
+
+
+def test_keepalives_go_on_while_the_turn_is_paused():
+    exchange = Exchange(Setup(CLAUDE, False), Incoming("POST", "/v1/responses", "", {}))
+    exchange.body = json.dumps({"stream": True, "input": "Hi", "tools": SEARCH_TOOLS["responses"]}).encode()
+    outputs = []
+    for turn in PAUSED, FINISHED:
+        request = httpx.Request("POST", "http://localhost", content=exchange.next_step().body)
+        outputs += (sign := exchange.keepalive())
+        outputs += [*exchange.begin_answer(200, {}), *exchange.feed(message(request, *turn).content)]
+    stream = b"".join([*outputs, *exchange.next_step().outputs][1:])
+    assert b"response.in_progress" in sign[-1] and read("responses", stream).text == "Looking. At noon."
