@@ -46,10 +46,12 @@ def in_the_checkout_with_fake_vendors(monkeypatch):
 
 @pages_with("python")
 def test_python_prints_what_the_page_shows(page, capsys):
-    names = {}
-    for code, shown in zip(blocks(page, "python"), blocks(page, "text"), strict=True):
+    """A block that prints nothing, such as a definition, has no text block."""
+    names, printed = {}, []
+    for code in blocks(page, "python"):
         exec(compile(code, page.name, "exec"), names)
-        assert capsys.readouterr().out == shown
+        printed.append(capsys.readouterr().out)
+    assert list(filter(None, printed)) == blocks(page, "text")
 
 
 @pages_with("console")
