@@ -12,25 +12,32 @@ class Sealed:
     def __init__(self, blocks: Blocks, protocol: str) -> None:
         self.held: list[JSONObject] = []
         self._blocks, self._protocol = blocks, protocol
-        self._unanswered: set[str] = set()
+        self._unanswered: dict[str, JSONObject] = {}
         self._held_bytes = 0
 
     def add_call(self, call_id: str, block: JSONObject) -> None:
         self._hold(block)
-        self._unanswered.add(call_id)
+        self._unanswered[call_id] = block
 
     def add_result(self, call_id: str, block: JSONObject) -> None:
         self._hold(block)
-        self._unanswered.discard(call_id)
+        self._unanswered.pop(call_id, None)
         if not self._unanswered:
             self.flush()
+
+    def drop_unanswered(self) -> None:
+        """Forget the calls that no result will answer."""
+        if self._unanswered:
+            self._blocks.context.note("content_dropped", "search", "a search without a result will not be sent back")
+            unanswered = set(map(id, self._unanswered.values()))
+            self.held = [block for block in self.held if id(block) not in unanswered]
 
     def flush(self) -> None:
         """Send what is held. Call it before any other output, and at the end of the turn."""
         if self.held:
             carried = carry_hosted(self._protocol, self.held)
             self._blocks.context.budget.release(self._held_bytes)
-            self.held, self._unanswered, self._held_bytes = [], set(), 0
+            self.held, self._unanswered, self._held_bytes = [], {}, 0
             self._blocks.end_reasoning()
             self._blocks.sign(carried)
 

@@ -98,6 +98,12 @@ def test_a_search_that_a_call_defers_rides_in_that_calls_id():
     assert json.loads(out)["choices"][0]["message"]["tool_calls"][0]["id"].startswith("toolu_1__ss_")
 
 
+@pytest.mark.parametrize("stop", ["pause_turn", "max_tokens"])
+def test_a_search_that_will_get_no_result_is_shown_but_not_sent_back(stop):
+    body = made.claude_stream(USE, RESULT, USE | {"id": "2"}, stop=stop)
+    assert (sealed("claude", body), len(searches("claude", body))) == ([[USE, RESULT]], 2)
+
+
 def test_a_search_that_code_ran_is_shown_but_not_sent_back():
     caller = {"caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_0"}}
     body = made.claude_stream(USE | caller, RESULT | caller)

@@ -48,7 +48,9 @@ class SearchDecoder:
         self._blocks.search(ev.Search(asked.queries, sources or asked.sources, error, is_fetch))
 
     def end(self) -> None:
-        """Report the calls whose results the next turn will bring."""
+        """Report the calls without a result. The next turn brings one only if a client's tool has deferred it."""
+        if not self._blocks.has_calls:
+            self.sealed.drop_unanswered()
         self.sealed.flush()
         for search in self._unanswered.values():
             self._blocks.search(search, is_late=True)

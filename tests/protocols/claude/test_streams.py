@@ -12,6 +12,8 @@ def test_redacted_and_empty_thinking_survive_each_as_its_own_kind(client):
     assert content == [
         {"type": "redacted_thinking", "data": signatures.claude(2)},
         {"type": "thinking", "thinking": "", "signature": signatures.cais(3)},
+        {"type": "server_tool_use", "id": "srvtoolu_01", "name": "web_search", "input": {"query": "Fuji height"}},
+        {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_01", "content": []},
         {"type": "text", "text": "Fuji (富士山) is 3,776 m high."},
     ]
 
