@@ -155,7 +155,7 @@ class WebTool(Struct, kw_only=True):
     place: str
     """Where the client declared it."""
     name: str = ""
-    """What the client's tool choice calls it."""
+    """What the client's tool choice calls it. It is empty if that choice governs only functions."""
     allowed_domains: list[str] | None = None
     blocked_domains: list[str] | None = None
     max_uses: int | None = None

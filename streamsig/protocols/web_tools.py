@@ -71,7 +71,7 @@ def read_hosted_tool(name: str, fields: object, place: str, job: TranslationJob)
     tool = WebTool(
         kind=kind,
         place=place,
-        name=options.name or choice_name(name),
+        name=(options.name or choice_name(name)) if options.type else "",
         allowed_domains=options.allowed_domains or filters.allowed_domains or None,
         blocked_domains=[domain for domains in blocked for domain in domains or ()] or None,
         max_uses=options.max_uses,

@@ -196,6 +196,7 @@ _CLOUDS = (
         _BEDROCK,
         name="bedrock-mantle",
         urls={"claude": f"{_MANTLE}/anthropic", "responses": f"{_MANTLE}/openai/v1", "chat": f"{_MANTLE}/v1"},
+        dialect={"*": {"searches": False}},
         betas=(*_BEDROCK_BETAS, *_CONTEXT_BETAS, "claude-code-*", "per-turn-control-*", "structured-outputs-*"),
         other_origins=(),
         apis={"claude": _BEARER},

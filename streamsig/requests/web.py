@@ -61,13 +61,14 @@ def _apply_choice(conversation: Conversation, job: TranslationJob) -> None:
     if not choice or not (choice.among or choice.mode == "none"):
         return
     chosen = {tool.name for tool in choice.among} if choice.mode != "none" else set()
-    allowed = [tool for tool in conversation.web_tools if tool.name in chosen]
+    allowed = [tool for tool in conversation.web_tools if not tool.name or tool.name in chosen]
     if len(allowed) < len(conversation.web_tools):
         job.note("tool_dropped", "tools", "the tool choice rules out a web tool", is_routine=True)
     conversation.web_tools = allowed
-    if allowed:
+    forces_function = choice.mode == "required" and not any(tool.name for tool in allowed)
+    if allowed and not forces_function:
         conversation.tools = [tool for tool in conversation.tools if tool.name.name in chosen]
-        choice.among = []
+        choice.mode, choice.among = "required" if choice.mode == "required" else "auto", []
 
 
 def _obstacle(tool: WebTool, conversation: Conversation, job: TranslationJob, support: WebSupport) -> str | None:

@@ -219,3 +219,26 @@ def test_the_blocks_that_streamsig_made_never_go_upstream():
     assert sent["messages"][1]["content"] == [*SEALED["claude"], {"type": "text", "text": "A"}]
     items = [user("Q"), {"type": "web_search_call", "id": "ws_ss_1"}, *SEALED["responses"]]
     assert translate({"input": items}, "responses", "responses")[0]["input"] == [user("Q"), *SEALED["responses"]]
+
+
+def test_a_choice_that_governs_only_functions_leaves_the_search():
+    config = {"toolConfig": {"functionCallingConfig": {"mode": "NONE"}}}
+    body = gemini({"functionDeclarations": [{"name": "f"}]}, {"googleSearch": {}}) | config
+    sent, _ = translate(body, "gemini", "responses")
+    assert sent["tools"] == [{"type": "web_search"}] and sent["tool_choice"] == "auto"
+
+
+@pytest.mark.parametrize("block", SEALED["claude"])
+def test_half_of_a_search_does_not_reach_claude(block):
+    sent, turn = translate(history("responses", carry_hosted("claude", [block])), "responses", "claude")
+    assert [block["type"] for block in sent["messages"][1]["content"]] == ["text"]
+    assert any("lacks its call or its result" in note.message for note in turn.notes)
+
+
+def test_a_search_that_waited_for_the_clients_call_goes_back_to_claude():
+    body = history("responses", carry_hosted("claude", SEALED["claude"][:1]))
+    body["input"][2:] = [
+        {"type": "function_call", "call_id": "c", "name": "f"},
+        {"type": "function_call_output", "call_id": "c", "output": "r"},
+    ]
+    assert translate(body, "responses", "claude")[0]["messages"][1]["content"][0] == SEALED["claude"][0]

@@ -2,32 +2,31 @@
 
 from typing import assert_never
 
-from streamsig.conversation import Call, Conversation, Media, Part, Reasoning, Result, Text, WebKind, WebTool
+from streamsig.conversation import Call, Conversation, Media, Part, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
+from streamsig.protocols.claude import web_tools
 from streamsig.protocols.claude.fitter import with_loose_binding
 from streamsig.protocols.claude.review import open_turn_lacks_thinking
-from streamsig.protocols.web_tools import BASIC_SEARCH, approximate_location
 from streamsig.provenance.carried import CLAUDE_REDACTED
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests import fitting, missing, output, schemas, settings, web
+from streamsig.requests import fitting, missing, output, schemas, settings
 from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
 _UNTHOUGHT_TURN = "in a tool turn that it did not begin by thinking"
 _MOST_STRICT_TOOLS = 20  # Anthropic rejects a request with more
-_WEB_TYPES = {"search": BASIC_SEARCH, "fetch": "web_fetch_20250910"}
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
-    web_tools = web.fit_web_tools(conversation, job, _web_support(conversation, job))
+    hosted_tools = web_tools.declare(conversation, job)
     fitting.move_generated_media(conversation, job)
     fitting.fit_media(conversation, job, _accepts)
     settings.fit_forced_tools(conversation, job)
     messages = _messages(conversation, job)
     output_format = _output_format(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
-    tools = _tools(conversation, job) + [_web_tool(tool) for tool in web_tools]
+    tools = _tools(conversation, job) + hosted_tools
     _add_breakpoints(system or tools, messages)
 
     max_tokens = settings.max_tokens_for(conversation, job) or job.traits.max_output_tokens or _USUAL_MAX_TOKENS
@@ -57,6 +56,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
 
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     fitting.drop_empty_text(conversation, job, _is_blank)
+    web_tools.drop_unpaired_searches(conversation, job)
     fitting.drop_trailing_reasoning(conversation, job)
     fitting.open_with_user(conversation, job)
     fitting.fit_prefill(conversation, job)
@@ -87,31 +87,6 @@ def _tools(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
         name, description = job.tool_name(tool), tool.description or None
         tools.append(present(name=name, description=description, input_schema=schema, strict=strict))
     return tools
-
-
-def _web_support(conversation: Conversation, job: TranslationJob) -> web.WebSupport:
-    if not web.can_search(job):
-        return {}
-    limits = ["max_uses", "allowed_domains"]
-    if not any(tool.allowed_domains and tool.blocked_domains for tool in conversation.web_tools):
-        limits.append("blocked_domains")  # Claude rejects both lists together
-    support: dict[WebKind, list[str]] = {"search": limits, "fetch": [*limits, "url_sources"]}
-    if job.traits.search_dialect == "vertex":
-        del support["fetch"]
-    # Claude's web tools have fixed names, and it rejects a name that is declared twice.
-    return {kind: support[kind] for kind in support if f"web_{kind}" not in job.names.by_upstream_name}
-
-
-def _web_tool(tool: WebTool) -> JSONObject:
-    return present(
-        type=_WEB_TYPES[tool.kind],
-        name=f"web_{tool.kind}",
-        allowed_domains=tool.allowed_domains,
-        blocked_domains=tool.blocked_domains,
-        max_uses=tool.max_uses,
-        url_sources=tool.url_sources,
-        user_location=approximate_location(tool) if tool.kind == "search" else None,
-    )
 
 
 def _stop_sequences(conversation: Conversation, job: TranslationJob) -> list[str] | None:
