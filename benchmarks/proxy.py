@@ -54,6 +54,8 @@ class Traffic:
         self.session, self.tickets, self.open_streams = session, count(), {}
 
     async def upstream(self, request):
+        if not request.path.endswith("/chat/completions"):  # a peer may ask for the list of models
+            return web.Response(status=404)
         events, delivered = self.open_streams[int(re.search(rb"#(\d+)#", await request.read())[1])]
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)

@@ -13,6 +13,8 @@ from typing import Any, Protocol
 
 import anyio
 
+TIMER_ERROR_SECONDS = 0.001  # uvloop rounds to milliseconds, and may call that much early
+
 
 class Cancellable(Protocol):
     def cancel(self) -> object: ...
@@ -73,7 +75,7 @@ class Alarm:
 
     def _check(self) -> None:
         seconds_left = self.last_activity + self._seconds - time.monotonic()
-        is_due = seconds_left < 0.001  # uvloop rounds to milliseconds, and may call that much early
+        is_due = seconds_left < TIMER_ERROR_SECONDS
         self._timer = _call_later(self._seconds if is_due else seconds_left, self._check)
         if is_due:
             self._action()

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import httpx
 
 from streamsig.gateway.steps import Send
-from streamsig.http.background import Alarm
+from streamsig.http.background import TIMER_ERROR_SECONDS, Alarm
 from streamsig.http.bodies import ainflated
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _OLDEST_AIOHTTP = (3, 13)
 _LONGEST_HEADER = 64 * 1024
+_CHECK_SECONDS = 2.0  # how often a silent answer is checked for a fault or a timeout
 _delivery: ContextVar["DirectDelivery"] = ContextVar("delivery")
 
 
@@ -117,7 +118,7 @@ class DirectDelivery:
             self._response.close()  # a connection whose body has ended is back in the pool already
 
     async def _raw_chunks(self, content: "aiohttp.StreamReader") -> AsyncGenerator[bytes, None]:
-        silence = self._silence = Alarm(self._timeout["read"], self._time_out)
+        silence = self._silence = Alarm(min(self._timeout["read"], _CHECK_SECONDS), self._check_silence)
         while True:
             self._is_reading, silence.last_activity = True, time.monotonic()
             try:
@@ -132,9 +133,15 @@ class DirectDelivery:
                 return
             yield chunk
 
-    def _time_out(self) -> None:
-        if self._response and self._is_reading:  # otherwise it is the client that holds the stream up
-            self._response.content.set_exception(TimeoutError())
+    def _check_silence(self) -> None:
+        if not (self._response and self._silence and self._is_reading):  # then the client holds the stream up
+            return
+        content, connection = self._response.content, self._response.connection
+        protocol = connection.protocol if connection else None
+        if protocol is not None and (fault := protocol.exception()):
+            content.set_exception(fault)  # after a malformed chunk, aiohttp leaves the reader waiting
+        elif time.monotonic() - self._silence.last_activity > self._timeout["read"] - TIMER_ERROR_SECONDS:
+            content.set_exception(TimeoutError())
 
 
 def _new_socket(address: tuple[Any, ...]) -> socket.socket:

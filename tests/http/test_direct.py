@@ -1,0 +1,229 @@
+"""The proxy's own client, on loopback sockets. On trio the same tests run through httpx."""
+
+import asyncio
+import gc
+import gzip
+import json
+import os
+import ssl
+import time
+import warnings
+
+import anyio
+import httpx
+import pytest
+import trustme
+
+from streamsig import Limits
+from streamsig.http import Proxy, Upstream
+from tests.support.http import HELLO, call_proxy
+from tests.support.reading import read
+from tests.support.streams import Say, chat_chunk, frame, stream
+from tests.support.upstreams import Server, eventually
+
+pytestmark = pytest.mark.anyio
+
+ANSWER = stream("chat", [Say("All.")])
+SO_FAR = frame(chat_chunk({"content": "so far"}))
+CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+def answer(handler):
+    handler.reply(200, ANSWER)
+
+
+def client_of(proxy):
+    return httpx.AsyncClient(transport=httpx.ASGITransport(proxy), base_url="http://localhost")
+
+
+async def post(url, *, times=1, body=HELLO, **options):
+    proxy = Proxy(Upstream("chat", url, api_key="a-made-up-key"), **options)
+    try:
+        return [await client_of(proxy).post("/v1/messages", json=body) for _ in range(times)][-1]
+    finally:
+        await proxy.aclose()
+
+
+async def test_asyncio_uses_aiohttp_and_trio_uses_httpx(anyio_backend):
+    with Server(behave=answer) as upstream:
+        assert read("claude", (await post(upstream.url)).content).text == "All."
+    is_from_aiohttp = upstream.seen[0][1]["accept"] == "*/*"  # httpx's transport adds no header
+    assert is_from_aiohttp == (anyio_backend == "asyncio")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_trusted", "status"), [("127.0.0.1", True, 200), ("127.0.0.1", False, 502), ("other.test", True, 502)]
+)
+async def test_a_certificate_must_be_trusted_and_name_the_host(
+    monkeypatch, tmp_path, anyio_backend, name, is_trusted, status
+):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(name).configure_cert(context)
+    if is_trusted:
+        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    upstream = Server(behave=answer)
+    upstream.socket = context.wrap_socket(upstream.socket, server_side=True)
+    with upstream:
+        response = await post(upstream.url.replace("http:", "https:"))
+    assert (response.status_code, len(upstream.seen)) == (status, 1 if status == 200 else 0)
+    if status == 502 and anyio_backend == "asyncio":
+        assert "CERTIFICATE_VERIFY_FAILED" in response.text
+
+
+async def test_only_a_remote_upstream_goes_through_the_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with Server(behave=answer) as between, Server(behave=answer) as local:
+        monkeypatch.setenv("HTTP_PROXY", between.url)
+        assert [(await post(url)).status_code for url in ("http://other.test", local.url)] == [200, 200]
+    assert ([headers["host"] for _, headers in between.seen], len(local.seen)) == (["other.test"], 1)
+
+
+@pytest.mark.parametrize("status", [302, 307])
+async def test_a_redirect_is_not_followed(status):
+    with Server(behave=answer) as other, Server(behave=lambda h: h.reply(status, b"", location=other.url)) as upstream:
+        response = await post(upstream.url)
+    assert (response.status_code, other.seen) == (502, []) and "redirects are not followed" in response.text
+
+
+async def test_neither_cookies_nor_netrc_are_sent(monkeypatch, tmp_path):
+    (tmp_path / "netrc").write_text("machine localhost login me password secret\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with Server(behave=lambda handler: handler.reply(200, ANSWER, set_cookie="a=b")) as upstream:
+        await post(upstream.url.replace("127.0.0.1", "localhost"), times=2)
+    headers = upstream.seen[1][1]
+    assert (headers["cookie"], headers.get_all("authorization")) == (None, ["Bearer a-made-up-key"])
+
+
+async def test_a_url_keeps_its_escapes():
+    with Server(behave=answer) as upstream:
+        await post(f"{upstream.url}/a%3Ab%2Fc/é?v=%2F")
+    assert upstream.seen[0][0] == "/a%3Ab%2Fc/%C3%A9/chat/completions?v=%2F"
+
+
+async def test_gzip_is_inflated_up_to_the_limit():
+    with Server(behave=lambda h: h.reply(200, gzip.compress(ANSWER), Content_Encoding="gzip")) as upstream:
+        assert read("claude", (await post(upstream.url)).content).text == "All."
+    bomb = gzip.compress(b"data: " + b"x" * 20_000_000)
+    with Server(behave=lambda h: h.reply(200, bomb, content_encoding="gzip")) as upstream:
+        assert "max_event_bytes" in (await post(upstream.url, limits=Limits(max_event_bytes=100_000))).text
+
+
+async def test_long_headers_pass_and_endless_ones_fail():
+    with Server(behave=lambda h: h.reply(200, ANSWER, x_long="x" * 30_000, Request_Id="r1")) as upstream:
+        assert (await post(upstream.url)).headers["request-id"] == "r1"
+    for line in (b"x" * 1000, b"x: y\r\n" * 1000):
+
+        def endless(handler, line=line):
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\nx: ")
+            while True:
+                handler.wfile.write(line)
+
+        with Server(behave=endless) as upstream:
+            assert (await post(upstream.url)).status_code == 502
+
+
+@pytest.mark.parametrize("is_whole_request_read", [True, False])
+async def test_an_upstream_that_never_answers_times_out(is_whole_request_read):
+    upstream = Server(behave=lambda handler: handler.stall())
+    if is_whole_request_read:
+        with upstream:
+            response = await post(upstream.url, timeout=0.3)
+    else:
+        with upstream.socket:  # it listens, and accepts nothing
+            response = await post(upstream.url, body=HELLO | {"system": "x" * 12_000_000}, timeout=0.3)
+    assert response.status_code == 504 and "timed out" in response.text
+
+
+async def test_a_stream_may_last_longer_than_the_timeout():
+    def slow(handler):
+        handler.begin()
+        for _ in range(8):
+            handler.chunk(SO_FAR)
+            time.sleep(0.1)
+        handler.chunk(ANSWER)
+
+    with Server(behave=slow) as upstream:
+        assert read("claude", (await post(upstream.url, timeout=0.6)).content).text == "so far" * 8 + "All."
+
+
+async def test_what_came_before_a_cut_reaches_a_slow_client():
+    unread, sent = [{"type": "http.request", "body": json.dumps(HELLO).encode()}], []
+
+    async def receive():
+        return unread.pop() if unread else await anyio.sleep_forever()
+
+    async def send(message):
+        sent.append(message.get("body", b""))
+        await anyio.sleep(0.05)  # the upstream's last bytes and its end arrive meanwhile
+
+    def cut(handler):
+        handler.begin()
+        handler.chunk(SO_FAR)
+
+    headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
+    scope = {"type": "http", "method": "POST", "path": "/v1/messages", "query_string": b"", "headers": headers}
+    with Server(behave=cut) as upstream:
+        proxy = Proxy(Upstream("chat", upstream.url))
+        await proxy(scope | {"client": ("127.0.0.1", 1)}, receive, send)
+        await proxy.aclose()
+    seen = read("claude", b"".join(sent))
+    assert seen.text == "so far" and "connection to the upstream failed" in seen.error["message"]
+
+
+@pytest.mark.parametrize("fault", [b"not a chunk\r\n", b"5\r\nab"])
+async def test_a_damaged_body_ends_the_stream_with_an_error(fault):
+    def behave(handler):
+        handler.wfile.write(CHUNKED)
+        handler.chunk(SO_FAR)
+        time.sleep(0.1)
+        handler.wfile.write(fault)
+
+    with Server(behave=behave) as upstream:
+        seen = read("claude", (await post(upstream.url, timeout=5)).content)
+    assert seen.text == "so far" and "connection to the upstream failed" in seen.error["message"]
+
+
+async def test_a_new_connection_that_closes_is_not_retried():
+    with Server(behave=lambda handler: handler.reset()) as upstream:
+        assert ((await post(upstream.url)).status_code, len(upstream.seen)) == (502, 1)
+
+
+@pytest.mark.parametrize("head", [b"", CHUNKED])
+async def test_cancelling_closes_the_upstream(head):
+    with Server(behave=lambda handler: (handler.wfile.write(head), handler.stall())) as upstream:
+        proxy = Proxy(Upstream("chat", upstream.url))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(lambda: client_of(proxy).post("/v1/messages", json=HELLO))
+            assert await anyio.to_thread.run_sync(eventually, lambda: upstream.connections)
+            await anyio.sleep(0.05)
+            tasks.cancel_scope.cancel()
+        assert await anyio.to_thread.run_sync(eventually, lambda: not upstream.connections)
+        await proxy.aclose()
+
+
+def test_one_proxy_serves_one_loop_after_another_and_leaves_no_session_open():
+    with Server(behave=answer) as upstream, warnings.catch_warnings(record=True, action="always") as caught:
+        proxy = Proxy(Upstream("chat", upstream.url))
+        assert [call_proxy(proxy, json=HELLO).status_code for _ in range(2)] == [200, 200]
+        del proxy
+        gc.collect()
+    assert [warning for warning in caught if "Unclosed client session" in str(warning.message)] == []
+
+
+def test_a_request_leaves_no_cycle_that_holds_its_body():
+    async def garbage(url):
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            await post(url)
+            await asyncio.sleep(0)
+            gc.collect()
+            return {type(thing).__name__ for thing in gc.garbage}
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
+
+    with Server(behave=answer) as upstream:
+        assert not asyncio.run(garbage(upstream.url)) & {"Exchange", "DirectDelivery", "Client"}
