@@ -9,9 +9,9 @@ from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.incoming import Incoming
 from streamsig.gateway.settings import Setup
 from streamsig.http import Upstream
-from tests.gateway.test_search import SEARCH_TOOLS
 from tests.support.gateways import FORMS, Gateway, refused
 from tests.support.reading import read
+from tests.support.search_tools import SEARCH_TOOLS
 
 CLAUDE = Upstream("claude", "http://127.0.0.1:9", "claude-sonnet-5", api_key="made-up-key")
 CALL = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}

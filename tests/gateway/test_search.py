@@ -5,9 +5,8 @@ import pytest
 from streamsig.http import Upstream
 from tests.support.gateways import FORMS, Gateway, fine, refused
 from tests.support.reading import read
+from tests.support.search_tools import SEARCH, SEARCH_TOOLS
 
-SEARCH = {"type": "web_search_20250305", "name": "web_search"}
-SEARCH_TOOLS = {"claude": [SEARCH], "gemini": [{"googleSearch": {}}], "responses": [{"type": "web_search"}]}
 MODELS = {"chat": "deepseek-v4-pro", "gemini": "gemini-3.5-flash", "responses": "gpt-5.5", "claude": "claude-sonnet-5"}
 
 
