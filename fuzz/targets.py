@@ -104,7 +104,7 @@ def envelope(data):
         inspect_signature(value, as_gemini=len(data) % 2 == 0)
         for name in NAMES:
             target = signature.Target.of(name, MODELS[len(data) % len(MODELS)])
-            signature.decide(value, target, provenance=NAMES[len(data) % 4], by_shape=len(data) % 3 == 0)
+            signature.decide(value, target, provenance=NAMES[len(data) % len(NAMES)], by_shape=len(data) % 3 == 0)
 
 
 TARGETS = {

@@ -6,6 +6,7 @@ import re
 import pydantic
 import pytest
 from anthropic.types import RawMessageStreamEvent
+from google.genai.interactions import InteractionSSEEvent
 from google.genai.types import GenerateContentResponse
 from openai.types.chat import ChatCompletionChunk
 from openai.types.responses import ResponseStreamEvent
@@ -13,7 +14,7 @@ from openai.types.responses import ResponseStreamEvent
 from streamsig import Transcoder, TruncatedError
 from tests.support.clients import API_ERRORS, CLIENTS, answering
 from tests.support.reading import FIXTURES, FOLDER, payloads, read, run, steady
-from tests.support.streams import PROTOCOLS, pieces
+from tests.support.streams import ALL_PROTOCOLS, pieces
 
 CHUNK_SIZE = 512
 FAILING = ("overloaded", "rate-limit", "context-overflow")
@@ -22,12 +23,13 @@ SDK_TYPES = {
     "gemini": GenerateContentResponse,
     "responses": ResponseStreamEvent,
     "chat": ChatCompletionChunk,
+    "interactions": InteractionSSEEvent,
 }
 ADAPTERS = {protocol: pydantic.TypeAdapter(kind) for protocol, kind in SDK_TYPES.items()}
 
 
 def cases(keep=lambda path, client: True):
-    found = [(path, client) for path in FIXTURES for client in PROTOCOLS if keep(path, client)]
+    found = [(path, client) for path in FIXTURES for client in ALL_PROTOCOLS if keep(path, client)]
     values = [(path.parent.name, client, path.read_bytes()) for path, client in found]
     ids = [f"{path.parent.name}/{path.stem}>{client}" for path, client in found]
     return pytest.mark.parametrize(("upstream", "client", "raw"), values, ids=ids)
@@ -35,7 +37,7 @@ def cases(keep=lambda path, client: True):
 
 def gets_every_byte(upstream, client):
     """An encoder never sees a cut inside a line, so only the relay and one foreign client are cut at every byte."""
-    next_protocol = PROTOCOLS[(PROTOCOLS.index(upstream) + 1) % len(PROTOCOLS)]
+    next_protocol = ALL_PROTOCOLS[(ALL_PROTOCOLS.index(upstream) + 1) % len(ALL_PROTOCOLS)]
     return client in (upstream, next_protocol)
 
 
@@ -64,6 +66,7 @@ def test_where_the_bytes_are_cut_changes_nothing(upstream, client, raw):
 def test_a_stream_that_ends_at_any_byte_before_its_end_fails(upstream, client, raw):
     complete = read(client, run(upstream, client, raw)[0])
     ending = {"claude": b'"message_stop"}', "gemini": b'"finishReason"', "responses": b'"response.completed",'}
+    ending["interactions"] = b'"usage"'
     is_finished_at = raw.index(ending[upstream]) if upstream in ending else raw.rindex(b'"finish_reason":"')
     unfinished = raw[: is_finished_at + 12]
     for at in range(len(unfinished)) if gets_every_byte(upstream, client) else line_cuts(unfinished):
@@ -114,7 +117,8 @@ def test_every_direction_tells_the_same_turn(upstream, client, raw):
     assert seen.text == "Let me check both."
     assert seen.reasoning == "Two cities, so I can look both up at once."
     assert seen.parsed_calls == [("weather", {"city": "Zürich"}), ("weather", {"city": "Kyoto"})]
-    assert seen.stop == {"claude": "tool_use", "gemini": "STOP", "responses": "completed", "chat": "tool_calls"}[client]
+    stops = {"claude": "tool_use", "gemini": "STOP", "responses": "completed", "chat": "tool_calls"}
+    assert seen.stop == (stops | {"interactions": "requires_action"})[client]
     assert (transcoder.usage.input_tokens, transcoder.usage.output_tokens, transcoder.usage.cache_read_tokens) == (
         1000,
         50,

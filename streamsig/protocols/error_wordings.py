@@ -22,7 +22,7 @@ _CODES: dict[ErrorKind, str] = {
     "too_large": "request_too_large",
     "timeout": "timeout_error deadline_exceeded vector_store_timeout ModelTimeoutException",
     # From `invalid_prompt` on, these are the codes of OpenAI's `ResponseError` that no retry can help.
-    "invalid_request": """invalid_request_error invalid_argument failed_precondition ValidationException
+    "invalid_request": """invalid_request invalid_request_error invalid_argument failed_precondition ValidationException
         content_filter content_policy_violation cyber_policy
         invalid_prompt data_residency_mismatch bio_policy misalignment_policy_violation invalid_image
         invalid_image_format invalid_base64_image invalid_image_url image_too_large image_too_small image_parse_error

@@ -11,7 +11,7 @@ from streamsig.providers.api import BearerApi
 from streamsig.providers.azure import Azure
 from streamsig.providers.bedrock import Invoke
 from streamsig.providers.provider import REGION, Cloud, Provider
-from streamsig.providers.vertex import GLOBAL_URL, VertexClaude, VertexGemini
+from streamsig.providers.vertex import GLOBAL_URL, VertexClaude, VertexGemini, VertexInteractions
 
 _BEARER = BearerApi()
 _GOOGLE = "https://generativelanguage.googleapis.com"
@@ -25,7 +25,11 @@ _VENDORS = (
         {"claude": "https://api.anthropic.com", "chat": "https://api.anthropic.com/v1"},
         ("ANTHROPIC_API_KEY",),
     ),
-    Provider("google", {"gemini": _GOOGLE, "chat": f"{_GOOGLE}/v1beta/openai"}, ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+    Provider(
+        "google",
+        {"gemini": _GOOGLE, "interactions": _GOOGLE, "chat": f"{_GOOGLE}/v1beta/openai"},
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    ),
 )
 
 # These hosts know Chat as it was before `max_completion_tokens` and the developer role.
@@ -204,7 +208,7 @@ _CLOUDS = (
     ),
     Provider(
         "vertex",
-        {"gemini": GLOBAL_URL, "claude": GLOBAL_URL},
+        {"gemini": GLOBAL_URL, "claude": GLOBAL_URL, "interactions": GLOBAL_URL},
         ("GOOGLE_API_KEY",),
         dialect={"*": {"search_dialect": "vertex"}},
         betas=(*_CLOUD_BETAS, *_CONTEXT_BETAS, "per-turn-control-*", "web-search-*"),
@@ -214,7 +218,7 @@ _CLOUDS = (
             rf"https://aiplatform\.{REGION}\.rep\.googleapis\.com",
         ),
         protocol_of_family={"claude": "claude"},
-        apis={"gemini": VertexGemini(), "claude": VertexClaude()},
+        apis={"gemini": VertexGemini(), "claude": VertexClaude(), "interactions": VertexInteractions()},
         cloud=Cloud(
             signer="google",
             library="google.auth",

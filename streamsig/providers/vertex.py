@@ -46,9 +46,14 @@ class VertexClaude(BearerApi):
         return replace(usual, request=count_request)
 
 
-class VertexGemini(Api):
+class _GoogleApi(Api):
     """Without a project, it is in express mode, which takes an API key."""
 
+    def is_bearer(self, key: str, project: str | None) -> bool:
+        return key.startswith(_TOKEN_PREFIX) or (bool(project) and not key.startswith(_API_KEY_PREFIXES))
+
+
+class VertexGemini(_GoogleApi):
     path = re.compile(r"(?<=/publishers/google)/models/(?P<model>[^/]+):\w+$")
 
     def root(self, base_url: str, region: str | None, project: str | None) -> str:
@@ -58,8 +63,10 @@ class VertexGemini(Api):
         counted = "contents systemInstruction system_instruction tools generationConfig generation_config"
         return Counting(lambda request, _: only(request, counted), "totalTokens")
 
-    def is_bearer(self, key: str, project: str | None) -> bool:
-        return key.startswith(_TOKEN_PREFIX) or (bool(project) and not key.startswith(_API_KEY_PREFIXES))
+
+class VertexInteractions(_GoogleApi):
+    def root(self, base_url: str, region: str | None, project: str | None) -> str:
+        return _publisher_url(base_url, "v1beta1", region, project, "google").removesuffix("/publishers/google")
 
 
 def _has_resource_path(base_url: str) -> bool:

@@ -40,6 +40,11 @@ class Offsets:
                 self._budget.hold(RECORD_BYTES + len(self._pages[-1].packed))
             self._bytes, self._characters = self._bytes + _PAGE, self._characters + marks.count(1)
 
+    @property
+    def characters(self) -> int:
+        """How many have been added."""
+        return self._characters + self._rest.translate(_FIRST_BYTES).count(1)
+
     def to_characters(self, offset: int) -> int:
         first_byte, first_character, marks = self._page_at(offset, "first_byte", self._bytes)
         return first_character + offset - first_byte - marks.count(0, 0, max(offset - first_byte, 0))

@@ -120,8 +120,56 @@ class Chat(Client):
         return [(call.function.name, json.loads(call.function.arguments)) for call in calls]
 
 
-CLIENTS = {"claude": Claude, "gemini": Gemini, "responses": Responses, "chat": Chat}
-API_ERRORS = (anthropic.APIError, openai.APIError, genai.errors.APIError)
+class InteractionFailedError(Exception):
+    """The SDK yields an error event without raising, so a program has to check the status."""
+
+
+class Interactions(Client):
+    def say(self, text):
+        self.history.append({"type": "user_input", "content": [{"type": "text", "text": text}]})
+
+    def step(self, model, url, http, stream=True):
+        sdk = genai.Client(api_key=KEY, http_options={"base_url": url, "httpx_client": http} | SHARED_TLS)
+        request = {"model": model, "input": self.history, "store": False, "stream": stream}
+        request["generation_config"] = {"thinking_level": "low", "thinking_summaries": "auto"}
+        answer = sdk.interactions.create(
+            **request, tools=[{"type": "function", "name": "weather", "parameters": SCHEMA}]
+        )
+        if stream:
+            answer = self._assembled([event.model_dump(exclude_none=True) for event in answer])
+        else:
+            answer = answer.model_dump(exclude_none=True)
+        contents = [content for step in answer["steps"] for content in step.get("content", ())]
+        self.model, self.text = answer["model"], "".join(content.get("text", "") for content in contents)
+        calls = [step for step in answer["steps"] if step["type"] == "function_call"]
+        self.history += answer["steps"]
+        self.history += [{"type": "function_result", "call_id": call["id"], "result": "sunny"} for call in calls]
+        return [(call["name"], call["arguments"]) for call in calls]
+
+    @staticmethod
+    def _assembled(events):
+        if events[-1].get("interaction", {}).get("status", "failed") == "failed":
+            raise InteractionFailedError(*(event["error"]["message"] for event in events if "error" in event))
+        steps, arguments = [], ""
+        for event in events:
+            match event:
+                case {"step": step}:
+                    steps.append(step)
+                case {"delta": {"type": "text" | "image"} as content}:
+                    steps[-1].setdefault("content", []).append(content)
+                case {"delta": {"type": "thought_summary", "content": content}}:
+                    steps[-1].setdefault("summary", []).append(content)
+                case {"delta": {"type": "arguments_delta", "arguments": piece}}:
+                    arguments += piece
+                case {"delta": delta} if delta["type"] != "text_annotation_delta":
+                    steps[-1] |= delta | {"type": steps[-1]["type"]}
+                case {"event_type": "step.stop"} if arguments:
+                    steps[-1]["arguments"], arguments = json.loads(arguments), ""
+        return events[-1]["interaction"] | {"steps": steps}
+
+
+CLIENTS = {"claude": Claude, "gemini": Gemini, "responses": Responses, "chat": Chat, "interactions": Interactions}
+API_ERRORS = (InteractionFailedError, anthropic.APIError, openai.APIError, genai.errors.APIError)
 
 
 def answering(*bodies, requests=None):

@@ -102,13 +102,33 @@ def _chat(seen, event, state):
         seen.stop = choice["finish_reason"] or seen.stop
 
 
+def _interactions(seen, event, state):
+    kind, step, delta = event["event_type"], event.get("step", {}), event.get("delta", {})
+    seen.text += delta.get("text", "")
+    seen.reasoning += delta.get("content", {}).get("text", "")
+    state["open"] = step.get("type", state.get("open"))
+    if step.get("type") == "function_call":
+        seen.call(step["id"], step["name"])
+    if delta.get("type") == "arguments_delta":
+        seen.calls[-1][1] += delta["arguments"]
+    if carrier := delta.get("signature") or step.get("signature"):
+        seen.carriers.append(carrier)
+    if kind == "step.stop":
+        seen.closed_calls += state.pop("open") == "function_call"
+    if kind == "interaction.completed" and event["interaction"]["status"] != "failed":
+        seen.stop, seen.usage = event["interaction"]["status"], event["interaction"].get("usage")
+
+
+_READERS = {"claude": _claude, "gemini": _gemini, "responses": _responses, "chat": _chat, "interactions": _interactions}
+
+
 def read(protocol, raw):
     seen, state = Seen(), {}
     for event in payloads(raw):
         if event.get("error"):
             seen.error = event["error"]
         else:
-            {"claude": _claude, "gemini": _gemini, "responses": _responses, "chat": _chat}[protocol](seen, event, state)
+            _READERS[protocol](seen, event, state)
     return seen
 
 

@@ -97,6 +97,24 @@ RICH = {
             {"role": "user", "parts": [{"text": "S2"}]},
         ],
     },
+    "interactions": {
+        "system_instruction": "S1",
+        "tools": [{"type": "function", "name": "weather", "parameters": SCHEMA}],
+        "input": [
+            {"type": "text", "text": "U1"},
+            {"type": "document", "mime_type": "application/pdf", "data": PDF},
+            {"type": "image", "uri": "https://example.com/a.png"},
+            {"type": "model_output", "content": [{"type": "text", "text": "A1"}]},
+            {"type": "function_call", "id": "c", "name": "weather", "arguments": {"city": "X1"}},
+            {
+                "type": "function_result",
+                "call_id": "c",
+                "result": [{"type": "text", "text": "R1"}, {"type": "image", "mime_type": "image/png", "data": PNG}],
+            },
+            {"type": "user_input", "content": [{"type": "text", "text": "U2"}]},
+            {"type": "system_input", "content": [{"type": "text", "text": "S2"}]},
+        ],
+    },
     "responses": {
         "instructions": "S1",
         "tools": [{"type": "function", "name": "weather", "parameters": SCHEMA}],

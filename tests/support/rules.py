@@ -115,5 +115,23 @@ def chat(body):
     return signed
 
 
-CHECKS = {"claude": claude, "gemini": gemini, "responses": responses, "chat": chat}
-HISTORY = {"claude": "messages", "gemini": "contents", "responses": "input", "chat": "messages"}
+def interactions(body):
+    steps = body["input"]
+    require(body["store"] is False, "the conversation would be stored")
+    require(steps[0]["type"] == "user_input", "the first step must be the user's")
+    require(all(step.get("content", True) for step in steps), "empty content")
+    calls = [step["id"] for step in steps if step["type"] == "function_call"]
+    results = [step["call_id"] for step in steps if step["type"] == "function_result"]
+    require(calls == results and all(calls), "calls and results do not pair")
+    require(all(step.get("signature") for step in steps if step["type"] == "thought"), "an unsigned thought")
+    return [(step["signature"], None) for step in steps if step.get("signature")]
+
+
+CHECKS = {"claude": claude, "gemini": gemini, "responses": responses, "chat": chat, "interactions": interactions}
+HISTORY = {
+    "claude": "messages",
+    "gemini": "contents",
+    "responses": "input",
+    "chat": "messages",
+    "interactions": "input",
+}

@@ -59,4 +59,4 @@ def shapeless(seed=""):
     return b64(b"\xff" + noise(seed, 80))
 
 
-ISSUE = {"claude": claude, "gemini": gemini, "responses": gpt, "chat": shapeless}
+ISSUE = {"claude": claude, "gemini": gemini, "responses": gpt, "chat": shapeless, "interactions": gemini}

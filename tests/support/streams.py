@@ -8,7 +8,9 @@ import pytest
 from tests.support import signatures
 
 PROTOCOLS = ("claude", "gemini", "responses", "chat")
+ALL_PROTOCOLS = (*PROTOCOLS, "interactions")
 MODELS = {"claude": "claude-sonnet-4-5", "gemini": "gemini-3-pro-preview", "responses": "gpt-5", "chat": "x-ai/grok-4"}
+MODELS["interactions"] = "gemini-3-flash-preview"
 PAIRS = [(upstream, client) for upstream in PROTOCOLS for client in PROTOCOLS]
 CROSS = [(upstream, client) for upstream, client in PAIRS if upstream != client]
 
@@ -39,7 +41,8 @@ def compact(value):
 def frame(event):
     if isinstance(event, str):
         return f"data: {event}\n\n".encode()
-    return ((f"event: {event['type']}\n" if "type" in event else "") + f"data: {compact(event)}\n\n").encode()
+    name = event.get("type") or event.get("event_type")
+    return ((f"event: {name}\n" if name else "") + f"data: {compact(event)}\n\n").encode()
 
 
 def sse(*events):
@@ -261,12 +264,78 @@ def chat(blocks, size, model):
     return chat_turn(*deltas, stop="tool_calls" if calls else "stop", model=model)
 
 
+INTERACTIONS_USAGE = {
+    "total_tokens": 1050,
+    "total_input_tokens": 1000,
+    "total_cached_tokens": 600,
+    "total_output_tokens": 30,
+    "total_thought_tokens": 20,
+}
+
+
+def interactions_step(index, start, *deltas):
+    yield {"index": index, "step": start, "event_type": "step.start"}
+    yield from ({"index": index, "delta": delta, "event_type": "step.delta"} for delta in deltas)
+    yield {"index": index, "event_type": "step.stop"}
+
+
+def interactions_turn(*steps, status="completed", model=MODELS["interactions"]):
+    """Each step is its start, followed by its deltas."""
+    identity = {"id": "v1_Synthetic01", "object": "interaction", "model": model}
+    ending = identity | {"status": status, "usage": INTERACTIONS_USAGE}
+    return [
+        {"interaction": identity | {"status": "in_progress"}, "event_type": "interaction.created"},
+        {"interaction_id": identity["id"], "status": "in_progress", "event_type": "interaction.status_update"},
+        *(event for index, step in enumerate(steps) for event in interactions_step(index, *step)),
+        {"interaction": ending, "event_type": "interaction.completed"},
+        "[DONE]",
+    ]
+
+
+def interactions_whole_step(block):
+    match block:
+        case Think(text, signature):
+            return {"type": "thought", "summary": [{"type": "text", "text": text}], "signature": signature}
+        case Say(text):
+            return {"type": "model_output", "content": [{"type": "text", "text": text}]}
+        case Use(call_id, name, arguments, signature):
+            return {
+                "type": "function_call",
+                "id": call_id,
+                "name": name,
+                "arguments": arguments,
+                "signature": signature,
+            }
+
+
+def interactions(blocks, size, model):
+    def step(block):
+        match block:
+            case Think(text, signature):
+                yield {"type": "thought"}
+                yield from (
+                    {"content": {"text": p, "type": "text"}, "type": "thought_summary"} for p in pieces(text, size)
+                )
+                yield from [{"signature": signature, "type": "thought_signature"}] if signature else ()
+            case Say(text):
+                yield {"type": "model_output"}
+                yield from ({"text": piece, "type": "text"} for piece in pieces(text, size))
+            case Use(arguments=arguments):
+                yield interactions_whole_step(block) | {"arguments": {}}
+                yield from ({"arguments": p, "type": "arguments_delta"} for p in pieces(compact(arguments), size))
+
+    status = "requires_action" if has_calls(blocks) else "completed"
+    return interactions_turn(*map(step, blocks), status=status, model=model)
+
+
 def has_calls(blocks):
     return any(isinstance(block, Use) for block in blocks)
 
 
 def events(protocol, blocks, size=12, model=None):
-    build = {"claude": claude, "gemini": gemini, "responses": responses, "chat": chat}[protocol]
+    build = {"claude": claude, "gemini": gemini, "responses": responses, "chat": chat, "interactions": interactions}[
+        protocol
+    ]
     return list(build(blocks, size, model or MODELS[protocol]))
 
 
@@ -278,6 +347,9 @@ def whole(protocol, blocks):
     thoughts, calls = ([block for block in blocks if isinstance(block, kind)] for kind in (Think, Use))
     if protocol == "gemini":
         return gemini_chunk(*gemini_parts(blocks, 10**9), finishReason="STOP")
+    if protocol == "interactions":
+        ending = interactions(blocks, 10**9, MODELS[protocol])[-2]["interaction"]
+        return ending | {"steps": list(map(interactions_whole_step, blocks))}
     if protocol == "responses":
         return responses_body([responses_item(index, block) for index, block in enumerate(blocks)])
     if protocol == "chat":

@@ -18,6 +18,7 @@ from tests.support.streams import Say, Think, Use
 REFUSALS = {
     "claude": "messages.1.content.0: Invalid `signature` in `thinking` block",
     "gemini": "Corrupted thought signature.",
+    "interactions": "Corrupted thought signature.",
     "responses": "The encrypted content for item rs_1 could not be verified.",
     "chat": "Provider returned error: invalid signature in reasoning_details",
 }

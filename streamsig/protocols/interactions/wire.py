@@ -1,0 +1,142 @@
+"""The fields that we read in the stream events and whole responses of Gemini's Interactions API."""
+
+from typing import Any, TypeAlias, get_args
+
+from streamsig import events as ev
+from streamsig.formats.jsonio import JSONObject, Record
+from streamsig.formats.unread import Output
+from streamsig.requests.review import text_at
+
+SEARCH_CALL, SEARCH_RESULT = "google_search_call", "google_search_result"
+FETCH_CALL, FETCH_RESULT = "url_context_call", "url_context_result"
+WEB_STEPS = (SEARCH_CALL, SEARCH_RESULT, FETCH_CALL, FETCH_RESULT)
+
+
+class Annotation(Record):
+    type: str = ""
+    url: str | None = None
+    title: str | None = None
+    start_index: int | None = None
+    end_index: int | None = None
+
+
+class Content(Output):
+    type: str = ""
+    text: str | None = None
+    annotations: list[Annotation] | None = None
+    data: str | None = None
+    mime_type: str | None = None
+    uri: str | None = None
+    resolution: Any = None  # not output
+
+
+class Delta(Content):
+    """One class serves every type of delta, so that an unknown type still parses and can be skipped."""
+
+    content: Content | None = None
+    signature: str | None = None
+    arguments: Any = None
+    result: Any = None
+    is_error: bool | None = None
+
+
+class Step(Output):
+    """One class serves every type of step, for the same reason."""
+
+    type: str
+    id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    signature: str | None = None
+    content: list[Content] | None = None
+    summary: list[Content] | None = None
+    arguments: Any = None
+    result: Any = None
+    is_error: bool | None = None
+    search_type: str | None = None
+    error: Any = None
+
+
+class ToolCount(Record):
+    type: str | None = None
+    count: int | None = None
+
+
+class Usage(Record):
+    total_input_tokens: int | None = None
+    total_tool_use_tokens: int | None = None
+    total_cached_tokens: int | None = None
+    total_output_tokens: int | None = None
+    total_thought_tokens: int | None = None
+    grounding_tool_count: list[ToolCount] | None = None
+
+    def neutral(self) -> ev.Usage:
+        thoughts = self.total_thought_tokens or 0
+        return ev.Usage(
+            input_tokens=(self.total_input_tokens or 0) + (self.total_tool_use_tokens or 0),
+            output_tokens=(self.total_output_tokens or 0) + thoughts,
+            cache_read_tokens=self.total_cached_tokens or 0,
+            reasoning_tokens=thoughts,
+            web_searches=sum(one.count or 0 for one in self.grounding_tool_count or () if one.type == "google_search"),
+        )
+
+
+class Interaction(Record):
+    id: str | None = None
+    model: str | None = None
+    status: str | None = None
+    steps: list[Step] | None = None
+    usage: Usage | None = None
+    error: Any = None
+    errors: Any = None
+    outputs: Any = None  # what took the place of `steps` before May 2026
+
+
+class _Event(Output, tag_field="event_type", kw_only=True):
+    event_id: Any = None
+
+
+class Created(_Event, tag="interaction.created"):
+    interaction: Interaction
+
+
+class StatusUpdate(_Event, tag="interaction.status_update", forbid_unknown_fields=False): ...
+
+
+class StepStart(_Event, tag="step.start"):
+    index: int
+    step: Step
+
+
+class StepDelta(_Event, tag="step.delta"):
+    index: int
+    delta: Delta
+
+
+class StepStop(_Event, tag="step.stop"):
+    index: int
+    usage: Usage | None = None  # of the whole turn so far
+    step_usage: Any = None
+
+
+class Completed(_Event, tag="interaction.completed"):
+    interaction: Interaction
+
+
+Event: TypeAlias = Created | StatusUpdate | StepStart | StepDelta | StepStop | Completed
+EVENT_TYPES = tuple(kind.__struct_config__.tag for kind in get_args(Event))
+
+
+def is_whole(payload: JSONObject) -> bool:
+    return payload.get("object") == "interaction" or ("steps" in payload and "status" in payload)
+
+
+def recognises(payload: JSONObject) -> bool:
+    return payload.get("event_type") in (*EVENT_TYPES, "error") or is_whole(payload)
+
+
+def holds_error(payload: JSONObject) -> bool:
+    if is_whole(payload):
+        return payload.get("status") == "failed"
+    is_error = payload.get("event_type") == "error" or bool(payload.get("error"))
+    return is_error or text_at(payload, "interaction", "status") == "failed"
