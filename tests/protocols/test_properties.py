@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from streamsig import Decoder, Encoder, TruncatedError
@@ -86,6 +86,7 @@ def decoded(protocol, chunks):
 @settings(max_examples=150)
 @given(turns(), CUTS)
 def test_a_turn_keeps_its_meaning(protocol, turn, positions):
+    assume(protocol != "interactions" or turn[-1].reason != "filter")  # it has one status for every kind of cut
     raw = b"".join(map(Encoder(protocol).encode, turn))
     assert meaning(decoded(protocol, cut(raw, positions))) == meaning(turn)
 

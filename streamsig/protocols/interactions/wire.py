@@ -100,7 +100,12 @@ class Created(_Event, tag="interaction.created"):
     interaction: Interaction
 
 
-class StatusUpdate(_Event, tag="interaction.status_update", forbid_unknown_fields=False): ...
+class StatusUpdate(_Event, tag="interaction.status_update"):
+    # These hold no output.
+    interaction_id: Any = None
+    status: Any = None
+    usage: Any = None
+    continuation_token: Any = None
 
 
 class StepStart(_Event, tag="step.start"):

@@ -151,8 +151,9 @@ def test_citations_count_the_bytes_of_their_own_step():
 def test_another_upstreams_search_is_shown_and_never_sent_on():
     raw = read_fixture("claude/redacted-search.sse")
     out = run("claude", "interactions", raw)[0]
-    search = next(event for event in decoded(out)[0] if isinstance(event, ev.Search))
-    assert search.queries and search.sources
+    searches = [event for event in decoded(out)[0] if isinstance(event, ev.Search)]
+    assert [query for search in searches for query in search.queries] == ["Fuji height"]
+    assert [source.url in raw.decode() for search in searches for source in search.sources] == [True]
     assert not any("Unknown" in repr(event) for event in sdk_events(out))
     sent = json.dumps(replayed("claude", "interactions", raw))
     assert "encrypted_content" in sent and "_ss_" not in sent
