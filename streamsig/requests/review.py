@@ -21,7 +21,7 @@ from streamsig.requests.long_ids import IdUse, shorten_ids
 MISSING = "the client did not return the reasoning, so "
 MADE_UP_SEARCH = "streamsig made this record of a search for the client alone"
 
-_SEARCH_TYPES = ("server_tool_use", "web_search_tool_result", "web_fetch_tool_result", "web_search_call")
+SEARCH_TYPES = ("server_tool_use", "web_search_tool_result", "web_fetch_tool_result", "web_search_call")
 
 
 class LocatedSignature(Struct, frozen=True):
@@ -156,7 +156,7 @@ def locate(path: str, value: str, native_prefix: str, item_id: str = "", first_c
 
 def is_made_up_search(fields: JSONObject) -> bool:
     """True for a block or an item that streamsig made, to show a client the search that another upstream ran."""
-    is_search = fields.get("type") in _SEARCH_TYPES
+    is_search = fields.get("type") in SEARCH_TYPES
     return is_search and MADE_UP_MARK in (text_at(fields, "tool_use_id") or text_at(fields, "id"))
 
 

@@ -14,6 +14,7 @@ from streamsig.requests.long_ids import Member, placements
 from streamsig.requests.names import CallIds, Rules
 from streamsig.requests.review import (
     MADE_UP_SEARCH,
+    SEARCH_TYPES,
     Review,
     insert,
     is_made_up_search,
@@ -100,13 +101,14 @@ def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
     dropped = set()
     restored: dict[int, list[JSONObject]] = {}  # by index, the blocks that take the place of one
     for index, block in objects(message, "content"):
-        if is_made_up_search(block):
+        kind = text_at(block, "type")
+        if kind in SEARCH_TYPES and is_made_up_search(block):
             review.change("content_dropped", f"{path}.content[{index}]", MADE_UP_SEARCH, is_routine=True)
             review.has_carriers = True
             dropped.add(index)
         if block.get("citations"):
             _drop_foreign_citations(block, f"{path}.content[{index}]", review)
-        field, prefix = _SIGNED_BLOCKS.get(text_at(block, "type"), ("", ""))
+        field, prefix = _SIGNED_BLOCKS.get(kind, ("", ""))
         if not field:
             continue
         found = locate(f"{path}.content[{index}].{field}", text_at(block, field), prefix)
