@@ -56,8 +56,8 @@ class WireDecoder(ABC, Generic[Wire]):
     def decode(self, data: bytes) -> None:
         if len(data) > self._max_unchecked_bytes:
             check_shape(data, self.context.limits)
-        if self.pauses:
-            self.pauses.keep(data)
+            if self.pauses:
+                self.pauses.keep(data)
         try:
             event = self._parse(data)
         except DECODE_ERRORS:
@@ -67,6 +67,10 @@ class WireDecoder(ABC, Generic[Wire]):
                 self.handle_untyped(load_object(data, self.context.limits))
         else:
             self.handle(event)
+
+    def allow_pauses(self, most: int) -> None:
+        self.pauses = Pauses(self.context, most)
+        self._max_unchecked_bytes = 0  # so that `decode` keeps every payload, at no cost to other streams
 
     def may_be_whole(self, data: bytes) -> bool:
         """Return False if `is_whole` would, which spares a second parse of the stream's first event."""

@@ -33,6 +33,8 @@ class Searches:
     def after_answer(self) -> list[Search]:
         """Return the searches that end the turn. The last also lists the cited pages that no search has listed."""
         late, facts = self._late, self._context.request_facts
+        if not self._cited:
+            return late
         # A model may cite pages unasked. A search after its answer would hide that answer from Claude Code's hooks.
         if facts and not (facts.asks_for_search or self._has_searched):
             return late

@@ -11,7 +11,6 @@ from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.providers import Provider
 from streamsig.streams.context import Context, RequestFacts
-from streamsig.streams.pauses import Pauses
 from streamsig.streams.stamps import Stamps
 from streamsig.translate.decoding import as_bytes
 from streamsig.translate.pipelines import Edit, HookGuard, Reencoder, Relay, Watch
@@ -104,7 +103,7 @@ class Transcoder:
         """
         wire, facts = self._reader.wire, self._request_facts
         if wire.can_pause and not self.is_native and (facts is None or facts.asks_for_search):
-            wire.pauses = Pauses(wire.context, most)
+            wire.allow_pauses(most)
 
     def resume(self, body: bytes) -> bytes:
         """Take the body that the upstream was last sent, and return the next. Feed its answer to this transcoder."""

@@ -151,8 +151,8 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
 
     def _ground(self, grounding: wire.Grounding) -> None:
         self._web.add_grounding(grounding)
-        if self.reads_content:
-            self._cite(grounding.grounding_chunks or [], grounding.grounding_supports or [])
+        if self.reads_content and grounding.grounding_chunks:
+            self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
 
     def _cite(self, chunks: list[wire.GroundingChunk], supports: list[wire.GroundingSupport]) -> None:
         sources = {index: chunk.web for index, chunk in enumerate(chunks) if chunk.web}

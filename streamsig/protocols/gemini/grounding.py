@@ -19,7 +19,7 @@ class GroundingDecoder:
         self.sealed = Sealed(blocks, "gemini")
         self.queries: dict[str, None] = {}
         self._blocks = blocks
-        self._sources: dict[ev.Source, None] = {}
+        self._titles: dict[str, str] = {}  # of the sources, by URL
         self._fetch_errors: dict[str, str] = {}  # by URL; empty if the page was read
 
     def take_web_tool(self, part: wire.Part) -> bool:
@@ -38,9 +38,9 @@ class GroundingDecoder:
     def add_grounding(self, grounding: wire.Grounding) -> None:
         self._add_queries((grounding.web_search_queries or []) + (grounding.image_search_queries or []))
         for chunk in grounding.grounding_chunks or ():
-            if chunk.web and (source := ev.Source(chunk.web.uri, chunk.web.title)) not in self._sources:
-                self._hold(source.url + source.title)
-                self._sources[source] = None
+            if (page := chunk.web) and page.uri not in self._titles:
+                self._hold(page.uri + page.title)
+                self._titles[page.uri] = page.title
 
     def add_fetches(self, context: wire.UrlContext) -> None:
         for fetch in context.url_metadata or ():
@@ -50,12 +50,12 @@ class GroundingDecoder:
 
     def end(self) -> None:
         self.sealed.flush()
-        titles = {source.url: source.title for source in self._sources}
         for url, error in self._fetch_errors.items():
-            page = ev.Source(url, titles.get(url, ""))
+            page = ev.Source(url, self._titles.get(url, ""))
             self._blocks.search(ev.Search((), (page,), error, is_fetch=True), is_late=True)
         if self.queries:
-            self._blocks.search(ev.Search(tuple(self.queries), tuple(self._sources)), is_late=True)
+            sources = tuple(ev.Source(url, title) for url, title in self._titles.items())
+            self._blocks.search(ev.Search(tuple(self.queries), sources), is_late=True)
 
     def _add_queries(self, queries: list[str]) -> None:
         for query in queries:
