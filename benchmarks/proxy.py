@@ -16,6 +16,7 @@ from benchmarks.measure import process_cpu_seconds, table
 from tests.support.streams import chat_chunk, frame
 
 ROUNDS, LEAST_CPU_SECONDS = 5, 0.3
+LONG_CPU_SECONDS = 15  # a measurement that takes this long is steady enough, and is not repeated
 WORD = re.compile(rb"<(\d+)>")
 HEADERS = {"x-api-key": servers.KEY, "anthropic-version": "2023-06-01", "content-type": "application/json"}
 TOOL = {"name": "grep", "input_schema": {"type": "object", "properties": {"pattern": {"type": "string"}}}}
@@ -91,6 +92,7 @@ class Traffic:
 async def measure(commands, rounds):
     """Return each proxy's costs for each kind of work, one for each round. The proxies take turns, to share noise."""
     costs = {name: {title: [] for title in WORKS} for name in commands}
+    settled = set()
     async with AsyncExitStack() as stack:
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)  # the servers keep a connection for longer
         traffic = Traffic(await stack.enter_async_context(aiohttp.ClientSession(connector=connector)))
@@ -108,7 +110,11 @@ async def measure(commands, rounds):
         for _ in range(rounds):
             for title, work in WORKS.items():
                 for name, (port, pid) in proxies.items():
-                    costs[name][title].append(await traffic.cost(port, pid, work))
+                    if (name, title) not in settled:
+                        start = process_cpu_seconds(pid)
+                        costs[name][title].append(await traffic.cost(port, pid, work))
+                        if process_cpu_seconds(pid) - start > LONG_CPU_SECONDS:
+                            settled.add((name, title))
     return costs
 
 
@@ -118,7 +124,7 @@ def run(peers=None, rounds=ROUNDS):
     costs = asyncio.run(measure(commands | (servers.peers_in(peers) if peers else {}), rounds))
 
     def cell(name, title):
-        ratios = [own / floor for own, floor in zip(costs[name][title], costs[servers.RELAY][title], strict=True)]
+        ratios = [own / floor for own, floor in zip(costs[name][title], costs[servers.RELAY][title], strict=False)]
         return f"{statistics.median(ratios):.1f} ({statistics.median(costs[name][title]):,.0f} µs)"
 
     table(["Proxy", *WORKS], ([name, *(cell(name, title) for title in WORKS)] for name in costs))
