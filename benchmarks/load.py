@@ -26,7 +26,11 @@ class Run:
         def write(data):
             writer.write(b"%x\r\n%b\r\n" % (len(data), data))
 
-        stream = int(re.search(rb"#(\d+)", await reader.readuntil(b"$"))[1])
+        try:
+            stream = int(re.search(rb"#(\d+)", await reader.readuntil(b"$"))[1])
+        except asyncio.IncompleteReadError:  # the relay passes on the connection that checks whether it listens
+            writer.close()
+            return
         writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\nconnection: close\r\n\r\n")
         write(frame(chat_chunk({"role": "assistant"})))
         self.open += 1

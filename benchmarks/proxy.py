@@ -55,9 +55,9 @@ class Traffic:
         self.session, self.tickets, self.open_streams = session, count(), {}
 
     async def upstream(self, request):
-        if not request.path.endswith("/chat/completions"):  # a peer may ask for the list of models
+        if not (ticket := re.search(rb"#(\d+)#", await request.read())):  # a peer may send a request of its own
             return web.Response(status=404)
-        events, delivered = self.open_streams[int(re.search(rb"#(\d+)#", await request.read())[1])]
+        events, delivered = self.open_streams[int(ticket[1])]
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         for number in range(events):
