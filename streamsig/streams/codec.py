@@ -222,9 +222,8 @@ class WireEncoder(ABC):
     @abstractmethod
     def image(self, event: ev.Image) -> bytes: ...
 
-    def search(self, event: ev.Search) -> bytes:
-        self.context.note("content_dropped", "search", "this client's protocol cannot show a web search")
-        return b""
+    @abstractmethod
+    def search(self, event: ev.Search) -> bytes: ...
 
     def note_failed(self, search: ev.Search) -> None:
         """Note a search's error, for a protocol that has no place for it."""
