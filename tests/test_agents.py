@@ -5,6 +5,7 @@ Opt-in, and only in a network namespace that has nothing but loopback: see docs/
 
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -25,8 +26,10 @@ pytestmark = pytest.mark.skipif(
 
 PROMPT, NOTE, SUMMARY = "read the notes", "the parcel is on the porch", "Many notes were read, and more are left."
 WINDOW = 64_000
+TINY_MODEL = "--model", "acme/tiny:7b", "--context-window", str(WINDOW)
 OWN_PROTOCOL = {"claude": "claude", "codex": "responses", "gemini": "gemini"}
 ARGUMENTS = {"claude": ["-p", PROMPT], "codex": ["exec", "--skip-git-repo-check", PROMPT], "gemini": ["-p", PROMPT]}
+RESUME = {"claude": ["--continue"], "codex": ["resume", "--last", "again"], "gemini": ["--resume", "latest"]}
 READ = {
     "claude": lambda name: ("Read", {"file_path": name}),
     "codex": lambda name: ("exec_command", {"cmd": f"cat {name}", "login": False}),
@@ -103,11 +106,11 @@ def test_a_tool_loop(agent, upstream, user):
 
 
 class SmallWindow:
-    """A Chat upstream that asks for one long note after another, until two steps after the agent has compacted."""
+    """A Chat upstream that refuses what does not fit. For each prompt it reads long notes, and then answers."""
 
-    def __init__(self, agent, folder):
-        self.agent, self.folder = agent, folder
-        self.notes = self.overflows = self.steps_after_summary = 0
+    def __init__(self, agent, folder, notes_per_prompt, answer="It is sunny."):
+        self.agent, self.folder, self.notes_per_prompt, self.answer = agent, folder, notes_per_prompt, answer
+        self.notes = self.prompts = self.overflows = self.steps_after_summary = 0
 
     def __call__(self, handler):
         body, tokens = json.loads(handler.body), len(handler.body) // 4
@@ -128,8 +131,9 @@ class SmallWindow:
         if ASKS_FOR_SUMMARY[self.agent] in request:
             return Say(SUMMARY)
         self.steps_after_summary += SUMMARY.encode() in request
-        if self.steps_after_summary > 2 or self.notes == 40:
-            return Say("It is sunny.")
+        if self.notes == (self.prompts + 1) * self.notes_per_prompt:
+            self.prompts += 1
+            return Say(self.answer)
         self.notes += 1
         name = f"note{self.notes}.txt"
         (self.folder / name).write_text("".join(f"{name}, line {n}: {NOTE}\n" for n in range(190)))
@@ -137,13 +141,21 @@ class SmallWindow:
 
 
 @pytest.mark.parametrize("agent", READ)
-def test_it_compacts_before_a_small_window_is_full_and_goes_on(agent, user):
-    upstream = SmallWindow(agent, user.work)
+def test_one_long_job_outlasts_a_small_window(agent, user):
+    upstream = SmallWindow(agent, user.work, notes_per_prompt=28)
     with Server(behave=upstream) as server:
-        status, output = user.run(agent, "chat", server, "--model", "acme/tiny:7b", "--context-window", str(WINDOW))
-    assert status == 0 and "It is sunny." in output, output
-    assert (upstream.steps_after_summary, upstream.overflows) == (3, 0), output
-    assert upstream.notes > 5
+        status, output = user.run(agent, "chat", server, *TINY_MODEL)
+    assert status == 0 and "It is sunny." in output and (upstream.notes, upstream.overflows) == (28, 0), output
+    assert upstream.steps_after_summary or agent == "gemini"  # within one prompt, it hides old results instead
+
+
+def test_gemini_cli_compacts_between_prompts_and_goes_on(user):
+    upstream = SmallWindow("gemini", user.work, notes_per_prompt=1, answer=random.Random(0).randbytes(30_000).hex())
+    with Server(behave=upstream) as server:
+        for more in [], *[RESUME["gemini"]] * 3:
+            status, output = user.run("gemini", "chat", server, *TINY_MODEL, more=more)
+            assert status == 0, output[-3000:]
+    assert (upstream.prompts, upstream.overflows) == (4, 0) and upstream.steps_after_summary
 
 
 @pytest.mark.parametrize("agent", READ)
@@ -171,11 +183,10 @@ def test_the_users_own_server_login_and_http_proxy_are_passed_over(agent, user):
 def test_the_users_instructions_and_history_stay_in_effect(agent, user):
     for name in ".claude/CLAUDE.md", ".codex/AGENTS.md", ".gemini/GEMINI.md":
         user.save(name, NOTE)
-    resume = {"claude": ["--continue"], "codex": ["resume", "--last", "again"], "gemini": ["--resume", "latest"]}
     fake = FakeUpstream("chat")
     with Server(fake) as server:
         user.run(agent, "chat", server)
-        status, output = user.run(agent, "chat", server, more=resume[agent])
+        status, output = user.run(agent, "chat", server, more=RESUME[agent])
     assert status == 0, output
     assert NOTE in json.dumps(fake.requests[0]) and "It is sunny." in json.dumps(fake.requests[-1])
 

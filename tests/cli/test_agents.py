@@ -74,7 +74,7 @@ def gemini_folder(tmp_path, monkeypatch):
     return tmp_path / ".gemini"
 
 
-@pytest.mark.parametrize(("window", "threshold"), [(131_072, 0.0875), (1_000_000, 0.3), (None, 0.3)])
+@pytest.mark.parametrize(("window", "threshold"), [(131_072, 0.0375), (2_000_000, 0.3), (None, 0.3)])
 def test_gemini_cli_gets_a_changed_copy_of_the_settings(window, threshold, gemini_folder):
     text = """\ufeff{ // mine
         "security": {"auth": {"selectedType": "oauth-personal"}, "disableYoloMode": true}, /* "a" */
@@ -89,6 +89,13 @@ def test_gemini_cli_gets_a_changed_copy_of_the_settings(window, threshold, gemin
         "url": "http://a/*b*/",
     }
     assert (gemini_folder / "settings.json").read_text(encoding="utf-8") == text
+
+
+@pytest.mark.parametrize(("window", "tokens"), [(64_000, ["12800", "6400"]), (400_000, [])])
+def test_gemini_cli_hides_old_results_sooner_in_a_small_window(window, tokens, gemini_folder):
+    with prepared("gemini", context_window=window) as launch:
+        flags = json.loads(Path(launch.variables["GEMINI_EXP"]).read_text())["flags"]
+    assert [flag["intValue"] for flag in flags] == tokens
 
 
 def test_gemini_cli_reads_the_users_files_and_what_it_saves_is_kept(gemini_folder):

@@ -21,7 +21,7 @@ def _prepare(session: Session) -> Iterator[Launch]:
         "model": session.models.name,
         "model_context_window": session.models.context_window,
     }
-    options = []
+    options: list[str] = []
     for name, value in settings.items():
         if value is not None:
             options += "-c", f"{name}={json.dumps(value, ensure_ascii=False)}"

@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from streamsig.cli.agents.agent import Agent, Launch, Session
 from streamsig.errors import UsageError
@@ -20,42 +20,53 @@ _FOLDER, _SETTINGS = ".gemini", "settings.json"
 _HISTORY_FOLDERS = "tmp", "history"
 _KEY_LOGIN = "gemini-api-key"
 _ASSUMED_WINDOW, _USUAL_THRESHOLD = 1_048_576, 0.5  # by default, it compacts at this share of this window
-_SHARE_OF_WINDOW = 0.7  # the rest is for the next tool results and the answer
+_KEPT_RESULTS_FLAG, _HIDDEN_RESULTS_FLAG = 45758817, 45758818
+_USUAL_KEPT_TOKENS = 50_000
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.S)
 
 
 @contextmanager
 def _prepare(session: Session) -> Iterator[Launch]:
     home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()).absolute()
-    settings = _changed_settings(home / _FOLDER / _SETTINGS, session.models.context_window)
+    window = min(session.models.context_window or _ASSUMED_WINDOW, _ASSUMED_WINDOW)
+    settings = _changed_settings(home / _FOLDER / _SETTINGS, window)
     with _linked_home(home) as linked_home:
         (linked_home / _FOLDER / _SETTINGS).write_text(settings)
+        with NamedTemporaryFile("w", dir=linked_home, delete=False) as flags:
+            json.dump({"flags": _masking_flags(window)}, flags)
         trusted_folders = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or home / _FOLDER / "trustedFolders.json"
         variables = {
             "GOOGLE_GEMINI_BASE_URL": session.url,
             "GEMINI_API_KEY": session.token,
             "GEMINI_MODEL": session.models.name,
+            "GEMINI_EXP": os.environ.get("GEMINI_EXP") or flags.name,
             "GEMINI_CLI_HOME": str(linked_home),
             "GEMINI_CLI_TRUSTED_FOLDERS_PATH": str(trusted_folders),
         }
         yield Launch(session.arguments, variables)
 
 
-def _changed_settings(path: Path, context_window: int | None) -> str:
-    """Return the user's settings, with the key as the login and with compaction before the window is full."""
+def _changed_settings(path: Path, window: int) -> str:
+    """Return the user's settings, with the key as the login and compaction at their share of the real window."""
     try:
         text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
         settings = json.loads(_STRING_OR_COMMENT.sub(r"\1", text).strip() or "{}")
         login = settings.setdefault("security", {}).setdefault("auth", {})
         login["selectedType"] = _KEY_LOGIN
         login.setdefault("enforcedType", _KEY_LOGIN)  # a project's other login then fails, and cannot skip the proxy
-        if context_window:
-            model = settings.setdefault("model", {})
-            needed = _SHARE_OF_WINDOW * context_window / _ASSUMED_WINDOW
-            model["compressionThreshold"] = min(needed, model.get("compressionThreshold") or _USUAL_THRESHOLD)
+        model = settings.setdefault("model", {})
+        share = model.get("compressionThreshold") or _USUAL_THRESHOLD
+        model["compressionThreshold"] = share * window / _ASSUMED_WINDOW
     except (ValueError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} does not hold valid settings: {error}") from None
     return json.dumps(settings, indent=2)
+
+
+def _masking_flags(window: int) -> list[dict[str, object]]:
+    """Gemini CLI compacts only between prompts. Within one it hides old tool results, too late for a small window."""
+    kept = window // 5
+    tokens = {_KEPT_RESULTS_FLAG: kept, _HIDDEN_RESULTS_FLAG: kept // 2} if kept < _USUAL_KEPT_TOKENS else {}
+    return [{"flagId": flag, "intValue": str(count)} for flag, count in tokens.items()]
 
 
 @contextmanager
