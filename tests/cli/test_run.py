@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 import socket
 import stat
@@ -158,3 +160,13 @@ def test_the_user_gives_the_limits_of_an_unknown_model(start):
     wanted = {"ANTHROPIC_MODEL": "tiny", "ANTHROPIC_DEFAULT_HAIKU_MODEL": "tinier"}
     wanted |= {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": "64000", "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "4000"}
     assert wanted.items() <= given["environment"].items() and "not known" not in err
+
+
+def test_the_commands_in_the_docs_start_their_agent(start):
+    pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "README.md", ROOT / "docs/agents.md"))
+    commands = re.findall(r"(?:^|bin/)streamsig run (.*)", pages, re.M)
+    keys = dict.fromkeys(("DEEPSEEK_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"), KEY)
+    assert len(commands) >= 3
+    for command in commands:
+        _, _, err = finish(start(*shlex.split(command, comments=True), **keys))
+        assert "not known" not in err, command
