@@ -69,7 +69,7 @@ def test_every_other_command_runs_as_far_as_listening(monkeypatch):
     script = "".join(block for page in PAGES for block in blocks(page, "sh"))
     commands = re.findall(r"(?:^|bin/)streamsig (.*)", script, re.M)
     assert len(commands) >= 5
-    for command in commands:
+    for command in (command for command in commands if not command.startswith("run ")):  # `run` would start an agent
         assert cli.main(shlex.split(command) + ["--port", "0"] * command.startswith("serve")) == 0, command
 
 
@@ -89,8 +89,10 @@ def test_the_company_gateway_checks_keys_and_falls_back(monkeypatch):
 
 
 def test_the_configurations_load(tmp_path):
-    codex, routing = blocks(ROOT / "docs/proxy.md", "toml")
-    assert tomllib.loads(codex)["model_provider"] in tomllib.loads(codex)["model_providers"]
+    tables = [block for page in PAGES for block in blocks(page, "toml")]
+    codex = next(tomllib.loads(block) for block in tables if "model_provider" in block)
+    assert codex["model_provider"] in codex["model_providers"]
+    routing = blocks(ROOT / "docs/proxy.md", "toml")[-1]
     (tmp_path / "routing.toml").write_text(routing)
     config = load_config(tmp_path / "routing.toml")
     assert [serves(upstream, "fast") for upstream in config.upstreams] == [False, True, True, True]
