@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.measure import in_fresh_process, side_by_side, table
 from streamsig import translate_request
 from tests.support import signatures
-from tests.support.streams import MODELS, PROTOCOLS
+from tests.support.streams import ALL_PROTOCOLS, MODELS, PROTOCOLS
 
 SOURCE = 'def area(shape):\n    """In square metres."""\n    return shape["width"] * shape["height"]\n\n'
 CARRIERS = {
@@ -14,6 +14,7 @@ CARRIERS = {
     "gemini": "gemini-next:{signature}",
     "responses": "responses:rs_{step}:{signature}",
     "chat": "chat:",
+    "interactions": "interactions-next:{signature}",
 }
 
 
@@ -22,7 +23,9 @@ def step(client, upstream, number):
     signature, call_id = signatures.ISSUE[upstream](number), f"call_{number}"
     carrier = CARRIERS[upstream].format(signature=signature, step=number)
     carrier = f"claude:{carrier}" if upstream == "claude" != client else carrier
-    thought = "" if upstream == "gemini" else "I should read the next file before changing anything. " * 4
+    thought = (
+        "" if upstream in ("gemini", "interactions") else "I should read the next file before changing anything. " * 4
+    )
     said, arguments, result = "Reading the next file.", {"path": f"src/module_{number}.py", "limit": 200}, SOURCE * 20
     if client == "claude":
         blocks = [{"type": "text", "text": said}, {"type": "thinking", "thinking": thought, "signature": carrier}]
@@ -61,6 +64,9 @@ def step(client, upstream, number):
                 {"type": "reasoning.text", "format": "anthropic-claude-v1", "text": thought, "signature": signature}
             ],
             "gemini": [{"type": "reasoning.encrypted", "format": "google-gemini-v1", "id": call_id, "data": signature}],
+            "interactions": [
+                {"type": "reasoning.encrypted", "format": "streamsig-interactions-v1", "id": call_id, "data": signature}
+            ],
             "responses": [
                 {
                     "type": "reasoning.encrypted",
@@ -94,5 +100,5 @@ def cell(client, upstream):
 
 
 def run():
-    rows = ([client, *(cell(client, upstream) for upstream in PROTOCOLS)] for client in PROTOCOLS)
-    table(["Client (1 MB, 10 MB)", *(f"to {upstream}" for upstream in PROTOCOLS)], rows)
+    rows = ([client, *(cell(client, upstream) for upstream in ALL_PROTOCOLS)] for client in PROTOCOLS)
+    table(["Client (1 MB, 10 MB)", *(f"to {upstream}" for upstream in ALL_PROTOCOLS)], rows)

@@ -4,12 +4,13 @@ import statistics
 import sys
 from functools import partial
 from importlib.metadata import version
+from itertools import permutations
 
 from benchmarks import peers
 from benchmarks.measure import side_by_side, table
 from streamsig import Transcoder
 from tests.support import signatures, streams
-from tests.support.streams import CROSS, PROTOCOLS, Say, Think, Use
+from tests.support.streams import ALL_PROTOCOLS, CROSS, Say, Think, Use
 
 WORDS = "The quick brown fox jumps over the lazy dog, and then says “café”. "
 LAST_WORD = "Fin."
@@ -56,10 +57,12 @@ def run():
     contenders = {"streamsig": ours} | peers.INSTALLED
     print(", ".join(f"{name} {version(name)}" for name in contenders), "\n")
     results, rows = {}, []
-    for upstream, client in [*CROSS, *zip(PROTOCOLS, PROTOCOLS, strict=True)]:
+    for upstream, client in [*permutations(ALL_PROTOCOLS, 2), *zip(ALL_PROTOCOLS, ALL_PROTOCOLS, strict=True)]:
         chunks = chunks_of(upstream)
         micros = side_by_side(partial(floor, chunks), partial(floor, chunks), 11)[0] / len(chunks) * 1e6
-        running = contenders if upstream != client else {"streamsig": ours}
+        running = (
+            contenders if (upstream, client) in CROSS else {"streamsig": ours}
+        )  # the peers are run on four protocols
         ratios = {name: ratio(name, transcode, upstream, client, chunks) for name, transcode in running.items()}
         own, *others = (ratios.get(name) for name in contenders)
         fastest_peer = min(filter(None, others), default=None)
@@ -78,9 +81,9 @@ def run():
 def draw(results, path):
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(figsize=(8, 4.6))
+    figure, axes = pyplot.subplots(figsize=(8, 6))
     for name, marker in zip(next(iter(results.values())), "osD^", strict=False):
-        points = [(ratios[name], row) for row, ratios in enumerate(results.values()) if ratios[name]]
+        points = [(ratios[name], row) for row, ratios in enumerate(results.values()) if ratios.get(name)]
         axes.plot(*zip(*points, strict=True), marker, label=name)
     axes.axvline(1, color="grey", linestyle="--", label="json.loads + json.dumps")
     axes.set(xscale="log", xlabel="CPU time as a multiple of the floor (log scale; less is faster)")
