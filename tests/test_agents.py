@@ -191,6 +191,20 @@ def test_the_users_instructions_and_history_stay_in_effect(agent, user):
     assert NOTE in json.dumps(fake.requests[0]) and "It is sunny." in json.dumps(fake.requests[-1])
 
 
+@pytest.mark.parametrize("agent", ["claude", "gemini"])
+def test_what_the_user_forbids_stays_forbidden(agent, user):
+    user.save(".claude/settings.json", json.dumps({"permissions": {"deny": ["Read(./a.txt)"]}}))
+    rule = 'toolName = "read_file"\nargsPattern = "a.txt"\ndecision = "deny"\npriority = 900\n'
+    user.save(".gemini/policies/mine.toml", f"[[rule]]\n{rule}")
+    for name in "a.txt", "b.txt":
+        (user.work / name).write_text(f"{NOTE} {name}\n")
+    fake = FakeUpstream("chat", [[READ[agent]("a.txt")], [READ[agent]("b.txt")]])
+    with Server(fake) as server:
+        status, output = user.run(agent, "chat", server)
+    seen = json.dumps(fake.requests[-1])
+    assert status == 0 and f"{NOTE} b.txt" in seen and f"{NOTE} a.txt" not in seen, output
+
+
 @pytest.mark.parametrize(
     ("status", "code", "message"),
     [(401, "invalid_api_key", "Incorrect API key provided"), (429, "insufficient_quota", "You exceeded your quota")],
