@@ -7,7 +7,7 @@ import random
 import re
 import statistics
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from benchmarks import servers
 from benchmarks.measure import memory_megabytes, table
@@ -43,7 +43,8 @@ class Run:
             await asyncio.sleep(INTERVAL)
         write(frame(chat_chunk({}, "stop")) + frame("[DONE]"))
         write(b"")
-        await reader.read()
+        with suppress(asyncio.CancelledError, ConnectionError):  # the run may end before the proxy has hung up
+            await reader.read()
         writer.close()
 
     async def client(self, port, stream):
