@@ -10,7 +10,7 @@ import pytest
 from streamsig.http import Upstream, sdk_client
 from tests.support import rules
 from tests.support.clients import CLIENTS
-from tests.support.streams import ALL_PROTOCOLS, MODELS
+from tests.support.streams import MODELS, PROTOCOLS
 from tests.support.upstreams import FakeUpstream
 
 NAMES = MODELS | {"chat": "grok-4"}
@@ -24,17 +24,17 @@ def without_breakpoints(history):
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("protocol", ALL_PROTOCOLS)
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_every_signature_comes_home_and_no_other_does(protocol, seed):
     rng = random.Random(seed)
-    fakes = {name: FakeUpstream(name) for name in ALL_PROTOCOLS}
-    upstreams = [Upstream(name, f"http://{name}.test", match=(NAMES[name],)) for name in ALL_PROTOCOLS]
+    fakes = {name: FakeUpstream(name) for name in PROTOCOLS}
+    upstreams = [Upstream(name, f"http://{name}.test", match=(NAMES[name],)) for name in PROTOCOLS]
     network = httpx.MockTransport(lambda request: fakes[request.url.host.removesuffix(".test")].handle(request))
     http, client = sdk_client(upstreams, transport=network), CLIENTS[protocol]()
     client.keeps_thoughts = seed % 2  # Gemini's SDK does, its CLI does not
     client.say("Begin.")
     for _ in range(14):
-        upstream = rng.choice(ALL_PROTOCOLS)
+        upstream = rng.choice(PROTOCOLS)
         calls = [("weather", {"city": f"é{rng.random()}"}) for _ in range(rng.choice((0, 1, 1, 2, 3)))]
         fakes[upstream].script = [calls]
         assert client.step(NAMES[upstream], "http://127.0.0.1", http, stream=rng.random() < 0.7) == calls

@@ -14,7 +14,7 @@ from openai.types.responses import ResponseStreamEvent
 from streamsig import Transcoder, TruncatedError
 from tests.support.clients import API_ERRORS, CLIENTS, answering
 from tests.support.reading import FIXTURES, FOLDER, payloads, read, run, steady
-from tests.support.streams import ALL_PROTOCOLS, pieces
+from tests.support.streams import PROTOCOLS, pieces
 
 CHUNK_SIZE = 512
 FAILING = ("overloaded", "rate-limit", "context-overflow")
@@ -29,7 +29,7 @@ ADAPTERS = {protocol: pydantic.TypeAdapter(kind) for protocol, kind in SDK_TYPES
 
 
 def cases(keep=lambda path, client: True):
-    found = [(path, client) for path in FIXTURES for client in ALL_PROTOCOLS if keep(path, client)]
+    found = [(path, client) for path in FIXTURES for client in PROTOCOLS if keep(path, client)]
     values = [(path.parent.name, client, path.read_bytes()) for path, client in found]
     ids = [f"{path.parent.name}/{path.stem}>{client}" for path, client in found]
     return pytest.mark.parametrize(("upstream", "client", "raw"), values, ids=ids)
@@ -37,7 +37,7 @@ def cases(keep=lambda path, client: True):
 
 def gets_every_byte(upstream, client):
     """An encoder never sees a cut inside a line, so only the relay and one foreign client are cut at every byte."""
-    next_protocol = ALL_PROTOCOLS[(ALL_PROTOCOLS.index(upstream) + 1) % len(ALL_PROTOCOLS)]
+    next_protocol = PROTOCOLS[(PROTOCOLS.index(upstream) + 1) % len(PROTOCOLS)]
     return client in (upstream, next_protocol)
 
 

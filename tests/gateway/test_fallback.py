@@ -13,6 +13,7 @@ from tests.support.reading import read
 from tests.support.streams import PROTOCOLS, Say, chat_chunk, sse, stream
 
 OPENINGS = {
+    "interactions": {"event_type": "interaction.created", "interaction": {"id": "first", "status": "in_progress"}},
     "claude": {"type": "message_start", "message": {"id": "msg_first", "model": "m", "content": [], "usage": {}}},
     "responses": {"type": "response.created", "sequence_number": 0, "response": {"id": "resp_first", "model": "m"}},
     "chat": chat_chunk({"role": "assistant", "content": ""}),
@@ -35,7 +36,7 @@ def unreachable():
 
 def assert_clean(client, out):
     assert (read(client, out).text, read(client, out).error) == ("Fine.", None)
-    assert len(re.findall(rb'"type": ?"(?:message_start|response.created)"|"role":"assistant"}', out)) <= 1
+    assert len(re.findall(rb'type": ?"(?:message_start|\w+.created)"|"role":"assistant"}', out)) <= 1
     numbers = [int(number) for number in re.findall(rb'"sequence_number": ?(\d+)', out)]
     assert numbers == list(range(len(numbers))) and len(set(re.findall(rb'"resp_\w+"', out))) <= 1
 

@@ -38,7 +38,7 @@ def test_the_model_list_is_in_each_clients_form():
 def test_tokens_are_counted_where_the_upstream_can(upstream, path, body, field):
     fake = FakeUpstream(upstream)
     response = call_proxy(Proxy(Upstream(upstream), transport=httpx.MockTransport(fake.handle)), path=path, json=body)
-    if upstream == "chat":
+    if upstream in ("chat", "interactions"):
         assert response.status_code == 404
     else:
         assert response.json()[field] == 42 and "Hi" in json.dumps(fake.requests)

@@ -11,7 +11,7 @@ from streamsig import events as ev
 from streamsig.provenance.packing import is_pack, unpack
 from streamsig.signature import CLAUDE, CLAUDE_REDACTED, GEMINI, GEMINI_NEXT, RESPONSES, Carried
 from tests.support.cuts import CUTS, cut
-from tests.support.streams import ALL_PROTOCOLS
+from tests.support.streams import PROTOCOLS
 
 DELTAS = st.lists(st.text('ab "\\\n\r\u2028é😀{', min_size=1, max_size=5), min_size=1, max_size=3)
 SIGNATURES = st.sampled_from(["QUJD", "+/+/", "U2ln"])
@@ -82,7 +82,7 @@ def decoded(protocol, chunks):
     return [event for chunk in chunks for event in decoder.feed(chunk)] + decoder.close()
 
 
-@pytest.mark.parametrize("protocol", ALL_PROTOCOLS)
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 @settings(max_examples=150)
 @given(turns(), CUTS)
 def test_a_turn_keeps_its_meaning(protocol, turn, positions):
@@ -91,7 +91,7 @@ def test_a_turn_keeps_its_meaning(protocol, turn, positions):
     assert meaning(decoded(protocol, cut(raw, positions))) == meaning(turn)
 
 
-@pytest.mark.parametrize("protocol", ALL_PROTOCOLS)
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 @given(turns(), st.integers(0, 10**6))
 def test_a_turn_cut_before_its_end_fails(protocol, turn, position):
     raw = b"".join(map(Encoder(protocol).encode, turn)).removesuffix(b"data: [DONE]\n\n")

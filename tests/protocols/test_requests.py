@@ -10,6 +10,7 @@ from tests.support.requests import PDF, PNG, RICH, SCHEMA, claude_media, transla
 from tests.support.streams import CROSS
 
 NATIVE_IMAGE = {
+    "interactions": {"type": "image", "mime_type": "image/png", "data": PNG},
     "claude": claude_media("image", "image/png", PNG),
     "gemini": {"inlineData": {"mimeType": "image/png", "data": PNG}},
     "responses": {"type": "input_image", "image_url": f"data:image/png;base64,{PNG}", "detail": "auto"},

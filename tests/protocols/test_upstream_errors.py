@@ -20,6 +20,7 @@ ERRORS = {
             "message": "The input token count (9) exceeds the maximum",
         },
         "responses": {"code": "context_length_exceeded", "message": "Too much."},
+        "interactions": {"code": "invalid_request", "message": "The input token count (9) exceeds the maximum"},
         "chat": {"code": 400, "message": "This endpoint's maximum context length is 8 tokens."},
     },
     "rate_limit": {
@@ -27,17 +28,20 @@ ERRORS = {
         "gemini": {"code": 429, "status": "RESOURCE_EXHAUSTED", "message": "Slow."},
         "responses": {"code": "rate_limit_exceeded", "message": "Slow."},
         "chat": {"code": 429, "message": "Slow."},
+        "interactions": {"code": "resource_exhausted", "message": "Slow."},
     },
     "overloaded": {
         "claude": {"type": "overloaded_error", "message": "Busy."},
         "gemini": {"code": 503, "status": "UNAVAILABLE", "message": "Busy."},
         "responses": {"code": "server_is_overloaded", "message": "Busy."},
         "chat": {"code": 503, "message": "Busy."},
+        "interactions": {"code": "unavailable", "message": "Busy."},
     },
 }
 
 
 TOLD = {
+    "interactions": ("code", ["context_length_exceeded", "resource_exhausted", "unavailable"]),
     "claude": ("type", ["invalid_request_error", "rate_limit_error", "overloaded_error"]),
     "gemini": ("code", [400, 429, 503]),
     "responses": ("code", ["context_length_exceeded", "rate_limit_exceeded", "server_error"]),

@@ -16,6 +16,15 @@ from tests.support.streams import CROSS
 CLOSED = SCHEMA | {"required": ["city"], "additionalProperties": False}
 FORMAT = {"name": "report", "description": "D1", "schema": CLOSED, "strict": True}
 SETTINGS = {
+    "interactions": {
+        "generation_config": {
+            "seed": 4,
+            "stop_sequences": ["E1"],
+            "thinking_level": "low",
+            "tool_choice": {"allowed_tools": {"mode": "any", "tools": ["weather"]}},
+        },
+        "response_format": {"type": "text", "mime_type": "application/json", "schema": CLOSED},
+    },
     "claude": {
         "max_tokens": 9000,
         "top_k": 5,

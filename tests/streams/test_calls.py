@@ -12,6 +12,7 @@ from tests.support.streams import (
     claude_block,
     claude_turn,
     gemini_turn,
+    interactions_turn,
     responses_item,
     responses_of_items,
     sse,
@@ -54,6 +55,7 @@ def test_a_call_without_arguments_gets_an_empty_object_once(upstream, client):
         "gemini": gemini_turn({"functionCall": {"name": "f"}}),
         "responses": responses_of_items([responses_item(0, Use("a", "f", {})) | {"arguments": ""}]),
         "chat": chat_turn(chat_call(0, "", "a", "f")),
+        "interactions": interactions_turn([{"type": "function_call", "id": "a", "name": "f", "arguments": {}}]),
     }[upstream]
     assert seen_by(client, upstream, sse(*turn)).calls == [["f", "{}"]]
 

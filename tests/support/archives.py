@@ -7,6 +7,7 @@ import zlib
 import yaml
 
 URLS = {
+    "interactions": "https://generativelanguage.googleapis.com/v1beta/interactions",
     "claude": "https://api.anthropic.com/v1/messages?beta=true",
     "gemini": "https://generativelanguage.googleapis.com/v1beta/models/m:streamGenerateContent?alt=sse",
     "responses": "https://api.openai.com/v1/responses",

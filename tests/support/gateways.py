@@ -13,6 +13,7 @@ STREAMED_REQUESTS = {
     "claude": ("/v1/messages", HELLO),
     "chat": ("/v1/chat/completions", HELLO),
     "responses": ("/v1/responses", {"model": "m", "stream": True, "input": "Hi"}),
+    "interactions": ("/v1/interactions", {"model": "m", "stream": True, "store": False, "input": "Hi"}),
     "gemini": ("/v1beta/models/m:streamGenerateContent?alt=sse", {"contents": [{"parts": [{"text": "Hi"}]}]}),
 }
 FORMS = ["transport", "async transport", "proxy"]

@@ -30,6 +30,11 @@ def history(protocol, call_id, result_id=None):
         call = {"type": "function_call", "id": call_id, "call_id": call_id, "name": "f", "arguments": "{}"}
         result = {"type": "function_call_output", "call_id": result_id, "output": "r0"}
         return {"input": [user("U"), {"role": "assistant", "content": "Look."}, call, result]}
+    if protocol == "interactions":
+        said = (("user_input", "U"), ("model_output", "Look."))
+        steps = [{"type": kind, "content": [{"type": "text", "text": text}]} for kind, text in said]
+        call = {"type": "function_call", "id": call_id, "name": "f", "arguments": {}}
+        return {"input": [*steps, call, {"type": "function_result", "call_id": result_id, "result": "r0"}]}
     if protocol == "claude":
         step = [{"type": "text", "text": "Look."}, {"type": "tool_use", "id": call_id, "name": "f", "input": {}}]
         result = {"type": "tool_result", "tool_use_id": result_id, "content": "r0"}

@@ -7,8 +7,7 @@ import pytest
 
 from tests.support import signatures
 
-PROTOCOLS = ("claude", "gemini", "responses", "chat")
-ALL_PROTOCOLS = (*PROTOCOLS, "interactions")
+PROTOCOLS = ("claude", "gemini", "responses", "chat", "interactions")
 MODELS = {"claude": "claude-sonnet-4-5", "gemini": "gemini-3-pro-preview", "responses": "gpt-5", "chat": "x-ai/grok-4"}
 MODELS["interactions"] = "gemini-3-flash-preview"
 PAIRS = [(upstream, client) for upstream in PROTOCOLS for client in PROTOCOLS]

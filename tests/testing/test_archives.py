@@ -106,7 +106,7 @@ def test_other_traffic_is_passed_over_and_errors_are_kept():
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_cassette_can_match_requests(protocol):
-    field = {"gemini": "contents", "responses": "input"}.get(protocol, "messages")
+    field = {"gemini": "contents", "responses": "input", "interactions": "input"}.get(protocol, "messages")
     asked = {word: {field: [{"role": "user", "content": word}], "system": ""} for word in ("one", "two")}
     saved = cassette(*(interaction(stream(protocol, [Say(w)]), URLS[protocol], json.dumps(asked[w])) for w in asked))
     client = httpx.Client(transport=ReplayTransport(saved, match=True))

@@ -28,6 +28,7 @@ def failed(upstream, client, *chunks, error, saying, text="so far", **options):
 
 
 WRONG_TYPES = {
+    "interactions": {"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": 5}},
     "claude": {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": 5}},
     "gemini": {"candidates": [{"content": {"parts": [{"text": 5}]}}]},
     "responses": {"type": "response.output_text.delta", "output_index": 0, "delta": 5},

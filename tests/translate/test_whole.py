@@ -4,6 +4,7 @@ import json
 
 import pytest
 from anthropic.types import Message
+from google.genai.interactions import Interaction
 from google.genai.types import GenerateContentResponse
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
@@ -14,6 +15,7 @@ from tests.support.reading import seen_by
 from tests.support.streams import CROSS, PROTOCOLS, Say, signed_turn, stream, whole
 
 SDK_TYPES = {"claude": Message, "gemini": GenerateContentResponse, "responses": Response, "chat": ChatCompletion}
+SDK_TYPES["interactions"] = Interaction
 
 
 @pytest.mark.parametrize(("upstream", "client"), CROSS)

@@ -87,15 +87,14 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
         self._complete(self.read_as(payload, wire.Interaction))
 
     def handle_untyped(self, payload: JSONObject) -> None:
-        event_type = payload.get("event_type")
         if self.is_whole(payload):  # after the opening; skipping it like an unknown event would lose its content
             self.decode_whole(payload)
-        elif event_type == "error" or payload.get("error") or not event_type:
-            raise_if_error(payload | {"type": event_type} if event_type else payload)
-            raise MalformedError("an event has no event_type")
-        elif event_type in wire.EVENT_TYPES:
+            return
+        event_type = payload.get("event_type") or payload.get("type")
+        raise_if_error(payload | {"type": event_type})
+        if event_type in wire.EVENT_TYPES or not isinstance(event_type, str):
             super().handle_untyped(payload)
-        elif str(event_type).startswith("content."):
+        elif event_type.startswith("content."):
             raise _old_schema()
 
     def done(self) -> None:

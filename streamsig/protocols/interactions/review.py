@@ -9,7 +9,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.interactions.steps import is_made_up
 from streamsig.protocols.interactions.writer import signed, steps_of
 from streamsig.provenance.call_ids import IdBlock
-from streamsig.provenance.carried import HOSTED, INTERACTIONS, INTERACTIONS_NEXT, QUOTED_PREFIXES, Carried
+from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT, QUOTED_PREFIXES, Carried, is_carried
 from streamsig.requests.long_ids import Member, placements
 from streamsig.requests.review import MADE_UP_SEARCH, IdSlot, Review, locate, objects, text_at
 
@@ -17,6 +17,8 @@ CARRIER_MARKS = (*QUOTED_PREFIXES, MADE_UP_MARK.encode())
 
 
 def review(body: JSONObject, review: Review) -> None:
+    if isinstance(body.get("input"), dict):  # a lone step
+        body["input"] = [body["input"]]
     if not isinstance(given := body.get("input"), list):
         return
     in_ids = review.shorten_ids(_id_slots(body))
@@ -52,24 +54,20 @@ def _review_step(step: JSONObject, path: str, review: Review) -> list[JSONObject
     if kind == "thought" and not value and review.strips_unsigned:
         review.change("content_dropped", path, "all reasoning is stripped")
         return []
-    if not value or kind not in ("thought", "function_call", "model_output"):
+    is_hosted = kind not in ("thought", "function_call", "model_output")  # its signature is part of its result
+    if not value or (is_hosted and not is_carried(value)):
         return [step]
-    found = locate(f"{path}.signature", value, INTERACTIONS if kind == "thought" else INTERACTIONS_NEXT)
+    own_prefix = INTERACTIONS if kind == "thought" else INTERACTIONS_NEXT
+    found = locate(f"{path}.signature", value, own_prefix)
     if (decision := review.judge(found)) is None:
         return [step]
-    if decision.is_kept and found.carried.prefix == HOSTED:
-        return [*steps_of(found.carried, ""), *([] if kind == "thought" else [_unsigned(step)])]
-    if not decision.is_kept:
-        return [] if kind == "thought" else [_unsigned(step)]
-    if kind == "thought" and found.carried.signs_next_part:
-        return [decision.signature]
-    step["signature"] = decision.signature
-    return [step]
-
-
-def _unsigned(step: JSONObject) -> JSONObject:
+    carried = Carried(found.carried.prefix, decision.signature)
+    if decision.is_kept and carried.prefix == own_prefix:
+        step["signature"] = decision.signature
+        return [step]
     del step["signature"]
-    return step
+    restored = _restored(carried, "") if decision.is_kept else []
+    return restored if kind == "thought" else [*restored, step]
 
 
 def _with_blocks_from_ids(

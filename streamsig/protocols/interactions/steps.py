@@ -1,5 +1,7 @@
 """Read the `input` of an Interactions request, which is its history, into neutral messages."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, Literal
 
 from streamsig import conversation as neutral
@@ -9,7 +11,7 @@ from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.interactions import wire
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT, UNSIGNED, Carried
 from streamsig.provenance.packing import standard_alphabet
-from streamsig.requests.fields import ContentShape, Inert, kind_of
+from streamsig.requests.fields import ContentShape, kind_of
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at
 from streamsig.requests.review import text_at
@@ -60,7 +62,6 @@ class FunctionResult(Step):
     name: str | None = None
     result: Any = None
     is_error: bool | None = None
-    signature: Inert = None
 
 
 def is_made_up(step: JSONObject) -> bool:
@@ -89,7 +90,7 @@ class StepReader:
                     )
             case "model_output":
                 output = self._read(fields, ModelOutput, place)
-                self._add_output(at, output.signature, *_contents(at, f"{place}.content", output.content))
+                self._add_output(at, output.signature, *_joined(_contents(at, f"{place}.content", output.content)))
             case "thought":
                 self._add_output(at, None, self._thought(at, self._read(fields, Thought, place)))
             case "function_call":
@@ -135,6 +136,15 @@ class StepReader:
 
 def _carried(value: str, own_prefix: str) -> Carried:
     return Carried.parse(value) or Carried(own_prefix, value)
+
+
+def _joined(contents: list[neutral.Content]) -> Iterator[neutral.Content]:
+    """Join each run of text. A client may keep one content for each delta, and Claude rejects one that is blank."""
+    for kind, run in groupby(contents, type):
+        if kind is neutral.Text:
+            yield neutral.Text("".join(part.text for part in run if isinstance(part, neutral.Text)))
+        else:
+            yield from run
 
 
 def _is_content(value: object) -> bool:

@@ -13,10 +13,11 @@ from streamsig.testing import ReplayTransport
 from tests.support import signatures
 from tests.support.clients import Interactions, next_request
 from tests.support.reading import FOLDER, read_fixture, run
-from tests.support.requests import PDF, PNG, RICH, TOOLS, from_chat, translate, user
-from tests.support.streams import ALL_PROTOCOLS, MODELS, PROTOCOLS, Think, Use, signed_turn, stream
+from tests.support.requests import RICH, TOOLS, from_chat, translate, user
+from tests.support.streams import MODELS, PROTOCOLS, Think, Use, signed_turn, stream
 from tests.support.upstreams import FakeUpstream
 
+OTHERS = [name for name in PROTOCOLS if name != "interactions"]
 OWN = signatures.gemini("own")
 QUESTION = {"type": "user_input", "content": [{"type": "text", "text": "U"}]}
 CALL = {"type": "function_call", "id": "c", "name": "f", "arguments": {}}
@@ -31,16 +32,7 @@ def native(*steps):
     return translate({"store": False, "input": [QUESTION, *steps]}, "interactions", "interactions")[0]["input"][1:]
 
 
-@pytest.mark.parametrize(
-    ("client", "upstream"), [pair for other in PROTOCOLS for pair in ((other, "interactions"), ("interactions", other))]
-)
-def test_all_content_crosses(client, upstream):
-    sent = json.dumps(translate(RICH[client], client, upstream)[0])
-    wanted = "S1", "U1", "A1", "X1", "R1", "U2", "S2", PDF, PNG, "https://example.com/a.png"
-    assert [piece for piece in wanted if piece not in sent] == []
-
-
-@pytest.mark.parametrize("client", PROTOCOLS)
+@pytest.mark.parametrize("client", OTHERS)
 def test_a_translated_request_is_never_stored(client):
     traits = {"*": {"refused_fields": ["store"]}}
     assert translate(RICH[client] | {"store": True}, client, "interactions", traits=traits)[0]["store"] is False
@@ -58,8 +50,8 @@ def test_stored_state_is_refused_by_name(field):
     assert caught.value.field == field
 
 
-@pytest.mark.parametrize("upstream", PROTOCOLS)
-@pytest.mark.parametrize("client", ALL_PROTOCOLS)
+@pytest.mark.parametrize("upstream", OTHERS)
+@pytest.mark.parametrize("client", PROTOCOLS)
 def test_its_signatures_reach_no_other_upstream_even_for_the_same_model(client, upstream):
     raw = stream("interactions", [Think("why", OWN), Use("c", "f", {}, signatures.gemini("call"))])
     request = json.loads(next_request(client, run("interactions", client, raw)[0]))
@@ -67,7 +59,7 @@ def test_its_signatures_reach_no_other_upstream_even_for_the_same_model(client, 
     assert [mark for mark in (OWN[8:20], signatures.gemini("call")[8:20], "interactions") if mark in sent] == []
 
 
-@pytest.mark.parametrize("issuer", PROTOCOLS)
+@pytest.mark.parametrize("issuer", OTHERS)
 @pytest.mark.parametrize("client", ["interactions", "gemini"])
 def test_it_gets_no_other_upstreams_signature(client, issuer):
     request = json.loads(next_request(client, run(issuer, client, stream(issuer, signed_turn(issuer)))[0]))

@@ -12,7 +12,6 @@ from tests.support import signatures
 from tests.support.clients import KEY, SHARED_TLS, answering, replayed
 from tests.support.reading import payloads, read, read_fixture, run, seen_by
 from tests.support.streams import (
-    ALL_PROTOCOLS,
     PROTOCOLS,
     Say,
     Think,
@@ -26,6 +25,7 @@ from tests.support.streams import (
     whole,
 )
 
+OTHERS = [name for name in PROTOCOLS if name != "interactions"]
 THOUGHT, CALL = signatures.gemini("thought"), signatures.shapeless("call")
 SIGNED = [Think("why", THOUGHT), Say("answer"), Use("a", "f", {"n": 1}, CALL), Use("b", "f", {})]
 TEXT = {"type": "model_output"}, {"type": "text", "text": "so far"}
@@ -42,7 +42,7 @@ def sdk_events(raw):
     return list(client.interactions.create(model="m", input="Hi", stream=True))
 
 
-@pytest.mark.parametrize("client", ALL_PROTOCOLS)
+@pytest.mark.parametrize("client", PROTOCOLS)
 def test_signatures_come_home_on_their_steps(client):
     steps = replayed("interactions", client, stream("interactions", SIGNED))["input"]
     assert [(step["type"], step.get("signature") or None) for step in steps[1:5]] == [
@@ -54,7 +54,12 @@ def test_signatures_come_home_on_their_steps(client):
     assert steps[1]["summary"] == [{"type": "text", "text": "why"}]
 
 
-@pytest.mark.parametrize("client", PROTOCOLS)
+def test_a_text_that_was_kept_delta_by_delta_goes_back_as_one():
+    content = replayed("claude", "interactions", stream("claude", [Say("a b")], size=1))["messages"][1]["content"]
+    assert [block["text"] for block in content] == ["a b"]
+
+
+@pytest.mark.parametrize("client", OTHERS)
 def test_a_signed_search_comes_home_whole(client):
     raw = read_fixture("interactions/signed-search.sse")
     _, _, call, result, answer, _ = replayed("interactions", client, raw)["input"]
@@ -73,7 +78,7 @@ def test_a_signature_that_follows_its_call_is_put_back_on_it():
     assert [step.get("signature") for step in replayed("interactions", "responses", raw)["input"][1:3]] == [CALL, None]
 
 
-@pytest.mark.parametrize("upstream", ALL_PROTOCOLS)
+@pytest.mark.parametrize("upstream", PROTOCOLS)
 def test_the_sdk_is_told_that_a_cut_stream_failed(upstream):
     *_, error, last = sdk_events(run(upstream, "interactions", unfinished_stream(upstream))[0])
     assert "ended before" in error.error.message
@@ -113,7 +118,7 @@ def test_a_cut_call_never_stops():
     assert json.loads(translate_response(raw, upstream="claude", client="interactions"))["steps"] == []
 
 
-@pytest.mark.parametrize("upstream", PROTOCOLS)
+@pytest.mark.parametrize("upstream", OTHERS)
 def test_a_whole_response_has_the_steps_of_the_stream(upstream):
     body = json.dumps(whole(upstream, signed_turn(upstream))).encode()
     answer = json.loads(translate_response(body, upstream=upstream, client="interactions"))
@@ -156,7 +161,7 @@ def test_another_upstreams_search_is_shown_and_never_sent_on():
     assert [source.url in raw.decode() for search in searches for source in search.sources] == [True]
     assert not any("Unknown" in repr(event) for event in sdk_events(out))
     sent = json.dumps(replayed("claude", "interactions", raw))
-    assert "encrypted_content" in sent and "_ss_" not in sent
+    assert "srvtoolu_01" in sent and "_ss_" not in sent
 
 
 def test_an_image_crosses_both_ways():
