@@ -32,6 +32,7 @@ _FAMILIES = {
     **dict.fromkeys((CLAUDE, CLAUDE_REDACTED), "claude"),
     RESPONSES: "gpt",
 }
+NEXT_PREFIXES = (GEMINI_NEXT, INTERACTIONS_NEXT)
 SIGNING_FAMILIES = set(_FAMILIES.values())
 PREFIXES = (*_FAMILIES, CHAT, HOSTED)
 QUOTED_PREFIXES = tuple(f'"{prefix}'.encode() for prefix in (*PREFIXES, SUMMARY))
@@ -70,7 +71,7 @@ class Carried(Struct, frozen=True):
 
     @property
     def signs_next_part(self) -> bool:
-        return self.prefix in (GEMINI_NEXT, INTERACTIONS_NEXT)
+        return self.prefix in NEXT_PREFIXES
 
     @property
     def is_unsigned(self) -> bool:

@@ -133,6 +133,7 @@ async def test_a_slow_start_is_filled_with_keep_alives_and_fallback_still_works(
     response = await Gateway([upstream(1), upstream(2, second)], answers, form, keepalive=0.01).ask_async(client)
     assert_clean(client, response.content)
     sign = {"claude": b"event: ping", "responses": b"event: response.in_progress", "chat": b"\n:", "gemini": b"\n\n\n"}
+    sign["interactions"] = b": keep-alive"
     assert sign[client] in response.content
 
 

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.responses.review import is_models
-from streamsig.provenance.carried import GEMINI_NEXT
+from streamsig.provenance.carried import NEXT_PREFIXES
 from streamsig.requests.review import text_at
 
 _OUR_ID = re.compile(r"rs_[\w-]+_(\d{1,4})")
@@ -25,7 +25,7 @@ def in_original_order(items: list[JSONObject]) -> list[tuple[int, JSONObject]]:
 
 
 def _signs_next_part(item: JSONObject) -> bool:
-    return "encrypted_content" in item and text_at(item, "encrypted_content").startswith(GEMINI_NEXT)
+    return "encrypted_content" in item and text_at(item, "encrypted_content").startswith(NEXT_PREFIXES)
 
 
 def _reordered(step: list[tuple[int, JSONObject]]) -> list[tuple[int, JSONObject]]:
