@@ -6,7 +6,8 @@ from functools import partial
 from benchmarks.measure import in_fresh_process, side_by_side, table
 from streamsig import translate_request
 from tests.support import signatures
-from tests.support.streams import ALL_PROTOCOLS, MODELS, PROTOCOLS
+from tests.support.rules import HISTORY
+from tests.support.streams import MODELS, PROTOCOLS
 
 SOURCE = 'def area(shape):\n    """In square metres."""\n    return shape["width"] * shape["height"]\n\n'
 CARRIERS = {
@@ -47,6 +48,15 @@ def step(client, upstream, number):
             "role": "user",
             "parts": [{"functionResponse": {"id": call_id, "name": "read", "response": {"output": result}}}],
         }
+    elif client == "interactions":
+        yield {"type": "model_output", "content": [{"type": "text", "text": said}]}
+        call = {"type": "function_call", "id": call_id, "name": "read", "arguments": arguments}
+        if upstream == client:
+            yield call | {"signature": signature}
+        else:
+            yield {"type": "thought", "summary": [{"type": "text", "text": thought}], "signature": carrier}
+            yield call
+        yield {"type": "function_result", "call_id": call_id, "result": result}
     elif client == "responses":
         yield {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": said}]}
         value = signature if upstream == client else carrier
@@ -85,8 +95,10 @@ def step(client, upstream, number):
 def history(client, upstream, size):
     steps = size // len(json.dumps(list(step(client, upstream, 0))))
     opening = {"role": "user", "parts": [{"text": "Go."}]} if client == "gemini" else {"role": "user", "content": "Go."}
+    if client == "interactions":
+        opening = {"type": "user_input", "content": [{"type": "text", "text": "Go."}]}
     items = [opening, *(item for number in range(steps) for item in step(client, upstream, number))]
-    return json.dumps({{"gemini": "contents", "responses": "input"}.get(client, "messages"): items}).encode()
+    return json.dumps({HISTORY[client]: items}).encode()
 
 
 def ratio(client, upstream, size):
@@ -100,5 +112,5 @@ def cell(client, upstream):
 
 
 def run():
-    rows = ([client, *(cell(client, upstream) for upstream in ALL_PROTOCOLS)] for client in PROTOCOLS)
-    table(["Client (1 MB, 10 MB)", *(f"to {upstream}" for upstream in ALL_PROTOCOLS)], rows)
+    rows = ([client, *(cell(client, upstream) for upstream in PROTOCOLS)] for client in PROTOCOLS)
+    table(["Client (1 MB, 10 MB)", *(f"to {upstream}" for upstream in PROTOCOLS)], rows)

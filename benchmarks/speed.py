@@ -4,13 +4,12 @@ import statistics
 import sys
 from functools import partial
 from importlib.metadata import version
-from itertools import permutations
 
 from benchmarks import peers
 from benchmarks.measure import side_by_side, table
 from streamsig import Transcoder
 from tests.support import signatures, streams
-from tests.support.streams import ALL_PROTOCOLS, CROSS, Say, Think, Use
+from tests.support.streams import CROSS, PROTOCOLS, Say, Think, Use
 
 WORDS = "The quick brown fox jumps over the lazy dog, and then says “café”. "
 LAST_WORD = "Fin."
@@ -57,12 +56,10 @@ def run():
     contenders = {"streamsig": ours} | peers.INSTALLED
     print(", ".join(f"{name} {version(name)}" for name in contenders), "\n")
     results, rows = {}, []
-    for upstream, client in [*permutations(ALL_PROTOCOLS, 2), *zip(ALL_PROTOCOLS, ALL_PROTOCOLS, strict=True)]:
+    for upstream, client in [*CROSS, *zip(PROTOCOLS, PROTOCOLS, strict=True)]:
         chunks = chunks_of(upstream)
         micros = side_by_side(partial(floor, chunks), partial(floor, chunks), 11)[0] / len(chunks) * 1e6
-        running = (
-            contenders if (upstream, client) in CROSS else {"streamsig": ours}
-        )  # the peers are run on four protocols
+        running = {"streamsig": ours} if upstream == client or "interactions" in (upstream, client) else contenders
         ratios = {name: ratio(name, transcode, upstream, client, chunks) for name, transcode in running.items()}
         own, *others = (ratios.get(name) for name in contenders)
         fastest_peer = min(filter(None, others), default=None)
