@@ -13,7 +13,7 @@ from streamsig.conversation import Message, Reasoning, Text
 from streamsig.errors import StreamsigError, shorten
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.protocols import ProtocolName
-from streamsig.provenance.carried import CLAUDE, Carried
+from streamsig.provenance.carried import CLAUDE, HOSTED, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.packing import is_pack, standard_alphabet, unpack
 from streamsig.requests.job import TranslationJob
@@ -80,6 +80,8 @@ class Exchange:
     def _read_answer(self, events: list[ev.Event]) -> None:
         text: list[str] = []
         for event in events:
+            if isinstance(event, ev.ReasoningEnd) and event.carried.prefix == HOSTED:
+                continue  # the decoder wrapped a search's own blocks, which their client returns as they are
             if isinstance(event, ev.Start):
                 self.response_id = event.id
             elif isinstance(event, ev.ReasoningDelta):
