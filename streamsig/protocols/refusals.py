@@ -9,6 +9,7 @@ from itertools import permutations
 from typing import Any, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError
@@ -52,11 +53,20 @@ def mends_for(error: StreamsigError, body: bytes, traits: Traits) -> Iterator[Me
     """Yield the mends that an error suggests, best first. `body` is empty if the error came as an event."""
     if error.kind in _REFUSING_KINDS:
         refusal = _Refusal(error.status if body else 400, error.message, body, traits)
-        yield from filter(None, (row(refusal) for row in _TABLE))
+        for mend in filter(None, (row(refusal) for row in _TABLE)):
+            yield replace(mend, is_lasting=False) if _ABOUT_ONE_REQUEST.search(refusal.wording) else mend
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
+
+
+_ABOUT_ONE_REQUEST = _any_of(
+    r"\bthis (image|prompt)|\bminus\b|\bremaining\b",  # what this prompt left over
+    r"\b(corrupt(ed)?|animated|empty|negative)\b|\bimage/\w|string or (an? )?(array|list)",  # one bad value
+    r"(should|must) be (one of )?\W{0,3}developer",  # a list of roles that accepts the one we would change
+    r"\binput_schema\b|\]\.parameters\b|function\.parameters\b",  # a key in a tool's schema
+)
 
 
 def _first_number(pattern: re.Pattern[str], text: str) -> int:

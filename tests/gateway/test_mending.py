@@ -210,3 +210,20 @@ def test_the_memory_is_bounded_and_expires(monkeypatch):
     assert (kept.get(0), kept.get(1999)) == (None, "value")
     monkeypatch.setattr(memory.time, "monotonic", lambda: float("inf"))
     assert kept.get(1999) is None
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "max_tokens must be at most 2768 (context 32768 minus 30000 input tokens)",
+        "max_tokens must be less than or equal to 3121 for this prompt",
+        "image/bmp images are not supported",
+        "messages.1.content: content must be a string or an array",
+        "messages[0].role: Input should be 'developer', 'system', 'user'",
+        "Unknown name \"seed\" at 'tools[0].function_declarations[0].parameters'",
+        "cache_control is not allowed for empty text blocks",
+        "Negative temperature is not allowed",
+    ],
+)
+def test_one_requests_bad_value_teaches_nothing_about_others(wording):
+    assert first_mend(wording).is_lasting is False
