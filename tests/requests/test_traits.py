@@ -12,7 +12,7 @@ from streamsig.protocols.claude.fitter import betas_needed
 from streamsig.protocols.refusals import optional_field
 from tests.support.requests import PNG, SCHEMA, TOOLS, chat_step, claude_media, translate, user
 
-UPSTREAMS = ("claude", "gemini", "responses", "chat")
+UPSTREAMS = ("claude", "gemini", "responses", "chat", "interactions")
 IMAGE = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}
 STEP = [user("U"), *chat_step(("a_long_call_id", "f"))]
 SCHEMA_FORMAT = {"type": "json_schema", "json_schema": {"name": "n", "schema": SCHEMA}}
@@ -36,12 +36,16 @@ def history(body):
     return body.get("messages") or body.get("contents") or body["input"]
 
 
+def is_users(message):
+    return message.get("role") == "user" or message.get("type") == "user_input"
+
+
 def is_forced(body):
     return any(word in compact(body) for word in ('"required"', '"ANY"', '"any"'))
 
 
 def has_schema_format(body):
-    return "json_schema" in compact(body) or "responseJsonSchema" in compact(body)
+    return any(key in compact(body) for key in ("json_schema", "responseJsonSchema", '"schema"'))
 
 
 # Each row has a change of traits, a request, and a fault that the body has only without the change.
@@ -58,7 +62,7 @@ RULES = [
     (
         {"takes_prefill": False},
         {"messages": [user("U"), {"role": "assistant", "content": "A"}]},
-        lambda body: history(body)[-1]["role"] != "user",
+        lambda body: not is_users(history(body)[-1]),
     ),
     (
         {"takes_images": False},
@@ -109,7 +113,7 @@ def test_a_dialect_leaves_alone_a_request_that_fits_it(upstream):
 def test_a_later_system_message_stays_in_place_as_the_users(upstream):
     messages = [user("U"), {"role": "system", "content": "S2"}]
     last = history(written(upstream, {"takes_later_system": False}, messages=messages)[0])[-1]
-    assert (last["role"], "S2" in compact(last)) == ("user", True)
+    assert is_users(last) and "S2" in compact(last)
 
 
 def test_roles_fit_in_place():
