@@ -30,19 +30,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     file = None if os.path.isdir(options.file) else RecordingFile(open_input(options.file))
     is_stream = file is not None and not file.is_archive
-    has_failed = False
+    has_failed = was_refused = False
     for number, recording in chosen(file or load(options.file), options.exchange):
         label = "" if is_stream and number == 1 else f"exchange {number}: "
         transcoder = _replay(recording, number, label, options)
+        was_refused = bool(recording.status) and not recording.is_success  # a later answer shows that it was retried
         for note in () if options.show or transcoder.error else transcoder.notes:
             report(f"{label}note: {note}")
         if error := transcoder.error:
             place = f" at line {file.lines.number}" if file and is_stream and isinstance(error, MalformedError) else ""
             report(f"{label}the stream failed{place}: {error}")
-            has_failed = True
+            has_failed |= not was_refused
     for doubt in file.notes if file else ():
         report(f"note: {doubt}")
-    return int(has_failed)
+    return int(has_failed or was_refused)
 
 
 def _replay(recording: Recording, number: int, label: str, options: argparse.Namespace) -> Transcoder:

@@ -83,14 +83,15 @@ def test_replay_shows_every_exchange_with_its_status(cli):
     refusal = interaction('{"error": {"message": "Slow down"}}', URLS["claude"], status=429)
     count = interaction('{"input_tokens": 3}', "https://api.anthropic.com/v1/messages/count_tokens")
     status, out, err = cli("replay", cassette(count, first, refusal, second), "--to", "chat", "--show")
-    assert (status, out.count(b": claude -> chat")) == (1, 3)
+    assert (status, out.count(b": claude -> chat")) == (0, 3)
+    assert cli("replay", cassette(first, refusal), "--to", "chat")[0] == 1
     assert "exchange 2: the stream failed: HTTP 429: Slow down" in err
     assert cli("replay", cassette(first, refusal, second), "--to", "chat", "--exchange", 3)[0] == 0
 
 
 def test_binary_frames_are_named(cli):
     saved = cassette(interaction(BINARY_FRAMES, "https://host.test/model/m/invoke", json.dumps(HELLO)))
-    assert "binary frames" in cli("replay", saved, "--to", "chat")[2]
+    assert "binary frame" in cli("replay", saved, "--to", "chat")[2]
 
 
 def test_inspect_prints_what_the_docs_show(cli):
