@@ -49,6 +49,13 @@ def without_the_users_settings(monkeypatch):
     monkeypatch.delenv("STREAMSIG_TOKEN", raising=False)
 
 
+@pytest.fixture(scope="session")
+def only_loopback():
+    """Other projects' programs may call home, so their tests run only where no other host can be reached."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("needs a network namespace with only loopback: unshare -rn sh -c 'ip link set lo up && pytest'")
+
+
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param

@@ -6,7 +6,6 @@ Opt-in, and only in a network namespace that has nothing but loopback: see docs/
 import json
 import os
 import random
-import socket
 import subprocess
 import sys
 import time
@@ -86,8 +85,7 @@ class User:
 
 
 @pytest.fixture
-def user(tmp_path):
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this only in a namespace with just loopback"
+def user(tmp_path, only_loopback):
     return User(tmp_path)
 
 

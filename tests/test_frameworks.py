@@ -18,6 +18,7 @@ def package_of(example):
     return example.split()[1].partition(".")[0]
 
 
+@pytest.mark.usefixtures("only_loopback")
 @pytest.mark.filterwarnings("ignore")  # the frameworks' own
 @pytest.mark.parametrize("upstream", ["claude", "gemini", "responses"])
 @pytest.mark.parametrize("example", EXAMPLES, ids=package_of)

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.skipif(not (SERVER and MODEL), reason="needs STREAMSIG_
 
 
 @pytest.fixture(scope="module")
-def server_url(tmp_path_factory):
+def server_url(tmp_path_factory, only_loopback):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url, log = f"http://127.0.0.1:{port}", tmp_path_factory.mktemp("llama") / "log"
