@@ -144,14 +144,14 @@ class Transcoder:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""
         was_closed, self._is_closed = self._is_closed, True
         unsent, self._unsent = self._unsent, b""
-        if was_closed and cause and self.is_paused:  # the caller will not resume it
+        if was_closed and cause and is_paused(self):  # the caller will not resume it
             self._reader.fail(cause)
             return unsent + (self._reader.error_output or b"")
         return unsent if was_closed else self._raise_hook_fault(unsent + b"".join(self._reader.end(cause)))
 
     def keepalive(self) -> bytes:
         """Return bytes that this client takes as a sign of life. They are empty if none can be sent now."""
-        is_over = self.has_ended or (self._is_closed and not self.is_paused)
+        is_over = self.has_ended or (self._is_closed and not is_paused(self))
         return b"" if is_over else self._pipeline.encoder.keepalive(KeepAlive())
 
     def writes(self, output: bytes) -> list[bytes]:
@@ -196,6 +196,28 @@ class TurnTranscoder(Transcoder):
     ) -> None:
         self._request_facts = facts
         super().__init__(upstream, client, **options)
+
+
+def allow_pauses(transcoder: Transcoder, most: int) -> None:
+    """Let a turn go on after up to `most` pauses. Call it before `feed`.
+
+    The answer is then kept, so this does nothing unless the request asked for a hosted tool, which alone can pause.
+    """
+    wire, facts = transcoder._reader.wire, transcoder._request_facts
+    if wire.can_pause and not transcoder.is_native and (facts is None or facts.asks_for_search):
+        wire.allow_pauses(most)
+
+
+def is_paused(transcoder: Transcoder) -> bool:
+    """True if the upstream paused the turn and the client has been sent no ending. Call `resume` after `close`."""
+    return transcoder._reader.is_paused
+
+
+def resume(transcoder: Transcoder, body: bytes) -> bytes:
+    """Take the body that the upstream was last sent, and return the next. Feed its answer to the same transcoder."""
+    following = transcoder._reader.resume(body)
+    transcoder._is_closed = False
+    return following
 
 
 def transcode(
