@@ -12,7 +12,7 @@ _BLOCKS = list[JSONObject]
 _INTERACTIONS_STEPS = ("google_search_call", "google_search_result", "url_context_call", "url_context_result")
 
 
-def _is_claude_block(block: JSONObject) -> bool:
+def is_claude_search(block: JSONObject) -> bool:
     if block.get("type") == "server_tool_use":
         return block.get("name") in ("web_search", "web_fetch")
     return block.get("type") in ("web_search_tool_result", "web_fetch_tool_result")
@@ -20,7 +20,7 @@ def _is_claude_block(block: JSONObject) -> bool:
 
 # A carrier is the client's input, so it must not be able to hold a call, a result or a message.
 _IS_LISTED: dict[str, Callable[[JSONObject], bool]] = {
-    "claude": _is_claude_block,
+    "claude": is_claude_search,
     "gemini": lambda part: part.keys() - {"thoughtSignature"} in ({"toolCall"}, {"toolResponse"}),
     "responses": lambda item: item.get("type") == "web_search_call" and "role" not in item,
     "interactions": lambda step: step.get("type") in _INTERACTIONS_STEPS,

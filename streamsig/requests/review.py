@@ -12,7 +12,7 @@ from streamsig.limits import DEFAULT_LIMITS
 from streamsig.models import Traits
 from streamsig.notes import NoteCode, Notes
 from streamsig.provenance.call_ids import MARK_START, IdBlock, split_foreign
-from streamsig.provenance.carried import GEMINI_NEXT, Carried
+from streamsig.provenance.carried import GEMINI_NEXT, HOSTED, Carried
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Decision
 from streamsig.requests.allowance import Allowance
@@ -75,12 +75,15 @@ class Review:
     notes: Notes = field(default_factory=Notes)
     is_changed: bool = False
     has_carriers: bool = False
+    has_search: bool = False
+    """True once a search that streamsig carried or made was found."""
     allowance: Allowance = field(default_factory=lambda: Allowance(DEFAULT_LIMITS))
 
     def judge(self, found: LocatedSignature) -> Decision | None:
         """Return the change to make, which is then noted, or None to leave the signature alone."""
-        self.has_carriers |= found.is_carrier
         if found.is_carrier:
+            self.has_carriers = True
+            self.has_search |= found.carried.prefix == HOSTED
             self.allowance.admit_carrier(found.carried)
         decision = self.policy(found)
         if decision is None or (decision.action == "keep" and not found.is_carrier):

@@ -9,14 +9,13 @@ from streamsig.requests.job import TranslationJob
 WebSupport = Mapping[WebKind, Collection[str]]
 """The tools that an upstream runs, each with the limits that it can enforce, by their names in `WebTool`."""
 
-_LIMITS = {
+_ACCESS_LIMITS = {
     "allowed_domains": "keep to the allowed domains",
     "blocked_domains": "keep off the blocked domains",
-    "max_uses": "keep to the limit on uses",
     "is_cache_only": "keep to cached pages",
     "url_sources": "keep to the allowed sources of URLs",
 }
-_GENEROUS_USES = 8  # Claude Code sends this with every search, as a guard against a loop
+_AGENTS_USES = 8  # Claude Code sends this limit with every search, as a guard against a loop
 
 
 def cannot(kind: str) -> str:
@@ -49,7 +48,7 @@ def fit_web_tools(conversation: Conversation, job: TranslationJob, support: WebS
     for tool in kept.values():
         if tool.max_uses is not None and "max_uses" not in support[tool.kind]:
             message = "the upstream takes no limit on uses, so the model is told of it in words"
-            job.note("setting_changed", f"{tool.place}.max_uses", message, is_routine=True)
+            job.note("setting_changed", f"{tool.place}.max_uses", message, is_routine=tool.max_uses >= _AGENTS_USES)
             conversation.system.append(f"Use the web {tool.kind} at most {tool.max_uses} times.")
     conversation.web_tools = list(kept.values())
     return conversation.web_tools
@@ -77,10 +76,8 @@ def _obstacle(tool: WebTool, conversation: Conversation, job: TranslationJob, su
         return cannot(tool.kind)
     if conversation.tools and not job.traits.takes_search_with_tools:
         return "this model cannot use the web in a request that also has functions"
-    for name, duty in _LIMITS.items():
-        value = getattr(tool, name)
-        is_generous = name == "max_uses" and (value or 0) >= _GENEROUS_USES
-        if value is not None and not is_generous and name not in support[tool.kind]:
+    for name, duty in _ACCESS_LIMITS.items():
+        if getattr(tool, name) is not None and name not in support[tool.kind]:
             return f"this upstream's web {tool.kind} cannot be made to {duty}"
     return None
 

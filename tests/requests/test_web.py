@@ -63,10 +63,12 @@ def test_openais_search_models_take_options(model):
     assert "tools" not in sent
 
 
-def test_claude_codes_usual_search_works_on_gemini():
-    sent, _ = translate(claude(SEARCH | {"max_uses": 8}, tool_choice={"type": "auto"}), "claude", "gemini")
+@pytest.mark.parametrize("uses", [1, 5, 8])
+def test_a_limit_on_uses_that_cannot_be_enforced_is_given_in_words(uses):
+    sent, turn = translate(claude(SEARCH | {"max_uses": uses}, tool_choice={"type": "auto"}), "claude", "gemini")
     assert sent["tools"] == [{"googleSearch": {}}] and "toolConfig" not in sent
-    assert "at most 8 times" in sent["systemInstruction"]["parts"][-1]["text"]
+    assert f"at most {uses} times" in sent["systemInstruction"]["parts"][-1]["text"]
+    assert ("setting_changed", "tools[0].max_uses") in [(note.code, note.place) for note in turn.notes]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,6 @@ def test_claude_codes_usual_search_works_on_gemini():
     [
         (SEARCH | {"allowed_domains": ["a.example"]}, "gemini", None, None),
         (SEARCH | {"blocked_domains": ["a.example"]}, "gemini", None, None),
-        (SEARCH | {"max_uses": 1}, "gemini", None, None),
         (SEARCH | {"blocked_domains": ["a.example"]}, "responses", None, None),
         (SEARCH | {"allowed_domains": ["a.example/blog"]}, "responses", None, None),
         (FETCH, "responses", None, None),
@@ -229,10 +230,18 @@ def test_a_choice_that_governs_only_functions_leaves_the_search():
 
 
 @pytest.mark.parametrize("block", SEALED["claude"])
-def test_half_of_a_search_does_not_reach_claude(block):
-    sent, turn = translate(history("responses", carry_hosted("claude", [block])), "responses", "claude")
+@pytest.mark.parametrize("client", PROTOCOLS)
+def test_half_of_a_search_does_not_reach_claude(client, block):
+    sent, turn = translate(history(client, carry_hosted("claude", [block])), client, "claude")
     assert [block["type"] for block in sent["messages"][1]["content"]] == ["text"]
     assert any("lacks its call or its result" in note.message for note in turn.notes)
+
+
+@pytest.mark.parametrize("client", PROTOCOLS)
+def test_a_whole_search_stays_when_its_carrier_also_holds_half_of_another(client):
+    half = SEALED["claude"][0] | {"id": "srvtoolu_2"}
+    sent, _ = translate(history(client, carry_hosted("claude", [*SEALED["claude"], half])), client, "claude")
+    assert sent["messages"][1]["content"][:-1] == SEALED["claude"]
 
 
 def test_a_search_that_waited_for_the_clients_call_goes_back_to_claude():

@@ -6,6 +6,7 @@ from streamsig.conversation import MADE_UP_MARK
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.claude.fitter import with_loose_binding
+from streamsig.protocols.claude.web_tools import drop_unpaired_searches
 from streamsig.protocols.content_blocks import id_slots
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
@@ -53,8 +54,10 @@ def review(body: JSONObject, review: Review) -> None:
     if review.has_carriers:
         _repair_ids(body, review)
     remove(body, "messages", emptied)
-    has_budget = text_at(body, "thinking", "type") == "enabled"
     messages = [message for _, message in objects(body, "messages")]
+    if review.has_search and len(messages) == len(body["messages"]):
+        messages = body["messages"] = drop_unpaired_searches(messages, "messages", review.notes)
+    has_budget = text_at(body, "thinking", "type") == "enabled"
     if has_budget and open_turn_lacks_thinking(messages, last_step_is_foreign):
         if lost_thinking:
             review.change("setting_dropped", "thinking", "the open tool turn does not begin with a thinking block")
@@ -104,7 +107,7 @@ def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
         kind = text_at(block, "type")
         if kind in SEARCH_TYPES and is_made_up_search(block):
             review.change("content_dropped", f"{path}.content[{index}]", MADE_UP_SEARCH, is_routine=True)
-            review.has_carriers = True
+            review.has_carriers = review.has_search = True
             dropped.add(index)
         if block.get("citations"):
             _drop_foreign_citations(block, f"{path}.content[{index}]", review)

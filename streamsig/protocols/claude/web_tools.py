@@ -1,12 +1,13 @@
 """Declare Claude's hosted search and fetch, and keep their blocks in pairs."""
 
-from streamsig.conversation import Conversation, Reasoning, WebKind, WebTool
+from streamsig.conversation import Conversation, WebKind, WebTool
 from streamsig.formats.jsonio import JSONObject, present
+from streamsig.notes import Notes
 from streamsig.protocols.web_tools import BASIC_SEARCH, approximate_location
-from streamsig.provenance.hosted import hosted_blocks
+from streamsig.provenance.hosted import is_claude_search
 from streamsig.requests import web
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.review import text_at
+from streamsig.requests.review import SEARCH_TYPES, objects, remove, text_at
 
 _TYPES = {"search": BASIC_SEARCH, "fetch": "web_fetch_20250910"}
 
@@ -40,27 +41,36 @@ def _declaration(tool: WebTool) -> JSONObject:
     )
 
 
-def drop_unpaired_searches(conversation: Conversation, job: TranslationJob) -> None:
-    """Drop each search that lacks its call or its result, as after a paused turn. Claude would reject the history.
+def drop_unpaired_searches(messages: list[JSONObject], place: str, notes: Notes) -> list[JSONObject]:
+    """Drop each search block that lacks its call or its result, as after a paused turn. Claude would reject it.
 
-    A call in the last step stays, because Claude runs it next.
+    Return the messages that still have content. A call in the last step stays, because Claude runs it next.
     """
-    parts = (part for message in conversation.messages for part in message.parts)
-    searches = [part for part in parts if isinstance(part, Reasoning) and part.is_search]
-    if not searches:
-        return
-    in_last_step = set(map(id, conversation.messages[-1].parts))
-    calls, results = {}, {}  # by their id, the parts that hold them
-    for part in searches:
-        for block in hosted_blocks(part.carried):
-            if block["type"] == "server_tool_use":
-                calls[text_at(block, "id")] = part
-            else:
-                results[text_at(block, "tool_use_id")] = part
-    unpaired = [part for key, part in calls.items() if key not in results and id(part) not in in_last_step]
-    unpaired += [part for key, part in results.items() if key not in calls]
-    for part in unpaired:
-        job.note("content_dropped", job.place(part.at), "a web search or fetch lacks its call or its result")
-    dropped = set(map(id, unpaired))
-    for message in conversation.messages:
-        message.parts = [part for part in message.parts if id(part) not in dropped]
+    blocks = [
+        block
+        for message in messages
+        for _, block in objects(message, "content")
+        if block.get("type") in SEARCH_TYPES and is_claude_search(block)
+    ]
+    if not blocks:
+        return messages
+    last_step = next((message for message in reversed(messages) if not _holds_only_results(message)), {})
+    calls = {text_at(block, "id") for block in blocks}
+    answered = {text_at(block, "tool_use_id") for block in blocks}
+    paired = (calls & (answered | {text_at(block, "id") for _, block in objects(last_step, "content")})) - {""}
+    unpaired = {id(block) for block in blocks if (text_at(block, "tool_use_id") or text_at(block, "id")) not in paired}
+    kept = []
+    for message in messages:
+        if dropped := {index for index, block in objects(message, "content") if id(block) in unpaired}:
+            notes.add("content_dropped", place, "a web search or fetch lacks its call or its result")
+            remove(message, "content", dropped)
+            while message["content"] and text_at(message["content"][-1], "type").endswith("thinking"):
+                notes.add("signature_dropped", place, "reasoning with nothing after it")
+                message["content"].pop()
+        if not dropped or message["content"]:
+            kept.append(message)
+    return kept
+
+
+def _holds_only_results(message: JSONObject) -> bool:
+    return {text_at(block, "type") for _, block in objects(message, "content")} == {"tool_result"}

@@ -56,7 +56,6 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
 
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     fitting.drop_empty_text(conversation, job, _is_blank)
-    web_tools.drop_unpaired_searches(conversation, job)
     fitting.drop_trailing_reasoning(conversation, job)
     fitting.open_with_user(conversation, job)
     fitting.fit_prefill(conversation, job)
@@ -65,12 +64,20 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
         prefill.text = prefill.text.rstrip()
 
     messages: list[JSONObject] = []
+    has_search = False
     for message in conversation.messages:
-        role = "assistant" if message.role == "assistant" else "user"
-        messages.append({"role": role, "content": [block for part in message.parts for block in _blocks(part, job)]})
-        if results := [_result(call, result, job) for call, result in message.answered]:
+        blocks: list[JSONObject] = []
+        for part in message.parts:
+            if type(part) is Reasoning and part.is_search:
+                blocks += hosted_blocks(part.carried)
+                has_search = True
+            else:
+                blocks.append(_block(part, job))
+        messages.append({"role": "assistant" if message.role == "assistant" else "user", "content": blocks})
+        if message.answered:
+            results = [_result(call, result, job) for call, result in message.answered]
             messages.append({"role": "user", "content": results})
-    return messages
+    return web_tools.drop_unpaired_searches(messages, job.history_field, job.notes) if has_search else messages
 
 
 def _is_blank(text: str) -> bool:
@@ -94,10 +101,6 @@ def _stop_sequences(conversation: Conversation, job: TranslationJob) -> list[str
     if any(map(_is_blank, wanted)):
         job.note("setting_dropped", "stop", "Claude takes no stop sequence of white space alone")
     return [stop for stop in wanted if not _is_blank(stop)] or None
-
-
-def _blocks(part: Part, job: TranslationJob) -> list[JSONObject]:
-    return hosted_blocks(part.carried) if isinstance(part, Reasoning) and part.is_search else [_block(part, job)]
 
 
 def _block(part: Part, job: TranslationJob) -> JSONObject:
