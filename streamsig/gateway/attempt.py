@@ -1,4 +1,4 @@
-"""One request as one upstream is sent it, and the mended requests that may follow a refusal."""
+"""Translates a client's request for one upstream, and mends it if the upstream refuses it."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -6,18 +6,19 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamsig.errors import MalformedError, NoSearchError, RequestError, StreamsigError, excerpt
+from streamsig.errors import MalformedError, NoSearchError, RequestError, StreamsigError, UpstreamError, excerpt
 from streamsig.events import Usage
 from streamsig.formats.jsonio import dumps, load_object
+from streamsig.gateway.building import counting_of
 from streamsig.gateway.hooks import AttemptHooks
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import seed_of
 from streamsig.gateway.replies import Answer, replay_stamps, safe_headers
 from streamsig.gateway.routing import Route
 from streamsig.gateway.settings import Setup
-from streamsig.gateway.upstreams import counting_of
 from streamsig.limits import UNLIMITED
 from streamsig.notes import Note
+from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.refusals import Mend, mends_for
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.signature.stripping import without_reasoning
@@ -31,9 +32,12 @@ _MOST_PAUSES = 5
 _MOST_MENDS = 6  # many hosts name one fault at a time
 _TRACE_HEADERS = """traceparent tracestate b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-amzn-trace-id
     x-cloud-trace-context x-client-request-id""".split()  # noqa: SIM905
-# Hosts have no common wording for a path or an item that they do not know, so any refusal of a compaction counts.
-_NO_COMPACTION = Mend("to compact", {"compacts": False})
-_REFUSING_STATUSES = (400, 404, 405, 422, 501)
+# Hosts have no common wording for a path or an item that they do not know, so the status decides. A 400 or 422 may be
+# about this one history, and is not remembered.
+_NO_COMPACTION = {
+    status: Mend("to compact", {"compacts": False}, is_lasting=status not in (400, 422))
+    for status in (400, 404, 405, 422, 501)
+}
 _NO_REASONING = Note("signature_dropped", "history", "the upstream rejected a signature, so all reasoning was removed")
 
 
@@ -57,7 +61,9 @@ class Attempt:
         self._counting = counting_of(upstream) if incoming.operation == "count" else None
         if incoming.operation == "count" and not self._counting:
             raise StreamsigError(f"a {upstream.protocol} upstream cannot count tokens", kind="not_found")
-        self._memory_key = route.host, self._model or asked.model
+        # What is refused depends on the account too, and counting and compacting take fewer fields than generating.
+        operation = "generate" if incoming.operation == "stream" else incoming.operation
+        self._memory_key = upstream, self._model or asked.model, operation
 
         self._is_relayed_compaction = incoming.operation == "compact" and incoming.client == upstream.protocol
         self.turn = self._translate()
@@ -69,14 +75,14 @@ class Attempt:
         self.url, self.body, self._first_body = request.url, request.body, request.body
         self.headers = safe_headers(incoming.headers, _TRACE_HEADERS) | request.headers
         self.secrets = route.secrets
-        self.hooks = AttemptHooks(setup.watch, setup.edit)
+        self.hooks = AttemptHooks(setup.watch, setup.edit, self.secrets)
         self.answer: Answer | None = None
         self._reading: tuple[Transcoder, WholeAnswer] | None = None
         self._compaction_usage: Usage | None = None
 
     def add_credentials(self, headers: Mapping[str, str]) -> None:
         self.headers |= headers
-        self.secrets = self.route.secrets_with(headers)
+        self.secrets = self.hooks.secrets = self.route.secrets_with(headers)
 
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> Answer:
         if not self._reading:  # the answers of a paused turn share one transcoder
@@ -102,11 +108,11 @@ class Attempt:
 
     def mended(self, error: StreamsigError) -> "Attempt | None":
         """Return the attempt to make after this one's error, or None if no mend changes the request."""
-        if not self.answer or len(self._mends) == _MOST_MENDS:
+        if not (self.answer and isinstance(error, UpstreamError)) or len(self._mends) == _MOST_MENDS:
             return None
         mends = list(mends_for(error, b"" if self.answer.is_success else bytes(self.answer.body), self.turn.traits))
-        if self.turn.traits.compacts and error.kind != "context_overflow" and error.status in _REFUSING_STATUSES:
-            mends.append(_NO_COMPACTION)
+        if self.turn.traits.compacts and error.kind != "context_overflow" and error.status in _NO_COMPACTION:
+            mends.append(_NO_COMPACTION[error.status])
         for mend in mends:
             try:
                 attempt = Attempt(self._setup, self._asked, self.route, (*self._mends, mend))
@@ -115,7 +121,7 @@ class Attempt:
                 raise
             except StreamsigError:  # the mend would lose content, such as a user's image
                 continue
-            if attempt.body != self._first_body and (attempt.turn.compacts or mend is not _NO_COMPACTION):
+            if attempt.body != self._first_body and (attempt.turn.compacts or "compacts" not in mend.changes):
                 remedy = "once without reasoning" if mend.drops_reasoning else f"with {dict(mend.changes)}"
                 log.warning("%s: the upstream refused %s; retrying %s", self.name, mend.refused, remedy)
                 return attempt
@@ -170,7 +176,8 @@ class Attempt:
         """Return the client's body for the upstream's token count."""
         theirs, ours = self._counting, ENDPOINTS[self.turn.client].counting
         assert theirs and ours
-        count = load_object(body, self.turn.limits).get(theirs.count_field)
-        if not isinstance(count, int):
+        answer = load_object(body, self.turn.limits)
+        if not isinstance(count := answer.get(theirs.count_field), int):
+            raise_if_error(answer)
             raise MalformedError(f"the upstream's count has no {theirs.count_field}")
         return body if ours is theirs else dumps({**ours.extra_fields, ours.count_field: count})

@@ -9,15 +9,15 @@ from streamsig.errors import NoSearchError, RequestError, StreamsigError, Upstre
 from streamsig.formats.jsonio import dumps
 from streamsig.gateway.attempt import Asked, Attempt
 from streamsig.gateway.client_stream import ClientStream
+from streamsig.gateway.environment import has_changing_credentials
 from streamsig.gateway.fallback import Failed, most_useful
 from streamsig.gateway.hooks import Call, Report
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
+from streamsig.gateway.recorder import Recorder
 from streamsig.gateway.replies import Answer, Reply, error_reply
 from streamsig.gateway.routing import Route, Routes, listed
-from streamsig.gateway.safe_recorder import SafeRecorder
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.steps import Authorize, Finish, Output, Send
-from streamsig.gateway.upstreams import has_changing_credentials
 from streamsig.protocols.openings import may_be_stored
 from streamsig.requests.parsing import ParsedRequest
 
@@ -46,7 +46,7 @@ class Exchange:
         self._model = ""
         self._attempt: Attempt | None = None
         self._answer: Answer | None = None
-        self._observer: SafeRecorder | None = None
+        self._recorder: Recorder | None = None
         self._has_fallback = self._met_stale_connection = self._was_silent = self._is_closed = False
         self._sends = 0
         self._status: int | None = None
@@ -69,7 +69,7 @@ class Exchange:
         """Return the last step now. Unless its answer is complete, the client is told `error`."""
         if self._status:
             return Finish([])
-        self._stop_observing(error)
+        self._stop_recording(error)
         if self._answer and self._stream.content_time:
             self._stream.hold(self._answer.end_stream(error))
             return Finish(self._end_stream(self._answer))
@@ -78,16 +78,16 @@ class Exchange:
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> list[Output]:
         assert self._attempt
         answer = self._answer = self._attempt.begin_answer(status, headers)
-        if self._observer:
-            self._observer.begin(status, headers)
+        if self._recorder:
+            self._recorder.begin(status, headers)
         may_be_replaced = self._has_fallback and not self._stream.content_time
         return self._stream.release(answer.headers) if answer.is_stream and not may_be_replaced else []
 
     def feed(self, chunk: bytes) -> list[Output] | list[bytes]:
         answer, stream = self._answer, self._stream
         assert answer
-        if self._observer:
-            self._observer.write(chunk)
+        if self._recorder:
+            self._recorder.write(chunk)
         pieces = answer.feed(chunk)
         if stream.is_direct or not pieces:
             return pieces
@@ -96,7 +96,7 @@ class Exchange:
         return [] if may_be_replaced else stream.release(answer.headers)
 
     def keepalive(self) -> list[Output]:
-        """Return a sign of life. The first call gives no head, so that an ordinary refusal can keep its status."""
+        """Return a keep-alive. The first call sends no headers, so that a slow refusal can still keep its status."""
         attempt, answer, stream = self._attempt, self._answer, self._stream
         was_silent, self._was_silent = self._was_silent, True
         if self._status or not (attempt and attempt.turn.stream) or not (stream.has_head or was_silent):
@@ -133,11 +133,11 @@ class Exchange:
         return 0 if self._stream.content_time else len(self.body)
 
     def close(self) -> list[Call]:
-        """Return the calls that report the request, the first time only. One that has not ended was abandoned."""
+        """Return the `on_finish` calls, the first time only. A request that has not ended is reported as abandoned."""
         if self._is_closed:
             return []
         self._is_closed = True
-        self._stop_observing(None)
+        self._stop_recording(None)
         report = self._report()
         return [Call("on_finish", hook, report) for hook in self._setup.on_finish]
 
@@ -152,7 +152,7 @@ class Exchange:
             routes = self._setup.routes_of(listed(chosen))
         if asked is None:
             return self._reply(routes.describe_models(incoming))
-        return (yield from self._try_in_turn(asked, routes.serving(asked.model)))
+        return (yield from self._try_routes(asked, routes.serving(asked.model)))
 
     def _read(self) -> Asked:
         incoming, limits = self._incoming, self._setup.limits
@@ -166,7 +166,7 @@ class Exchange:
             parsed = ParsedRequest(dumps(inner), limits) if isinstance(inner, dict) else parsed
         return Asked(incoming, parsed, model)
 
-    def _try_in_turn(self, asked: Asked, routes: Sequence[Route]) -> _Steps[list[Output]]:
+    def _try_routes(self, asked: Asked, routes: Sequence[Route]) -> _Steps[list[Output]]:
         """After a failure, only fallbacks are tried. After a search that cannot be run, those marked for search are."""
         failures: list[Failed] = []
         no_search: NoSearchError | None = None
@@ -227,10 +227,11 @@ class Exchange:
                 return credentials
             attempt.add_credentials(credentials)
         step = Send(attempt.url, attempt.headers, attempt.body, needs_new_connection)
-        self._observer = self._setup.on_send(step, attempt.secrets) if self._setup.on_send else None
+        if folder := self._setup.record_folder:
+            self._recorder = Recorder(folder, step.url, step.body, attempt.secrets)
         self._sends += 1
         failure: StreamsigError | None = yield step
-        self._stop_observing(failure)
+        self._stop_recording(failure)
         return failure
 
     def _conclude(self, attempt: Attempt, failure: StreamsigError | None) -> list[Output] | Failed | None:
@@ -282,10 +283,10 @@ class Exchange:
         self._status = 200
         return self._stream.release(answer.headers) + self._stream.close()
 
-    def _stop_observing(self, failure: StreamsigError | None) -> None:
-        observer, self._observer = self._observer, None
-        if observer:
-            observer.close(None if self.has_ended else failure)
+    def _stop_recording(self, failure: StreamsigError | None) -> None:
+        recorder, self._recorder = self._recorder, None
+        if recorder:
+            recorder.close(None if self.has_ended else failure)
 
     def _report(self) -> Report:
         attempt, answer, content_time = self._attempt, self._answer, self._stream.content_time

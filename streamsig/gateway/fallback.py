@@ -1,4 +1,4 @@
-"""Decides which failures another upstream may make good, and which of several the client is told."""
+"""Decides which failures allow a fallback, and which of several failures the client is told."""
 
 from msgspec import Struct
 
@@ -6,7 +6,7 @@ from streamsig.errors import MalformedError, StreamsigError, TruncatedError, Ups
 from streamsig.gateway.attempt import Attempt
 from streamsig.gateway.replies import Reply
 
-_PASSING_KINDS = ("rate_limit", "overloaded", "timeout", "server")
+_TEMPORARY_KINDS = ("rate_limit", "overloaded", "timeout", "server")
 
 
 class Failed(Struct, frozen=True):
@@ -20,10 +20,8 @@ class Failed(Struct, frozen=True):
     @property
     def allows_fallback(self) -> bool:
         """False for a bad request, a wrong key, and an error that a hook raised about the answer."""
-        is_upstreams = not self.attempt.answer or isinstance(
-            self.error, UpstreamError | TruncatedError | MalformedError
-        )
-        return is_upstreams and self.error.kind in (*_PASSING_KINDS, "quota")
+        is_bad_answer = isinstance(self.error, UpstreamError | TruncatedError | MalformedError)
+        return (is_bad_answer or not self.attempt.answer) and self.error.kind in (*_TEMPORARY_KINDS, "quota")
 
 
 def most_useful(failures: list[Failed]) -> Failed:
@@ -35,6 +33,6 @@ def most_useful(failures: list[Failed]) -> Failed:
 
     def rank(failed: Failed) -> tuple[bool, ...]:
         error = failed.error
-        return failed.allows_fallback, error.kind in _PASSING_KINDS, isinstance(error, UpstreamError)
+        return failed.allows_fallback, error.kind in _TEMPORARY_KINDS, isinstance(error, UpstreamError)
 
     return max(failures, key=rank)

@@ -18,20 +18,22 @@ class Guard:
     """With tokens, it accepts whoever gives one. Without, it accepts programs on this machine, but no web page."""
 
     def __init__(self, token: Token | None, allowed_hosts: Collection[str]) -> None:
-        self._judge = token if callable(token) else None
+        self._token_function = token if callable(token) else None
         self._tokens = [] if token is None or callable(token) else _checked_tokens(token)
-        self._allowed_hosts = allowed_hosts
+        self._allowed_hosts = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
 
     def question(self, incoming: Incoming) -> Call | None:
         """Return the call whose outcome `check` needs as `verdict`, if a function checks the callers."""
-        return Call("token", self._judge, incoming.for_hooks()) if self._judge else None
+        return Call("token", self._token_function, incoming.for_hooks()) if self._token_function else None
 
     def check(self, incoming: Incoming, peer: str | None, verdict: object = None) -> None:
         if isinstance(verdict, StreamsigError):
             raise verdict
-        if not (self._judge or self._tokens):
+        if not (self._token_function or self._tokens):
             self._check_local(incoming, peer)
-        elif not (verdict or any(self._is_token(key) for key in set(incoming.keys()))):
+        elif token := next(filter(self._is_token, incoming.keys()), None):
+            incoming.accepted_token = token
+        elif not verdict:
             raise StreamsigError("give the proxy's client token as the API key", kind="authentication")
 
     def _is_token(self, key: str) -> bool:

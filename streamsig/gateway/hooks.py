@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.events import Event, Failure, KeepAlive, Start, Usage
+from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.upstreams import Upstream
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
@@ -100,8 +101,8 @@ def guarded(name: str, hook: Callable[[Event], _Result]) -> Callable[[Event], _R
 class AttemptHooks:
     """Keeps one attempt's events from `watch` and `edit` until it has content, since another may take its place."""
 
-    def __init__(self, watch: Watch | None, edit: Edit | None) -> None:
-        self._watch, self._edit = watch, edit
+    def __init__(self, watch: Watch | None, edit: Edit | None, secrets: Secrets) -> None:
+        self._watch, self._edit, self.secrets = watch, edit, secrets
         self.watch, self.edit = watch and self._watch_event, edit and self._edit_event
         self._has_content = False
         self._unwatched: list[Event] = []
@@ -118,9 +119,8 @@ class AttemptHooks:
             self._show_held()
 
     def _watch_event(self, event: Event) -> None:
-        if self._has_content or not isinstance(event, KeepAlive):
-            self._unwatched.append(event)
-        if self._passes(event):
+        self._hold(event, self._unwatched)
+        if self._has_content:
             self._show_held()
 
     def _show_held(self) -> None:
@@ -128,11 +128,14 @@ class AttemptHooks:
             self._watch(self._unwatched.pop(0))
 
     def _edit_event(self, event: Event) -> Iterator[Event]:
-        if self._has_content or not isinstance(event, KeepAlive):
-            self._unedited.append(event)
-        while self._edit and self._unedited and self._passes(event):
+        self._hold(event, self._unedited)
+        while self._has_content and self._edit and self._unedited:
             yield from self._edit(self._unedited.pop(0))
 
-    def _passes(self, event: Event) -> bool:
-        self._has_content = self._has_content or not isinstance(event, Start | KeepAlive | Failure)
-        return self._has_content
+    def _hold(self, event: Event, held: list[Event]) -> None:
+        if isinstance(event, Failure):  # a hook may log the error, or turn it into text
+            self.secrets.hide_in_error(event.error)
+        elif not self._has_content:
+            self._has_content = not isinstance(event, Start | KeepAlive)
+        if self._has_content or not isinstance(event, KeepAlive):
+            held.append(event)

@@ -27,6 +27,8 @@ class Incoming:
         self.query = _parse_query(query[:_LONGEST_QUERY])
         self.client, self.operation, self.model = _route(self.path) or (self._likeliest_client(), None, None)
         self.wants_array = self.operation == "stream" and ENDPOINTS[self.client].wants_array(self.query)
+        self.accepted_token = ""
+        """The key that the proxy accepted. Hooks are given this one, because a request can hold several."""
         self.asks_about_models = False
         if method == "GET" and not self.operation and (found := _MODELS_PATH.search(self.path)):
             self.asks_about_models, self.model = True, found["model"]
@@ -53,7 +55,7 @@ class Incoming:
                 yield from self.query.get(endpoint.key_parameter, ())
 
     def for_hooks(self, model: str = "") -> Request:
-        key = next(self.keys(), "")
+        key = self.accepted_token or next(self.keys(), "")
         return Request(
             protocol=self.client, path=self.path, model=model or self.model or "", headers=self.headers, key=key
         )

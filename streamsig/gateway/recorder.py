@@ -7,7 +7,6 @@ import json
 import logging
 import os
 import re
-import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,11 +15,13 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
+from streamsig.gateway.secrets import Secrets
 
 log = logging.getLogger("streamsig")
 
 SEED_HEADER = "streamsig-replay-seed"
 """Marks a replayed response. Its value seeds the ids that streamsig makes up, so that each replay gives the same."""
+RECORDED_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}-[0-9a-f]{8}\.har")
 BINARY_TYPES = ("application/vnd.amazon.eventstream", "application/octet-stream")
 
 # Other headers, and other parameters of the query, may hold keys, cookies and account details.
@@ -45,16 +46,17 @@ def seed_of(request: bytes) -> str:
 
 
 class Recorder:
-    """Writes one exchange as it happens. Only its owner can read the file, which holds a conversation.
+    """Writes one exchange as it happens, with its keys hidden. Only the file's owner can read it.
 
     Each write replaces the end of the JSON, so the file is complete whenever the stream or the process stops. The file
     is opened for each write, so that streams hold no descriptors and leave nothing to close.
     """
 
-    def __init__(self, folder: Path, url: str, request: bytes) -> None:
+    def __init__(self, folder: Path, url: str, request: bytes, secrets: Secrets) -> None:
         self._started = datetime.now(UTC)
-        self._path = folder / f"{self._started:%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.har"
-        self._url, self._request = url, request
+        self._path = folder / f"{self._started:%Y%m%dT%H%M%S.%f}-{os.urandom(4).hex()}.har"
+        self._secrets, self._url, self._request = secrets, secrets.hide_text(url), secrets.hide(request)
+        self._held = b""
         self._text: _Text | _Base64 = _Text()
         self._body_size = 0
         self._end_offset = 0  # where the replaceable end of the JSON starts
@@ -62,6 +64,7 @@ class Recorder:
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self._has_begun = True
+        headers = self._secrets.hide_in_headers(headers)
         media_type = headers.get("content-type", "")
         content = {"mimeType": media_type}
         if media_type.startswith(BINARY_TYPES):
@@ -87,14 +90,25 @@ class Recorder:
         self._append(json.dumps(archive, indent=1).rpartition('"')[0])  # up to the inside of the body's string
 
     def write(self, chunk: bytes) -> None:
-        self._body_size += len(chunk)
-        self._append(self._text.encode(chunk))
+        """The end of an unfinished line is held back, because the next chunk may complete a key."""
+        data = self._held + chunk
+        cut = self._secrets.safe_cut(data)
+        self._held = data[cut:]
+        self._append_body(data[:cut])
 
-    def fail(self, failure: StreamsigError) -> None:
-        """Record a broken connection as browsers do: in `_error`, and with status 0 if no answer had begun."""
-        if not self._has_begun:
-            self.begin(0, {})
-        self._append("", f', "_error": {json.dumps(failure.message)}')
+    def close(self, failure: StreamsigError | None) -> None:
+        """A broken connection is recorded as browsers do it: in `_error`, and with status 0 if no answer had begun."""
+        if self._held:
+            self._append_body(self._held)
+        if failure:
+            if not self._has_begun:
+                self.begin(0, {})
+            self._append("", f', "_error": {json.dumps(self._secrets.hide_text(failure.message))}')
+
+    def _append_body(self, data: bytes) -> None:
+        data = self._secrets.hide(data)
+        self._body_size += len(data)
+        self._append(self._text.encode(data))
 
     def _append(self, text: str, last_fields: str = "") -> None:
         if self._is_stopped:

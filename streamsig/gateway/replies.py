@@ -21,7 +21,7 @@ from streamsig.translate.whole import WholeAnswer
 JSON = {"content-type": "application/json"}
 EVENT_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
-# A client acts on these headers of an upstream's. The others may hold cookies and account details.
+# Clients act on these response headers. The others may hold cookies and account details.
 _KEPT_HEADER = re.compile(r"(retry-after|(x-|anthropic-)?ratelimit)[a-z0-9_-]{0,60}|x-should-retry")
 _REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "apim-request-id")
 _MAX_ERROR_BYTES = 256 * 1024
@@ -71,7 +71,7 @@ def error_reply(error: StreamsigError, client: ProtocolName) -> Reply:
 
 
 class Answer:
-    """One response of an upstream's. A stream is transcoded at once, and any other body is collected up to a limit.
+    """One response from an upstream. A stream is transcoded at once, and any other body is collected up to a limit.
 
     Keys are hidden in all that it returns but a model's own output, which must arrive unchanged. `translate` returns
     the client's body for a collected one, or None if the turn is paused.
@@ -149,7 +149,10 @@ class Answer:
         except StreamsigError as error:
             error.status = 502 if error.status == 500 else error.status
             return self.error_reply(error)
-        return Reply(200, self._hide(body) if self.transcoder.error else body, JSON | self.headers)
+        failure = self.transcoder.error
+        if isinstance(failure, UpstreamError) and not self.transcoder.started:  # an SDK would take 200 for an answer
+            return self.error_reply(failure, self._hide(body))
+        return Reply(200, self._hide(body) if failure else body, JSON | self.headers)
 
     def _pieces(self, output: bytes) -> list[bytes]:
         transcoder = self.transcoder

@@ -6,10 +6,11 @@ from functools import cached_property, lru_cache
 
 from streamsig.errors import StreamsigError, UsageError, excerpt
 from streamsig.formats.jsonio import JSONObject, dumps
+from streamsig.gateway.building import RequestBuilder, url_of
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.replies import JSON, Reply
 from streamsig.gateway.secrets import Secrets
-from streamsig.gateway.upstreams import RequestBuilder, Upstream, provider_of, serves, url_of
+from streamsig.gateway.upstreams import Upstream, provider_of, serves
 
 # The names that Claude Code, Gemini CLI and Codex ask for in their side calls.
 _SMALL_MODEL = re.compile(r"\bhaiku\b|\bflash-lite\b|\bgpt-.*\b(?:mini|nano)\b")
@@ -24,7 +25,6 @@ class Route:
         self.upstream = upstream
         """The same, filled in from the environment."""
         self.provider = provider_of(upstream)
-        self.host = upstream.protocol, upstream.base_url, self.provider and self.provider.name, upstream.region
 
     @cached_property
     def requests(self) -> RequestBuilder:
@@ -56,7 +56,7 @@ class Routes:
         self.serving = lru_cache(maxsize=256)(self._serving)
 
     def urls(self) -> list[str]:
-        """Return one URL of each upstream's."""
+        """Return a sample URL for each upstream."""
         return [url_of(route.upstream, "model", "generate") for route in self._routes]
 
     def _serving(self, model: str) -> Sequence[Route]:

@@ -27,13 +27,13 @@ class Secrets:
         values += [run for value in values for run in _LONG_RUN.findall(value)]  # in case the rest was shortened
         self._values = frozenset(value.encode() for value in values)
         self._lowered = [value.lower() for value in self._values]
-        self.longest_match = _LONGEST_SPELLING * max(map(len, self._values), default=0)
+        self._longest_match = _LONGEST_SPELLING * max(map(len, self._values), default=0)
 
     def hide(self, data: bytes) -> bytes:
-        return self.pattern.sub(_HIDDEN, data) if self._may_be_in(data) else data
+        return _compile(self._values).sub(_HIDDEN, data) if self._may_be_in(data) else data
 
     def _may_be_in(self, data: bytes) -> bool:
-        """Asking first saves the 10 ms that compiling the pattern takes for each new key."""
+        """This quick check avoids compiling the pattern, which takes 10 ms for each new key."""
         lowered = data.lower()
         return bool(_ESCAPE.search(data)) or any(value in lowered for value in self._lowered)
 
@@ -49,10 +49,11 @@ class Secrets:
             return dict(headers)
         return {name: self.hide_text(value) for name, value in headers.items()}
 
-    @property
-    def pattern(self) -> re.Pattern[bytes]:
-        """Matches each secret in any spelling."""
-        return _compile(self._values)
+    def safe_cut(self, data: bytes) -> int:
+        """Return how much of a stream's data can be passed to `hide` now. The rest may be the start of a secret."""
+        cut = max(data.rfind(b"\n") + 1, len(data) - self._longest_match)
+        matches = _compile(self._values).finditer(data)
+        return next((match.end() for match in matches if match.start() < cut < match.end()), cut)
 
 
 def _is_placeholder(value: str) -> bool:
@@ -62,6 +63,7 @@ def _is_placeholder(value: str) -> bool:
 
 @lru_cache(maxsize=64)
 def _compile(secrets: frozenset[bytes]) -> re.Pattern[bytes]:
+    """Return a pattern that matches each secret in any spelling."""
     longest_first = sorted(secrets, key=len, reverse=True)
     alternatives = [b"".join(map(_spellings, secret)) for secret in longest_first]
     return re.compile(b"|".join(alternatives) or rb"(?!)", re.I)

@@ -2,18 +2,17 @@
 
 import logging
 import os
-from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypedDict
 
 from streamsig.errors import UsageError
+from streamsig.gateway.environment import with_key
 from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook, guarded
 from streamsig.gateway.memory import Memory
 from streamsig.gateway.request_log import RequestLog
 from streamsig.gateway.routing import Route, Routes
-from streamsig.gateway.safe_recorder import SafeRecorder
-from streamsig.gateway.upstreams import Upstream, with_key
+from streamsig.gateway.upstreams import Upstream
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, check_overrides
 from streamsig.translate.pipelines import Edit, Watch
@@ -74,11 +73,9 @@ class Setup:
         self.on_finish: list[OnFinish] = [RequestLog(), on_finish] if on_finish else [RequestLog()]
         self.watch = watch and guarded("watch", watch)
         self.edit = edit and guarded("edit", lambda event: list(edit(event)))
-        self.on_send: Callable[..., SafeRecorder] | None = None
-        """It is given each upstream request, and returns what is shown that request's answer."""
-        if record:
-            Path(record).mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.on_send = partial(SafeRecorder, Path(record))
+        self.record_folder = Path(record) if record else None
+        if self.record_folder:
+            self.record_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def _route_to(self, upstream: Upstream) -> Route:
         return Route(upstream, with_key(upstream, self._needs_keys, self._warn_once))

@@ -89,7 +89,7 @@ class Upstream(Struct, frozen=True):
             raise UsageError("credentials is for Bedrock and Vertex, in the place of api_key and key_env")
         if self.small_model is not None and not self.small_model.strip():
             raise UsageError("small_model is empty: give the name of a model, or leave it out")
-        _given_headers(self)
+        given_headers(self)
         force_setattr(self, "headers", dict(self.headers))  # the gateway keeps what it builds from them
 
     def __hash__(self) -> int:
@@ -126,7 +126,7 @@ def provider_of(upstream: Upstream) -> Provider | None:
 
 
 def counting_of(upstream: Upstream) -> Counting | None:
-    return _api_of(upstream).counting(protocols.get(upstream.protocol).endpoint)
+    return api_of(upstream).counting(protocols.get(upstream.protocol).endpoint)
 
 
 def check_turn(upstream: Upstream, turn: Turn) -> None:
@@ -134,7 +134,7 @@ def check_turn(upstream: Upstream, turn: Turn) -> None:
     owner = key_owner(upstream)
     if turn.upstream != upstream.protocol:
         raise UsageError(f"the turn is for a {turn.upstream} upstream, and this one speaks {upstream.protocol}")
-    if turn.provider != owner and not (turn.provider is None and _api_of(upstream).is_wrapped({})):
+    if turn.provider != owner and not (turn.provider is None and api_of(upstream).is_wrapped({})):
         raise UsageError(f'translate the request with provider="{owner.name}" for this upstream')
 
 
@@ -147,7 +147,7 @@ class RequestBuilder:
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
         self._betas = protocols.get(upstream.protocol).endpoint.betas
-        self.own_headers = key_headers(upstream) | _given_headers(upstream)
+        self.own_headers = key_headers(upstream) | given_headers(upstream)
         self._own_betas = self._betas.take(self.own_headers) if self._betas else []
         self._url = lru_cache(maxsize=64)(partial(url_of, upstream))
 
@@ -156,7 +156,7 @@ class RequestBuilder:
         operation = operation or ("stream" if turn.stream else "generate")
         if self._betas and self._own_betas:  # the user's betas join the client's, wherever the provider wants those
             self._betas.add(headers, self._own_betas)
-            if not (api := _api_of(upstream)).is_wrapped(request := load_object(body, UNLIMITED)):
+            if not (api := api_of(upstream)).is_wrapped(request := load_object(body, UNLIMITED)):
                 body = dumps(api.wrap(request, Envelope(turn.model, upstream.project, headers)))
         if operation == "count":
             if not (counting := counting_of(upstream)):
@@ -173,7 +173,7 @@ def request_for(upstream: Upstream, turn: Turn) -> UpstreamRequest:
 
 def url_of(upstream: Upstream, model: str, operation: Operation) -> str:
     """Return the URL to call. A user and password in the base URL are left out, and sent by `key_headers`."""
-    base, api = _base_of(upstream), _api_of(upstream)
+    base, api = base_of(upstream), api_of(upstream)
     base_url = f"{base.scheme}://{base.netloc.rpartition('@')[2]}{base.path.rstrip('/')}"
     root = api.root(base_url, upstream.region, upstream.project)
     url = api.url(protocols.get(upstream.protocol).endpoint, root, model, operation)
@@ -182,9 +182,9 @@ def url_of(upstream: Upstream, model: str, operation: Operation) -> str:
 
 def key_headers(upstream: Upstream) -> dict[str, str]:
     """Return the headers that hold the upstream's key and the login in its URL."""
-    endpoint, base, headers = protocols.get(upstream.protocol).endpoint, _base_of(upstream), {}
+    endpoint, base, headers = protocols.get(upstream.protocol).endpoint, base_of(upstream), {}
     if isinstance(key := upstream.api_key, str) and key:
-        if _api_of(upstream).is_bearer(key, upstream.project):
+        if api_of(upstream).is_bearer(key, upstream.project):
             headers["authorization"] = f"Bearer {key}"
         else:
             headers[endpoint.key_header] = endpoint.key_prefix + key
@@ -218,7 +218,7 @@ def checked_key(key: str) -> str:
 
 def _key_from_environment(upstream: Upstream, needs_key: bool, warn: Callable[[str], object]) -> str | None:
     """Return the key, "" if none is to be sent, or None if the cloud's credentials are to be used."""
-    owner, base, key_env = key_owner(upstream), _base_of(upstream), upstream.key_env
+    owner, base, key_env = key_owner(upstream), base_of(upstream), upstream.key_env
     if upstream.credentials is not None:
         return None
     if key := key_env and _from_environment([key_env]):
@@ -249,7 +249,7 @@ def _key_from_environment(upstream: Upstream, needs_key: bool, warn: Callable[[s
 def _require_key(upstream: Upstream) -> None:
     """Raise unless the upstream may work without a key: it is local, or the user gave its URL or headers."""
     variables = key_owner(upstream).key_variables
-    if variables and not (upstream.base_url or upstream.headers or is_loopback(_base_of(upstream).hostname or "")):
+    if variables and not (upstream.base_url or upstream.headers or is_loopback(base_of(upstream).hostname or "")):
         raise UsageError(f"the {upstream.protocol} upstream needs a key: set {' or '.join(variables)}")
 
 
@@ -290,15 +290,15 @@ def key_owner(upstream: Upstream) -> Provider:
     return provider_of(upstream) or providers.vendor_of(upstream.protocol)
 
 
-def _api_of(upstream: Upstream) -> Api:
+def api_of(upstream: Upstream) -> Api:
     return key_owner(upstream).api(upstream.protocol)
 
 
-def _given_headers(upstream: Upstream) -> dict[str, str]:
+def given_headers(upstream: Upstream) -> dict[str, str]:
     return checked_headers(key_owner(upstream).headers) | checked_headers(upstream.headers)
 
 
-def _base_of(upstream: Upstream) -> SplitResult:
+def base_of(upstream: Upstream) -> SplitResult:
     if upstream.base_url:
         return urlsplit(upstream.base_url)
     provider = key_owner(upstream)

@@ -1,6 +1,7 @@
 """Open a file or folder of recordings, and choose its reader."""
 
 import io
+import logging
 import os
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
@@ -16,6 +17,8 @@ from streamsig.testing.archives import GZIP_START, inflate, is_archive, read_arc
 from streamsig.testing.lines import Lines
 from streamsig.testing.recordings import NotARecordingError, Recording, identify
 from streamsig.testing.saved_streams import STATUS_LINE, SavedStreams
+
+log = logging.getLogger("streamsig")
 
 Source: TypeAlias = str | os.PathLike[str] | bytes
 
@@ -97,16 +100,19 @@ def _load_file(path: Path, limits: Limits, accepts_any_body: bool) -> list[Recor
             protocol = next((name for name in protocols.NAMES if name == named[1]), None)
             return [Recording(chunks=[read_all(file, limits)], protocol=protocol)]
         try:
-            recordings = RecordingFile(file, limits)
+            saved = RecordingFile(file, limits)
             try:
-                return recordings.load()
+                recordings = saved.load()
             except NotARecordingError:
-                if recordings.is_archive or not accepts_any_body:
+                if saved.is_archive or not accepts_any_body:
                     raise
-            file.seek(0)
-            return [Recording(chunks=[read_all(file, limits)])]
+                file.seek(0)
+                return [Recording(chunks=[read_all(file, limits)])]
         except (MalformedError, LimitError) as error:
             raise type(error)(f"{path.name}: {error.message}") from None
+    for note in saved.notes:
+        log.warning("%r: %s", path.name, note)
+    return recordings
 
 
 def read_all(file: io.BufferedReader, limits: Limits) -> bytes:

@@ -14,8 +14,10 @@ from streamsig import events as ev
 from streamsig import protocols, providers
 from streamsig.errors import UsageError
 from streamsig.formats.jsonio import load_object
+from streamsig.gateway.recorder import RECORDED_NAME
 from streamsig.gateway.upstreams import Upstream
 from streamsig.protocols import ProtocolName
+from streamsig.protocols.upstream_errors import http_error
 from streamsig.providers import Provider
 from streamsig.requests.review import text_at
 from streamsig.testing.files import files_in
@@ -27,11 +29,24 @@ from streamsig.translate.decoding import Decoder
 def record_once(folder: str | os.PathLike[str], *, transport: Any = None) -> dict[str, Any]:
     """Return the keyword arguments that make a gateway record into `folder` if it is empty, and else replay it.
 
-    `transport` reaches the upstream in the run that records.
+    A run that never reached a model, as for want of a key, is replaced. `transport` serves the run that records.
     """
-    if Path(folder).is_dir() and files_in(Path(folder)):
-        return {"transport": ReplayTransport(folder)}
+    paths = files_in(Path(folder)) if Path(folder).is_dir() else []
+    if paths:
+        replay = ReplayTransport(folder)
+        is_ours = all(RECORDED_NAME.fullmatch(path.name) for path in paths)
+        if not is_ours or any(map(_reached_a_model, replay.recordings)):
+            return {"transport": replay}
+    for path in paths:
+        path.unlink()
     return {"transport": transport, "record": folder, "repeatable": True}
+
+
+def _reached_a_model(recording: Recording) -> bool:
+    """False if the connection failed, or the upstream rejected the key or the account."""
+    if recording.is_success or not recording.status:
+        return recording.is_success
+    return http_error(recording.status, recording.body).kind not in ("authentication", "permission", "quota")
 
 
 def replayed(paths: Sequence[str], model: str | None = None) -> tuple[list[Upstream], ReplayTransport]:

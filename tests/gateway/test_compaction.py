@@ -89,3 +89,9 @@ def test_claudes_refused_compaction_is_mended():
     wording = "compaction: Extra inputs are not permitted"
     gateway = Gateway(upstream, lambda sent: refused(wording) if b'"compaction"' in sent.content else fine("claude"))
     assert "summary:" in gateway.ask(compaction={"type": "summarize"}).text and len(gateway.sent) == 2
+
+
+def test_a_refusal_that_may_be_about_one_history_is_not_remembered():
+    gateway = Gateway(OPENAI, lambda sent: refused("Bad item.") if "compact" in sent.url.path else fine("responses"))
+    assert compact(gateway).is_success and compact(gateway).is_success
+    assert [request.url.path for request in gateway.sent] == ["/v1/responses/compact", "/v1/responses"] * 2

@@ -158,3 +158,17 @@ async def test_a_response_that_may_be_stored_keeps_its_id_however_slow(store):
     out = (await gateway.ask_async("responses", store=store)).content
     assert (out.endswith(answer), out.startswith(b"event: response.created")) == (store, not store)
     assert read("responses", out).text == "Fine."
+
+
+@pytest.mark.parametrize("client", ["claude", "chat", "responses"])
+def test_an_error_in_the_place_of_a_whole_answer_gets_an_error_status(client):
+    gateway = Gateway(upstream(1, "claude"), lambda _: httpx.Response(200, json=OVERLOADED))
+    response = gateway.ask(client, stream=False)
+    assert response.is_server_error and response.json()["error"]["message"] == "Overloaded"
+
+
+def test_an_error_in_the_place_of_a_count_keeps_its_wording():
+    gateway = Gateway(upstream(1, "claude"), lambda _: httpx.Response(200, json=OVERLOADED))
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+    response = httpx.Client(transport=gateway.transport).post("http://any/v1/messages/count_tokens", json=body)
+    assert response.is_server_error and response.json()["error"]["message"] == "Overloaded"

@@ -34,3 +34,16 @@ def test_with_a_token_only_the_token_counts():
         call_proxy(proxy, json=HELLO, headers={"x-api-key": "guess"}).json()["error"]["type"] == "authentication_error"
     )
     assert [call_proxy(proxy, "GET", path).status_code for path in ("/v1/models", "/health")] == [401, 200]
+
+
+def test_hooks_are_given_the_key_that_was_accepted():
+    reports = []
+    proxy = replaying_proxy(token=["of-sales", "of-research"], on_finish=reports.append)
+    call_proxy(proxy, json=HELLO, headers={"x-api-key": "unused", "authorization": "Bearer of-sales"})
+    assert [(report.status, report.request.key) for report in reports] == [(200, "of-sales")]
+
+
+@pytest.mark.parametrize(("host", "status"), [("llm.example.test", 200), ("example.test", 403)])
+def test_one_allowed_host_is_matched_whole(host, status):
+    proxy = replaying_proxy(allowed_hosts="llm.example.test")
+    assert call_proxy(proxy, json=HELLO, headers={"host": host}).status_code == status

@@ -11,6 +11,7 @@ from streamsig.http import Transport, Upstream
 from tests.support.gateways import FORMS, Gateway, fine, refused
 from tests.support.http import HELLO
 from tests.support.reading import FOLDER, read
+from tests.support.streams import chat_chunk, sse
 
 LOCAL = Upstream("chat", "http://127.0.0.1:9/v1", "local", api_key="made-up-key")
 every_form = pytest.mark.parametrize("form", FORMS)
@@ -205,3 +206,13 @@ def test_a_chosen_upstreams_headers_may_come_from_one_changing_dict():
     for user in "aba":
         gateway.ask(headers={"x-api-key": user})
     assert [request.headers["x-user"] for request in gateway.sent] == list("aba")
+
+
+@pytest.mark.parametrize("hook", ["watch", "edit"])
+@pytest.mark.parametrize("key", ["made-up-key", lambda: "made-up-key"])
+def test_an_event_hook_is_not_shown_the_key_in_an_error(hook, key):
+    broken, seen = sse(chat_chunk({"content": "Half"}), {"error": {"message": "made-up-key is spent"}}), []
+    upstream = Upstream("chat", LOCAL.base_url, api_key=key)
+    hooks = {hook: lambda event: seen.append(repr(event)) or [event]}
+    Gateway(upstream, lambda _: httpx.Response(200, content=broken), **hooks).ask()
+    assert "(the key) is spent" in seen[-1]

@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from streamsig import Traits
+from streamsig import StreamsigError, Traits
 from streamsig.gateway import memory
 from streamsig.http import Upstream
 from streamsig.protocols.refusals import mends_for
@@ -227,3 +227,38 @@ def test_the_memory_is_bounded_and_expires(monkeypatch):
 )
 def test_one_requests_bad_value_teaches_nothing_about_others(wording):
     assert first_mend(wording).is_lasting is False
+
+
+def test_what_one_account_is_refused_is_not_remembered_for_another():
+    def answer(request):
+        is_limited = request.headers["authorization"] == "Bearer free" and b"top_p" in request.content
+        return refused("Unsupported parameter: 'top_p'") if is_limited else fine()
+
+    gateway = Gateway(lambda request: Upstream("chat", LOCAL.base_url, api_key=request.key), answer)
+    for key in ("free", "paid", "free"):
+        gateway.ask(headers={"x-api-key": key}, top_p=0.5)
+    assert ["top_p" in body for body in gateway.bodies] == [True, False, True, False]
+
+
+def test_what_a_count_is_refused_is_not_remembered_for_answers():
+    def answer(request):
+        if not request.url.path.endswith("count_tokens"):
+            return fine("claude")
+        if b"cache_control" in request.content:
+            return refused("messages.0.content.0.cache_control: Extra inputs are not permitted")
+        return httpx.Response(200, json={"input_tokens": 7})
+
+    gateway = Gateway(Upstream("claude", LOCAL.base_url, api_key=""), answer)
+    messages = [{"role": "user", "content": [{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}]}]
+    client = httpx.Client(transport=gateway.transport)
+    count = client.post("http://any/v1/messages/count_tokens", json={"model": "m", "messages": messages})
+    assert count.json() == {"input_tokens": 7} and gateway.ask(messages=messages).is_success
+    assert gateway.bodies[-1]["messages"] == messages
+
+
+def test_a_hooks_error_is_not_taken_for_a_refusal():
+    def edit(event):
+        raise StreamsigError("temperature is not allowed", kind="invalid_request")
+
+    gateway = Gateway(LOCAL, lambda _: fine(), edit=edit)
+    assert (gateway.ask(temperature=0.5, stream=False).status_code, len(gateway.sent)) == (400, 1)

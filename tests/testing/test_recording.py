@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from streamsig.gateway.recorder import Recorder
+from streamsig.gateway.secrets import Secrets
 from streamsig.http import Transport, Upstream, sdk_client
 from streamsig.testing import Answer, NotRecordedError, ReplayTransport, record_once
 from streamsig.testing.serving import replayed
@@ -100,7 +101,7 @@ def test_a_changed_request_fails_with_the_nearest_difference(tmp_path):
     [("text/event-stream", 'é😀"\\\r\n'.encode() + b"\xff\xf0\x9f"), ("application/octet-stream", BINARY_FRAMES)],
 )
 def test_the_file_holds_the_exact_bytes_after_every_write(tmp_path, media_type, body):
-    recorder = Recorder(tmp_path, URLS["chat"], b"{}")
+    recorder = Recorder(tmp_path, URLS["chat"], b"{}", Secrets())
     recorder.begin(200, {"content-type": media_type})
     for end in range(1, len(body) + 1):
         recorder.write(body[end - 1 : end])
@@ -108,7 +109,7 @@ def test_the_file_holds_the_exact_bytes_after_every_write(tmp_path, media_type, 
 
 
 def test_recording_takes_flat_memory(tmp_path):
-    recorder = Recorder(tmp_path, URLS["chat"], b"{}")
+    recorder = Recorder(tmp_path, URLS["chat"], b"{}", Secrets())
     recorder.begin(200, {})
     tracemalloc.start()
     for _ in range(500):
@@ -168,3 +169,21 @@ def test_record_once_calls_the_upstream_only_in_the_first_run(tmp_path, upstream
     transport = upstream_without_call_ids(upstream)  # it has answers for one run
     runs = [tool_loop("claude", upstream, **record_once(tmp_path / "new", transport=transport)) for _ in range(3)]
     assert runs[0] == runs[1] == runs[2] and "Sunny." in runs[0]
+
+
+@pytest.mark.parametrize(("first", "statuses"), [(401, [401, 200, 200]), (None, [502, 200, 200]), (400, [400] * 3)])
+def test_record_once_replaces_a_run_that_never_reached_a_model(tmp_path, first, statuses):
+    def fail(request):
+        if first is None:
+            raise httpx.ConnectError("no network")
+        return httpx.Response(first, json={"error": {"message": "No."}})
+
+    transports = [httpx.MockTransport(fail), ReplayTransport(stream("chat", [Say("one")])), httpx.MockTransport(fail)]
+    answers = [ask(Transport(CHAT, **record_once(tmp_path, transport=one)), "Hi") for one in transports]
+    assert [answer.status_code for answer in answers] == statuses and len(list(tmp_path.iterdir())) == 1
+
+
+def test_record_once_never_deletes_a_file_that_the_user_named(tmp_path):
+    ask(Transport(CHAT, record=tmp_path, transport=httpx.MockTransport(lambda _: httpx.Response(401))), "Hi")
+    next(tmp_path.iterdir()).rename(tmp_path / "wrong-key.har")
+    assert ask(Transport(CHAT, **record_once(tmp_path)), "Hi").status_code == 401

@@ -87,3 +87,10 @@ def test_a_file_that_is_no_recording_is_rejected_unless_it_is_given_as_an_answer
     with pytest.raises(StreamsigError, match=r"diary\.txt: not a recording"):
         ReplayTransport(path)
     assert raw_body(ReplayTransport(Answer(path, status=502))) == b"Dear diary\n"
+
+
+def test_a_file_that_may_hold_two_answers_is_warned_of(tmp_path, caplog):
+    answer = b'data: {"candidates": [{"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP"}]}\n\n'
+    (tmp_path / "two.sse").write_bytes(answer * 2)
+    ReplayTransport(tmp_path / "two.sse")
+    assert "'two.sse': answer 1 goes on after its stop reason" in caplog.text
