@@ -133,7 +133,7 @@ class AttemptHooks:
             yield from self._edit(self._unedited.pop(0))
 
     def _hold(self, event: Event, held: list[Event]) -> None:
-        if isinstance(event, Failure):  # a hook may log the error, or turn it into text
+        if isinstance(event, Failure):  # `watch` may log it
             self.secrets.hide_in_error(event.error)
         elif not self._has_content:
             self._has_content = not isinstance(event, Start | KeepAlive)

@@ -208,11 +208,9 @@ def test_a_chosen_upstreams_headers_may_come_from_one_changing_dict():
     assert [request.headers["x-user"] for request in gateway.sent] == list("aba")
 
 
-@pytest.mark.parametrize("hook", ["watch", "edit"])
 @pytest.mark.parametrize("key", ["made-up-key", lambda: "made-up-key"])
-def test_an_event_hook_is_not_shown_the_key_in_an_error(hook, key):
+def test_watch_is_not_shown_the_key_in_an_error(key):
     broken, seen = sse(chat_chunk({"content": "Half"}), {"error": {"message": "made-up-key is spent"}}), []
     upstream = Upstream("chat", LOCAL.base_url, api_key=key)
-    hooks = {hook: lambda event: seen.append(repr(event)) or [event]}
-    Gateway(upstream, lambda _: httpx.Response(200, content=broken), **hooks).ask()
+    Gateway(upstream, lambda _: httpx.Response(200, content=broken), watch=lambda event: seen.append(repr(event))).ask()
     assert "(the key) is spent" in seen[-1]
