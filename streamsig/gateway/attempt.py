@@ -22,7 +22,7 @@ from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.refusals import Mend, mends_for
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.signature.stripping import without_reasoning
-from streamsig.translate.transcoder import Transcoder
+from streamsig.translate.transcoder import Transcoder, allow_pauses, resume
 from streamsig.translate.turn import Turn, translate_parsed
 from streamsig.translate.whole import WholeAnswer
 
@@ -88,7 +88,7 @@ class Attempt:
         if not self._reading:  # the answers of a paused turn share one transcoder
             stamps = replay_stamps(headers, seed_of(self.body) if self._setup.repeatable else None)
             transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=stamps)
-            transcoder.allow_pauses(_MOST_PAUSES)
+            allow_pauses(transcoder, _MOST_PAUSES)
             self._reading = transcoder, WholeAnswer(transcoder)
         transcoder, whole = self._reading
         translate = self._translate_count if self._counting else whole.translate
@@ -100,7 +100,7 @@ class Attempt:
     def resume(self) -> None:
         """Become the request that continues the turn, which the upstream has paused."""
         assert self.answer
-        self.body, self.answer = self.answer.transcoder.resume(self.body), None
+        self.body, self.answer = resume(self.answer.transcoder, self.body), None
 
     @property
     def usage(self) -> Usage | None:

@@ -15,7 +15,7 @@ from streamsig.limits import DEFAULT_LIMITS
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.upstream_errors import http_error
 from streamsig.streams.stamps import RepeatableStamps, Stamps
-from streamsig.translate.transcoder import Transcoder
+from streamsig.translate.transcoder import Transcoder, is_paused
 from streamsig.translate.whole import WholeAnswer
 
 JSON = {"content-type": "application/json"}
@@ -105,7 +105,7 @@ class Answer:
 
     @property
     def is_paused(self) -> bool:
-        return self.transcoder.is_paused and not self.error
+        return is_paused(self.transcoder) and not self.error
 
     @property
     def is_relayed(self) -> bool:

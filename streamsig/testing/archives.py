@@ -106,7 +106,7 @@ class _EntryReader:
             is_answer = (
                 route.operation or is_event_stream(body) or (expected and protocols.is_error(body, self._limits))
             )
-            expected = self._protocol_of_answer(body, asked) or (expected if is_answer else None)
+            expected = self._protocol_of_answer(body, asked, expected) or (expected if is_answer else None)
         recording.protocol = expected
         return recording if expected else None
 
@@ -133,12 +133,16 @@ class _EntryReader:
             self._inflated_bytes += len(body)
         return body
 
-    def _protocol_of_answer(self, body: bytes, asked: JSONObject | None) -> ProtocolName | None:
+    def _protocol_of_answer(
+        self, body: bytes, asked: JSONObject | None, expected: ProtocolName | None
+    ) -> ProtocolName | None:
         """Return None unless the body holds a turn. Errors, embeddings and text completions only resemble one."""
         try:
             protocol = identify([body], self._limits)[0]
         except MalformedError:
             return None
+        if protocol == expected:  # if this answer is damaged, it must fail, and not be passed over
+            return protocol
         decoder = Decoder(protocol, limits=self._limits)
         has_turn = any(not isinstance(one, _WITHOUT_A_TURN) for one in [*decoder.feed(body), *decoder.close()])
         return protocol if has_turn and not (asked and asked.keys() >= {"prompt", "model"}) else None

@@ -171,3 +171,10 @@ def test_yaml_needs_its_extra(monkeypatch):
     with pytest.raises(StreamsigError, match='the extra "yaml"'):
         ReplayTransport(LAYOUTS["yaml"])
     assert responses(LAYOUTS["json"])
+
+
+def test_a_damaged_answer_at_a_providers_path_is_not_passed_over():
+    url = "https://aiplatform.googleapis.com/v1/projects/p/locations/global/publishers/google/models/m:generateContent"
+    request = '{"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}'
+    replay = ReplayTransport(cassette(interaction('{"candidates": [{"finishReason": []}]}', url, request)))
+    assert [recording.protocol for recording in replay.recordings] == ["gemini"]
