@@ -1,7 +1,7 @@
 """A request in neutral terms. Readers build a `Conversation`, and writers turn it into the upstream's request."""
 
 from collections.abc import Iterator
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Generic, Literal, TypeAlias, TypeVar, final
 
 from msgspec import Struct, field
 
@@ -31,14 +31,17 @@ class ToolName(Struct, frozen=True):
 
 
 # Each part's `at` is the index in the client's history where it stood, for notes and errors.
+# Parts are final, so that `type(part) is Text` narrows. Between structs, a failing `isinstance` is eight times slower.
 
 
+@final
 class Text(Record):
     text: str
     opens_message: bool = False
     """True if it began a message that was merged into the one before."""
 
 
+@final
 class Media(Record):
     """An image or a file, as base64 `data` or by `url`."""
 
@@ -53,6 +56,7 @@ class Media(Record):
         return self.media_type.startswith("image/")
 
 
+@final
 class Reasoning(Record):
     at: int
     text: str
@@ -67,6 +71,7 @@ class Reasoning(Record):
 Content: TypeAlias = Text | Media
 
 
+@final
 class Result(Record):
     at: int
     call_id: str
@@ -77,7 +82,9 @@ class Result(Record):
 
     @property
     def text(self) -> str:
-        return "\n".join([part.text for part in self.content if isinstance(part, Text)])
+        if len(self.content) == 1 and type(only := self.content[0]) is Text:
+            return only.text
+        return "\n".join([part.text for part in self.content if type(part) is Text])
 
     @property
     def flagged_text(self) -> str:
@@ -86,9 +93,10 @@ class Result(Record):
 
     @property
     def media(self) -> list[Media]:
-        return [part for part in self.content if isinstance(part, Media)]
+        return [part for part in self.content if type(part) is Media]
 
 
+@final
 class Call(Record):
     at: int
     id: str
@@ -110,16 +118,16 @@ class Message(Record):
 
     @property
     def calls(self) -> list[Call]:
-        return [part for part in self.parts if isinstance(part, Call)]
+        return [part for part in self.parts if type(part) is Call]
 
     @property
     def results(self) -> list[Result]:
-        return [part for part in self.parts if isinstance(part, Result)]
+        return [part for part in self.parts if type(part) is Result]
 
     @property
     def content(self) -> list[Content]:
-        """All that an arranged user or system message holds. A new kind of part fails type checking here."""
-        return [part for part in self.parts if not isinstance(part, (Reasoning, Call, Result))]
+        """All that an arranged user or system message holds."""
+        return [part for part in self.parts if type(part) is Text or type(part) is Media]
 
 
 class Setting(Struct, Generic[T]):
@@ -221,7 +229,7 @@ class Conversation(Struct, kw_only=True):
 def _untaken(holder: Struct, prefix: str) -> Iterator[str]:
     for name in holder.__struct_fields__:
         setting = getattr(holder, name)
-        if not isinstance(setting, Setting) or setting.value is None:
+        if type(setting) is not Setting or setting.value is None:
             continue
         if not setting.is_taken:
             yield prefix + name

@@ -48,9 +48,9 @@ class FunctionTool(Shape):
     type: Inert = None
 
     def neutral(self, place: str, job: TranslationJob, namespace: str = "") -> Tool:
-        schema = job.fields.first_of(
-            {f"{place}.parameters": self.parameters, f"{place}.input_schema": self.input_schema}
-        )
+        schema = self.parameters
+        if self.input_schema is not None:
+            schema = job.fields.first_of({f"{place}.parameters": schema, f"{place}.input_schema": self.input_schema})
         name = ToolName(_required_name(self.name, place), namespace)
         return Tool(name, self.description or "", schema or {}, Setting(self.strict or None))
 
@@ -117,9 +117,9 @@ def tool_fields(
     for index, tool in enumerate(conversation.tools):
         name, schema = job.tool_name(tool), job.schemas.for_openai_tool(tool.schema, f"tools[{index}]")
         is_strict = bool(tool.strict.value and schemas.can_be_strict(schema) and tool.strict.take())
-        # In Responses, `strict` is true by default, and the model then fills every optional argument.
-        strict = None if is_chat and not is_strict else is_strict
-        function = present(name=name, description=tool.description, parameters=schema, strict=strict)
+        function: JSONObject = {"name": name, "description": tool.description, "parameters": schema}
+        if is_strict or not is_chat:  # in Responses it is true by default, and the model then fills every argument
+            function["strict"] = is_strict
         tools.append(_tagged("function", function, is_chat))
     tools += web_tools
     mode, names = settings.tool_choice_for(conversation, job, covers_web_tools=bool(web_tools))

@@ -6,7 +6,7 @@ those results affects the message, so appending a turn to the history only appen
 
 from itertools import groupby
 
-from streamsig.conversation import Call, Conversation, Message, Part, Reasoning, Result, Text
+from streamsig.conversation import Call, Conversation, Media, Message, Part, Reasoning, Result, Text
 from streamsig.errors import RequestError, SignatureError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, UNSIGNED, Carried
@@ -17,78 +17,80 @@ from streamsig.requests.names import CallIds
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import note_decision
 
+_USUAL_PARTS: dict[str, set[type[Part]]] = {
+    "system": {Text},
+    "user": {Text, Media, Result},
+    "assistant": {Text, Media, Reasoning, Call},
+}
+
 
 def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     """Arrange in place. Return the ids of the history's calls, both as the client and as the upstream knows them."""
     pairing = Pairing(_in_right_roles(conversation.messages, job))
-    messages = _without_results(pairing, job)
+    paired = set(map(id, pairing.results.values()))
     ids = CallIds(job.rules, job.notes, job.traits.call_id_length)
     known_ids: set[str] = set()
     conversation.messages = []
-    for message in messages:
-        if message.role == "system" and not conversation.messages:
-            conversation.system += (part.text for part in message.parts if isinstance(part, Text))
-            continue
-        if message.role == "system" and not job.traits.takes_later_system:
-            job.fields.note_once("content_moved", job.history_field, "a later system message became the user's")
-            message.role = "user"
-        if message.role == "assistant":
-            _settle_reasoning(message, job)
-            for call in message.calls:
-                if not (result := pairing.results.get(id(call))):
-                    job.note("content_added", job.place(call.at), "a call had no result")
-                message.answered.append((call, result or Result(call.at, call.id, [Text("(no result)")])))
-                given_id, call.id = call.id, ids.for_call(call.id or None, job.place(call.at))
-                known_ids.update((given_id, call.id))
-                call.name = job.names.upstream(call.name, call.namespace)
-        if message.parts:
-            conversation.messages.append(message)
-    return known_ids
+    for step in pairing.steps:
+        _settle_reasoning(step.message, job)
+        for call in step.calls:
+            if not (result := pairing.results.get(id(call))):
+                job.note("content_added", job.place(call.at), "a call had no result")
+            step.message.answered.append((call, result or Result(call.at, call.id, [Text("(no result)")])))
+            known_ids.add(call.id)
+            call.id = ids.for_call(call.id or None, job.place(call.at))
+            call.name = job.names.upstream(call.name, call.namespace)
+        if step.message.parts:
+            conversation.messages.append(step.message)
+        for reply in step.replies:
+            if not paired.issuperset(map(id, reply.parts)):
+                _add_reply(conversation, Message(reply.role, _without_results(reply, paired, job)), job)
+    return known_ids | ids.taken
 
 
 def _in_right_roles(messages: list[Message], job: TranslationJob) -> list[Message]:
     """Return the messages with every part under a role that may hold it."""
     placed = []
     for message in messages:
-        kinds = set(map(type, message.parts))
-        if message.role == "assistant" and Result in kinds:  # Antigravity's histories give results the model's role
-            for is_result, parts in groupby(message.parts, lambda part: isinstance(part, Result)):
+        if _USUAL_PARTS[message.role].issuperset(map(type, message.parts)):
+            placed.append(message)
+        elif message.role == "assistant":  # Antigravity's histories give results the model's role
+            for is_result, parts in groupby(message.parts, lambda part: type(part) is Result):
                 placed.append(Message("user" if is_result else "assistant", list(parts)))
-            continue
-        if message.role != "assistant" and (Call in kinds or Reasoning in kinds):
-            at = next(part.at for part in message.parts if isinstance(part, (Call, Reasoning)))
-            raise RequestError(job.place(at), "only the model's own messages can hold calls and reasoning")
-        if message.role == "system" and not kinds <= {Text}:
-            job.fields.note_once(
-                "content_moved", job.history_field, "a system message with more than text became the user's"
-            )
-            message.role = "user"
-        placed.append(message)
+        elif places := [part.at for part in message.parts if type(part) is Call or type(part) is Reasoning]:
+            raise RequestError(job.place(places[0]), "only the model's own messages can hold calls and reasoning")
+        else:
+            moved = "a system message with more than text became the user's"
+            job.fields.note_once("content_moved", job.history_field, moved)
+            placed.append(Message("user", message.parts))
     return placed
 
 
-def _without_results(pairing: Pairing, job: TranslationJob) -> list[Message]:
-    """Return the messages with their results taken out. A result that has no call stays, as text."""
-    paired = set(map(id, pairing.results.values()))
-    messages = []
-    for step in pairing.steps:
-        messages.append(step.message)
-        for reply in step.replies:
-            rest: list[Part] = []
-            for part in reply.parts:
-                if not isinstance(part, Result):
-                    rest.append(part)
-                elif id(part) not in paired:
-                    job.note("content_moved", job.place(part.at), "a result with no call became text")
-                    label = "Error from" if part.is_error else "Result of"
-                    rest += (Text(f"{label} tool call {part.name or part.call_id}:"), *part.content)
-            if rest:
-                messages.append(Message(reply.role, rest))
-    return messages
+def _without_results(reply: Message, paired: set[int], job: TranslationJob) -> list[Part]:
+    """Return the parts other than results. A result that has no call stays, as text."""
+    rest: list[Part] = []
+    for part in reply.parts:
+        if type(part) is not Result:
+            rest.append(part)
+        elif id(part) not in paired:
+            job.note("content_moved", job.place(part.at), "a result with no call became text")
+            label = "Error from" if part.is_error else "Result of"
+            rest += (Text(f"{label} tool call {part.name or part.call_id}:"), *part.content)
+    return rest
+
+
+def _add_reply(conversation: Conversation, reply: Message, job: TranslationJob) -> None:
+    if reply.role == "system" and not conversation.messages:
+        conversation.system += (part.text for part in reply.parts if type(part) is Text)
+        return
+    if reply.role == "system" and not job.traits.takes_later_system:
+        job.fields.note_once("content_moved", job.history_field, "a later system message became the user's")
+        reply.role = "user"
+    conversation.messages.append(reply)
 
 
 def _settle_reasoning(message: Message, job: TranslationJob) -> None:
-    blocks = [part for part in message.parts if isinstance(part, Reasoning)]
+    blocks = [part for part in message.parts if type(part) is Reasoning]
     if not blocks:
         return
     if len(blocks) == len(message.parts):  # a retry can leave a message of reasoning alone
@@ -100,24 +102,23 @@ def _settle_reasoning(message: Message, job: TranslationJob) -> None:
         job.allowance.admit_carrier(block.carried)
     if len(blocks) > 1:
         message.parts = _rejoined(message.parts, job.target.is_antigravity_claude)
-
-    kept: list[Part] = []
-    for part in message.parts:
-        if isinstance(part, Reasoning):
-            decision = decide(part.carried, job.target)
-            if decision.action != "keep":
-                note_decision(decision, part.carried, job.place(part.at), job.notes)
+        blocks = [part for part in message.parts if type(part) is Reasoning]
+    dropped = set()
+    for block in blocks:
+        decision = decide(block.carried, job.target)
+        if decision.action != "keep":
+            note_decision(decision, block.carried, job.place(block.at), job.notes)
             if decision.action == "reencode":
-                part.carried = Carried(part.carried.prefix, decision.signature)
-            elif not decision.is_kept:
-                message.lost_reasoning |= not part.is_search
-                if decision.action == "drop_block" or not part.text:
-                    continue
-                part.carried = UNSIGNED
-            if job.target.is_antigravity_claude and part.carried.prefix == CLAUDE:
-                part.carried = Carried(GEMINI, part.carried.signature)
-        kept.append(part)
-    message.parts = kept
+                block.carried = Carried(block.carried.prefix, decision.signature)
+            else:
+                message.lost_reasoning |= not block.is_search
+                block.carried = UNSIGNED
+                if decision.action == "drop_block" or not block.text:
+                    dropped.add(id(block))
+        if block.carried.prefix == CLAUDE and job.target.is_antigravity_claude:
+            block.carried = Carried(GEMINI, block.carried.signature)
+    if dropped:
+        message.parts = [part for part in message.parts if id(part) not in dropped]
 
 
 def _rejoined(parts: list[Part], is_antigravity_claude: bool) -> list[Part]:
@@ -126,9 +127,9 @@ def _rejoined(parts: list[Part], is_antigravity_claude: bool) -> list[Part]:
     thought: Reasoning | None = None  # the latest block with text
     entry: JSONObject | None = None  # what that block carries, parsed once
     for part in parts:
-        if isinstance(part, Reasoning) and part.text:
+        if type(part) is Reasoning and part.text:
             thought, entry = part, _entry_in(part.carried)
-        elif isinstance(part, Reasoning) and part.carried.signature and thought and not part.is_search:
+        elif type(part) is Reasoning and part.carried.signature and thought and not part.is_search:
             if is_antigravity_claude and thought.carried == Carried(GEMINI):
                 # Antigravity streams a Claude thought's signature on a later part, and wants it back on the thought.
                 thought.carried, thought = Carried(GEMINI, part.carried.signature), None

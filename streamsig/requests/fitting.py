@@ -23,10 +23,10 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
     for message in conversation.messages:
         messages.append(message)
         if message.role == "assistant" and Media in map(type, message.parts):
-            media = [part for part in message.parts if isinstance(part, Media)]
+            media = [part for part in message.parts if type(part) is Media]
             job.note("content_moved", job.place(media[0].at), "the model's image follows in a user message")
-            message.parts = [part for part in message.parts if not isinstance(part, Media)]
-            if all(isinstance(part, Reasoning) for part in message.parts):
+            message.parts = [part for part in message.parts if type(part) is not Media]
+            if all(type(part) is Reasoning for part in message.parts):
                 message.parts.append(Text("(image)"))
             messages.append(Message("user", [Text("The image that you made:"), *media]))
     conversation.messages = messages
@@ -35,7 +35,7 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
 def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> None:
     """Drop reasoning that ends a step, for an upstream that rejects it."""
     for message in conversation.messages:
-        while message.parts and isinstance(last := message.parts[-1], Reasoning) and not last.is_search:
+        while message.parts and type(last := message.parts[-1]) is Reasoning and not last.is_search:
             job.note("signature_dropped", job.place(last.at), "reasoning with nothing after it")
             message.parts.pop()
     conversation.messages = [message for message in conversation.messages if message.parts]
@@ -60,13 +60,12 @@ def drop_empty_text(conversation: Conversation, job: TranslationJob, is_empty: C
     """Drop text that the upstream rejects. A user's turn that this empties still separates the model's turns."""
     messages: list[Message] = []
     for message in conversation.messages:
-        message.parts = [part for part in message.parts if not (isinstance(part, Text) and is_empty(part.text))]
-        follows_model = messages and messages[-1].role == "assistant" and not messages[-1].answered
-        if not message.parts and message.role == "user" and follows_model:
-            job.fields.note_once("content_added", job.history_field, "a user's message was empty")
-            message.parts = [Text("(empty)")]
+        message.parts = [part for part in message.parts if not (type(part) is Text and is_empty(part.text))]
         if message.parts:
             messages.append(message)
+        elif message.role == "user" and messages and messages[-1].role == "assistant" and not messages[-1].answered:
+            job.fields.note_once("content_added", job.history_field, "a user's message was empty")
+            messages.append(Message("user", [Text("(empty)")]))
     conversation.messages = messages
 
 
@@ -79,12 +78,12 @@ def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable
 
     for message in conversation.messages:
         for part in message.parts:
-            if isinstance(part, Media) and not fits(part):
+            if type(part) is Media and not fits(part):
                 receiver = "a text-only model" if accepts(part) else f"a {job.target.protocol} upstream"
                 raise RequestError(job.place(part.at), f"{receiver} cannot be given {_kind(part)}")
         for _, result in message.answered:
             for index, part in enumerate(result.content):
-                if isinstance(part, Media) and not fits(part):
+                if type(part) is Media and not fits(part):
                     kind = _kind(part)
                     job.note("content_dropped", job.place(part.at), f"the model is told that it cannot see {kind}")
                     result.content[index] = Text(unseen(kind))

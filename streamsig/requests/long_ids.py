@@ -107,19 +107,19 @@ def placements(step: list[Member], traits: Traits) -> Iterator[Placement]:
 
 def restore(messages: list[Message], history_field: str, traits: Traits, notes: Notes, allowance: Allowance) -> None:
     """Shorten the ids of a conversation in place, and put their blocks among the parts of each step."""
-    named = [part for message in messages for part in message.parts if isinstance(part, (Call, Result))]
-    ids = [part.id if isinstance(part, Call) else part.call_id for part in named]
+    named = [part for message in messages for part in message.parts if type(part) is Call or type(part) is Result]
+    ids = [part.id if type(part) is Call else part.call_id for part in named]
     if not ids:
         _shorten_quoted_ids(messages, history_field, notes)
     if MARK_START not in " ".join(ids):
         return
     pairs = zip(named, ids, strict=True)
-    uses = [IdUse(f"{history_field}[{part.at}]", given, isinstance(part, Call)) for part, given in pairs]
+    uses = [IdUse(f"{history_field}[{part.at}]", given, type(part) is Call) for part, given in pairs]
     shorten_ids(uses, notes, allowance)
     blocks: dict[int, list[IdBlock]] = {}  # by the identity of the call
     for part, use in zip(named, uses, strict=True):
         short, signature = call_ids.split_foreign(use.id)
-        if isinstance(part, Result):
+        if type(part) is Result:
             part.call_id = short
         else:
             part.id = short
@@ -139,7 +139,7 @@ def _shorten_quoted_ids(messages: list[Message], history_field: str, notes: Note
         if not (has_quoted or message.role == "assistant"):
             continue
         for part in message.parts:
-            if isinstance(part, Text) and call_ids.MARK in part.text:
+            if type(part) is Text and call_ids.MARK in part.text:
                 given, part.text = part.text, call_ids.without_suffixes(part.text)
                 has_quoted |= part.text != given
     if has_quoted:
@@ -149,7 +149,7 @@ def _shorten_quoted_ids(messages: list[Message], history_field: str, notes: Note
 def _restore_step(step: list[Message], blocks: dict[int, list[IdBlock]], traits: Traits) -> None:
     parts = [part for message in step for part in message.parts]
     found = list(placements(list(_members(parts, blocks)), traits))
-    at = next(part.at for part in parts if isinstance(part, Call) and blocks[id(part)])
+    at = next(part.at for part in parts if type(part) is Call and blocks[id(part)])
     by_part: dict[int, list[Placement]] = defaultdict(list)
     for placement in found:
         by_part[id(parts[placement.position])].append(placement)
@@ -166,8 +166,8 @@ def _restore_step(step: list[Message], blocks: dict[int, list[IdBlock]], traits:
 def _members(parts: list[Part], blocks: dict[int, list[IdBlock]]) -> Iterator[Member]:
     waiting = ""  # the signature of the next part
     for part in parts:
-        if not isinstance(part, Reasoning):
-            length, is_call = len(part.text) if isinstance(part, Text) else 0, isinstance(part, Call)
+        if type(part) is not Reasoning:
+            length, is_call = len(part.text) if type(part) is Text else 0, type(part) is Call
             yield Member(text_length=length, is_call=is_call, blocks=blocks.get(id(part)), part_signature=waiting)
             waiting = ""
         elif part.carried.signs_next_part:
@@ -182,18 +182,18 @@ def _blocks_before(part: Part, placed: list[Placement], at: int) -> list[Part]:
     parts: list[Part] = []
     used = 0
     for _, offset, block in placed:
-        if isinstance(part, Text) and offset > used:
+        if type(part) is Text and offset > used:
             parts.append(Text(part.text[used:offset]))
             used = offset
         parts.append(Reasoning(at, block.text, block.carried))
-    if isinstance(part, Text):
+    if type(part) is Text:
         part.text = part.text[used:]
     return parts
 
 
 def _only_repeats(part: Part, texts: deque[str]) -> bool:
     """Remove the restored texts from reasoning that came back unsigned. Return True if nothing else is left of it."""
-    if not (isinstance(part, Reasoning) and part.carried.is_unsigned):
+    if not (type(part) is Reasoning and part.carried.is_unsigned):
         return False
     pieces, start = [], 0
     while texts and (found := part.text.find(texts[0], start)) >= 0:

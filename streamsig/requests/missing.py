@@ -29,4 +29,4 @@ def note_step(step: Message, job: TranslationJob, consequence: str) -> None:
 
 
 def has_reasoning(message: Message) -> bool:
-    return message.lost_reasoning or any(isinstance(part, Reasoning) and not part.is_search for part in message.parts)
+    return message.lost_reasoning or any(type(part) is Reasoning and not part.is_search for part in message.parts)

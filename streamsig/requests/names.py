@@ -52,17 +52,17 @@ class CallIds:
         """If `length` is given, every id must be exactly that many letters and digits."""
         pattern = re.compile(f"[A-Za-z0-9]{{{length}}}") if length else rules.call_id
         self._fits, self._notes, self._length = pattern.fullmatch, notes, length
-        self._taken: set[str] = set()
+        self.taken: set[str] = set()
         self._latest: dict[str | None, str] = {}
 
     def for_call(self, given: str | None, place: str) -> str:
         """Return the id to send. Pass None for a call that need not have had an id: it gets one without a note."""
         call_id = given or ""
-        while call_id in self._taken or not self._fits(call_id):
-            call_id = self._made_up(f"{len(self._taken)}:{call_id}")
+        while call_id in self.taken or not self._fits(call_id):
+            call_id = self._made_up(f"{len(self.taken)}:{call_id}")
         if given is not None and call_id != given:
             self._notes.add("renamed", place, f"the id {excerpt(given)} became {call_id}")
-        self._taken.add(call_id)
+        self.taken.add(call_id)
         self._latest[given] = call_id
         return call_id
 

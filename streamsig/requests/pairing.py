@@ -2,45 +2,38 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from streamsig.conversation import Call, Message, Reasoning, Result, Text
 from streamsig.errors import excerpt
 from streamsig.provenance.carried import RESPONSES
 
 
-class Step(NamedTuple):
+class Step(Struct):
     message: Message  # neighbouring assistant messages, merged
-    replies: list[Message]  # the other messages that follow it
+    replies: list[Message] = []  # the other messages that follow it
+    calls: list[Call] = []
 
 
 class Pairing:
     """Pairs each result with the latest unanswered call of its id, or else with one of its name in the last step."""
 
     def __init__(self, messages: list[Message]) -> None:
-        self.steps = [Step(Message("assistant", []), [])]
-        for message in filter(lambda message: message.parts, messages):
-            if message.role != "assistant":
-                self.steps[-1].replies.append(message)
-            elif self.steps[-1].replies:
-                self.steps.append(Step(message, []))
-            else:
-                _merge(self.steps[-1].message, message)
-
+        self.steps = _steps(messages)
         self.results: dict[int, Result] = {}  # by the identity of the call, since two calls can be equal
         by_id: dict[str, list[Call]] = {}  # each list has the next call last
         for step in self.steps:
-            new_ids: dict[str, list[Call]] = {}
-            by_name: dict[str, list[Call]] = {}
-            for call in reversed(step.message.parts):
-                if isinstance(call, Call):
-                    by_name.setdefault(call.name, []).append(call)
-                    if call.id:
-                        new_ids.setdefault(call.id, []).append(call)
-            by_id |= new_ids
+            step.calls = step.message.calls
+            by_id |= _grouped(step.calls, "id")
+            by_name = None  # few histories need it
             for reply in step.replies:
                 for result in reply.parts:
-                    if isinstance(result, Result) and not self._pair(result, by_id.get(result.call_id)):
+                    if type(result) is Result and not (
+                        result.call_id and self._pair(result, by_id.get(result.call_id))
+                    ):
+                        by_name = by_name or _grouped(step.calls, "name")
                         self._pair(result, by_name.get(result.name))
 
     def _pair(self, result: Result, calls: list[Call] | None) -> bool:
@@ -59,7 +52,7 @@ class Pairing:
             prompt = batches[:1] if by_position else takewhile(bool, batches)
             positions = {id(result): n for n, result in enumerate(result for batch in prompt for result in batch)}
             answers: dict[int, Call] = {}  # by the identity of the result, in the order of the calls
-            for call in step.message.calls:
+            for call in step.calls:
                 if (key := id(self.results.get(id(call)))) in positions:
                     answers[key] = call
                 else:
@@ -77,15 +70,36 @@ class Pairing:
                 seen_ids.add(result.call_id)
 
 
+def _steps(messages: list[Message]) -> list[Step]:
+    steps = [Step(Message("assistant", []))]
+    for message in messages:
+        if not message.parts:
+            continue
+        if message.role != "assistant":
+            steps[-1].replies.append(message)
+        elif steps[-1].replies:
+            steps.append(Step(message))
+        else:
+            _merge(steps[-1].message, message)
+    return steps
+
+
+def _grouped(calls: list[Call], field: Literal["id", "name"]) -> dict[str, list[Call]]:
+    groups: dict[str, list[Call]] = {}
+    for call in reversed(calls):
+        groups.setdefault(getattr(call, field), []).append(call)
+    return groups
+
+
 def _merge(step: Message, message: Message) -> None:
     """Append a neighbouring assistant message, and mark where its text begins."""
     last = step.parts[-1] if step.parts else None
     # A signature that arrives in mid-answer splits one text over two items. OpenAI's never arrives there.
-    continues_text = isinstance(last, Reasoning) and not last.text and last.carried.prefix != RESPONSES
+    continues_text = type(last) is Reasoning and not last.text and last.carried.prefix != RESPONSES
     step.parts += message.parts
     if continues_text:
         return
     for part in message.parts:
-        if isinstance(part, Text):
+        if type(part) is Text:
             part.opens_message = True
             return

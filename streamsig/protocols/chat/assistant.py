@@ -1,6 +1,6 @@
 """Restore the order of an assistant message, whose text, calls and reasoning Chat keeps in separate fields."""
 
-from collections.abc import Iterator
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from streamsig.requests.fields import Fields
 from streamsig.requests.parsing import typed
 
 _START = Before()
+_POSITION = attrgetter("before.text", "before.calls")
 _ENTRIES = list[Entry]
 _ENTRY_KEYS = set(Entry.__struct_fields__)
 
@@ -47,7 +48,8 @@ def reasoning_of(at: int, fragments: list[JSONObject], reasoning_content: str, r
             summaries.clear()
         elif not is_sentinel(carried.signature) and (entry.words or carried is not UNSIGNED):
             blocks.append(_place(at, entry.words, carried, entry.before, entry.id))
-    blocks = [_place(at, summary.words, UNSIGNED, summary.before) for summary in summaries] + blocks
+    if summaries:
+        blocks[:0] = [_place(at, summary.words, UNSIGNED, summary.before) for summary in summaries]
 
     unsigned = _text_outside_entries(reasoning_content, entries)
     if unsigned is None:
@@ -71,45 +73,53 @@ def google_signature(at: int, signature: str | None, call_id: str | None, before
 
 def in_order(text: str, calls: list[Call], placed: list[Placed], request: Fields) -> list[Part]:
     """Return the message's parts in order. A signature that names a call or an image goes just before it."""
-    part_ids = {_short(call.id) for call in calls} | {block.image_id for block in placed}
-    signatures: dict[str | None, Reasoning] = {}  # one for each id, though `extra_content` may repeat an entry
-    others = []
-    for block in placed:
-        signature, signed_id = block.part, block.signed_id and _short(block.signed_id)
-        if not (isinstance(signature, Reasoning) and block.is_part_signature and signed_id and signed_id in part_ids):
-            others.append(block)
-        elif signatures.setdefault(signed_id, signature).carried != signature.carried:
-            request.note_once("signature_dropped", f"messages[{signature.at}]", "a call has two different signatures")
-
+    signatures, others = _signatures_by_id(calls, placed, request)
     parts: list[Part] = []
-    for part, part_id in _interleave(text, calls, others):
-        if part_id in signatures:
-            parts.append(signatures.pop(part_id))
-        parts.append(part)
-    return parts
+    text_used = calls_used = 0
+    for block in sorted(others, key=_POSITION):  # between one block and the next, text comes before calls
+        if text_used < block.before.text and text_used < len(text):
+            parts.append(Text(text[text_used : block.before.text]))
+            text_used = block.before.text
+        if calls_used < block.before.calls:
+            parts += calls[calls_used : block.before.calls]
+            calls_used = block.before.calls
+        parts.append(block.part)
+    if text_used < len(text):
+        parts.append(Text(text[text_used:]))
+    parts += calls[calls_used:]
+    if not signatures:
+        return parts
+
+    image_ids = {id(block.part): block.image_id for block in others}
+    signed: list[Part] = []
+    for part in parts:
+        if (part_id := _short(part.id) if type(part) is Call else image_ids.get(id(part))) in signatures:
+            signed.append(signatures.pop(part_id))
+        signed.append(part)
+    return signed
+
+
+def _signatures_by_id(
+    calls: list[Call], placed: list[Placed], request: Fields
+) -> tuple[dict[str | None, Reasoning], list[Placed]]:
+    """Return the signature of each call or image that has one, and the other blocks."""
+    signatures: dict[str | None, Reasoning] = {}  # one for each id, though `extra_content` may repeat an entry
+    others, part_ids = [], None
+    for block in placed:
+        if type(signature := block.part) is Reasoning and block.is_part_signature and block.signed_id:
+            part_ids = part_ids or {_short(call.id) for call in calls} | {each.image_id for each in placed}
+            if (signed_id := _short(block.signed_id)) and signed_id in part_ids:
+                if signatures.setdefault(signed_id, signature).carried != signature.carried:
+                    problem = "a call has two different signatures"
+                    request.note_once("signature_dropped", f"messages[{signature.at}]", problem)
+                continue
+        others.append(block)
+    return signatures, others
 
 
 def _short(call_id: str) -> str:
     """An entry may name its call with or without the id's suffix."""
     return call_ids.split(call_id)[0] if call_ids.MARK_START in call_id else call_id
-
-
-def _interleave(text: str, calls: list[Call], blocks: list[Placed]) -> Iterator[tuple[Part, str | None]]:
-    """Yield each part with its id. Between one block and the next, text comes before calls."""
-    text_used = calls_used = 0
-    for block in sorted(blocks, key=lambda block: (block.before.text, block.before.calls)):
-        text_end, calls_end = max(block.before.text, text_used), max(block.before.calls, calls_used)
-        yield from _text_then_calls(text[text_used:text_end], calls[calls_used:calls_end])
-        yield block.part, block.image_id
-        text_used, calls_used = text_end, calls_end
-    yield from _text_then_calls(text[text_used:], calls[calls_used:])
-
-
-def _text_then_calls(text: str, calls: list[Call]) -> Iterator[tuple[Part, str | None]]:
-    if text:
-        yield Text(text), None
-    for call in calls:
-        yield call, _short(call.id)
 
 
 def _text_outside_entries(reasoning_content: str, entries: list[tuple[Entry, JSONObject]]) -> str | None:

@@ -132,7 +132,7 @@ class MessageReader:
         if message.tool_call_id is None and not message.name:
             raise RequestError(f"{place}.tool_call_id", "is required")
         parts = self._parts(at, place, message.content)
-        content = [part for part in parts if isinstance(part, (neutral.Text, neutral.Media))]
+        content = [part for part in parts if type(part) is neutral.Text or type(part) is neutral.Media]
         if len(content) < len(parts):
             raise RequestError(f"{place}.content", "a result can hold only text and media")
         return neutral.Result(at, message.tool_call_id or "", content, name=message.name or "")
@@ -154,7 +154,7 @@ class MessageReader:
 
         texts, length = [], 0
         for part in self._parts(at, place, message.content):
-            if isinstance(part, neutral.Text):
+            if type(part) is neutral.Text:
                 texts.append(part.text)
                 length += len(part.text)
             else:
@@ -197,10 +197,10 @@ def _google_signature(at: int, extra: ExtraContent, call_id: str | None, before:
 
 
 def _call(at: int, index: int, piece: ToolCall) -> neutral.Call:
-    function, custom = piece.function or Function(), piece.custom or Custom()
-    if function.name and not (custom.name or custom.input):
+    function, custom = piece.function, piece.custom
+    if function and function.name and not (custom and (custom.name or custom.input)):
         return neutral.Call(at, piece.id or "", function.name, function.arguments or "")
-    if custom.name and not (function.name or function.arguments):
+    if custom and custom.name and not (function and (function.name or function.arguments)):
         return neutral.Call(at, piece.id or "", custom.name, {"input": custom.input or ""})
     raise RequestError(f"messages[{at}].tool_calls[{index}].function.name", "a call must name exactly one tool")
 

@@ -136,6 +136,8 @@ def _first_call(message: JSONObject) -> JSONObject:
 
 def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
     """Return True if an entry was dropped. Its unsigned fragments and its summary are dropped with it."""
+    if "reasoning_details" not in message:
+        return False
     dropped: set[int] = set()
     dropped_formats: set[str] = set()
     unsigned: dict[int, str] = {}
@@ -172,11 +174,10 @@ def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
 def _review_calls(message: JSONObject, path: str, review: Review) -> bool:
     """Return True if a signature was dropped from Google's own field, on a call or on the message."""
     has_lost = False
-    holders = [(f"{path}.tool_calls[{index}]", call) for index, call in objects(message, "tool_calls")]
-    for position, (here, holder) in enumerate([*holders, (path, message)]):
-        if signature := text_at(holder, *_GOOGLE_PLACE):
-            is_first_call = position == 0 and holder is not message
-            place = ".".join((here, *_GOOGLE_PLACE))
+    for index, holder in (*objects(message, "tool_calls"), (None, message)):
+        if "extra_content" in holder and (signature := text_at(holder, *_GOOGLE_PLACE)):
+            place = ".".join((path if index is None else f"{path}.tool_calls[{index}]", *_GOOGLE_PLACE))
+            is_first_call = holder is _first_call(message)
             if review.judge(LocatedSignature(place, Carried(GEMINI_NEXT, signature), False, is_first_call)):
                 del holder["extra_content"]
                 holder.pop("thought_signature", None)

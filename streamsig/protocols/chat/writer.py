@@ -96,26 +96,26 @@ def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONOb
     own_fields: JSONObject = {}  # signatures that this host keeps in message fields of its own
     waiting: JSONObject | None = None  # the entry that signs the next part
     for part in message.parts:
-        if isinstance(part, Reasoning):
+        if type(part) is Reasoning:
             made = details.entries_of(part.carried, part.text)
             if made and (fields := dialect.fields_of(made[0])) is not None:
                 own_fields, made = own_fields | fields, []
             entries += made
             waiting = made[0] if part.carried.signs_next_part else waiting
-            if part.carried.prefix == CHAT and not any(entry.get("signature") for entry in made):
+            if part.carried.prefix == CHAT and not (made and made[0].get("signature")):
                 unsigned.append(part.text)
             continue
-        if isinstance(part, Text):
+        if type(part) is Text:
             if part.text:
                 texts.append(f"\n\n{part.text}" if part.opens_message and texts else part.text)
-        elif isinstance(part, Call):
+        elif type(part) is Call:
             function = {"name": part.name, "arguments": arguments_text(part)}
             calls.append({"id": part.id, "type": "function", "function": function})
             if waiting:
                 waiting["id"] = part.id
-        elif isinstance(part, Media):
+        elif type(part) is Media:
             images.append(_media(part, job))
-        elif not isinstance(part, Result):  # results are in `answered`
+        elif type(part) is not Result:  # results are in `answered`
             assert_never(part)
         waiting = None
 
@@ -129,11 +129,11 @@ def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONOb
         written |= present(reasoning_text="".join(unsigned) or None)
     elif unsigned or needs_field:
         written |= thinking.message_fields("".join(unsigned), "".join(texts), job)
-    return (
-        written
-        | own_fields
-        | present(reasoning_details=entries or None, tool_calls=calls or None, images=images or None)
-    )
+    written |= own_fields
+    for key, members in ("reasoning_details", entries), ("tool_calls", calls), ("images", images):
+        if members:
+            written[key] = members
+    return written
 
 
 def _sign_calls(
@@ -172,10 +172,10 @@ def _results(message: Message, job: TranslationJob) -> list[JSONObject]:
 
 def _content(parts: list[Content], job: TranslationJob) -> str | list[JSONObject]:
     """Return a string if there is only text, because many hosts accept nothing else."""
-    texts = [part.text for part in parts if isinstance(part, Text)]
+    texts = [part.text for part in parts if type(part) is Text]
     if len(texts) == len(parts):
         return "\n\n".join(texts)
-    return [{"type": "text", "text": part.text} if isinstance(part, Text) else _media(part, job) for part in parts]
+    return [{"type": "text", "text": part.text} if type(part) is Text else _media(part, job) for part in parts]
 
 
 def _accepts(media: Media) -> bool:

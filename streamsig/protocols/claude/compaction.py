@@ -29,7 +29,13 @@ def ask_for_summary(body: JSONObject, notes: Notes) -> bool:
 
 def open_summaries(body: JSONObject, notes: Notes) -> bool:
     """Replace each compaction block that streamsig made with a user message. Return True if there was one."""
-    holders = {at: message for at, message in objects(body, "messages") if _holds_summary(message)}
+    holders = {
+        at: message
+        for at, message in objects(body, "messages")
+        if isinstance(content := message.get("content"), list)
+        for block in content
+        if isinstance(block, dict) and block.get("type") == "compaction" and _is_summary(block)
+    }
     replacements: dict[int, list[JSONObject]] = {}
     for at, message in holders.items():
         messages = replacements[at] = []
@@ -43,14 +49,6 @@ def open_summaries(body: JSONObject, notes: Notes) -> bool:
     if holders:
         body["messages"] = [new for at, old in enumerate(body["messages"]) for new in replacements.get(at, [old])]
     return bool(holders)
-
-
-def _holds_summary(message: JSONObject) -> bool:
-    content = message.get("content")
-    for block in content if isinstance(content, list) else ():  # a plain loop, because every request pays for it
-        if isinstance(block, dict) and "signature" in block and _is_summary(block):
-            return True
-    return False
 
 
 def _is_summary(block: object) -> bool:

@@ -1,6 +1,6 @@
 """Read an Anthropic Messages request into a `Conversation`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from streamsig import conversation as neutral
 from streamsig.conversation import Setting
@@ -61,7 +61,7 @@ class Thinking(Shape):
 
 
 class Request(Shape):
-    messages: list[JSONObject]
+    messages: list[Any]
     model: str | None = None
     stream: bool | None = None
     system: str | list[JSONObject] | None = None
@@ -84,7 +84,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     request = job.fields.read(body, Request, "")
     blocks = BlockReader(job)
     system = _system(blocks.contents(0, "system", request.system), job)
-    history = [job.fields.read(fields, Message, f"messages[{at}]") for at, fields in enumerate(request.messages)]
+    history = job.fields.read(request.messages, list[Message], "messages")
     messages = [neutral.Message(message.role, _parts(at, message, blocks)) for at, message in enumerate(history)]
     config, choice = request.output_config or OutputConfig(), request.tool_choice
     efforts = [*(message.output_config.effort for message in history if message.output_config), config.effort]
@@ -118,7 +118,7 @@ def recognises_request(body: JSONObject) -> bool:
 def _system(contents: list[neutral.Content], job: TranslationJob) -> list[str]:
     texts = []
     for part in contents:
-        if not isinstance(part, neutral.Text):
+        if type(part) is not neutral.Text:
             raise RequestError("system", "only text can be given to another upstream")
         is_header = part.text.startswith(_BILLING_HEADER)
         if is_header:
@@ -144,14 +144,14 @@ def _tools(tools: list[JSONObject], loaded: dict[str, None], job: TranslationJob
     defers = not any(kind_of(fields).startswith("tool_search_tool") for fields in tools)
     declared, deferred = [], {}
     for index, fields in enumerate(tools):
-        if kind_of(fields) not in ("", "custom"):
-            read_hosted_tool(kind_of(fields), fields, f"tools[{index}]", job)
+        if (kind := kind_of(fields)) not in ("", "custom"):
+            read_hosted_tool(kind, fields, f"tools[{index}]", job)
             continue
         tool = job.fields.read(fields, Tool, f"tools[{index}]")
         if not tool.name:
             raise RequestError(f"tools[{index}].name", "is required")
-        name, strict = neutral.ToolName(tool.name), Setting[bool](tool.strict or None)
-        converted = neutral.Tool(name, tool.description or "", tool.input_schema or {}, strict)
+        name, schema = neutral.ToolName(tool.name), tool.input_schema or {}
+        converted = neutral.Tool(name, tool.description or "", schema, Setting(tool.strict or None))
         if tool.defer_loading and defers:
             deferred[tool.name] = converted
         else:

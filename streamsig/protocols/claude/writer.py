@@ -60,7 +60,7 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
     fitting.open_with_user(conversation, job)
     fitting.fit_prefill(conversation, job)
     last = conversation.messages[-1]
-    if last.role == "assistant" and not last.answered and isinstance(prefill := last.parts[-1], Text):
+    if last.role == "assistant" and not last.answered and type(prefill := last.parts[-1]) is Text:
         prefill.text = prefill.text.rstrip()
 
     messages: list[JSONObject] = []
@@ -104,16 +104,16 @@ def _stop_sequences(conversation: Conversation, job: TranslationJob) -> list[str
 
 
 def _block(part: Part, job: TranslationJob) -> JSONObject:
-    if isinstance(part, Text):
+    if type(part) is Text:
         return {"type": "text", "text": part.text}
-    if isinstance(part, Call):
+    if type(part) is Call:
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": job.arguments_object(part)}
-    if isinstance(part, Reasoning):
+    if type(part) is Reasoning:
         if part.carried.prefix == CLAUDE_REDACTED:
             return {"type": "redacted_thinking", "data": part.carried.signature}
         return {"type": "thinking", "thinking": part.text, "signature": part.carried.signature}
-    assert not isinstance(part, Result)  # results are in `answered`
-    if isinstance(part, Media):
+    assert type(part) is not Result  # results are in `answered`
+    if type(part) is Media:
         return _media(part, job)
     assert_never(part)
 
@@ -138,7 +138,7 @@ def _media(part: Media, job: TranslationJob) -> JSONObject:
 
 def _result(call: Call, result: Result, job: TranslationJob) -> JSONObject:
     block: JSONObject = {"type": "tool_result", "tool_use_id": call.id}
-    if content := [_block(part, job) for part in result.content if isinstance(part, Media) or not _is_blank(part.text)]:
+    if content := [_block(part, job) for part in result.content if type(part) is Media or not _is_blank(part.text)]:
         block["content"] = content
     if result.is_error:
         block |= {"content": content or "(error)", "is_error": True}

@@ -148,7 +148,7 @@ class _ModelMessage:
                 self._add(at, part)
         self._end_run(contents[-1][0])
         if self._has_pack:  # packs hold the reasoning with its text, so unsigned thought parts only repeat it
-            return [part for part in self._parts if not isinstance(part, Reasoning) or part.carried is not _UNSIGNED]
+            return [part for part in self._parts if type(part) is not Reasoning or part.carried is not _UNSIGNED]
         return self._parts
 
     def _add(self, at: int, part: ModelPart) -> None:

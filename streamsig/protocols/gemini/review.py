@@ -37,10 +37,7 @@ class Run(Struct):
     """By index in the request."""
     parts: dict[str, JSONObject]
     """By path in the request."""
-
-    @property
-    def first_call_path(self) -> str | None:
-        return next((path for path, part in self.parts.items() if call_of(part)), None) if self.is_model else None
+    first_call_path: str | None = None
 
     @property
     def unsigned_first_call_path(self) -> str | None:
@@ -57,7 +54,10 @@ def runs_of(body: JSONObject) -> list[Run]:
             runs.append(Run(is_model, {}, {}))
         runs[-1].contents[at] = content
         for index, part in objects(content, "parts"):
-            runs[-1].parts[f"{prefix}contents[{at}].parts[{index}]"] = part
+            path = f"{prefix}contents[{at}].parts[{index}]"
+            runs[-1].parts[path] = part
+            if is_model and not runs[-1].first_call_path and call_of(part):
+                runs[-1].first_call_path = path
     return runs
 
 
@@ -155,17 +155,16 @@ def _sign_first_call(run: Run, review: Review) -> None:
 
 def _review_run(run: Run, review: Review) -> list[JSONObject] | None:
     """Edit the parts in place. If any are added or removed, return the new parts, which one content must then hold."""
-    first_call_path = run.first_call_path
-    has_pack = run.is_model and any(is_pack(signature_of(part)[1]) for part in run.parts.values())
+    signatures = list(map(signature_of, run.parts.values()))
+    has_pack = run.is_model and any(is_pack(value) for _, value in signatures)
     kept: list[JSONObject] = []
-    for path, part in run.parts.items():
-        keys, value = signature_of(part)
+    for (path, part), (keys, value) in zip(run.parts.items(), signatures, strict=True):
         is_thought = run.is_model and bool(part.get("thought"))
         if is_pack(value) or value.startswith(HOSTED):
             kept += _restore(".".join((path, *keys)), part, value, review)
             is_kept = part != {"text": ""}  # an empty part was there only to hold the pack
         elif keys:
-            is_kept = _review_signed_part(path, part, is_thought, path == first_call_path, review)
+            is_kept = _review_signed_part(path, part, is_thought, path == run.first_call_path, review)
         elif is_thought and review.strips_unsigned:
             review.change("content_dropped", path, "all reasoning is stripped")
             is_kept = False

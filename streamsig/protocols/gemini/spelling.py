@@ -45,17 +45,21 @@ def camel_cased(fields: JSONObject) -> JSONObject:
 
 
 def call_of(part: JSONObject) -> JSONObject:
-    return _object_at(part, "functionCall") or _object_at(part, "function_call")
+    call = part.get("functionCall") or part.get("function_call")
+    return call if isinstance(call, dict) else {}
 
 
 def response_of(part: JSONObject) -> JSONObject:
-    return _object_at(part, "functionResponse") or _object_at(part, "function_response")
+    response = part.get("functionResponse") or part.get("function_response")
+    return response if isinstance(response, dict) else {}
 
 
 def signature_of(part: JSONObject) -> tuple[tuple[str, ...], str]:
     """Return the keys that lead to a part's signature, and the signature. Both are empty if it has none."""
     if len(part) == 1 and "text" in part:
         return (), ""
+    if isinstance(signature := part.get("thoughtSignature"), str):
+        return ("thoughtSignature",), signature
     for place in _SIGNATURE_PLACES:
         if place[0] in part and isinstance(signature := _object_at(part, *place[:-1]).get(place[-1]), str):
             return place, signature

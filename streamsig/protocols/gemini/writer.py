@@ -70,9 +70,9 @@ def _fit_for_claude(message: Message, job: TranslationJob) -> None:
     before: list[Part] = []
     after: list[Part] = []
     for part in message.parts:
-        if isinstance(part, Reasoning) and (not part.text or part.carried.signs_next_part):
+        if type(part) is Reasoning and (not part.text or part.carried.signs_next_part):
             job.note("signature_dropped", job.place(part.at), "Antigravity refuses a signature without text")
-        elif isinstance(part, Call) or (after and isinstance(part, Reasoning)):
+        elif type(part) is Call or (after and type(part) is Reasoning):
             after.append(part)
         else:
             if after and isinstance(after[0], Call):
@@ -86,7 +86,7 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
     waiting = ""  # the signature of the next part
     first_call: JSONObject | None = None
     for part in message.parts:
-        if isinstance(part, Reasoning):
+        if type(part) is Reasoning:
             if waiting:
                 parts.append({"text": "", "thoughtSignature": waiting})
             waiting = part.carried.signature if part.carried.signs_next_part else ""
@@ -95,15 +95,13 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
             elif not waiting:
                 parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
             continue
-        if isinstance(part, Result):  # results are in `answered`
-            continue
-        if isinstance(part, (Text, Media)):
+        if type(part) is Text or type(part) is Media:
             parts.append(_content(part, job))
-        elif isinstance(part, Call):
+        elif type(part) is Call:
             call = {**_id(part, job), "name": part.name, "args": job.arguments_object(part)}
             parts.append({"functionCall": call})
             first_call = first_call or parts[-1]
-        else:
+        elif type(part) is not Result:  # results are in `answered`
             assert_never(part)
         if waiting:
             parts[-1]["thoughtSignature"], waiting = waiting, ""
@@ -119,7 +117,7 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
 
 
 def _content(part: Text | Media, job: TranslationJob) -> JSONObject:
-    if isinstance(part, Text):
+    if type(part) is Text:
         return {"text": part.text}
     if part.filename:
         job.drop_filename(part)

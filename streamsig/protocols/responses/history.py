@@ -167,7 +167,8 @@ class ItemReader:
         return neutral.Reasoning(at, text, carried)
 
     def _result(self, at: int, place: str, item: Output) -> neutral.Result:
-        output, content = item.output, list[neutral.Content]()
+        output = item.output
+        content: list[neutral.Content] = []
         members = output if isinstance(output, list) else [output]
         if isinstance(output, str):
             content = [neutral.Text(output)]

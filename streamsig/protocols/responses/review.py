@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
-from streamsig.formats.jsonio import JSONObject, present
+from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
-from streamsig.protocols.responses.writer import RULES
+from streamsig.protocols.responses.writer import RULES, reasoning_item
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import HOSTED, RESPONSES, is_carried
 from streamsig.provenance.hosted import hosted_blocks
@@ -89,12 +89,8 @@ def _restore_from_ids(body: JSONObject, in_ids: dict[int, list[IdBlock]], review
     for step in _steps(body):
         items = list(step.values())
         for index, _, (carried, text, _) in placements([_member(item, in_ids) for item in items], review.traits):
-            if carried.prefix == HOSTED:
-                restored[id(items[index])] += hosted_blocks(carried)
-                continue
-            summary = [{"type": "summary_text", "text": text}] if text else []
-            item = present(type="reasoning", id=carried.item_id or None, summary=summary)
-            restored[id(items[index])].append(item | {"encrypted_content": carried.signature})
+            is_search = carried.prefix == HOSTED
+            restored[id(items[index])] += hosted_blocks(carried) if is_search else [reasoning_item(carried, text)]
     insert(body, "input", restored)
 
 

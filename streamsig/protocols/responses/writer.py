@@ -20,6 +20,7 @@ from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
+from streamsig.provenance.carried import Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests import fitting, missing, output, settings, web
 from streamsig.requests.job import TranslationJob, arguments_text, is_inline_or_public
@@ -99,27 +100,31 @@ def _search_tool(tool: WebTool) -> JSONObject:
 def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> list[JSONObject]:
     items: list[JSONObject] = []
     for part in message.parts:
-        if isinstance(part, Text):
+        if type(part) is Text:
             content = [{"type": "output_text", "text": part.text}]
             items.append({"type": "message", "role": "assistant", "content": content})
-        elif isinstance(part, Call):
+        elif type(part) is Call:
             arguments = arguments_text(part)
             items.append({"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments})
-        elif isinstance(part, Reasoning) and part.is_search:
+        elif type(part) is Reasoning and part.is_search:
             items += hosted_blocks(part.carried)
-        elif isinstance(part, Reasoning):
-            # OpenAI accepts ciphertext under its own id or under none, and rejects a repeated id.
-            item_id = None if part.carried.item_id in reasoning_ids else part.carried.item_id or None
+        elif type(part) is Reasoning:
+            is_repeated = part.carried.item_id in reasoning_ids  # OpenAI rejects that, and accepts an item with no id
+            items.append(reasoning_item(part.carried, part.text, has_id=not is_repeated))
             reasoning_ids.add(part.carried.item_id)
-            text = [{"type": "summary_text", "text": part.text}] if part.text else []
-            items.append(present(type="reasoning", id=item_id, summary=text, encrypted_content=part.carried.signature))
-        elif not isinstance(part, (Media, Result)):  # media was moved out, and results are in `answered`
+        elif type(part) is not Media and type(part) is not Result:  # media was moved out, and results are in `answered`
             assert_never(part)
     if job.traits.needs_phase:
         _add_phases(items, is_answer=not message.answered)
     for call, result in message.answered:
         items.append({"type": "function_call_output", "call_id": call.id, "output": _output(result, job)})
     return items
+
+
+def reasoning_item(carried: Carried, text: str, has_id: bool = True) -> JSONObject:
+    item_id = {"id": carried.item_id} if has_id and carried.item_id else {}
+    summary = [{"type": "summary_text", "text": text}] if text else []
+    return {"type": "reasoning", **item_id, "summary": summary, "encrypted_content": carried.signature}
 
 
 def _add_phases(items: list[JSONObject], is_answer: bool) -> None:
@@ -141,7 +146,7 @@ def _accepts(media: Media) -> bool:
 
 
 def _content(part: Content, job: TranslationJob) -> JSONObject:
-    if isinstance(part, Text):
+    if type(part) is Text:
         return {"type": "input_text", "text": part.text}
     if part.filename and (part.is_image or part.url):
         job.drop_filename(part)

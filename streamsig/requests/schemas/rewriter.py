@@ -12,6 +12,7 @@ from streamsig.requests.schemas.walking import has_type, in_words, members, prop
 
 # Searching a schema's text is much faster than walking it, and most schemas need no repair.
 _REQUIRED_IS_NO_LIST = re.compile(r'"required":[tfn]')
+_MAY_LACK_ITEMS = re.compile(r'"array"(?!,"items":\{)')
 _UNICODE_CLASS = re.compile(r"\\[pP]\{")
 
 
@@ -67,23 +68,9 @@ def _with_required_lists(schema: JSONObject) -> JSONObject:
 
 
 def _for_openai(schema: JSONObject) -> JSONObject:
-    return _with_items_and_plain_patterns(schema) if _openai_may_reject(schema) else schema
-
-
-def _openai_may_reject(root: JSONObject) -> bool:
-    """Look at every object, be it a schema or not. That takes under a third of the time of a rewrite."""
-    objects = [root]
-    for found in objects:
-        if "pattern" in found or "patternProperties" in found:
-            return True
-        if found.get("items") is None and found.get("type") != "string" and has_type(found, "array"):
-            return True
-        for value in found.values():
-            if isinstance(value, dict):
-                objects.append(value)
-            elif isinstance(value, list):
-                objects += [member for member in value if isinstance(member, dict)]
-    return False
+    text = dump_text(schema)
+    may_be_rejected = _MAY_LACK_ITEMS.search(text) or _UNICODE_CLASS.search(text)
+    return _with_items_and_plain_patterns(schema) if may_be_rejected else schema
 
 
 def _with_items_and_plain_patterns(schema: JSONObject) -> JSONObject:
