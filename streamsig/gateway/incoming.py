@@ -14,7 +14,7 @@ from streamsig.protocols.endpoint import Operation, Query
 ENDPOINTS = {name: protocols.get(name).endpoint for name in protocols.NAMES}
 
 _LONGEST_QUERY = 8192
-_ROUTED_CHARACTERS = 320  # a route and its model are at the path's end, and searching more could take quadratic time
+ROUTED_CHARACTERS = 320  # a route and its model are at the path's end, and searching more could take quadratic time
 _MODELS_PATH = re.compile(r"/models(?:/(?:models/)?(?P<model>.+))?/?$")
 
 
@@ -22,7 +22,7 @@ class Incoming:
     """`headers` is looked up by lower-case name. `operation` is None if no protocol has this path."""
 
     def __init__(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> None:
-        self.method, self.path, self.headers = method, path[-_ROUTED_CHARACTERS:], headers
+        self.method, self.path, self.headers = method, path[-ROUTED_CHARACTERS:], headers
         self._is_query_too_long = len(query) > _LONGEST_QUERY
         self.query = _parse_query(query[:_LONGEST_QUERY])
         self.client, self.operation, self.model = _route(self.path) or (self._likeliest_client(), None, None)

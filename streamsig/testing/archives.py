@@ -6,18 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
-from urllib.parse import urlsplit
 
 from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, excerpt
 from streamsig.formats.eventstream import is_event_stream
 from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
-from streamsig.gateway.incoming import Incoming
 from streamsig.http.bodies import Inflater
 from streamsig.limits import Limits
 from streamsig.protocols import ProtocolName
-from streamsig.testing.matching import is_count
+from streamsig.testing.paths import model_path
 from streamsig.testing.recordings import NotARecordingError, Recording, identify, replayable_headers
 from streamsig.testing.safe_yaml import load_documents
 from streamsig.translate.decoding import Decoder
@@ -44,7 +42,7 @@ def is_archive(start: bytes) -> bool:
 def read_archive(data: bytes, limits: Limits) -> list[Recording]:
     documents = [loads(data, limits)] if _JSON_START.search(data) else load_documents(data, limits)
     entries = [entry for document in documents if document for entry in _entries_of(document)]
-    reader, recordings = _EntryReader(limits), []
+    reader, recordings = _EntryReader(limits, is_ours=all(map(_is_ours, documents))), []
     for number, entry in enumerate(entries, 1):
         try:
             recordings.append(reader.read(entry))
@@ -54,6 +52,14 @@ def read_archive(data: bytes, limits: Limits) -> list[Recording]:
         names = ", ".join(protocols.NAMES)
         raise NotARecordingError(f"none of the file's {len(entries)} exchanges is with a model that speaks {names}")
     return [recording for recording in recordings if recording]
+
+
+def _is_ours(document: Any) -> bool:
+    """True for a file that streamsig recorded. It holds only traffic with a model, however odd that looks."""
+    match document:
+        case {"log": {"creator": {"name": "streamsig"}}}:
+            return True
+    return False
 
 
 def _entries_of(document: Any) -> list[Any]:
@@ -71,8 +77,8 @@ def _entries_of(document: Any) -> list[Any]:
 class _EntryReader:
     """The layouts differ only in the names of their fields, so one reader takes them all."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, is_ours: bool) -> None:
+        self._limits, self._is_ours = limits, is_ours
         self._inflated_bytes = 0
 
     def read(self, entry: Any) -> Recording | None:
@@ -86,14 +92,19 @@ class _EntryReader:
             return None
 
         recording = Recording(url=url, status=_status_of(response), failure=str(response.get("_error") or ""))
-        route, asked = _route(url), None
+        path, asked = model_path(url), None
         with suppress(MalformedError):  # other traffic may hold anything
             recording.request = _body_of(request)
             asked = load_object(recording.request or b"", self._limits)
-        recording.is_count = is_count(route)
+        if path and (self._is_ours or path.operation == "count"):
+            recording.protocol, recording.is_count = path.protocol, path.operation == "count"
+            self._read_answer(response, recording)
+            return recording
+
+        usual_protocol = path.protocol if path and not path.provider else None
         is_request = not asked or any(protocols.get(name).recognises_request(asked) for name in protocols.NAMES)
-        # A browser's request to a site of its own can have any path, and so can Vertex's and Bedrock's.
-        expected = route.client if route.operation and is_request else _protocol_of_history(asked or {})
+        # A browser's request to its own site can have any path, and a cloud's paths serve other kinds of model too.
+        expected = usual_protocol if usual_protocol and is_request else _protocol_of_history(asked or {})
         try:
             self._read_answer(response, recording)
         except MalformedError:
@@ -103,9 +114,7 @@ class _EntryReader:
 
         body = recording.body
         if recording.is_success and body:
-            is_answer = (
-                route.operation or is_event_stream(body) or (expected and protocols.is_error(body, self._limits))
-            )
+            is_answer = usual_protocol or is_event_stream(body) or (expected and protocols.is_error(body, self._limits))
             expected = self._protocol_of_answer(body, asked, expected) or (expected if is_answer else None)
         recording.protocol = expected
         return recording if expected else None
@@ -155,13 +164,6 @@ def inflate(data: bytes, coding: str, limits: Limits, already_held: int = 0) -> 
         if already_held + len(inflated) > limits.max_held_bytes:
             raise limits.exceeded("max_held_bytes", "the size of the inflated recordings")
     return bytes(inflated)
-
-
-def _route(url: str) -> Incoming:
-    try:
-        return Incoming("POST", urlsplit(url).path, "", {})
-    except ValueError:
-        raise MalformedError("the request's URL is not valid") from None
 
 
 def _protocol_of_history(request: JSONObject) -> ProtocolName | None:

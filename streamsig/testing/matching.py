@@ -8,12 +8,11 @@ from itertools import zip_longest
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from streamsig import providers
 from streamsig.errors import MalformedError, StreamsigError
 from streamsig.formats.jsonio import dump_text, loads
-from streamsig.gateway.incoming import Incoming
 from streamsig.gateway.recorder import with_numbered_ids
 from streamsig.limits import UNLIMITED
+from streamsig.testing.paths import model_path
 from streamsig.testing.recordings import Recording
 
 _ABSENT = object()
@@ -57,17 +56,10 @@ class Matcher:
         raise NotRecordedError(f"this request was not recorded; the nearest differs at {_describe(*nearest[0])}{more}")
 
 
-def is_count(route: Incoming) -> bool:
-    """True for a count of tokens, at a protocol's own path or at a provider's."""
-    paths = (api.count_path for provider in providers.ROWS for api in provider.apis.values())
-    return route.operation == "count" or any(path.search(route.path) for path in paths if path)
-
-
 def _comparable(url: str, body: bytes) -> dict[str, Any]:
     """Return the request's fields, with what its URL says as one more."""
-    parts = urlsplit(url)
-    route = Incoming("POST", parts.path, "", {})
-    place = " ".join(filter(None, [route.client, route.operation, route.model])) if route.operation else parts.path
+    parts, path = urlsplit(url), model_path(url)
+    place = f"{path.protocol} {path.operation} {path.model}".strip() if path and not path.provider else parts.path
     fields: Any = body.decode(errors="replace")
     with suppress(MalformedError):
         fields = loads(with_numbered_ids(body), UNLIMITED)

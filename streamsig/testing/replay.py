@@ -24,7 +24,8 @@ from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from streamsig.streams.stamps import RepeatableStamps
 from streamsig.testing.files import Source, load
-from streamsig.testing.matching import Matcher, NotRecordedError, is_count
+from streamsig.testing.matching import Matcher, NotRecordedError
+from streamsig.testing.paths import model_path
 from streamsig.testing.recordings import Recording, identify
 from streamsig.translate.transcoder import transcode
 from streamsig.translate.whole import collect
@@ -105,7 +106,7 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def _respond(self, request: Any) -> Any:
         library, route = library_of(request), Incoming(request.method, request.url.path, request.url.query.decode(), {})
         with self._lock:
-            index = self._choose(request, route)
+            index = self._choose(request)
         if index is None:
             return library.Response(404, json={"error": {"message": "no count of these tokens was recorded"}})
         answer, recording = self._answers[index], self.recordings[index]
@@ -122,12 +123,12 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         body = as_stream_class(_Body, request)(self, answer, recording, request)
         return library.Response(recording.status, headers=headers, stream=body)
 
-    def _choose(self, request: Any, route: Incoming) -> int | None:
+    def _choose(self, request: Any) -> int | None:
         """Return the index of the recording, or None for a count of tokens that has none."""
         if self._repeat:
             self.requests.clear()
         self.requests.append(request)
-        if is_count(route):
+        if (path := model_path(str(request.url))) and path.operation == "count":
             with suppress(NotRecordedError):
                 return self._matcher.find(str(request.url), request.content, takes_any=False)
             return None

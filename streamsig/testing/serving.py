@@ -1,26 +1,25 @@
 """Set up a gateway to record, or to answer from recordings."""
 
 import os
-import re
 from collections.abc import Sequence
 from glob import escape
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from streamsig import events as ev
-from streamsig import protocols, providers
+from streamsig import protocols
 from streamsig.errors import UsageError
 from streamsig.formats.jsonio import load_object
 from streamsig.gateway.recorder import RECORDED_NAME
 from streamsig.gateway.upstreams import Upstream
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.upstream_errors import http_error
-from streamsig.providers import Provider
 from streamsig.requests.review import text_at
 from streamsig.testing.files import files_in
+from streamsig.testing.paths import ModelPath, model_path
 from streamsig.testing.recordings import Recording
 from streamsig.testing.replay import ReplayTransport
 from streamsig.translate.decoding import Decoder
@@ -70,20 +69,9 @@ def replayed(paths: Sequence[str], model: str | None = None) -> tuple[list[Upstr
 def _upstream_of(recording: Recording, protocol: ProtocolName, model: str | None) -> Upstream:
     """Return the upstream for which a client's request is translated into the recorded one again."""
     url, request = urlsplit(recording.url), load_object(recording.request or b"")
-    provider, found = _find_route(url.path, protocol)
-    base_url = f"{url.scheme}://{url.netloc}{url.path[: found.start()]}" if found and url.netloc else None
-    model_in_url = unquote(found.groupdict().get("model", "")) if found else ""
-    model = model or model_in_url or text_at(request, "model")
+    path = model_path(recording.url) or ModelPath(protocol, None, "generate", "", "")
+    base_url = f"{url.scheme}://{url.netloc}{path.base}" if url.netloc else None
+    model = model or path.model or text_at(request, "model")
+    provider = path.provider if path.protocol == protocol else None
     project = text_at(request, "project") or None
     return Upstream(protocol, base_url, model or None, api_key="", provider=provider, project=project)
-
-
-def _find_route(path: str, protocol: ProtocolName) -> tuple[Provider | None, re.Match[str] | None]:
-    """Return the provider if the path is one of its own, and the match of what the path adds to the base URL."""
-    routes: list[tuple[Provider | None, re.Pattern[str] | None]]
-    routes = [(provider, provider.apis[protocol].path) for provider in providers.ROWS if protocol in provider.apis]
-    routes += [(None, pattern) for pattern in protocols.get(protocol).endpoint.paths.values()]
-    for provider, pattern in routes:
-        if pattern and (found := pattern.search(path)):
-            return provider, found
-    return None, None

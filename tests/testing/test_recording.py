@@ -187,3 +187,26 @@ def test_record_once_never_deletes_a_file_that_the_user_named(tmp_path):
     ask(Transport(CHAT, record=tmp_path, transport=httpx.MockTransport(lambda _: httpx.Response(401))), "Hi")
     next(tmp_path.iterdir()).rename(tmp_path / "wrong-key.har")
     assert ask(Transport(CHAT, **record_once(tmp_path)), "Hi").status_code == 401
+
+
+@pytest.mark.parametrize("status", [200, 429])
+@pytest.mark.parametrize(
+    "upstream",
+    [
+        Upstream("gemini", model="m", api_key=KEY),
+        Upstream("gemini", model="m", api_key=KEY, provider="vertex", project="p"),
+        Upstream("gemini", model="m", api_key=KEY, provider="antigravity", project="p"),
+        Upstream("claude", model="m", api_key=KEY, provider="vertex", project="p"),
+        Upstream("claude", model="m", api_key=KEY, provider="bedrock", region="eu-west-1"),
+    ],
+    ids=lambda upstream: f"{upstream.provider}-{upstream.protocol}",
+)
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/messages/count_tokens"])
+def test_counts_and_errors_replay_at_any_providers_path(tmp_path, upstream, path, status):
+    counts = {"input_tokens": 7, "inputTokens": 7, "totalTokens": 7}
+    body = counts if status == 200 and "count" in path else {"error": {"message": "Slow down."}}
+    mock = httpx.MockTransport(lambda _: httpx.Response(status, json=body))
+    live = ask(Transport(upstream, transport=mock, record=tmp_path), "Hi", path, stream=False)
+    again = ask(Transport(upstream, transport=ReplayTransport(tmp_path)), "Hi", path, stream=False)
+    assert (again.status_code, again.json()) == (live.status_code, live.json())
+    assert live.json() == {"input_tokens": 7} if body is counts else "Slow down." in live.text
