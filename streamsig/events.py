@@ -128,6 +128,8 @@ class Image(_Event, frozen=True):
 class Source(Struct, frozen=True):
     url: str
     title: str = ""
+    text: str = ""
+    """The text of a fetched page, if the upstream reveals it."""
 
 
 class Search(_Event, frozen=True):

@@ -4,12 +4,16 @@ import re
 import zlib
 
 import ijson
+import msgspec
 
 from streamsig.formats.jsonio import complete_arguments, dump_text
 from streamsig.formats.nesting import Nesting
 from streamsig.limits import Limits
 
 _BATCH = 8192
+SURELY_SHORT = _BATCH // 4
+"""Text of this many characters fits in one batch, so its checksum ignores spacing, escapes and the order of keys."""
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _CONTENT = rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
 _STRING = re.compile(rb'"%b"' % _CONTENT)
 _UP_TO_AN_OPEN_STRING = re.compile(rb'((?:[^"]++|"%b")*+)(?:(")%b(\\(?:u[0-9a-fA-F]{0,3})?)?)?' % (_CONTENT, _CONTENT))
@@ -46,7 +50,10 @@ class ObjectCheck:
             self._check_batch(self._grammar)
             return self._grammar.checksum if self._grammar.is_object() else None
         value = complete_arguments(self._batch.decode("utf-8", "surrogatepass"), self._limits)
-        return None if value is None else hash(dump_text(value))
+        try:
+            return None if value is None else hash(_encode_sorted(value))
+        except UnicodeEncodeError:  # it holds a lone surrogate
+            return hash(dump_text(value))
 
     def _check_batch(self, grammar: "_Grammar") -> None:
         self.is_balanced()

@@ -13,11 +13,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamsig import events as ev
-from streamsig.conversation import MADE_UP_CALL
-from streamsig.errors import LimitError, MalformedError, StreamsigError, excerpt
-from streamsig.provenance.call_ids import MARK
+from streamsig.errors import LimitError, MalformedError, StreamsigError
 from streamsig.provenance.carried import GEMINI_NEXT, UNSIGNED, Carried
 from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.call_ledger import CallLedger
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import Context
 from streamsig.streams.searches import Searches
@@ -38,20 +37,17 @@ class Blocks:
 
         self._sink = sink
         self._text_is_open = False
-        self._text_continues = False  # text is open, and no signature is waiting for the next delta
+        self._text_continues = False  # the next text can go straight to the sink
         self._reasoning_is_open = False
         self._call: StreamedCall | None = None
         self._waiting: deque[tuple[Callable[[], None], int]] = deque()
         self._signatures: list[Carried] = []  # for the next part
-        self._citations: list[ev.Citation] = []  # for the next text
+        self._citations: deque[ev.Citation] = deque()  # for the next text
         self._searches = Searches(context)
-        self._think_tags: ThinkTags | None = ThinkTags()  # None once the answer has begun
-        self._tag_characters = 0  # of text that was not sent as the answer
-        self._calls: dict[str, StreamedCall] = {}  # by the upstream's id
-        self._repeats: dict[StreamedCall, StreamedCall] = {}  # calls whose id repeats, each with the earlier one
+        self._think_tags = ThinkTags()
+        self._ledger = CallLedger(context)
         self._is_cut = False  # the turn was cut, so a call without arguments may have lost them
         self._has_cut_call = False
-        self._unclosed: set[StreamedCall] = set()
         self._first_call: tuple[str, bool] | None = None  # its id, and whether it was signed
 
     def emit(self, event: ev.Event) -> None:
@@ -66,43 +62,39 @@ class Blocks:
 
     def text(self, text: str) -> None:
         self.characters += len(text)
-        if self._think_tags:
-            self._tag_characters += len(text)
-            self._send_split(self._think_tags, *self._think_tags.split(text))
-        elif self._text_continues and text:  # the usual case, without the call to `_answer`
+        if self._text_continues and text:  # the usual case, without the call to `_answer`
             self.out.append(self._sink.text(text))
-        else:
+        elif self._think_tags.is_over:
             self._answer(text)
-
-    def _send_split(self, tags: ThinkTags, reasoning: str, answer: str) -> None:
-        if tags.is_over:
-            self._think_tags = None
-        if reasoning:
+        else:
+            reasoning, answer = self._think_tags.split(text)
             self.reasoning(reasoning)
-        if answer:
-            self._tag_characters -= len(answer)
-            self._answer(answer)
+            if answer:
+                self._answer(answer)
 
     def _end_think_tags(self) -> None:
-        if self._think_tags:
-            self._send_split(self._think_tags, *self._think_tags.end())
+        if not self._think_tags.is_over:
+            reasoning, answer = self._think_tags.end()
+            self.reasoning(reasoning)
+            self._answer(answer)
 
     def _answer(self, text: str) -> None:
-        if not self._text_continues:
-            if not text or self._postpone(len(text), self._answer, text):
+        if not text:
+            return
+        if self._signatures or not self._text_is_open:
+            if self._postpone(len(text), self._answer, text):
                 return
             self._begin_part("text")
-            self._text_is_open = self._text_continues = True
+            self._text_is_open = True
             self.emit(ev.TextStart())
-            for event in self._citations:
-                self.emit(event)
-            self._citations.clear()
-        if text:
-            self.out.append(self._sink.text(text))
+            while self._citations:
+                self.emit(self._citations.popleft())
+        self._text_continues = self._think_tags.is_over
+        self.out.append(self._sink.text(text))
 
     def cite(self, citation: ev.Citation) -> None:
         """Send a citation whose offsets are counted as `characters` is."""
-        if shift := self._tag_characters:
+        if shift := self._think_tags.characters_removed:
             citation = replace(citation, start=max(citation.start - shift, 0), end=max(citation.end - shift, 0))
         # Most clients' protocols make us keep citations, and one long source can be cited any number of times.
         self.context.budget.hold(RECORD_BYTES + len(citation.url) + len(citation.title) + len(citation.quote))
@@ -181,12 +173,8 @@ class Blocks:
         self._end_think_tags()
         self.context.budget.hold(2 * RECORD_BYTES + len(start.id + start.name + start.namespace) + len(signature))
         call.start, call.signature = start, signature
-        self._unclosed.add(call)
-        earlier = self._calls.setdefault(start.id, call) if start.id else call
-        if earlier is not call and (earlier.start.name, earlier.start.namespace) == (start.name, start.namespace):
-            self._repeats[call] = earlier
-        else:
-            self._admit(call, is_id_taken=earlier is not call)
+        if self._ledger.admit(call):
+            self._queue_call(call)
 
     def arguments(self, call: StreamedCall, text: str) -> None:
         if not (call.size and text):
@@ -203,14 +191,14 @@ class Blocks:
             self.context.budget.hold(RECORD_BYTES + len(text))
             call.add(text)
             call.waiting.append(text)
-            if call in self._repeats and call.is_balanced():
+            if call in self._ledger.repeats and call.is_balanced():
                 self._judge_repeat(call)
         elif not text.isspace():
             raise MalformedError("arguments arrived for a call that had ended")
 
     def end_call(self, call: StreamedCall) -> None:
         call.ended = True
-        if call in self._repeats:
+        if call in self._ledger.repeats:
             self._judge_repeat(call)
         # A call with incomplete or no arguments stays open, so that it does not look finished if a cut follows.
         if call is self._call and (call.settle_if_complete() if call.size else call.has_lone_braces):
@@ -228,14 +216,12 @@ class Blocks:
 
     def has_complete_calls(self) -> bool:
         """Return True if every call so far has a JSON object as its arguments."""
-        return not self._has_cut_call and all(
-            (call.size or call.has_lone_braces) and call.checksum() is not None for call in self._unclosed
-        )
+        return not self._has_cut_call and all(call.has_object() for call in self._ledger.unclosed)
 
     def finish(self, reason: ev.StopReason, raw_reason: str, usage: ev.Usage | None) -> None:
         self._is_cut = reason != "end"
         self._end_think_tags()
-        for call in list(self._repeats):
+        for call in list(self._ledger.repeats):
             self._judge_repeat(call)
         while self._call:
             self._close_call(self._call)
@@ -282,28 +268,12 @@ class Blocks:
         self.emit(ev.ReasoningStart(item_id))
 
     def _judge_repeat(self, call: StreamedCall) -> None:
-        """Drop a call that repeats an earlier one exactly, so that the tool runs once. Admit any other."""
-        earlier = self._repeats.pop(call)
-        if not call.has_same_arguments(earlier):
-            self._admit(call, is_id_taken=True)
-            return
-        self.context.note("content_dropped", "call", f"the call {excerpt(call.start.id)} came twice, and is sent once")
-        self._unclosed.discard(call)
-        call.waiting = None
-        call.settle()
-        if call.signature not in ("", earlier.signature):
+        if self._ledger.admit_repeat(call):
+            self._queue_call(call)
+        elif call.signature:
             self.sign_next(call.signature)
 
-    def _admit(self, call: StreamedCall, is_id_taken: bool) -> None:
-        start, facts = call.start, self.context.request_facts
-        if facts:  # the next request would cut an id at the mark, which a suffix's first character may complete
-            is_id_taken = is_id_taken or start.id in facts.call_ids or MARK in f"{start.id}_"
-        if not start.id or is_id_taken:
-            if start.id:
-                self.context.note(
-                    "renamed", "call", f"the id {excerpt(start.id)} is taken or reserved, and was replaced"
-                )
-            call.start = ev.CallStart(MADE_UP_CALL + self.context.stamps.new_id(), start.name, start.namespace)
+    def _queue_call(self, call: StreamedCall) -> None:
         if not self._postpone(0, self._open_call, call):
             self._open_call(call)
 
@@ -323,7 +293,7 @@ class Blocks:
         """End the open call. Only here does a call get `{}`: if it was given that, or ended well with nothing."""
         is_complete = call.settle()
         self._call = None
-        self._unclosed.discard(call)
+        self._ledger.unclosed.discard(call)
         if not call.size:
             ended_before_the_cut = call.ended and (call.has_lone_braces or bool(self._waiting))
             is_complete = not call.was_cut and (ended_before_the_cut or not self._is_cut)

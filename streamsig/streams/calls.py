@@ -1,7 +1,7 @@
 """A tool call on its way through a stream."""
 
 from streamsig.events import CallStart
-from streamsig.formats.object_check import ObjectCheck
+from streamsig.formats.object_check import SURELY_SHORT, ObjectCheck
 from streamsig.limits import Limits
 
 _UNNAMED = CallStart("", "")
@@ -11,6 +11,7 @@ class StreamedCall:
     """A decoder's handle on a call. It knows whether the arguments are a JSON object, without keeping them."""
 
     def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self.start = _UNNAMED
         self.signature = ""  # Gemini's
         self.size = 0
@@ -42,6 +43,10 @@ class StreamedCall:
             return 0
         return self._check.checksum() if self._check else self._checksum
 
+    def has_object(self) -> bool:
+        """Return True if the arguments so far are a JSON object, even an empty one."""
+        return self.checksum() is not None if self.size else self.has_lone_braces
+
     def settle(self) -> bool:
         """Free the check, and return True if the arguments are empty or a JSON object."""
         self._checksum, self._check = self.checksum(), None
@@ -54,5 +59,23 @@ class StreamedCall:
         return checksum is not None
 
     def has_same_arguments(self, other: "StreamedCall") -> bool:
-        is_whole = not self.size or self.is_balanced()
-        return is_whole and (checksum := self.checksum()) is not None and checksum == other.checksum()
+        is_complete = not self.size or self.is_balanced()
+        return is_complete and (checksum := self.checksum()) is not None and checksum == other.checksum()
+
+    def is_repeated_by(self, text: str) -> bool:
+        """Return True if `text` is the same JSON object as the arguments."""
+        return (checksum := self.checksum()) is not None and checksum == self._checksum_of(text)
+
+    def contradicts(self, text: str) -> bool:
+        """Return True if the arguments and `text` are both objects with members, and are known to differ."""
+        # A long object's checksum depends on its spacing and escapes, so another length proves nothing.
+        is_comparable = len(text) == self.size or max(len(text), self.size) <= SURELY_SHORT
+        if not (self.size and is_comparable) or text.strip() == "{}":
+            return False
+        checksums = {self.checksum(), self._checksum_of(text)}
+        return None not in checksums and len(checksums) == 2
+
+    def _checksum_of(self, text: str) -> int | None:
+        check = ObjectCheck(self._limits)
+        check.add(text)
+        return check.checksum()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from streamsig import events as ev
 from streamsig.errors import FailedStopError, MalformedError, UsageError, excerpt
@@ -58,8 +58,9 @@ class WireDecoder(ABC, Generic[Wire]):
             check_shape(data, self.context.limits)
             if self.pauses:
                 self.pauses.keep(data)
+        parse = self._parse  # Python 3.11 calls a local faster than a function held in an attribute
         try:
-            event = self._parse(data)
+            event = parse(data)
         except DECODE_ERRORS:
             if data.strip() == b"[DONE]":
                 self.done()
@@ -73,7 +74,7 @@ class WireDecoder(ABC, Generic[Wire]):
         self._max_unchecked_bytes = 0  # so that `decode` keeps every payload, at no cost to other streams
 
     def may_be_whole(self, data: bytes) -> bool:
-        """Return False if `is_whole` would, which spares a second parse of the stream's first event."""
+        """Return False if a glance shows that this is an event, which spares parsing the first event twice."""
         return False
 
     def is_whole(self, payload: JSONObject) -> bool:
@@ -89,6 +90,8 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def usage(self) -> ev.Usage | None:
         usage = self.counts.neutral() if self.counts else None
+        if usage and min(astuple(usage)) < 0:  # some hosts give -1 for a count that they do not know
+            usage = ev.Usage(*(max(count, 0) for count in astuple(usage)))
         if usage and self.searches > usage.web_searches:
             usage = replace(usage, web_searches=self.searches)
         earlier = self.pauses.earlier_usage if self.pauses else None
@@ -132,6 +135,8 @@ class WireDecoder(ABC, Generic[Wire]):
     def record_stop(self, raw: str, detail: str | None = None) -> bool:
         """Keep a stop reason, and return True if the turn is ending well. A cut stands, and a failure is raised."""
         meaning = meaning_of(raw)
+        if meaning == "none":
+            return False
         if meaning == "failure":
             self.raw_reason = raw
             raise FailedStopError(f"the upstream stopped with {raw}" + (f": {detail}" if detail else ""))

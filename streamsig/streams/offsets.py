@@ -46,6 +46,8 @@ class Offsets:
         return self._characters + self._rest.translate(_FIRST_BYTES).count(1)
 
     def to_characters(self, offset: int) -> int:
+        if not self._pages and self._rest.isascii():
+            return offset
         first_byte, first_character, marks = self._page_at(offset, "first_byte", self._bytes)
         return first_character + offset - first_byte - marks.count(0, 0, max(offset - first_byte, 0))
 

@@ -20,7 +20,7 @@ class Searches:
         self._late: list[Search] = []
 
     def add(self, search: Search, is_late: bool) -> None:
-        sizes = [*map(len, search.queries), *(len(source.url) + len(source.title) for source in search.sources)]
+        sizes = [*map(len, search.queries), *(len(one.url) + len(one.title) + len(one.text) for one in search.sources)]
         self._context.budget.hold(RECORD_BYTES * (1 + len(sizes)) + sum(sizes) + len(search.error))
         self._has_searched |= not search.is_fetch
         (self._fetched if search.is_fetch else self._found).update(source.url for source in search.sources)

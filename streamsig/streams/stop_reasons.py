@@ -3,12 +3,13 @@
 import re
 from typing import Literal, TypeAlias
 
-Meaning: TypeAlias = Literal["end", "length", "filter", "failure"]
+Meaning: TypeAlias = Literal["end", "length", "filter", "failure", "none"]
 
 _WORDS: dict[Meaning, str] = {
     "end": """stop end end_turn stop_sequence tool_use tool_call tool_calls function_call complete completed
         eos eos_token normal requires_action""",
     "length": "continuation incomplete limit time_limit requires_continuation budget_exceeded",
+    "none": "null none unspecified",  # some hosts put such a word in every event
     "filter": "language spii model_armor escalation",
     "failure": """other no_image image_other unexpected_tool_call too_many_tool_calls missing_thought_signature
         pup_limited_disabled insufficient_system_resource repetition""",
@@ -24,6 +25,8 @@ _LONGEST = 100
 
 def meaning_of(raw: str) -> Meaning | None:
     """Return what a stop reason means, in any letter case, or None if it is unknown."""
+    if meaning := _MEANINGS.get(raw):
+        return meaning
     if not raw:
         return None
     word = raw[:_LONGEST].strip().lower().removeprefix("finish_reason_")

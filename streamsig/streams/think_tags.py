@@ -6,13 +6,20 @@ _OPEN, _CLOSE = "<think>", "</think>"
 class ThinkTags:
     def __init__(self) -> None:
         self.is_over = False  # all further text is the answer
+        self.characters_removed = 0  # from the answer, so far
         self._awaited = _OPEN  # empty after the closing tag, while blank lines are skipped
         self._held = ""  # what may be the start of that tag
 
     def split(self, text: str) -> tuple[str, str]:
         """Return the reasoning and the answer that can be sent now."""
+        self.characters_removed += len(text)
         if self._awaited == _CLOSE and not self._held and "<" not in text:  # the usual delta inside the tag
             return text, ""
+        reasoning, answer = self._find_tags(text)
+        self.characters_removed -= len(answer)
+        return reasoning, answer
+
+    def _find_tags(self, text: str) -> tuple[str, str]:
         text, self._held, reasoning = self._held + text, "", ""
         if self._awaited == _OPEN:
             start = text.lstrip()
@@ -35,4 +42,7 @@ class ThinkTags:
     def end(self) -> tuple[str, str]:
         """Return the reasoning and the answer that were held."""
         self.is_over = True
-        return (self._held, "") if self._awaited == _CLOSE else ("", self._held)
+        if self._awaited == _CLOSE:
+            return self._held, ""
+        self.characters_removed -= len(self._held)
+        return "", self._held

@@ -64,7 +64,7 @@ class StreamReader(Generic[Out]):
         self.error: StreamsigError | None = None
         self.error_output: Out | None = None
         self.is_spent = False
-        self._protocol, self._context, self.relay = protocol, context, relay
+        self._protocol, self._context, self._relay = protocol, context, relay
         self.framer = Framer(context.limits)
         self._keepalives_left = _MOST_KEEPALIVES
 
@@ -76,7 +76,7 @@ class StreamReader(Generic[Out]):
             if self._wants_frames():
                 for data, raw in self.framer.feed(chunk):
                     self._take(data, raw)
-                    if blocks.over and not self.relay:
+                    if blocks.over and not self._wants_frames():
                         break
         except StreamsigError as error:
             self.fail(error)
@@ -146,13 +146,13 @@ class StreamReader(Generic[Out]):
             self._reject_other_protocol(data)
 
     def _wants_frames(self) -> bool:
-        return not (self.is_spent if self.relay else self.blocks.over)
+        return not (self.is_spent if self._relay else self.blocks.over)
 
     def _take(self, data: bytes | None, raw: bytes | None) -> None:
-        if isinstance(data, ErrorData) and not self.blocks.over and not (self.relay and self._is_native_error(data)):
+        if isinstance(data, ErrorData) and not self.blocks.over and not (self._relay and self._is_native_error(data)):
             raise error_in(data, self._context.limits)
-        if self.relay:
-            self.blocks.out.append(self.relay(data, raw))
+        if self._relay:
+            self.blocks.out.append(self._relay(data, raw))
         elif data is None:
             if raw and raw[0] in b":\r\n":  # each comment becomes a keep-alive
                 for _ in islice(_COMMENT.finditer(raw), self._keepalives_left):

@@ -1,6 +1,7 @@
 """What a transcoder does with each frame: encode its events for the client, or relay it unchanged."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
 from streamsig import events as ev
@@ -87,6 +88,7 @@ class Relay:
         self._events_sent = 0
         self._last_frame = b""
         self._is_relaying_error = False
+        self._keeps_model = not context.model
         self.reader: StreamReader[bytes] = StreamReader(name, self._context, EventSink(self._on_event), self._relay)
         self.reader.wire.reads_content = self.reader.blocks.sends_arguments = watch is not None
 
@@ -97,44 +99,55 @@ class Relay:
             self._encoder.resume(self.reader.blocks.started, self._events_sent)
         return self._encoder
 
+    def pass_on(self, data: bytes, raw: bytes | None) -> bytes:
+        """Return the client's bytes for an event that the decoder has accepted."""
+        self._events_sent += 1
+        self._last_frame = frame = raw if raw and self._keeps_model else self._frame(data, raw)
+        return frame
+
+    def fail_at(self, error: StreamsigError, data: bytes, raw: bytes | None) -> None:
+        """End the turn at an event that the decoder rejected. The client gets that event, our own error, or both."""
+        reader, is_stop_reason = self.reader, isinstance(error, FailedStopError)
+        frame = self._frame(data, raw)
+        if not self._client_sees(error, data):
+            if is_stop_reason and not reader.wire.was_whole:  # its event may hold output too
+                self._last_frame = frame
+                reader.blocks.out.append(frame)
+            reader.fail(error)
+            return
+        self._is_relaying_error = True
+        reader.fail(error)
+        reader.is_spent = False  # the upstream may have more to say about its error
+        if not is_stop_reason:  # a stop reason comes in an ordinary event, and others follow it
+            frame = reader.error_output = self._encoder.relay_error(data, frame)
+        reader.blocks.out.append(frame)
+
+    def _client_sees(self, error: StreamsigError, data: bytes) -> bool:
+        """True if the event that raised `error` tells the client, by itself, that the turn failed."""
+        if isinstance(error, UpstreamError) and not self.reader.wire.was_whole:
+            with suppress(StreamsigError):  # a hook may raise at `[DONE]`, which is no JSON
+                return protocols.shows_failure(data, error, self._name, self._context.limits)
+        return False
+
     def _relay(self, data: bytes | None, raw: bytes | None) -> bytes:
         """Decode a frame, and return the bytes that the client gets for it."""
         reader, wire = self.reader, self.reader.wire
         if data is None:
-            frame = raw or b""
-        elif reader.blocks.over:  # after an error event only another may pass, because Responses sends two
+            self._last_frame = raw or b""
+            return self._last_frame
+        if reader.blocks.over:  # after an error event only another may pass, because Responses sends two
             is_dropped = reader.error_output and not protocols.is_error(data, self._context.limits)
-            frame = b"" if is_dropped or wire.was_whole else self._frame(data, raw)
-        else:
-            try:
-                (wire.decode if reader.blocks.started else reader.decode_opening)(data)
-            except UpstreamError as error:
-                if wire.was_whole:
-                    raise
-                return self._relay_error(error, data, raw)
-            if wire.was_whole:  # the client expects a stream, so `_on_event` encodes one
-                wire.end_of_input()
-                self._notes += self._context.notes
-                return b""
-            self._events_sent += 1
-            frame = raw if raw and not self._context.model else self._frame(data, raw)
-        self._last_frame = frame
-        return frame
-
-    def _relay_error(self, error: UpstreamError, data: bytes, raw: bytes | None) -> bytes:
-        """Relay an error that the client understands. Raise any other, so that the client's own error event follows."""
-        frame, is_stop_reason = self._frame(data, raw), isinstance(error, FailedStopError)
-        if not protocols.shows_failure(data, error, self._name, self._context.limits):
-            if is_stop_reason:  # its event may hold output too
-                self._last_frame = frame
-                self.reader.blocks.out.append(frame)
-            raise error
-        self._is_relaying_error = True
-        self.reader.fail(error)
-        self.reader.is_spent = False  # the upstream may have more to say about its error
-        if not is_stop_reason:  # a stop reason comes in an ordinary event, and others follow it
-            frame = self.reader.error_output = self._encoder.relay_error(data, frame)
-        return frame
+            return b"" if is_dropped or wire.was_whole else self._frame(data, raw)
+        try:
+            (wire.decode if reader.blocks.started else reader.decode_opening)(data)
+        except UpstreamError as error:
+            self.fail_at(error, data, raw)
+            return b""
+        if wire.was_whole:  # the client expects a stream, so `_on_event` encodes one
+            wire.end_of_input()
+            self._notes += self._context.notes
+            return b""
+        return self.pass_on(data, raw)
 
     def _frame(self, data: bytes, raw: bytes | None) -> bytes:
         """Return an event as SSE, with the model's name replaced if one was given."""

@@ -61,9 +61,8 @@ class Transcoder:
         self._guard = HookGuard()
         watch = watch and self._guard.around("watch", watch)
         edit = edit and self._guard.around("edit", _eager(edit))
-        self._pipeline = (
-            Relay(upstream, context, watch) if self.is_native else Reencoder(upstream, client, context, watch, edit)
-        )
+        self._relay = Relay(upstream, context, watch) if self.is_native else None
+        self._pipeline = self._relay or Reencoder(upstream, client, context, watch, edit)
         self._reader = self._pipeline.reader
 
     @property
@@ -119,12 +118,14 @@ class Transcoder:
         if blocks.started and not blocks.over and type(chunk) is bytes and (data := reader.framer.sole_frame(chunk)):
             out = blocks.out = []
             try:
-                if reader.relay:
-                    out.append(reader.relay(data, chunk))
-                else:
-                    reader.wire.decode(data)
+                reader.wire.decode(data)
+                if self._relay:
+                    return self._relay.pass_on(data, chunk)
             except StreamsigError as error:
-                reader.fail(error)
+                if self._relay:
+                    self._relay.fail_at(error, data, chunk)
+                else:
+                    reader.fail(error)
         elif self._is_closed:
             raise UsageError("feed() was called after close()")
         else:

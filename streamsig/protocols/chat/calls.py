@@ -30,6 +30,7 @@ class CallDecoder:
         self._by_id: dict[str, _Slot] = {}
         self._unended: list[_Slot] = []
         self.latest: _Slot | None = None
+        self.count = 0
         self.late_signatures: list[str] = []  # each came after its call had begun
 
     def add(self, piece: wire.ToolCall) -> None:
@@ -82,6 +83,7 @@ class CallDecoder:
             self._blocks.context.budget.hold(RECORD_BYTES)
             slot = self.latest = _Slot(StreamedCall(self._blocks.context.limits))
             self._unended.append(slot)
+            self.count += 1
         if piece.id and not slot.id:
             self._blocks.context.budget.hold(len(piece.id))
             slot.id, self._by_id[piece.id] = piece.id, slot
@@ -116,11 +118,7 @@ class CallDecoder:
         """True if the call is complete, and these arguments only repeat it or are an empty placeholder."""
         if not (slot.call.size and slot.call.is_balanced()):
             return False
-        if arguments.strip() == "{}":
-            return True
-        repeat = StreamedCall(self._blocks.context.limits)
-        repeat.add(arguments)
-        return repeat.has_same_arguments(slot.call)
+        return arguments.strip() == "{}" or slot.call.is_repeated_by(arguments)
 
     def _begin(self, slot: _Slot) -> None:
         if slot.name and not slot.has_begun:

@@ -1,6 +1,7 @@
 """Decode a Chat Completions stream: chunks of deltas, then a finish reason, perhaps usage, and `[DONE]`."""
 
 import msgspec
+from msgspec.structs import replace
 
 from streamsig import events as ev
 from streamsig.errors import TruncatedError
@@ -18,6 +19,10 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.codec import WireDecoder
 from streamsig.streams.stop_reasons import meaning_of
 
+_PLAIN_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
+_SIGNED_REASONING = ("reasoning_details", "thinking_blocks", "thinking", "reasoning_items")
+_RARE_FIELDS = ("refusal", "annotations", "images", "audio", "function_call")
+
 
 class ChatDecoder(WireDecoder[wire.Chunk]):
     parser = msgspec.json.Decoder(wire.Chunk)
@@ -27,7 +32,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         self._reasoning = ReasoningDecoder(blocks)
         self._calls = CallDecoder(blocks, self._reasoning.signatures)
         self._sources = Sources(blocks)
-        self._has_output = self._has_reasoning = False
+        self._has_output = False
+        self._streamed: set[str] = set()  # the fields that deltas have brought, other than plain text and calls
         self._content_size = 0
 
     def handle_untyped(self, payload: JSONObject) -> None:
@@ -46,7 +52,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             self._sources.update(event.citations, event.search_results or event.web_search)
         if not event.choices:
             return
-        if not self.blocks.started:
+        if not self._has_output:
             self.start(event.id, event.model)
         for choice in event.choices:
             if choice.index:
@@ -60,19 +66,31 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 elif delta.tool_calls or delta.function_call:  # they decide whether a relayed stream has ended well
                     for piece in delta.tool_calls or [wire.ToolCall(function=delta.function_call)]:
                         self._calls.add(piece)
-            if choice.message and (not delta or choice.finish_reason):
-                self._message(choice.message, is_summary=bool(delta or choice.finish_reason))
-            if choice.text and not (delta and delta.content) and not choice.message:
-                self._has_output = True
-                self.blocks.text(choice.text)
-            if choice.usage:
-                self._count(choice.usage)
-            if choice.error:
-                raise upstream_error(choice.error)
-            if choice.native_finish_reason and meaning_of(choice.native_finish_reason) not in (None, "end"):
-                self.record_stop(choice.native_finish_reason)
-            if choice.finish_reason and self.record_stop(choice.finish_reason):
-                self._calls.end(is_cut=False)
+            if (
+                choice.finish_reason
+                or choice.message
+                or choice.text
+                or choice.usage
+                or choice.error
+                or choice.native_finish_reason
+            ):
+                self._rest_of_choice(choice)
+
+    def _rest_of_choice(self, choice: wire.Choice) -> None:
+        delta = choice.delta
+        if choice.message and (choice.finish_reason or not delta):
+            self._message(choice.message, is_repeat=self._has_output and bool(choice.finish_reason))
+        elif choice.text and not (choice.message or (delta and delta.content)):
+            self._has_output = True
+            self.blocks.text(choice.text)
+        if choice.usage:
+            self._count(choice.usage)
+        if choice.error:
+            raise upstream_error(choice.error)
+        if meaning_of(native := choice.native_finish_reason or "") not in (None, "end"):
+            self.record_stop(native)
+        if choice.finish_reason and self.record_stop(choice.finish_reason):
+            self._calls.end(is_cut=False)
 
     def may_be_whole(self, data: bytes) -> bool:
         return b'"message"' in data
@@ -85,8 +103,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
 
     def done(self) -> None:
         self._calls.begin_latest()
-        is_whole = self._has_output and self.blocks.has_complete_calls()
-        if not (self.raw_reason or self.was_whole or is_whole):
+        if not (self.raw_reason or self.was_whole or (self._has_output and self.blocks.has_complete_calls())):
             raise TruncatedError("the upstream sent [DONE] before the response was complete")
         self.start(None, None)
         self._calls.end(is_cut=not self.record_stop(self.raw_reason))
@@ -104,36 +121,35 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         if self.counts is None or usage.prompt_tokens or usage.neutral().total_tokens:  # some hosts end with zeros
             self.counts = usage
 
-    def _message(self, message: wire.Delta, is_summary: bool) -> None:
-        """Read a `message`. Beside a delta or a finish reason it repeats the turn, and only what is new is sent."""
-        if is_summary and self._has_output:
-            content = message.content[self._content_size :] if isinstance(message.content, str) else None
-            reasoning = None if self._has_reasoning else message.reasoning_content or message.reasoning
-            calls = None if self._calls.latest else message.tool_calls
-            message = wire.Delta(content=content, reasoning=reasoning, tool_calls=calls, **_signature_fields(message))
-        self._has_output = self._has_output or _has_output(message)
+    def _message(self, message: wire.Delta, is_repeat: bool) -> None:
+        """Read a `message`. If it repeats what deltas have brought, only the rest is sent."""
         for index, call in enumerate(message.tool_calls or ()):
             call.index = index
+        if is_repeat:
+            streamed = self._streamed.union(_PLAIN_REASONING if self._reasoning.has_text else ())
+            message = replace(message, **dict.fromkeys(streamed))
+            message.tool_calls = (message.tool_calls or [])[self._calls.count :]
+            if self._content_size:
+                message.content = message.content[self._content_size :] if isinstance(message.content, str) else None
+        self._has_output = self._has_output or _has_output(message)
         if self.reads_content:
             self._delta(message)
 
     def _delta(self, delta: wire.Delta) -> None:
         plain = delta.reasoning_content or delta.reasoning or delta.reasoning_text
         if delta.reasoning_details:
-            self._has_reasoning = True
+            self._streamed.update(_SIGNED_REASONING)
             first_call_id = delta.tool_calls[0].id if delta.tool_calls else None
             self._reasoning.add_entries(delta.reasoning_details, plain, first_call_id)
+            if delta.thinking_blocks or delta.thinking or delta.reasoning_items:
+                self.context.note("content_dropped", "reasoning", "it came in two forms; reasoning_details was read")
+        elif delta.thinking_blocks or delta.thinking or delta.reasoning_items:
+            self._streamed.update(_SIGNED_REASONING)
+            self._reasoning.add_thinking(delta, plain)
         elif plain:
-            self._has_reasoning = True
             self._reasoning.add_plain(plain)
-        if delta.reasoning_opaque or delta.encrypted_content:
-            self._reasoning.add_signature_fields(_signature_fields(delta))
-        if delta.extra_content and delta.extra_content.signature:
-            # Google's endpoint may put the signature of the first call on the message instead.
-            if not delta.tool_calls:
-                self.blocks.sign_next(delta.extra_content.signature)
-            elif not delta.tool_calls[0].extra_content:
-                delta.tool_calls[0].extra_content = delta.extra_content
+        if delta.reasoning_opaque or delta.encrypted_content or delta.extra_content:
+            self._signatures(delta)
         if content := delta.content:
             if self._calls.latest:
                 self._calls.begin_latest()
@@ -148,7 +164,19 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             for piece in delta.tool_calls:
                 self._calls.add(piece)
 
+    def _signatures(self, delta: wire.Delta) -> None:
+        if fields := {name: value for name in SIGNATURE_FIELDS if (value := getattr(delta, name))}:
+            self._reasoning.add_signature_fields(fields)
+        if delta.extra_content and delta.extra_content.signature:
+            self._streamed.add("extra_content")
+            # Google's endpoint may put the signature of the first call on the message instead.
+            if not delta.tool_calls:
+                self.blocks.sign_next(delta.extra_content.signature)
+            elif not delta.tool_calls[0].extra_content:
+                delta.tool_calls[0].extra_content = delta.extra_content
+
     def _content_parts(self, parts: list[wire.ContentPart]) -> None:
+        self._streamed.update(("content", *_PLAIN_REASONING))
         for part in parts:
             if isinstance(part.thinking, list):
                 self.blocks.reasoning("".join(piece.text or "" for piece in part.thinking))
@@ -160,6 +188,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.leave_out("content", part.type)
 
     def _rare_fields(self, delta: wire.Delta) -> None:
+        self._streamed.update(name for name in _RARE_FIELDS if getattr(delta, name))
         self.blocks.text(delta.refusal or "")
         for annotation in delta.annotations or ():
             if annotation.url_citation:
@@ -177,10 +206,6 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             self.leave_out("audio", "audio")
         if delta.function_call and (delta.function_call.name or delta.function_call.arguments):
             self._calls.add(wire.ToolCall(function=delta.function_call))
-
-
-def _signature_fields(delta: wire.Delta) -> JSONObject:
-    return {name: value for name in SIGNATURE_FIELDS if (value := getattr(delta, name))}
 
 
 def _has_output(delta: wire.Delta) -> bool:

@@ -4,8 +4,10 @@ Either copy may be ahead, so both are counted, and only the characters beyond th
 after the plain text "Let me", the entry "Let me think" adds only " think".
 """
 
+import zlib
+
 from streamsig.formats.jsonio import JSONObject, convert, dumps
-from streamsig.protocols.chat import details, dialect
+from streamsig.protocols.chat import details, dialect, litellm, wire
 from streamsig.provenance.carried import CLAUDE_REDACTED, GEMINI_NEXT, HOSTED, UNSIGNED
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.budget import RECORD_BYTES
@@ -18,7 +20,12 @@ class ReasoningDecoder:
         self._previous = details.Entry()  # the latest fragment of the entry that still awaits its signature
         self._fields: JSONObject = {}  # the fields of all that entry's fragments, merged
         self._signature_fields: JSONObject = {}
+        self._thinking_checksum = 0  # of the open thinking block's text
         self.signatures: dict[str, str] = {}  # Gemini's, by the id of a call or image that has not begun
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self._plain_characters or self._entry_characters)
 
     def add_plain(self, text: str) -> None:
         already_sent = self._entry_characters - self._plain_characters
@@ -36,6 +43,20 @@ class ReasoningDecoder:
             self._add_fragment(entry, fields, first_call_id)
         if is_repeat:
             self._plain_characters = self._entry_characters
+
+    def add_thinking(self, delta: wire.Delta, plain: str | None) -> None:
+        """Read `thinking`, or LiteLLM's fields, as entries. A block's signed fragment may repeat all of its text."""
+        thinking = delta.thinking if isinstance(delta.thinking, dict) else {"thinking": delta.thinking}
+        thinking_blocks = delta.thinking_blocks or [{"thinking": thinking.get("content")} | thinking]
+        entries = litellm.entries_in({"thinking_blocks": thinking_blocks, "reasoning_items": delta.reasoning_items})
+        if not entries and any(block[key] for block in thinking_blocks for key in block.keys() - {"type", "index"}):
+            self._blocks.context.note("content_dropped", "reasoning", "a thinking block has an unknown form")
+        for entry in entries:
+            text = entry.get("text", "").encode("utf-8", "surrogatepass")
+            if "signature" in entry and zlib.crc32(text) == self._thinking_checksum:
+                plain, entry["text"] = None if plain == entry["text"] else plain, ""
+            self._thinking_checksum = 0 if "format" in entry else zlib.crc32(text, self._thinking_checksum)
+        self.add_entries(entries, plain, None)
 
     def add_signature_fields(self, fields: JSONObject) -> None:
         """Close the reasoning with a signature in a host's own field. A host may repeat it in later deltas."""

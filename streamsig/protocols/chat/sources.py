@@ -1,5 +1,7 @@
 """Decode the web sources of a Chat answer. They come as annotations, or as lists that each chunk repeats."""
 
+from typing import Any
+
 from streamsig.events import Citation
 from streamsig.protocols.chat import wire
 from streamsig.streams.blocks import Blocks
@@ -33,14 +35,15 @@ class Sources:
         sources = []
         for entry in listed if isinstance(listed, list) else filter(None, [listed]):
             match entry:
-                case {"url": str(url), "title": str(title), "snippet": str(snippet)}:
-                    sources.append(wire.UrlCitation(url, title, content=snippet))
                 case {"url": str(url), "title": str(title)} | {"link": str(url), "title": str(title)} if url:
-                    sources.append(wire.UrlCitation(url, title))
-                case {"link": str(url), "title": str(title), "content": str(snippet)} if url:  # GLM's form
-                    sources.append(wire.UrlCitation(url, title, content=snippet))
+                    sources.append(wire.UrlCitation(url, title, content=_quote_in(entry)))
                 case {"url": str(url)} | {"link": str(url)} | str(url) if url.startswith(("http://", "https://")):
                     sources.append(wire.UrlCitation(url))
                 case _:
                     self._blocks.context.note("content_dropped", "citations", "a source is not a web page")
         return sources
+
+
+def _quote_in(entry: Any) -> str | None:
+    quote = entry.get("snippet") or entry.get("content")
+    return quote if isinstance(quote, str) else None

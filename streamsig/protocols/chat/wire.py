@@ -1,11 +1,13 @@
 """The fields that we read in a Chat Completions chunk, including those of OpenRouter, DeepSeek, Mistral and Google."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.formats.unread import Output
 from streamsig.protocols.openai_common import TokenDetails
+
+Unused: TypeAlias = Any
 
 
 class GoogleExtra(Record):
@@ -82,6 +84,9 @@ class Delta(Output):
     reasoning_opaque: str | None = None
     encrypted_content: str | None = None
     reasoning_details: list[JSONObject] | None = None
+    thinking: str | JSONObject | None = None
+    thinking_blocks: list[JSONObject] | None = None  # this and the next are LiteLLM's
+    reasoning_items: list[JSONObject] | None = None
     tool_calls: list[ToolCall] | None = None
     function_call: Function | None = None
     annotations: list[Annotation] | None = None
@@ -93,13 +98,13 @@ class Delta(Output):
 class Choice(Output):
     index: int | None = None
     delta: Delta | None = None
+    logprobs: Unused = None
+    finish_reason: str | None = None
     message: Delta | None = None
     text: str | None = None
-    finish_reason: str | None = None
     native_finish_reason: str | None = None
     usage: "Usage | None" = None
     error: Any = None
-    logprobs: Any = None  # not output
 
 
 class ServerToolCounts(Record):
@@ -135,23 +140,27 @@ class Groq(Record):
     usage: Usage | None = None
 
 
-class Chunk(Output):
-    choices: list[Choice] | None  # required, so that an error of any shape fails to parse and is looked at
+class Chunk(Output, kw_only=True):
+    """The usual fields are in the order in which hosts write them, which is the order that parses fastest.
+
+    Those of type `Unused` hold no output. They are listed because an unknown field slows the event that first has it.
+    """
+
     id: str | None = None
+    object: Unused = None
+    created: Unused = None
     model: str | None = None
+    service_tier: Unused = None
+    system_fingerprint: Unused = None
+    choices: list[Choice] | None  # required, so that an error of any shape fails to parse and is looked at
     usage: Usage | None = None
+    obfuscation: Unused = None
     x_groq: Groq | None = None
     error: Any = None
     base_resp: Any = None  # MiniMax reports errors here
     citations: Any = None  # URLs, from Perplexity and xAI
     search_results: Any = None  # the same sources, with titles
     web_search: Any = None  # the sources, from GLM
-    # These hold no output. They are listed because an unknown field slows the event in which it first comes.
-    object: Any = None
-    created: Any = None
-    system_fingerprint: Any = None
-    service_tier: Any = None
-    obfuscation: Any = None
 
 
 def recognises(payload: JSONObject) -> bool:

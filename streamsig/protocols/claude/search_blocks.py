@@ -65,7 +65,9 @@ def _to_send_back(start: wire.Block, **fields: object) -> JSONObject | None:
 
 def _source(result: JSONObject) -> ev.Source:
     page = result["content"] if isinstance(result.get("content"), dict) else result
-    return ev.Source(result["url"], _text(page.get("title")))
+    source = page.get("source")
+    text = source.get("data") if isinstance(source, dict) and source.get("type") == "text" else ""
+    return ev.Source(result["url"], _text(page.get("title")), _text(text))
 
 
 def _text(value: object) -> str:
@@ -92,6 +94,6 @@ def _fetched(page: ev.Source, error: str) -> JSONObject:
     if error:
         code = error if error in _FETCH_ERRORS else "url_not_accessible"
         return {"type": "web_fetch_tool_result_error", "error_code": code}
-    no_text = {"type": "text", "media_type": "text/plain", "data": ""}  # other vendors do not reveal the page
-    document = {"type": "document", "title": page.title or None, "source": no_text}
+    source = {"type": "text", "media_type": "text/plain", "data": page.text}
+    document = {"type": "document", "title": page.title or None, "source": source}
     return {"type": "web_fetch_result", "url": page.url, "content": document}

@@ -126,4 +126,5 @@ EVENT_TYPES = tuple(event.__struct_config__.tag for event in get_args(Event))
 
 def recognises(payload: JSONObject) -> bool:
     is_error = payload.get("type") == "error" and "error" in payload and "sequence_number" not in payload
-    return is_error or payload.get("type") in (*EVENT_TYPES, "message")
+    is_ping = payload.get("type") == "ping"  # gateways send it in streams of any protocol
+    return is_error or (payload.get("type") in (*EVENT_TYPES, "message") and not is_ping)

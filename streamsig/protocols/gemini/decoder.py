@@ -59,7 +59,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._web.add_fetches(candidate.url_context_metadata)
         if (grounding := candidate.grounding_metadata) and grounding != _NO_GROUNDING:
             self._ground(grounding)
-        if reason and reason != "FINISH_REASON_UNSPECIFIED" and self.record_stop(reason, candidate.finish_message):
+        if reason and self.record_stop(reason, candidate.finish_message):
             self._end_streamed_call()
 
     def end_of_input(self) -> None:

@@ -30,6 +30,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._open: dict[int, items.OpenItem] = {}
         self._opened: list[tuple[int, items.OpenItem]] = []
         self._indexes: dict[str, int] = {}  # by item id
+        self._finished_items: dict[int, items.OpenItem] = {}
         self._last_done = -1
         self._unsigned: set[int] = set()  # the indexes of reasoning items that ended without ciphertext
 
@@ -43,6 +44,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         match event:
             case wire.ItemAdded():
                 self._add(event.output_index, event.item)
+            case wire.ItemDone() if earlier := self._finished(event.output_index, event.item):
+                self._done_again(event.output_index, earlier, event.item)
             case wire.ItemDone():
                 self._done(event.output_index, event.item)
             case wire.AnnotationAdded():
@@ -120,15 +123,32 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         return self._open[index]
 
     def _done(self, index: int, item: wire.Item) -> None:
-        (self._open.get(index) or self._add(index, item)).done(item)
-        if fields_read := self._open.pop(index).fields_read:
-            self.note_unread_except(item, *fields_read, *_NOT_OUTPUT.split())
+        opened = self._finished_items[index] = self._open.get(index) or self._add(index, item)
+        opened.done(item)
+        del self._open[index]
+        if opened.fields_read:
+            self.note_unread_except(item, *opened.fields_read, *_NOT_OUTPUT.split())
         if item.type == "reasoning" and not item.encrypted_content:
             self._unsigned.add(index)
         if item.type == "web_search_call":
             search = search_items.search_in(item, self.context.limits)
             self.searches += not (search.is_fetch or search.error)
         self._last_done = max(self._last_done, index)
+
+    def _finished(self, index: int, item: wire.Item) -> items.OpenItem | None:
+        """Return the finished item that `item` repeats. `Blocks` judges a repeated call, by its arguments."""
+        earlier = None if index in self._open or item.call_id else self._finished_items.get(index)
+        return (
+            earlier if earlier and item.id and earlier.key == item.id and type(earlier) is self._kind_of(item) else None
+        )
+
+    def _done_again(self, index: int, earlier: items.OpenItem, item: wire.Item) -> None:
+        """Send only what is new in an item that has ended before."""
+        if isinstance(earlier, items.FunctionCall | items.Message):
+            earlier.done(item)
+        elif index in self._unsigned and item.encrypted_content:
+            self._unsigned.remove(index)
+            self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
 
     def _end(self, response: wire.Response, outcome: str | None) -> None:
         """Finish the turn. `outcome` names the final event, such as "failed". It is None for a whole response."""
@@ -147,7 +167,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 self.searches = count
 
         reason = (response.incomplete_details and response.incomplete_details.reason) or ""
-        if not is_cut or meaning_of(reason) not in (None, "end"):
+        if not is_cut or meaning_of(reason) in ("length", "filter", "failure"):
             self.record_stop(reason if is_cut else "completed")
             self.finish()
         else:
@@ -170,10 +190,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             index, opened = matches.popleft()
             if self._open.get(index) is opened:
                 self._done(index, item)
-            elif isinstance(opened, items.FunctionCall | items.Message):
-                opened.done(item)  # it sends only what is new
-            elif index in self._unsigned and item.encrypted_content:
-                self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
+            else:
+                self._done_again(index, opened, item)
         for opened in self._open.values():
             if isinstance(opened, items.FunctionCall):
                 opened.done(wire.Item("function_call", status="incomplete" if is_cut else None))

@@ -39,17 +39,26 @@ class Message(OpenItem):
         self._part = -1  # the index of the last part that had text
         self._first_character = blocks.characters
         self._has_annotations = False
+        self._last_delta, self._size = "", 0  # of that part
 
     def delta(self, event: wire.Delta) -> None:
         if not isinstance(event, (wire.TextDelta, wire.RefusalDelta)):
             raise _misplaced(event)
-        if event.content_index != self._part and event.delta:
-            self._part, self._first_character = event.content_index, self.blocks.characters
-        self.blocks.text(event.delta)
+        if text := event.delta:
+            if event.content_index != self._part:
+                self._part, self._first_character, self._size = event.content_index, self.blocks.characters, 0
+            self._last_delta, self._size = text, self._size + len(text)
+            self.blocks.text(text)
 
     def part_done(self, event: wire.ItemEvent, text: str) -> None:
         if event.content_index > self._part:  # no delta brought this part's text
             self.delta(wire.TextDelta(text, content_index=event.content_index))
+        elif event.content_index == self._part and len(text) > self._size:
+            if text.endswith(self._last_delta, 0, self._size):  # the deltas stopped short
+                self.delta(wire.TextDelta(text[self._size :], content_index=self._part))
+            else:
+                self._size = len(text)
+                self.blocks.context.note("content_dropped", "message", "its final text has more than its deltas had")
 
     def annotate(self, annotation: wire.Annotation) -> None:
         self._has_annotations = True
@@ -136,7 +145,7 @@ class FunctionCall(OpenItem):
             raise MalformedError(f"a {item.type} item has no name")
         self.part_done(wire.ArgumentsDone(), self._text_of(item) or self._opening_text)
         if item.status != "incomplete" and not self._call.ended:
-            self._end()
+            self._end(self._text_of(item))
 
     def _name(self, item: wire.Item) -> None:
         if item.name and not self._call.start.name:
@@ -148,7 +157,9 @@ class FunctionCall(OpenItem):
     def _add(self, text: str) -> None:
         self.blocks.arguments(self._call, text)
 
-    def _end(self) -> None:
+    def _end(self, final_text: str) -> None:
+        if self._call.contradicts(final_text):
+            raise MalformedError("a call's final arguments differ from those that its deltas brought")
         if self._call.size or self._call.has_lone_braces:  # otherwise the final event may still bring the arguments
             self.blocks.end_call(self._call)
 
@@ -173,9 +184,9 @@ class CustomCall(FunctionCall):
         self._size += len(text)
         self.blocks.arguments(self._call, dump_text(text)[1:-1])
 
-    def _end(self) -> None:
+    def _end(self, final_text: str) -> None:
         self.blocks.arguments(self._call, '"}')
-        self.blocks.end_call(self._call)
+        super()._end(final_text and dump_text({"input": final_text}))
 
 
 class GeneratedImage(OpenItem):

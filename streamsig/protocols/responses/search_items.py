@@ -11,19 +11,15 @@ def search_in(item: wire.Item, limits: Limits) -> Search:
     if not action and isinstance(item.arguments, str):  # xAI writes it as a call
         action = complete_arguments(item.arguments, limits) or {}
     queries = [query for query in (*_members(action.get("queries")), action.get("query")) if isinstance(query, str)]
-    titles: dict[str, str] = {}  # by URL
+    is_fetch = action.get("type") in ("open_page", "find_in_page") or bool(action.get("url"))
+    sources: dict[str, Source] = {}  # by URL
     for entry in (action, *_members(action.get("sources")), *_members(item.results)):
-        match entry:
-            case {"url": str(url), "title": str(title)}:
-                titles[url] = title
-            case {"url": str(url)} | {"source_website_url": str(url)}:
-                titles.setdefault(url, "")
-    return Search(
-        tuple(dict.fromkeys(filter(None, queries))),
-        tuple(Source(url, title) for url, title in titles.items() if url),
-        error=item.status if item.status in ("failed", "incomplete") else "",
-        is_fetch=action.get("type") in ("open_page", "find_in_page") or bool(action.get("url")),
-    )
+        if url := _first_text(entry, "url", "source_website_url"):
+            earlier = sources.get(url, Source(url))
+            text = _first_text(entry, "text", "content", "snippet") if is_fetch else ""
+            sources[url] = Source(url, _first_text(entry, "title") or earlier.title, text or earlier.text)
+    error = item.status if item.status in ("failed", "incomplete") else ""
+    return Search(tuple(dict.fromkeys(filter(None, queries))), tuple(sources.values()), error, is_fetch)
 
 
 def actions_of(search: Search) -> list[JSONObject]:
@@ -33,6 +29,11 @@ def actions_of(search: Search) -> list[JSONObject]:
     sources = [{"type": "url", "url": source.url} for source in search.sources]
     first_query = search.queries[0] if search.queries else ""
     return [present(type="search", query=first_query, queries=list(search.queries) or None, sources=sources or None)]
+
+
+def _first_text(entry: object, *keys: str) -> str:
+    values = map(entry.get, keys) if isinstance(entry, dict) else ()
+    return next((value for value in values if value and isinstance(value, str)), "")
 
 
 def _members(value: object) -> list[object]:
