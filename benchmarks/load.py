@@ -20,7 +20,8 @@ MARK = re.compile(rb"<(\d+) (\d+) (\d+)>")
 class Run:
     def __init__(self, streams):
         self.streams = streams
-        self.delays, self.open, self.all_open = [], 0, asyncio.Event()
+        self.delays, self.opened, self.all_open = [], 0, asyncio.Event()
+        self.opening = asyncio.Semaphore(100)  # a full accept queue would make the kernel reset connections
 
     async def upstream(self, reader, writer):
         def write(data):
@@ -33,9 +34,6 @@ class Run:
             return
         writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\nconnection: close\r\n\r\n")
         write(frame(chat_chunk({"role": "assistant"})))
-        self.open += 1
-        if self.open == self.streams:
-            self.all_open.set()
         await self.all_open.wait()
         await asyncio.sleep(1 + random.Random(stream).random() * INTERVAL)
         for number in range(EVENTS):
@@ -47,20 +45,32 @@ class Run:
             await reader.read()
         writer.close()
 
-    async def client(self, port, stream):
-        """Read one stream. Return True if exactly its own events arrived, in order, and it ended properly."""
-        await asyncio.sleep(stream * 0.002)
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    async def open(self, port, stream):
+        """Return the stream's reader and writer, once its answer has begun."""
         body = json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": f"#{stream}$"}]})
         head = "POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json"
-        writer.write(f"{head}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
+        try:
+            async with self.opening:
+                reader, writer = await asyncio.open_connection("127.0.0.1", port)
+                writer.write(f"{head}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
+                await reader.readline()
+            return reader, writer
+        finally:
+            self.opened += 1
+            if self.opened == self.streams:
+                self.all_open.set()
+
+    async def client(self, port, stream):
+        """Read one stream. Return True if exactly its own events arrived, in order, and it ended properly."""
         marks, has_ended = [], False
-        while (line := await reader.readline()) not in (b"0\r\n", b""):
-            has_ended |= b"message_stop" in line or b"[DONE]" in line
-            if mark := MARK.search(line):
-                self.delays.append((time.perf_counter_ns() - int(mark[3])) / 1e6)
-                marks.append((int(mark[1]), int(mark[2])))
-        writer.close()
+        with suppress(ConnectionError):
+            reader, writer = await self.open(port, stream)
+            while (line := await reader.readline()) not in (b"0\r\n", b""):
+                has_ended |= b"message_stop" in line or b"[DONE]" in line
+                if mark := MARK.search(line):
+                    self.delays.append((time.perf_counter_ns() - int(mark[3])) / 1e6)
+                    marks.append((int(mark[1]), int(mark[2])))
+            writer.close()
         return has_ended and marks == [(stream, number) for number in range(EVENTS)]
 
 

@@ -21,7 +21,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     own_arguments, agent_arguments = _split(list(sys.argv[1:] if arguments is None else arguments))
-    options = parser.parse_args(own_arguments, argparse.Namespace(agent_arguments=agent_arguments))
+    options, unknown = parser.parse_known_args(own_arguments, argparse.Namespace(agent_arguments=agent_arguments))
+    if unknown:
+        hint = "; put the agent's own arguments after --" if options.run is run.run else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     try:
         status: int = options.run(options)
         sys.stdout.flush()

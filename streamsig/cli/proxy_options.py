@@ -42,10 +42,9 @@ def add_proxy_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="log every note")
 
 
-def build_proxy(options: argparse.Namespace, token: str | None) -> Proxy:
+def build_proxy(options: argparse.Namespace, config: Config, token: str | None) -> Proxy:
     if not options.timeout > 0:
         raise UsageError("--timeout must be above 0")
-    config = config_of(options)
     return Proxy(
         config.upstreams,
         token=token,
@@ -58,10 +57,10 @@ def build_proxy(options: argparse.Namespace, token: str | None) -> Proxy:
 
 
 def config_of(options: argparse.Namespace) -> Config:
-    given = [name for name in _FOR_ONE_UPSTREAM if getattr(options, name)]
-    if (options.config and (options.model or given)) or (options.replay and given):
-        names = "--provider, --base-url, --model, --small-model, --key-env, --region and --project"
-        raise UsageError(f"{names} are for the one upstream")
+    replaced = (*_FOR_ONE_UPSTREAM, "model") if options.config else _FOR_ONE_UPSTREAM if options.replay else ()
+    if given := [f"--{name.replace('_', '-')}" for name in replaced if getattr(options, name)]:
+        source = "--config" if options.config else "--replay"
+        raise UsageError(f"{source} does not take the options for the one upstream: {', '.join(given)}")
     if options.config:
         config = load_config(options.config)
     else:

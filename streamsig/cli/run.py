@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
     if options.context_window is not None and options.context_window < 1000:
         raise UsageError("--context-window is a number of tokens, such as 128000")
     agent, config, token = AGENTS[options.agent], config_of(options), secrets.token_urlsafe()
-    proxy = build_proxy(options, token)
+    proxy = build_proxy(options, config, token)
     if not (program := shutil.which(options.agent)):
         raise UsageError(f"{options.agent} is not on the PATH: install it, as with npm install -g {agent.package}")
     models = models_for(config, options.agent_arguments, options.context_window)
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
     with (
         caught_signals() as endings,
         _logging_to(options.log, options.verbose),
-        _serving(proxy) as url,
+        _serving(proxy, options.timeout) as url,
         agent.prepare(Session(url, token, models, options.agent_arguments)) as launch,
     ):
         environment = agent.environment(os.environ, key_variables(config.upstreams), launch)
@@ -69,9 +69,9 @@ def _logging_to(path: str | None, verbose: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _serving(proxy: Proxy) -> Iterator[str]:
+def _serving(proxy: Proxy, timeout: float) -> Iterator[str]:
     """Serve in a thread, and yield the URL. A request that comes early waits in the socket's queue."""
-    server = server_for(proxy, grace_seconds=0)  # once the agent has ended, nobody waits for an answer
+    server = server_for(proxy, timeout, grace_seconds=0)  # once the agent has ended, nobody waits for an answer
     with listen(HOST, 0) as listener:
         url = f"http://{HOST}:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import lru_cache
-from typing import Generic, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import anyio
+import anyio.lowlevel
 import httpx
 
 from streamsig.errors import UsageError
@@ -15,10 +16,14 @@ from streamsig.gateway.routing import Routes
 from streamsig.gateway.steps import Send
 from streamsig.http.background import asyncio_loop
 from streamsig.http.bodies import achunks_of
-from streamsig.http.direct import DirectDelivery, Sessions, has_aiohttp
+from streamsig.http.direct import DirectDelivery, has_aiohttp, new_session
+
+if TYPE_CHECKING:
+    import aiohttp
 
 Timeout: TypeAlias = dict[str, float | None]
 _Transport = TypeVar("_Transport", bound=httpx.BaseTransport | httpx.AsyncBaseTransport)
+_Pools: TypeAlias = dict[tuple[str | None, bool], _Transport]  # by proxy URL and `Send.needs_new_connection`
 
 # Each stream holds a connection for as long as it lasts, so a cap would only make clients queue.
 _POOLED = httpx.Limits(max_connections=None, max_keepalive_connections=20)
@@ -32,7 +37,7 @@ class Connections(Generic[_Transport]):
         self._given, self._build = given, build
         self.is_replay: bool = getattr(given, "is_replay", False)
         """True if the answers come from recordings, so that no credentials need be fetched."""
-        self._built: dict[tuple[str | None, bool], _Transport] = {}
+        self._pools: _Pools[_Transport] = {}
         self._proxy_for = lru_cache(maxsize=256)(_proxy_for)
         if given:
             return
@@ -44,10 +49,13 @@ class Connections(Generic[_Transport]):
             self.transport_for(Send(url, {}, b""))
 
     def transport_for(self, step: Send) -> _Transport:
+        return self._transport_in(self._pools, step)
+
+    def _transport_in(self, pools: _Pools[_Transport], step: Send) -> _Transport:
         if self._given:
             return self._given
         variable, proxy = self._proxy_for(step.url)
-        if transport := self._built.get((proxy, step.needs_new_connection)):
+        if transport := pools.get((proxy, step.needs_new_connection)):
             return transport
         try:
             limits = _UNPOOLED if step.needs_new_connection else _POOLED
@@ -56,10 +64,10 @@ class Connections(Generic[_Transport]):
             raise UsageError(f'{variable} names a SOCKS proxy, which needs: pip install "httpx[socks]"') from None
         except (ValueError, httpx.InvalidURL):  # the message may quote the proxy's password
             raise UsageError(f"{variable} is not the URL of an http, https or socks5 proxy") from None
-        return self._built.setdefault((proxy, step.needs_new_connection), transport)
+        return pools.setdefault((proxy, step.needs_new_connection), transport)
 
     def transports(self) -> list[_Transport]:
-        return [self._given] if self._given else list(self._built.values())
+        return [self._given] if self._given else list(self._pools.values())
 
 
 class AsyncDelivery(Protocol):
@@ -78,22 +86,51 @@ class AsyncDelivery(Protocol):
     async def aclose(self) -> None: ...
 
 
+class _LoopPools(NamedTuple):
+    transports: _Pools[httpx.AsyncBaseTransport]
+    session: "aiohttp.ClientSession | None"
+
+
 class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
+    """A connection works only in the event loop that opened it, so each loop has its own pools."""
+
     def __init__(self, routes: object, given: httpx.AsyncBaseTransport | None, may_use_aiohttp: bool = False) -> None:
         super().__init__(routes, given, httpx.AsyncHTTPTransport)
-        uses_aiohttp = may_use_aiohttp and not given and has_aiohttp()
-        self._sessions = Sessions(self._certificates) if uses_aiohttp else None
+        self._uses_aiohttp = may_use_aiohttp and not given and has_aiohttp()
+        self._loops: dict[object, tuple[_LoopPools, AsyncGenerator[_LoopPools, None]]] = {}
 
-    def delivery(self, step: Send, timeout: Timeout) -> AsyncDelivery:
-        if self._sessions and asyncio_loop() and not (step.needs_new_connection or self._proxy_for(step.url)[1]):
-            return DirectDelivery(self._sessions, step, timeout)
-        return _HttpxDelivery(self.transport_for(step), step, timeout)
+    async def delivery(self, step: Send, timeout: Timeout) -> AsyncDelivery:
+        if self._given:
+            return _HttpxDelivery(self._given, step, timeout)
+        if (loop := _running_loop()) not in self._loops:
+            lifetime = self._lifetime(loop)
+            self._loops[loop] = await anext(lifetime), lifetime
+        transports, session = self._loops[loop][0]
+        if session and not (step.needs_new_connection or self._proxy_for(step.url)[1]):
+            return DirectDelivery(session, step, timeout)
+        return _HttpxDelivery(self._transport_in(transports, step), step, timeout)
 
     async def aclose(self) -> None:
-        if self._sessions:
-            await self._sessions.aclose(asyncio_loop())
-        for transport in self.transports():
-            await transport.aclose()
+        if self._given:
+            await self._given.aclose()
+        elif (loop := _running_loop()) in self._loops:
+            await self._loops[loop][1].aclose()
+
+    async def _lifetime(self, loop: object) -> AsyncGenerator[_LoopPools, None]:
+        """A loop closes its generators when it ends, so the pools are closed even if nobody calls `aclose`."""
+        pools = _LoopPools({}, new_session(self._certificates) if self._uses_aiohttp and asyncio_loop() else None)
+        try:
+            yield pools
+        finally:
+            del self._loops[loop]
+            for transport in pools.transports.values():
+                await transport.aclose()
+            if pools.session:
+                await pools.session.close()
+
+
+def _running_loop() -> object:
+    return asyncio_loop() or anyio.lowlevel.current_token().native_token
 
 
 class Delivery:

@@ -1,4 +1,4 @@
-"""Fetches the credentials that change: from a key function, botocore or google-auth."""
+"""Fetch the credentials that change: from a key function, botocore or google-auth."""
 
 import inspect
 import threading
@@ -11,18 +11,9 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.gateway.upstreams import (
-    Upstream,
-    UpstreamRequest,
-    check_library,
-    check_turn,
-    checked_key,
-    has_changing_credentials,
-    key_headers,
-    provider_of,
-    request_for,
-    with_key,
-)
+from streamsig.gateway.building import RequestBuilder, UpstreamRequest, check_turn, key_headers
+from streamsig.gateway.environment import check_library, checked_key, has_changing_credentials, with_key
+from streamsig.gateway.upstreams import Upstream, provider_of
 from streamsig.translate.turn import Turn
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -33,7 +24,7 @@ def upstream_request(upstream: Upstream, turn: Turn) -> UpstreamRequest:
     """Return the URL, headers and body to POST for a turn. Fetching credentials may block; a signature soon expires."""
     upstream = with_key(upstream, needs_key=True)
     check_turn(upstream, turn)
-    request = request_for(upstream, turn)
+    request = RequestBuilder(upstream).build(turn)
     return replace(request, headers=request.headers | fresh_headers(upstream, request.url, request.body))
 
 
@@ -60,7 +51,7 @@ async def afresh_headers(upstream: Upstream, url: str, body: bytes) -> dict[str,
     if not callable(function := upstream.api_key):
         return await anyio.to_thread.run_sync(fresh_headers, upstream, url, body, abandon_on_cancel=True)
     with _reported("the key function"):
-        # The list gets a coroutine past trio, which would reject one as a thread's result.
+        # trio rejects a coroutine as a thread's result, so the result is wrapped in a list.
         [key] = await anyio.to_thread.run_sync(lambda: [function()], abandon_on_cancel=True)
         return _headers_for_key(upstream, await key if inspect.isawaitable(key) else key)
 

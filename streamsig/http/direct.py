@@ -37,55 +37,32 @@ def has_aiohttp() -> bool:
     return False
 
 
-class Sessions:
-    """One aiohttp session for each event loop."""
+def new_session(certificates: ssl.SSLContext) -> "aiohttp.ClientSession":
+    import aiohttp
 
-    def __init__(self, certificates: ssl.SSLContext) -> None:
-        self._certificates = certificates
-        self._open: dict[object, tuple[aiohttp.ClientSession, AsyncGenerator[aiohttp.ClientSession, None]]] = {}
-
-    async def current(self) -> "aiohttp.ClientSession":
-        loop = asyncio.get_running_loop()
-        if loop not in self._open:
-            lifetime = self._lifetime(loop)
-            self._open[loop] = await anext(lifetime), lifetime
-        return self._open[loop][0]
-
-    async def aclose(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        if loop in self._open:
-            await self._open[loop][1].aclose()
-
-    async def _lifetime(self, loop: object) -> AsyncGenerator["aiohttp.ClientSession", None]:
-        """A loop closes its generators when it ends, so the session is closed even if nobody calls `aclose`."""
-        import aiohttp
-
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._certificates, socket_factory=_new_socket),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            trust_env=False,  # it would read .netrc, and send loopback's requests to HTTP_PROXY
-            auto_decompress=False,
-            max_field_size=_LONGEST_HEADER,
-        ) as session:
-            try:
-                yield session
-            finally:
-                del self._open[loop]
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=certificates, socket_factory=_new_socket),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        trust_env=False,  # it would read .netrc, and send loopback's requests to HTTP_PROXY
+        auto_decompress=False,
+        max_field_size=_LONGEST_HEADER,
+    )
 
 
 class DirectDelivery:
     """One request. It raises httpx's errors, so that callers and messages are the same for both libraries."""
 
-    def __init__(self, sessions: Sessions, step: Send, timeout: Mapping[str, Any]) -> None:
-        self._sessions, self._step, self._timeout = sessions, step, timeout
+    def __init__(self, session: "aiohttp.ClientSession", step: Send, timeout: Mapping[str, Any]) -> None:
+        self._session, self._step, self._timeout = session, step, timeout
         self._response: aiohttp.ClientResponse | None = None
         self._silence: Alarm | None = None
         self._is_reading = self.has_opened_connection = False
 
     async def start(self) -> tuple[int, Mapping[str, str]]:
-        session, step, token = await self._sessions.current(), self._step, _delivery.set(self)
+        step, token = self._step, _delivery.set(self)
         try:
             async with asyncio.timeout(self._timeout["read"]):  # aiohttp's own timeouts leave out the upload
-                response = self._response = await session.post(
+                response = self._response = await self._session.post(
                     _parsed(step.url),
                     data=step.body,
                     headers=step.headers,
@@ -124,24 +101,36 @@ class DirectDelivery:
             try:
                 chunk = await content.readany()
             except Exception as error:
-                # aiohttp raises before it returns what came ahead of the fault, and has no public way to get that.
-                if rest := content._read_nowait(-1):
+                if rest := _unread_bytes(content):
                     yield rest
-                raise _as_httpx_error(error) from None
+                raise _as_httpx_error(self._connection_fault() or error) from None
             self._is_reading = False
             if not chunk:
                 return
             yield chunk
 
     def _check_silence(self) -> None:
-        if not (self._response and self._silence and self._is_reading):  # then the client holds the stream up
+        if not (self._response and self._silence and self._is_reading):  # the stream waits for the client instead
             return
-        content, connection = self._response.content, self._response.connection
-        protocol = connection.protocol if connection else None
-        if protocol is not None and (fault := protocol.exception()):
-            content.set_exception(fault)  # after a malformed chunk, aiohttp leaves the reader waiting
+        if fault := self._connection_fault():
+            self._response.content.set_exception(fault)
         elif time.monotonic() - self._silence.last_activity > self._timeout["read"] - TIMER_ERROR_SECONDS:
-            content.set_exception(TimeoutError())
+            self._response.content.set_exception(TimeoutError())
+
+    def _connection_fault(self) -> BaseException | None:
+        """aiohttp reports a malformed chunk only here. The body's reader waits on, or raises RuntimeError."""
+        connection = self._response.connection if self._response else None
+        return connection.protocol.exception() if connection and connection.protocol is not None else None
+
+
+def _unread_bytes(content: "aiohttp.StreamReader") -> bytes:
+    """Return what arrived before a fault. aiohttp's public methods raise first, so this needs a private one.
+
+    If that method changes, the client loses these last bytes, and still gets the error.
+    """
+    with suppress(Exception):
+        return content._read_nowait(-1)
+    return b""
 
 
 def _new_socket(address: tuple[Any, ...]) -> socket.socket:
@@ -165,7 +154,7 @@ def _connect_timeout(seconds: float) -> "aiohttp.ClientTimeout":
     return aiohttp.ClientTimeout(connect=seconds)
 
 
-def _as_httpx_error(error: Exception) -> Exception:
+def _as_httpx_error(error: BaseException) -> BaseException:
     import aiohttp
 
     if isinstance(error, aiohttp.ConnectionTimeoutError):

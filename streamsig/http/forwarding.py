@@ -70,7 +70,7 @@ class AsyncForward:
                     is_replay = self._connections.is_replay
                     outcome = {} if is_replay else await credentials.afresh_headers(step.upstream, step.url, step.body)
                 else:
-                    delivery = self._delivery = self._connections.delivery(step, self._timeout)
+                    delivery = self._delivery = await self._connections.delivery(step, self._timeout)
                     for output in exchange.begin_answer(*await delivery.start()):
                         yield output
                     async with aclosing(self.pump.run(delivery.chunks(), delivery.has_arrived)) as outputs:
@@ -84,7 +84,7 @@ class AsyncForward:
             yield output
 
     async def aclose(self) -> None:
-        """It works even if the caller is cancelled, so that every request is reported."""
+        """Close and report the request, even if the caller is cancelled."""
         await self._close_delivery()
         for step in self._exchange.close():
             await acall(step, shield=True)

@@ -1,7 +1,7 @@
 """Add keep-alives to an async generator's outputs.
 
-A wait for the next output must time out without cancelling the generator, so that has its own task. An async generator
-must not yield inside a task group, so the task belongs to the event loop.
+The generator runs in a task of its own, so that a wait for its next output can time out without cancelling it. That
+task belongs to the event loop, because an async generator must not yield inside a task group.
 """
 
 from collections import deque
@@ -11,11 +11,18 @@ from typing import Generic, Self, TypeVar
 
 import anyio
 
+from streamsig.errors import UsageError
 from streamsig.http.background import spawn
 
 KEEPALIVE_SECONDS = 10.0
 
 _Output = TypeVar("_Output")
+
+
+def checked_interval(keepalive: float | None) -> float | None:
+    if keepalive and not keepalive > 0:
+        raise UsageError("keepalive must be above 0 seconds, or None")
+    return keepalive
 
 
 class Paced(Generic[_Output]):
@@ -25,7 +32,7 @@ class Paced(Generic[_Output]):
         self, source: AsyncGenerator[_Output, None], interval: float, keepalive: Callable[[], Sequence[_Output]]
     ) -> None:
         self._interval, self._keepalive = interval, keepalive
-        self._signs: deque[_Output] = deque()
+        self._keepalives: deque[_Output] = deque()
         self._send, self._receive = anyio.create_memory_object_stream[_Output]()
         self._scope = anyio.CancelScope()
         self._finished = anyio.Event()
@@ -37,15 +44,15 @@ class Paced(Generic[_Output]):
         return self
 
     async def __anext__(self) -> _Output:
-        while not self._signs:
+        while not self._keepalives:
             try:
                 with anyio.move_on_after(self._interval):
                     return await self._receive.receive()
             except (anyio.EndOfStream, anyio.ClosedResourceError):
                 raise self._error or StopAsyncIteration from None
             if not self._is_output_waiting:  # a keep-alive must not overtake an earlier event
-                self._signs.extend(self._keepalive())
-        return self._signs.popleft()
+                self._keepalives.extend(self._keepalive())
+        return self._keepalives.popleft()
 
     async def aclose(self) -> None:
         """End the task, even if the caller is cancelled."""

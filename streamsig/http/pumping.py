@@ -74,7 +74,7 @@ class AsyncPump(Generic[_Output]):
         return [] if self._is_in_thread else self._receiver.keepalive()
 
     async def call(self, method: Callable[[*_Arguments], _Result], *arguments: *_Arguments, size: int = 0) -> _Result:
-        """Call a method of the receiver's, in a thread if its backlog and `size` more bytes are large."""
+        """Call a method of the receiver. It runs in a thread if the receiver's backlog plus `size` is large."""
         if self._receiver.backlog + size <= self._most_inline_bytes:
             return method(*arguments)
         self._is_in_thread = True

@@ -24,7 +24,7 @@ class Responder:
         self._has_begun = self._has_ended = False
 
     async def write(self, output: Output | None) -> None:
-        """None ends a stream."""
+        """None ends the stream, if one has begun."""
         if self._has_ended:
             return
         self._has_ended = True  # if the write is cancelled, the output may be lost, and then nothing may follow it
@@ -32,17 +32,14 @@ class Responder:
             await self._send({"type": self._body_type, "body": output, "more_body": True})
             self._has_ended = False
         elif output is None:
-            await self._send({"type": self._body_type, "body": b""})
+            if self._has_begun:
+                await self._send({"type": self._body_type, "body": b""})
         elif isinstance(output, Reply):
             await self._begin(output.status, output.headers | {"content-length": str(len(output.body))})
             await self._send({"type": self._body_type, "body": output.body})
         else:
             await self._begin(200, output)
             self._has_begun, self._has_ended = True, False
-
-    async def end(self) -> None:
-        if self._has_begun:
-            await self.write(None)
 
     async def _begin(self, status: int, headers: dict[str, str]) -> None:
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
@@ -58,7 +55,7 @@ class Client:
         self._stall = self._silence = Alarm(timeout, self._drop_if_stalled)
         self._background: list[Cancellable] = [self._stall]
         self._keepalive_task: Cancellable | None = None
-        self._keepalive_written: anyio.Event | None = None  # this spares each write the cost of a lock
+        self._keepalive_written: anyio.Event | None = None  # set up only during a keep-alive; a lock costs more
         self._is_busy = False
         """True while the request waits for the client to send or to read."""
 
@@ -75,7 +72,7 @@ class Client:
             self._silence = Alarm(interval, lambda: self._start_keepalive(keepalive))
             self._background.append(self._silence)
 
-    async def write(self, output: Output) -> None:
+    async def write(self, output: Output | None) -> None:
         self._is_busy = True
         self._stall.last_activity = self._silence.last_activity = time.monotonic()
         if self._keepalive_written:
@@ -85,12 +82,8 @@ class Client:
 
     async def end(self, outputs: Sequence[Output] = ()) -> None:
         """Write the last outputs, and end the response."""
-        for output in outputs:
+        for output in (*outputs, None):
             await self.write(output)
-        self._is_busy, self._stall.last_activity = True, time.monotonic()
-        if self._keepalive_written:
-            await self._keepalive_written.wait()
-        await self._responder.end()
 
     def close(self) -> None:
         for work in (*self._background, self._keepalive_task):

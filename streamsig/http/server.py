@@ -3,12 +3,14 @@
 import asyncio
 import gc
 import logging
+import math
 import re
 import socket
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from streamsig.errors import UsageError
 from streamsig.http.proxy import Proxy
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     import uvicorn
 
 GRACE_SECONDS = 5  # how long open streams may go on after SIGTERM or SIGINT; Docker kills after ten
+_DAY_SECONDS = 24 * 3600
 # With Python's usual 700, the objects of open streams are scanned again and again, though few of them are garbage.
 _ALLOCATIONS_PER_COLLECTION = 10_000
 # These are Codex's websocket attempt, a client that was dropped because it stopped reading, and a shutdown.
@@ -46,15 +49,16 @@ def address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def server_for(proxy: Proxy, grace_seconds: int = GRACE_SECONDS) -> "uvicorn.Server":
+def server_for(proxy: Proxy, timeout: float, grace_seconds: int = GRACE_SECONDS) -> "uvicorn.Server":
     """Tune this process for serving, and return the server.
 
-    Its `run([listener])` blocks until `should_exit` is set or, in the main thread, until SIGTERM or SIGINT.
+    Its `run([listener])` blocks until `should_exit` is set or, in the main thread, until SIGTERM or SIGINT. A
+    connection that stalls outside a request is dropped within twice `timeout`.
     """
     check_extra()
     import uvicorn
 
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     _allow_many_connections()
     # No access log: a Gemini client may have the token in its URL.
     config = uvicorn.Config(
@@ -67,14 +71,37 @@ def server_for(proxy: Proxy, grace_seconds: int = GRACE_SECONDS) -> "uvicorn.Ser
         proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=grace_seconds,
+        timeout_notify=math.ceil(min(timeout, _DAY_SECONDS)),
     )
     config.load()
+    server = uvicorn.Server(config)
+    config.callback_notify = _StallCheck(server.server_state.connections)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.freeze()  # otherwise each full collection scans the imported modules again, and stalls every stream
-    return uvicorn.Server(config)
+    return server
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+class _StallCheck:
+    """Drops each connection that has no request running, and has made no progress since the last call.
+
+    uvicorn would wait for ever for a request's headers, and for a dropped client to read what is still buffered.
+    """
+
+    def __init__(self, connections: Collection[Any]) -> None:
+        self._connections = connections
+        self._progress: dict[object, tuple[object, int]] = {}
+
+    async def __call__(self) -> None:
+        before, self._progress = self._progress, {}
+        for connection in list(self._connections):
+            request, transport = connection.cycle, connection.transport
+            if request is None or request.response_complete or transport.is_closing():
+                self._progress[connection] = request, transport.get_write_buffer_size()
+                if self._progress[connection] == before.get(connection):
+                    transport.abort()
+
+
+def _is_unexpected(record: logging.LogRecord) -> bool:
     """False for what uvicorn says about events that the proxy expects and handles."""
     was_cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
     return not (was_cancelled or _EXPECTED.search(str(record.msg)))

@@ -17,7 +17,7 @@ from streamsig.http.calling import async_setup, sync_setup
 from streamsig.http.connections import AsyncConnections, Connections
 from streamsig.http.forwarding import AsyncForward, Forward
 from streamsig.http.libraries import as_stream_class, library_of
-from streamsig.http.pacing import KEEPALIVE_SECONDS, paced
+from streamsig.http.pacing import KEEPALIVE_SECONDS, checked_interval, paced
 
 if TYPE_CHECKING:
     import httpx2
@@ -61,7 +61,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
     ) -> None:
         self._setup = async_setup(upstreams, transport is None, settings)
         self._connections = AsyncConnections(self._setup.routes, transport)
-        self._keepalive = keepalive
+        self._keepalive = checked_interval(keepalive)
 
     async def handle_async_request(self, request: Any) -> Any:
         exchange = _exchange(self._setup, request, await request.aread())
@@ -100,7 +100,7 @@ def async_sdk_client(
 
 
 class _Body:
-    """A response's stream. `start` returns the first output, and closes it unless that is a stream's head."""
+    """A response's stream. `start` returns the first output, and ends the request unless a stream follows it."""
 
     def __init__(self, forward: Forward) -> None:
         self._forward, self._outputs = forward, forward.outputs()

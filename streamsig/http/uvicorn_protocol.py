@@ -1,4 +1,4 @@
-"""uvicorn's fast HTTP protocol, with two things that only its slow one has. uvicorn imports this file by name."""
+"""uvicorn's fast HTTP protocol, with a limit on headers and support for upgrade offers."""
 
 import re
 

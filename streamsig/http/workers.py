@@ -24,7 +24,7 @@ def run_workers(server: "uvicorn.Server", listener: socket.socket, count: int) -
     received: list[int] = []
 
     def pass_on(number: int, _frame: object = None) -> None:
-        # Ctrl-C reaches the workers too, and they would take its copy for a second one, which means "at once".
+        # The workers get Ctrl-C from the terminal too, and a second SIGINT would end their streams at once.
         number = number if received else signal.SIGTERM
         received.append(number)
         for worker in workers:

@@ -12,7 +12,7 @@ from streamsig.gateway import replies
 from streamsig.gateway.replies import Answer, replay_stamps
 from streamsig.http import bodies
 from streamsig.http.libraries import HTTPResponse, as_failure, read_errors, secrets_of
-from streamsig.http.pacing import KEEPALIVE_SECONDS, Paced, paced
+from streamsig.http.pacing import KEEPALIVE_SECONDS, Paced, checked_interval, paced
 from streamsig.http.pumping import AsyncPump, pump
 from streamsig.protocols import ProtocolName
 from streamsig.translate.transcoder import Transcoder, TranscoderOptions
@@ -20,7 +20,7 @@ from streamsig.translate.turn import Turn
 
 
 class _Wrapped:
-    """Send `status_code` and `headers` to the client. If it gets no stream, they depend on the upstream's body."""
+    """`status_code` and `headers` are for the client. For an answer that is no stream, its body decides them."""
 
     def __init__(self, source: Any, transcoder: Transcoder, wants_stream: bool) -> None:
         self.transcoder, self._source = transcoder, source
@@ -89,7 +89,7 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
         wants_stream: bool = True,
     ) -> None:
         super().__init__(source, transcoder, wants_stream)
-        self._pump, self._keepalive = AsyncPump(self._answer), keepalive
+        self._pump, self._keepalive = AsyncPump(self._answer), checked_interval(keepalive)
         self._pieces: Paced[bytes] | AsyncGenerator[bytes, None] | None = None
 
     def __await__(self) -> Generator[Any, None, Self]:

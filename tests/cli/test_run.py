@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from streamsig import cli
 from streamsig.cli.agents import AGENTS
 from tests.support.reading import ROOT
 from tests.support.upstreams import FakeUpstream, Server, eventually
@@ -170,3 +171,9 @@ def test_the_commands_in_the_docs_start_their_agent(start):
     for command in commands:
         _, _, err = finish(start(*shlex.split(command, comments=True), **keys))
         assert "not known" not in err, command
+
+
+def test_an_argument_for_the_agent_before_the_dashes_gets_a_hint(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["run", "claude", "--upstream", "chat", "-p", "hi"])
+    assert "-p hi; put the agent's own arguments after --" in capsys.readouterr().err

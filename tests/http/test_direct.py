@@ -7,16 +7,15 @@ import json
 import os
 import ssl
 import time
-import warnings
 
 import anyio
 import httpx
 import pytest
 import trustme
 
-from streamsig import Limits
-from streamsig.http import Proxy, Upstream
-from tests.support.http import HELLO, call_proxy
+from streamsig import Limits, UsageError
+from streamsig.http import AsyncTransport, Proxy, Upstream
+from tests.support.http import HELLO
 from tests.support.reading import read
 from tests.support.streams import Say, chat_chunk, frame, stream
 from tests.support.upstreams import Server, eventually
@@ -148,7 +147,8 @@ async def test_a_stream_may_last_longer_than_the_timeout():
         assert read("claude", (await post(upstream.url, timeout=0.6)).content).text == "so far" * 8 + "All."
 
 
-async def test_what_came_before_a_cut_reaches_a_slow_client():
+@pytest.mark.parametrize("fault", [b"", b"not a chunk\r\n"])
+async def test_what_came_before_a_fault_reaches_a_slow_client(fault):
     unread, sent = [{"type": "http.request", "body": json.dumps(HELLO).encode()}], []
 
     async def receive():
@@ -156,11 +156,13 @@ async def test_what_came_before_a_cut_reaches_a_slow_client():
 
     async def send(message):
         sent.append(message.get("body", b""))
-        await anyio.sleep(0.05)  # the upstream's last bytes and its end arrive meanwhile
+        await anyio.sleep(0.2)  # the upstream's last bytes and its end arrive meanwhile
 
     def cut(handler):
         handler.begin()
         handler.chunk(SO_FAR)
+        time.sleep(0.05)
+        handler.wfile.write(fault)
 
     headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
     scope = {"type": "http", "method": "POST", "path": "/v1/messages", "query_string": b"", "headers": headers}
@@ -203,13 +205,30 @@ async def test_cancelling_closes_the_upstream(head):
         await proxy.aclose()
 
 
-def test_one_proxy_serves_one_loop_after_another_and_leaves_no_session_open():
-    with Server(behave=answer) as upstream, warnings.catch_warnings(record=True, action="always") as caught:
-        proxy = Proxy(Upstream("chat", upstream.url))
-        assert [call_proxy(proxy, json=HELLO).status_code for _ in range(2)] == [200, 200]
-        del proxy
-        gc.collect()
-    assert [warning for warning in caught if "Unclosed client session" in str(warning.message)] == []
+@pytest.mark.parametrize("first", ["asyncio", "trio"])
+@pytest.mark.parametrize("build", [AsyncTransport, lambda upstream: httpx.ASGITransport(Proxy(upstream))])
+def test_one_loop_after_another_is_served_and_leaves_no_connection_open(build, first, anyio_backend):
+    handlers = []
+
+    def stay_open(handler):
+        handlers.append(handler)
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(ANSWER), ANSWER))
+        handler.close_connection = False
+
+    async def ask(transport):
+        response = await httpx.AsyncClient(transport=transport).post("http://localhost/v1/messages", json=HELLO)
+        return read("claude", response.content).text
+
+    with Server(behave=stay_open) as upstream:
+        transport = build(Upstream("chat", upstream.url))
+        assert [anyio.run(ask, transport, backend=backend) for backend in (first, anyio_backend)] == ["All."] * 2
+        assert eventually(lambda: all(handler.rfile.closed for handler in handlers))
+
+
+@pytest.mark.parametrize("options", [{"timeout": 0}, {"timeout": float("nan")}, {"keepalive": -1}])
+def test_a_time_that_would_make_a_timer_spin_is_rejected(options):
+    with pytest.raises(UsageError, match=f"{next(iter(options))} must be above 0"):
+        Proxy(Upstream("chat", "http://127.0.0.1:9"), **options)
 
 
 def test_a_request_leaves_no_cycle_that_holds_its_body():

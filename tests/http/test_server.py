@@ -61,6 +61,31 @@ def test_endless_headers_are_cut_off(url, start):
         client.sendall(start + b"x" * 30_000_000)
 
 
+@on_linux
+def test_stalled_clients_do_not_keep_their_connections(tmp_path):
+    def flood(handler):
+        handler.begin()
+        while True:
+            handler.chunk(frame(chat_chunk({"content": "x" * 50_000})))
+
+    with ExitStack() as stack:
+        upstream = stack.enter_context(Server(behave=flood))
+        options = "--upstream", "chat", "--base-url", upstream.url, "--timeout", 0.5
+        url, process = stack.enter_context(serve(*options, log=tmp_path / "log"))
+
+        def sockets():
+            return [path for path in Path(f"/proc/{process.pid}/fd").iterdir() if path.is_socket()]
+
+        with httpx.Client() as client:
+            client.get(f"{url}/health")  # the server has now opened all of its own sockets
+            idle = len(sockets()) - 1
+        for start in (b"", b"POST /v1/mess"):
+            stack.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(url).port))).sendall(start)
+        stack.enter_context(httpx.stream("POST", f"{url}/v1/messages", json=HELLO))
+        assert len(sockets()) > idle
+        assert eventually(lambda: len(sockets()) == idle)
+
+
 @contextmanager
 def stalled_streams_in_two_workers(log):
     """Yield the parent process, the workers' ids, and an open stream in each worker."""
@@ -123,7 +148,7 @@ def test_a_worker_that_dies_stops_the_others(tmp_path):
     [
         ("--upstream chat --workers 0", "--workers must be"),
         ("--replay a.sse --workers 2", "single worker"),
-        ("--config a.toml --small-model m", "for the one upstream"),
+        ("--config a.toml --small-model m", "for the one upstream: --small-model"),
         ("--upstream chat --max-output-tokens 0", "above 0"),
     ],
 )
