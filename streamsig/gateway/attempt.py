@@ -22,6 +22,7 @@ from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.refusals import Mend, mends_for
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.signature.stripping import without_reasoning
+from streamsig.streams.stamps import Stamps
 from streamsig.translate.transcoder import Transcoder, allow_pauses, resume
 from streamsig.translate.turn import Turn, translate_parsed
 from streamsig.translate.whole import WholeAnswer
@@ -77,6 +78,7 @@ class Attempt:
         self.secrets = route.secrets
         self.hooks = AttemptHooks(setup.watch, setup.edit, self.secrets)
         self.answer: Answer | None = None
+        self.stamps: Stamps | None = None
         self._reading: tuple[Transcoder, WholeAnswer] | None = None
         self._compaction_usage: Usage | None = None
 
@@ -86,8 +88,8 @@ class Attempt:
 
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> Answer:
         if not self._reading:  # the answers of a paused turn share one transcoder
-            stamps = replay_stamps(headers, seed_of(self.body) if self._setup.repeatable else None)
-            transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=stamps)
+            self.stamps = replay_stamps(headers, seed_of(self.body) if self._setup.repeatable else None)
+            transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=self.stamps)
             allow_pauses(transcoder, _MOST_PAUSES)
             self._reading = transcoder, WholeAnswer(transcoder)
         transcoder, whole = self._reading

@@ -14,7 +14,6 @@ from streamsig.limits import UNLIMITED
 from streamsig.protocols import ProtocolName
 from streamsig.streams.context import Context
 from streamsig.streams.stamps import Stamps
-from streamsig.translate.decoding import Encoder
 
 _LONGEST_PRELUDE = 1024 * 1024  # more counts as content, so that nothing is held or parsed without bound
 
@@ -28,7 +27,6 @@ class ClientStream:
         """When content came. From then on, no other attempt can take over."""
         self.is_direct = False
         """True if pieces can go to the client as they are, which costs each event nothing."""
-        self._client = client
         self._array = _ArrayWriter() if wants_array else None
         self._protocol = protocols.get(client)
         self._joiner = self._protocol.joiner()
@@ -62,22 +60,22 @@ class ClientStream:
         self.is_direct = bool(self.content_time) and not (self._joining or self._array)
         return [*outputs, *(map(self._array.write, pieces) if self._array else pieces)]
 
-    def stand_in(self, model: str, may_open: bool) -> list[Output]:
-        """Return a keep-alive although no attempt has begun. A protocol that has none before its opening gets one."""
-        encoder = Encoder(self._client, model=model)
-        sign = encoder.encode(ev.KeepAlive())
-        if not sign and (may_open or self._joiner.has_opened):
-            sign = encoder.encode(ev.Start(Stamps().new_id(), model))
+    def early_keepalive(self, model: str, may_open: bool) -> list[Output]:
+        """Return a keep-alive before any answer has begun. If the protocol has none that early, open the stream."""
+        encoder = self._protocol.encoder(Context(model))
+        piece = encoder.encode(ev.KeepAlive())
+        if not piece and (may_open or self._joiner.has_opened):
+            piece = encoder.encode(ev.Start(Stamps().new_id(), model))
         self.restart()
-        self.hold([sign or b": keep-alive\n\n"])
+        self.hold([piece or b": keep-alive\n\n"])
         outputs = self.release({})
         self.restart()
         return outputs
 
-    def fail(self, error: StreamsigError, model: str) -> list[Output]:
+    def fail(self, error: StreamsigError, model: str, stamps: Stamps | None) -> list[Output]:
         """Return an error event in the place of what is held."""
         self.restart()
-        self.hold([Encoder(self._client, model=model).encode(ev.Failure(error))])
+        self.hold([self._protocol.encoder(Context(model, stamps=stamps)).encode(ev.Failure(error))])
         return self.release({})
 
     def close(self) -> list[Output]:
@@ -100,7 +98,7 @@ class ClientStream:
             if not (event := _parse(data)):
                 yield raw or b""
             elif continued := self._joiner.continued(event):
-                yield self._protocol.encoder(Context()).frame(dumps(continued))
+                yield self._protocol.encoder.frame(dumps(continued))
 
 
 def _parse(data: bytes | None) -> JSONObject | None:

@@ -1,34 +1,30 @@
 """Decides each step of one request: what to send upstream, whether to try again, and what the client gets."""
 
-import logging
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from streamsig.errors import NoSearchError, RequestError, StreamsigError, UpstreamError
+from streamsig.errors import RequestError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps
 from streamsig.gateway.attempt import Asked, Attempt
 from streamsig.gateway.client_stream import ClientStream
 from streamsig.gateway.environment import has_changing_credentials
-from streamsig.gateway.fallback import Failed, most_useful
+from streamsig.gateway.fallback import Candidates, Failed
 from streamsig.gateway.hooks import Call, Report
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import Recorder
 from streamsig.gateway.replies import Answer, Reply, error_reply
-from streamsig.gateway.routing import Route, Routes, listed
+from streamsig.gateway.routing import Routes, listed
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.steps import Authorize, Finish, Output, Send
 from streamsig.protocols.openings import may_be_stored
 from streamsig.requests.parsing import ParsedRequest
-
-log = logging.getLogger("streamsig")
 
 _Result = TypeVar("_Result")
 _Steps: TypeAlias = Generator[Send | Authorize | Call, Any, _Result]
 
 _CLIENT_WENT_AWAY = 499
 _LONGEST_MODEL_NAME = 256
-_HOW_TO_SEARCH = "To get search, give streamsig an upstream that can run it, marked `search = true` in the routing file"
 
 
 class Exchange:
@@ -107,7 +103,7 @@ class Exchange:
             stream.hold(answer.keepalive())
             return stream.release(answer.headers)
         needs_real_id = attempt.turn.client == attempt.turn.upstream and may_be_stored(self.body)
-        return stream.stand_in(self._model, may_open=not needs_real_id)
+        return stream.early_keepalive(self._model, may_open=not needs_real_id)
 
     @property
     def is_done(self) -> bool:
@@ -152,7 +148,7 @@ class Exchange:
             routes = self._setup.routes_of(listed(chosen))
         if asked is None:
             return self._reply(routes.describe_models(incoming))
-        return (yield from self._try_routes(asked, routes.serving(asked.model)))
+        return (yield from self._try_routes(asked, Candidates(routes.serving(asked.model))))
 
     def _read(self) -> Asked:
         incoming, limits = self._incoming, self._setup.limits
@@ -166,36 +162,20 @@ class Exchange:
             parsed = ParsedRequest(dumps(inner), limits) if isinstance(inner, dict) else parsed
         return Asked(incoming, parsed, model)
 
-    def _try_routes(self, asked: Asked, routes: Sequence[Route]) -> _Steps[list[Output]]:
-        """After a failure, only fallbacks are tried. After a search that cannot be run, those marked for search are."""
-        failures: list[Failed] = []
-        no_search: NoSearchError | None = None
-        for route in routes:
-            if route is not routes[0] and not (route.upstream.fallback if failures else route.upstream.search):
-                continue
-            self._has_fallback = route is not routes[-1] and routes[-1].upstream.fallback
+    def _try_routes(self, asked: Asked, candidates: Candidates) -> _Steps[list[Output]]:
+        for route in candidates:
+            self._has_fallback = candidates.has_fallback_after(route)
             try:
                 attempt = Attempt(self._setup, asked, route)
-                if failures:
-                    name, reason = failures[-1].attempt.name, failures[-1].error.message
-                    log.warning("%s: falling back to %r after %r", name, route.given, reason)
+                candidates.log_fallback_to(route)
                 result = yield from self._send_and_mend(attempt)
             except StreamsigError as error:
-                if failures:
-                    log.warning("the fallback %r cannot take the request: %r", route.given, error.message)
-                elif isinstance(error, NoSearchError):
-                    no_search = error
-                else:
-                    raise
+                candidates.pass_over(route, error)
                 continue
             if not isinstance(result, Failed):
                 return result
-            failures.append(result)
-            if not failures[0].allows_fallback:
-                break
-        if no_search and not failures:
-            raise NoSearchError(no_search.field, message=f"{no_search.message}. {_HOW_TO_SEARCH}")
-        return self._give_up(most_useful(failures))
+            candidates.failures.append(result)
+        return self._give_up(candidates.most_useful_failure())
 
     def _send_and_mend(self, attempt: Attempt) -> _Steps[list[Output] | Failed]:
         while True:
@@ -273,7 +253,10 @@ class Exchange:
         if not self._stream.has_head:
             return self._reply(reply)
         self._status = 200
-        return self._stream.fail(error, self._model) + self._stream.close()
+        return (
+            self._stream.fail(error, self._model, self._attempt.stamps if self._attempt else None)
+            + self._stream.close()
+        )
 
     def _reply(self, reply: Reply) -> list[Output]:
         self._status = reply.status

@@ -210,3 +210,12 @@ def test_counts_and_errors_replay_at_any_providers_path(tmp_path, upstream, path
     again = ask(Transport(upstream, transport=ReplayTransport(tmp_path)), "Hi", path, stream=False)
     assert (again.status_code, again.json()) == (live.status_code, live.json())
     assert live.json() == {"input_tokens": 7} if body is counts else "Slow down." in live.text
+
+
+def test_an_error_after_a_mended_opening_replays_with_the_same_ids():
+    def replayed_once():
+        refusal = b'data: {"error": {"message": "Unsupported parameter: \'top_p\'"}}\n\n'
+        replay = ReplayTransport(refusal, Answer(b'{"error": {"message": "Busy."}}', status=503))
+        return ask(Transport(CHAT, transport=replay), "Hi", "/v1/responses", input="Hi", top_p=0.5).text
+
+    assert replayed_once() == replayed_once() and "response.failed" in replayed_once()
