@@ -21,7 +21,7 @@ def is_claude_search(block: JSONObject) -> bool:
 # A carrier is the client's input, so it must not be able to hold a call, a result or a message.
 _IS_LISTED: dict[str, Callable[[JSONObject], bool]] = {
     "claude": is_claude_search,
-    "gemini": lambda part: part.keys() - {"thoughtSignature"} in ({"toolCall"}, {"toolResponse"}),
+    "gemini": lambda part: part.keys() - {"thoughtSignature", "thought"} in ({"toolCall"}, {"toolResponse"}),
     "responses": lambda item: item.get("type") == "web_search_call" and "role" not in item,
     "interactions": lambda step: step.get("type") in _INTERACTIONS_STEPS,
 }

@@ -54,6 +54,7 @@ class _GoogleApi(Api):
 
 
 class VertexGemini(_GoogleApi):
+    count_path = re.compile(r"/publishers/google/models/[^/]+:countTokens$")
     path = re.compile(r"(?<=/publishers/google)/models/(?P<model>[^/]+):\w+$")
 
     def root(self, base_url: str, region: str | None, project: str | None) -> str:

@@ -29,6 +29,7 @@ def _names(text: str) -> frozenset[str]:
 _ROUTINE = _names("""cache_control metadata client_metadata store include user safety_identifier service_tier labels
     prompt_cache_key prompt_cache_retention context_management eager_input_streaming caller phase author recipient
     stream_options reasoning.context text.verbosity reasoning.hidden response_format.strict detail
+    parallel_tool_calls search_content_types
     project requestId requestType sessionId userAgent userPromptId internal_chat_message_metadata_passthrough""")
 # These values ask for what every upstream does anyway.
 _DEFAULTS = {"detail": "auto", "n": 1, "candidateCount": 1, "store": False, "logprobs": False, "background": False}

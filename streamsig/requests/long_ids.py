@@ -129,7 +129,7 @@ def restore(messages: list[Message], history_field: str, traits: Traits, notes: 
     for _, run in groupby(messages, attrgetter("role")):
         step = list(run)
         if any(blocks.get(id(part)) for message in step for part in message.parts):
-            _restore_step(step, blocks, traits)
+            _restore_step(step, blocks, traits, history_field, notes)
 
 
 def _shorten_quoted_ids(messages: list[Message], history_field: str, notes: Notes) -> None:
@@ -146,10 +146,16 @@ def _shorten_quoted_ids(messages: list[Message], history_field: str, notes: Note
         notes.add("signature_dropped", history_field, "calls came back as text, so their ids lost their suffixes")
 
 
-def _restore_step(step: list[Message], blocks: dict[int, list[IdBlock]], traits: Traits) -> None:
+def _restore_step(
+    step: list[Message], blocks: dict[int, list[IdBlock]], traits: Traits, history_field: str, notes: Notes
+) -> None:
     parts = [part for message in step for part in message.parts]
     found = list(placements(list(_members(parts, blocks)), traits))
     at = next(part.at for part in parts if type(part) is Call and blocks[id(part)])
+    kept = {part.carried.signature for part in parts if type(part) is Reasoning}
+    kept.update((placement.block.carried.signature for placement in found), [""])
+    if any(block.carried.signature not in kept for part in parts for block in blocks.get(id(part), ())):
+        notes.add("signature_dropped", f"{history_field}[{at}]", "the usual field overrules a block in a call's id")
     by_part: dict[int, list[Placement]] = defaultdict(list)
     for placement in found:
         by_part[id(parts[placement.position])].append(placement)

@@ -17,7 +17,7 @@ BUDGETS: dict[Effort, int] = {
     "xhigh": 32_768,
     "max": 49_152,
 }
-_AGENTS_SAMPLING = {"temperature": 1, "top_p": 0.95}  # Gemini CLI sends these with every request
+_AGENTS_SAMPLING = {"temperature": (0, 1), "top_p": (0.95, 1)}  # Gemini CLI sends one of each with every request
 _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12_000, "medium"))
 
 
@@ -106,7 +106,7 @@ def sampling_for(conversation: Conversation, job: TranslationJob, taken: Collect
         if name in taken and job.traits.takes_sampling:
             sampling[name] = value
         else:
-            is_routine = name == "top_k" or _AGENTS_SAMPLING.get(name) == value
+            is_routine = name == "top_k" or value in _AGENTS_SAMPLING.get(name, ())
             job.note("setting_dropped", name, "the upstream would refuse it in this request", is_routine)
     return sampling
 

@@ -9,6 +9,8 @@ import pytest
 from streamsig import LimitError, Limits, cli, inspect_signature, translate_request
 from streamsig.http import Transport, Upstream
 from streamsig.protocols.chat.dialect import carry_fields
+from streamsig.provenance.call_ids import IdBlock, with_blocks
+from streamsig.provenance.carried import Carried
 from streamsig.signature import (
     SENTINEL,
     check_history,
@@ -234,3 +236,13 @@ def test_inspecting_an_id(capsys):
     assert inspect_signature(f"c1__thought__{GEMINI}").provider == "gemini"
     assert cli.main(["inspect", id_from("gemini"), "--for", "gemini"]) == 0
     assert "keep: it is going back to its issuer" in capsys.readouterr().out
+
+
+def test_a_block_that_the_usual_field_overrules_is_noted():
+    in_id, returned = signatures.claude(1), signatures.claude(2)
+    call_id = with_blocks("c", [IdBlock(Carried("claude:", in_id), "T", 0)])
+    entry = {"type": "reasoning.text", "format": "anthropic-claude-v1", "text": "U", "signature": returned}
+    messages = [user("Q"), *chat_step((call_id, "f"), reasoning_details=[entry])]
+    sent, turn = translate({"messages": messages}, "chat", "claude")
+    assert [block.get("signature") for block in sent["messages"][1]["content"]] == [returned, None]
+    assert [(note.code, note.place) for note in turn.notes] == [("signature_dropped", "messages[1]")]

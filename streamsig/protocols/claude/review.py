@@ -121,7 +121,9 @@ def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
         if decision.action == "drop_block" or not (decision.is_kept or block.get("thinking")):
             dropped.add(index)
         else:
-            restored[index] = _blocks(Carried(found.carried.prefix, decision.signature), text_at(block, "thinking"))
+            restored[index] = reasoning_blocks(
+                Carried(found.carried.prefix, decision.signature), text_at(block, "thinking")
+            )
     if dropped:  # another model's turn may hold a blank text block, which Anthropic rejects
         blocks = objects(message, "content")
         dropped |= {i for i, block in blocks if block.get("type") == "text" and not text_at(block, "text").strip()}
@@ -131,7 +133,7 @@ def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
     return bool(dropped)
 
 
-def _blocks(carried: Carried, text: str) -> list[JSONObject]:
+def reasoning_blocks(carried: Carried, text: str) -> list[JSONObject]:
     if carried.prefix == HOSTED:
         return hosted_blocks(carried)
     if carried.prefix == CLAUDE_REDACTED:
@@ -153,7 +155,7 @@ def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], rev
     ]
     restored: dict[int, list[JSONObject]] = defaultdict(list)
     for index, _, (carried, text, _) in placements(step, review.traits):
-        restored[id(blocks[index])] += _blocks(carried, text)
+        restored[id(blocks[index])] += reasoning_blocks(carried, text)
     insert(message, "content", restored)
     return any(member.blocks == [] for member in step)
 

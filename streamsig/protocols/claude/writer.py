@@ -2,13 +2,11 @@
 
 from typing import assert_never
 
-from streamsig.conversation import Call, Conversation, Media, Part, Reasoning, Result, Text
+from streamsig.conversation import Call, Content, Conversation, Media, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude import web_tools
 from streamsig.protocols.claude.fitter import with_loose_binding
-from streamsig.protocols.claude.review import open_turn_lacks_thinking
-from streamsig.provenance.carried import CLAUDE_REDACTED
-from streamsig.provenance.hosted import hosted_blocks
+from streamsig.protocols.claude.review import open_turn_lacks_thinking, reasoning_blocks
 from streamsig.requests import fitting, missing, output, schemas, settings
 from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
 
@@ -68,11 +66,16 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
     for message in conversation.messages:
         blocks: list[JSONObject] = []
         for part in message.parts:
-            if type(part) is Reasoning and part.is_search:
-                blocks += hosted_blocks(part.carried)
-                has_search = True
-            else:
-                blocks.append(_block(part, job))
+            if type(part) is Text or type(part) is Media:
+                blocks.append(_content(part, job))
+            elif type(part) is Call:
+                arguments = job.arguments_object(part)
+                blocks.append({"type": "tool_use", "id": part.id, "name": part.name, "input": arguments})
+            elif type(part) is Reasoning:
+                blocks += reasoning_blocks(part.carried, part.text)
+                has_search |= part.is_search
+            elif type(part) is not Result:  # results are in `answered`
+                assert_never(part)
         messages.append({"role": "assistant" if message.role == "assistant" else "user", "content": blocks})
         if message.answered:
             results = [_result(call, result, job) for call, result in message.answered]
@@ -103,27 +106,14 @@ def _stop_sequences(conversation: Conversation, job: TranslationJob) -> list[str
     return [stop for stop in wanted if not _is_blank(stop)] or None
 
 
-def _block(part: Part, job: TranslationJob) -> JSONObject:
-    if type(part) is Text:
-        return {"type": "text", "text": part.text}
-    if type(part) is Call:
-        return {"type": "tool_use", "id": part.id, "name": part.name, "input": job.arguments_object(part)}
-    if type(part) is Reasoning:
-        if part.carried.prefix == CLAUDE_REDACTED:
-            return {"type": "redacted_thinking", "data": part.carried.signature}
-        return {"type": "thinking", "thinking": part.text, "signature": part.carried.signature}
-    assert type(part) is not Result  # results are in `answered`
-    if type(part) is Media:
-        return _media(part, job)
-    assert_never(part)
-
-
 def _accepts(media: Media) -> bool:
     is_known = media.media_type in (*_IMAGE_TYPES, "application/pdf") or as_text(media) is not None
     return is_known and is_inline_or_public(media)
 
 
-def _media(part: Media, job: TranslationJob) -> JSONObject:
+def _content(part: Content, job: TranslationJob) -> JSONObject:
+    if type(part) is Text:
+        return {"type": "text", "text": part.text}
     source = {"type": "base64", "media_type": part.media_type, "data": part.data}
     if part.url:
         source = {"type": "url", "url": part.url}
@@ -138,7 +128,7 @@ def _media(part: Media, job: TranslationJob) -> JSONObject:
 
 def _result(call: Call, result: Result, job: TranslationJob) -> JSONObject:
     block: JSONObject = {"type": "tool_result", "tool_use_id": call.id}
-    if content := [_block(part, job) for part in result.content if type(part) is Media or not _is_blank(part.text)]:
+    if content := [_content(part, job) for part in result.content if type(part) is Media or not _is_blank(part.text)]:
         block["content"] = content
     if result.is_error:
         block |= {"content": content or "(error)", "is_error": True}

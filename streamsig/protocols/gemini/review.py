@@ -113,12 +113,12 @@ def _restore_from_ids(run: Run, in_ids: dict[int, list[IdBlock]], review: Review
         if carried.signs_next_part:
             set_signature(parts[index], carried.signature)
         else:
-            thoughts[id(parts[index])] += _parts(carried, text)
+            thoughts[id(parts[index])] += reasoning_parts(carried, text)
     for content in run.contents.values():
         insert(content, "parts", thoughts)
 
 
-def _parts(carried: Carried, text: str) -> list[JSONObject]:
+def reasoning_parts(carried: Carried, text: str) -> list[JSONObject]:
     if carried.prefix == HOSTED:
         return hosted_blocks(carried)
     return [{"thought": True, "text": text, "thoughtSignature": carried.signature}]
@@ -203,5 +203,5 @@ def _restore(path: str, part: JSONObject, pack: str, review: Review) -> list[JSO
         if decision and decision.is_kept and carried.prefix == GEMINI_NEXT:
             set_signature(part, decision.signature)
         elif decision and decision.is_kept:
-            thoughts += _parts(Carried(carried.prefix, decision.signature), text)
+            thoughts += reasoning_parts(Carried(carried.prefix, decision.signature), text)
     return thoughts

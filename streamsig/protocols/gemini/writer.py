@@ -6,6 +6,7 @@ from typing import assert_never
 from streamsig.conversation import (
     MADE_UP_CALL,
     Call,
+    Content,
     Conversation,
     Media,
     Message,
@@ -16,7 +17,7 @@ from streamsig.conversation import (
     WebTool,
 )
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.provenance.hosted import hosted_blocks
+from streamsig.protocols.gemini.review import reasoning_parts
 from streamsig.requests import fitting, missing, output, schemas, settings, web
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
@@ -90,10 +91,8 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
             if waiting:
                 parts.append({"text": "", "thoughtSignature": waiting})
             waiting = part.carried.signature if part.carried.signs_next_part else ""
-            if part.is_search:
-                parts += hosted_blocks(part.carried)
-            elif not waiting:
-                parts.append({"thought": True, "text": part.text, "thoughtSignature": part.carried.signature})
+            if not waiting:
+                parts += reasoning_parts(part.carried, part.text)
             continue
         if type(part) is Text or type(part) is Media:
             parts.append(_content(part, job))
@@ -116,7 +115,7 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
     return parts
 
 
-def _content(part: Text | Media, job: TranslationJob) -> JSONObject:
+def _content(part: Content, job: TranslationJob) -> JSONObject:
     if type(part) is Text:
         return {"text": part.text}
     if part.filename:

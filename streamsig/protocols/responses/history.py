@@ -191,6 +191,9 @@ class ItemReader:
             return [neutral.Text(parts)]
         contents: list[neutral.Content] = []
         for index, part in enumerate(parts):
+            if part.text and part == Part(type=part.type, text=part.text):  # most parts are only text
+                contents.append(neutral.Text(part.text))
+                continue
             here = f"{place}[{index}]"
             if part.encrypted_content and part.encrypted_content.startswith(gpt_shape.START):
                 raise not_portable(f"{here}.encrypted_content", "the key to this text")

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
-from streamsig.protocols.responses.writer import RULES, reasoning_item
+from streamsig.protocols.responses.writer import RULES, reasoning_items
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import HOSTED, RESPONSES, is_carried
 from streamsig.provenance.hosted import hosted_blocks
@@ -34,12 +34,10 @@ def review(body: JSONObject, review: Review) -> None:
     in_ids = review.shorten_ids(_id_slots(body))
     dropped = _echoes_of_id_blocks(body, in_ids) if in_ids else set()
     searches: dict[int, list[JSONObject]] = {}  # the items of each search, by the identity of its carrier's item
-    lost_its_reasoning = False
+    is_stateless, lost_its_reasoning = body.get("store") is False, False
     for at, item in objects(body, "input"):
         if item.get("type") == "reasoning":
-            if at not in dropped and not _review_item(
-                item, f"input[{at}]", body.get("store") is False, searches, review
-            ):
+            if at not in dropped and not _review_item(item, f"input[{at}]", is_stateless, searches, review):
                 dropped.add(at)
             lost_its_reasoning = at in dropped and not is_carried(text_at(item, "encrypted_content"))
         elif is_made_up_search(item):
@@ -89,8 +87,7 @@ def _restore_from_ids(body: JSONObject, in_ids: dict[int, list[IdBlock]], review
     for step in _steps(body):
         items = list(step.values())
         for index, _, (carried, text, _) in placements([_member(item, in_ids) for item in items], review.traits):
-            is_search = carried.prefix == HOSTED
-            restored[id(items[index])] += hosted_blocks(carried) if is_search else [reasoning_item(carried, text)]
+            restored[id(items[index])] += reasoning_items(carried, text)
     insert(body, "input", restored)
 
 

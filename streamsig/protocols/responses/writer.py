@@ -20,7 +20,7 @@ from streamsig.formats.media import data_url
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
-from streamsig.provenance.carried import Carried
+from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests import fitting, missing, output, settings, web
 from streamsig.requests.job import TranslationJob, arguments_text, is_inline_or_public
@@ -106,11 +106,9 @@ def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> lis
         elif type(part) is Call:
             arguments = arguments_text(part)
             items.append({"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments})
-        elif type(part) is Reasoning and part.is_search:
-            items += hosted_blocks(part.carried)
         elif type(part) is Reasoning:
             is_repeated = part.carried.item_id in reasoning_ids  # OpenAI rejects that, and accepts an item with no id
-            items.append(reasoning_item(part.carried, part.text, has_id=not is_repeated))
+            items += reasoning_items(part.carried, part.text, has_id=not is_repeated)
             reasoning_ids.add(part.carried.item_id)
         elif type(part) is not Media and type(part) is not Result:  # media was moved out, and results are in `answered`
             assert_never(part)
@@ -121,10 +119,12 @@ def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> lis
     return items
 
 
-def reasoning_item(carried: Carried, text: str, has_id: bool = True) -> JSONObject:
+def reasoning_items(carried: Carried, text: str, has_id: bool = True) -> list[JSONObject]:
+    if carried.prefix == HOSTED:
+        return hosted_blocks(carried)
     item_id = {"id": carried.item_id} if has_id and carried.item_id else {}
     summary = [{"type": "summary_text", "text": text}] if text else []
-    return {"type": "reasoning", **item_id, "summary": summary, "encrypted_content": carried.signature}
+    return [{"type": "reasoning", **item_id, "summary": summary, "encrypted_content": carried.signature}]
 
 
 def _add_phases(items: list[JSONObject], is_answer: bool) -> None:

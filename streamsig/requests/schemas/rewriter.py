@@ -12,7 +12,7 @@ from streamsig.requests.schemas.walking import has_type, in_words, members, prop
 
 # Searching a schema's text is much faster than walking it, and most schemas need no repair.
 _REQUIRED_IS_NO_LIST = re.compile(r'"required":[tfn]')
-_MAY_LACK_ITEMS = re.compile(r'"array"(?!,"items":\{)')
+_MAY_LACK_ITEMS = re.compile(r'"array"(?!(?:,"\w+":(?:\d++|"[^"\\]*+")){0,3},"items":\{)')
 _UNICODE_CLASS = re.compile(r"\\[pP]\{")
 
 
