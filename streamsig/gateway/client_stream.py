@@ -1,7 +1,8 @@
 """One client's stream, which several attempts may write to until its content begins."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from streamsig import events as ev
 from streamsig import protocols
@@ -98,7 +99,11 @@ class ClientStream:
             if not (event := _parse(data)):
                 yield raw or b""
             elif continued := self._joiner.continued(event):
-                yield self._protocol.encoder.frame(dumps(continued))
+                yield self._frame(dumps(continued))
+
+    @cached_property
+    def _frame(self) -> Callable[[bytes], bytes]:
+        return self._protocol.encoder(Context()).frame
 
 
 def _parse(data: bytes | None) -> JSONObject | None:

@@ -216,6 +216,7 @@ def test_an_error_after_a_mended_opening_replays_with_the_same_ids():
     def replayed_once():
         refusal = b'data: {"error": {"message": "Unsupported parameter: \'top_p\'"}}\n\n'
         replay = ReplayTransport(refusal, Answer(b'{"error": {"message": "Busy."}}', status=503))
-        return ask(Transport(CHAT, transport=replay), "Hi", "/v1/responses", input="Hi", top_p=0.5).text
+        body = {"model": "m", "input": "Hi", "stream": True, "top_p": 0.5}
+        return httpx.Client(transport=Transport(CHAT, transport=replay)).post(URLS["responses"], json=body).text
 
     assert replayed_once() == replayed_once() and "response.failed" in replayed_once()
