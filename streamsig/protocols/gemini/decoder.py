@@ -18,6 +18,7 @@ from streamsig.streams.codec import WireDecoder
 from streamsig.streams.offsets import Offsets
 
 _NO_GROUNDING = wire.Grounding()  # some hosts put an empty one in every chunk
+_NUMBERED_REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION"}
 
 
 class GeminiDecoder(WireDecoder[wire.Chunk]):
@@ -59,7 +60,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._web.add_fetches(candidate.url_context_metadata)
         if (grounding := candidate.grounding_metadata) and grounding != _NO_GROUNDING:
             self._ground(grounding)
-        if reason and self.record_stop(reason, candidate.finish_message):
+        if reason and self.record_stop(_name_of(reason), candidate.finish_message):
             self._end_streamed_call()
 
     def end_of_input(self) -> None:
@@ -78,7 +79,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         elif chunk.usage_metadata or chunk.prompt_feedback:
             self.start(chunk.response_id, chunk.model_version)
         if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
-            self.raw_reason, self._is_blocked = chunk.prompt_feedback.block_reason, True
+            self.raw_reason, self._is_blocked = str(chunk.prompt_feedback.block_reason), True
 
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature
@@ -168,6 +169,11 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                     self.blocks.cite(ev.Citation(source.uri, source.title, start, end))
         for source in uncited.values():
             self.blocks.cite(ev.Citation(source.uri, source.title))
+
+
+def _name_of(reason: str | int) -> str:
+    """Google's older SDKs ask for enums as numbers. Its two APIs differ in the higher ones, but none is a success."""
+    return reason if isinstance(reason, str) else _NUMBERED_REASONS.get(reason, "OTHER")
 
 
 def _move_late_signature(parts: list[wire.Part]) -> None:

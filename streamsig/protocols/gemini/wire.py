@@ -94,7 +94,7 @@ class Grounding(Camel):
 class Candidate(Camel, forbid_unknown_fields=True):
     index: int | None = None
     content: Content | None = None
-    finish_reason: str | None = None
+    finish_reason: str | int | None = None
     finish_message: str | None = None
     grounding_metadata: Grounding | None = None
     url_context_metadata: UrlContext | None = None
@@ -119,7 +119,7 @@ class Usage(Camel):
 
 
 class PromptFeedback(Camel):
-    block_reason: str | None = None
+    block_reason: str | int | None = None
 
 
 class Chunk(Camel, forbid_unknown_fields=True):
