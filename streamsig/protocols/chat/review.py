@@ -96,31 +96,33 @@ def _signature_in(entry: JSONObject) -> str:
 
 def _review_litellm_fields(message: JSONObject, path: str, model: str, review: Review) -> bool:
     """Return True if a field was removed. The others stay as they are, because the upstream may be LiteLLM."""
-    has_lost = False
+    has_lost, carriers = False, []
     for field in list(litellm.fields_of(message, path)):
         if field.holds_a_carrier:
-            _move_to_details(field, message, model, review)
-            has_lost = True
-            continue
-        signed = (block.carried for block in field.blocks if block.carried.prefix != CHAT)
-        decisions = [review.judge(LocatedSignature(field.path, carried, False)) for carried in signed]
-        if review.strips_unsigned or any(decision and not decision.is_kept for decision in decisions):
-            del field.holder[field.key]
-            has_lost = review.is_changed = True
+            carriers.append(field)
+        else:
+            signed = (block.carried for block in field.blocks if block.carried.prefix != CHAT)
+            decisions = [review.judge(LocatedSignature(field.path, carried, False)) for carried in signed]
+            if not review.strips_unsigned and all(decision is None or decision.is_kept for decision in decisions):
+                continue
+        del field.holder[field.key]
+        has_lost = review.is_changed = True
+    if carriers:
+        _move_to_details(carriers, message, model, review)
     return has_lost
 
 
-def _move_to_details(field: litellm.Field, message: JSONObject, model: str, review: Review) -> None:
-    """Remove a field that holds a carrier. The blocks that may go upstream move to `reasoning_details`."""
-    del field.holder[field.key]
-    review.is_changed = True
-    returned = {_signature_in(entry) for _, entry in objects(message, "reasoning_details")}
-    calls = {text_at(call, "id"): call for _, call in objects(message, "tool_calls")}
-    for carried, text, call_id in field.blocks:
-        decision = review.judge(LocatedSignature(field.path, carried, is_carrier=True))
-        if decision and decision.is_kept and carried.signature and carried.signature not in returned:
-            call = calls.get(call_id) or _first_call(message) if carried.signs_next_part else {}
-            _add_block(message, Carried(carried.prefix, decision.signature, carried.item_id), text, call, model)
+def _move_to_details(fields: list[litellm.Field], message: JSONObject, model: str, review: Review) -> None:
+    """Put the fields' blocks that may go upstream in `reasoning_details`, each once."""
+    returned = {_signature_in(entry) for _, entry in objects(message, "reasoning_details")} | {""}
+    calls, first_call = {text_at(call, "id"): call for _, call in objects(message, "tool_calls")}, _first_call(message)
+    for field in fields:
+        for carried, text, call_id in field.blocks:
+            decision = review.judge(LocatedSignature(field.path, carried, is_carrier=True))
+            if decision and decision.is_kept and carried.signature not in returned:
+                returned.add(carried.signature)
+                call = calls.get(call_id, first_call) if carried.signs_next_part else {}
+                _add_block(message, Carried(carried.prefix, decision.signature, carried.item_id), text, call, model)
 
 
 def _litellm_signature(message: JSONObject) -> str:
@@ -174,10 +176,10 @@ def _review_entries(message: JSONObject, path: str, review: Review) -> bool:
 def _review_calls(message: JSONObject, path: str, review: Review) -> bool:
     """Return True if a signature was dropped from Google's own field, on a call or on the message."""
     has_lost = False
-    for index, holder in (*objects(message, "tool_calls"), (None, message)):
+    for position, (index, holder) in enumerate([*objects(message, "tool_calls"), (None, message)]):
         if "extra_content" in holder and (signature := text_at(holder, *_GOOGLE_PLACE)):
             place = ".".join((path if index is None else f"{path}.tool_calls[{index}]", *_GOOGLE_PLACE))
-            is_first_call = holder is _first_call(message)
+            is_first_call = position == 0 and holder is not message
             if review.judge(LocatedSignature(place, Carried(GEMINI_NEXT, signature), False, is_first_call)):
                 del holder["extra_content"]
                 holder.pop("thought_signature", None)
