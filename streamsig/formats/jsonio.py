@@ -143,6 +143,13 @@ def _finite(text: str) -> float:
     return number
 
 
+def arguments_text(value: object) -> str:
+    """Return a call's arguments as text, whether they came as text or parsed. Empty ones are no text."""
+    if not value:
+        return ""
+    return value if isinstance(value, str) else dump_text(value)
+
+
 def complete_arguments(text: str, limits: Limits = DEFAULT_LIMITS) -> JSONObject | None:
     """Return a call's arguments as an object, or None if they are incomplete or not an object."""
     try:

@@ -22,13 +22,13 @@ _LINE_END = re.compile(rb"[\r\n]")
 _FRAME_END = re.compile(rb"\n\r?\n|\n\r|\r\r\n?")
 _FILLER = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+[\r\n])++")  # comments and blank lines
 _DATA_FIELD = re.compile(rb"^data(?:: ?(.*))?$", re.M)
-_ERROR_FIELD = re.compile(rb"^error: ?(.*)$|^event: ?error[ \t]*$", re.M)
+_ERROR_FIELD = re.compile(rb"^error: ?(.*)$|^event: ?(?i:error)[ \t]*$", re.M)
 _LEADING_SPACE = re.compile(rb"[ \t]+")
 _STRETCH = 2048  # how much bare JSON is scanned at once
 
 # A usual frame is what vendors write: an optional `event:` line, one `data:` line and a blank line.
-_USUAL_FRAME = re.compile(rb"(?:event:(?! ?error\b)[^\r\n]*+\r?\n)?+data: (.*+)\n\r?\n")
-_USUAL_HEAD = re.compile(rb"(?:event:(?! ?error\b)[^\r\n]*+\r?\n)?data: ")
+_USUAL_FRAME = re.compile(rb"(?:event:(?! ?(?i:error)\b)[^\r\n]*+\r?\n)?+data: (.*+)\n\r?\n")
+_USUAL_HEAD = re.compile(rb"(?:event:(?! ?(?i:error)\b)[^\r\n]*+\r?\n)?data: ")
 # For each style of line end: the byte that ends the data, the rest of the frame, and a byte that the data may not hold.
 _LF_ENDING, _CRLF_ENDING = (b"\n", b"\n", _CR), (b"\r", b"\n\r\n", _LF)
 
@@ -221,6 +221,6 @@ def _data_of(frame: bytes) -> bytes | None:
     for field in _DATA_FIELD.finditer(frame):
         data += field[1] or b""
         data += b"\n"
-    if b"error" in frame and (error := _ERROR_FIELD.search(frame)):
+    if (b"rror" in frame or b"ERROR" in frame) and (error := _ERROR_FIELD.search(frame)):
         return ErrorData(error[1] or data[:-1] or b"the upstream sent an empty error event")
     return bytes(data[:-1]) if data else None

@@ -177,9 +177,12 @@ class Blocks:
             self._queue_call(call)
 
     def arguments(self, call: StreamedCall, text: str) -> None:
-        if not (call.size and text):
-            call.has_lone_braces |= text.strip() == "{}"
-            if text.strip() in ("", "{}"):
+        if not text:
+            return
+        if not call.size:
+            if text.lstrip().startswith("{}"):  # it may be a placeholder, which the real arguments follow
+                call.has_lone_braces, text = True, text.lstrip().removeprefix("{}")
+            if not text.strip():
                 return
         if call is self._call:
             call.add(text)

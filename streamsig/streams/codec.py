@@ -49,7 +49,7 @@ class WireDecoder(ABC, Generic[Wire]):
         self.reads_content = True
         """False when frames are relayed, and only their order, usage and ending matter. That saves 31%."""
         self._ending: ev.StopReason = "end"
-        self._unread = UnreadFields(self.context)
+        self.unread = UnreadFields(self.context)
         self._parse: Callable[[bytes], Wire] = self.parser.decode
         self._max_unchecked_bytes = 2 * self.context.limits.max_json_depth  # anything shorter cannot be too deep
 
@@ -104,18 +104,18 @@ class WireDecoder(ABC, Generic[Wire]):
     def handle_untyped(self, payload: JSONObject) -> None:
         """Handle an event that the typed parser rejected: it has an unknown type or field, an odd value or a fault."""
         event = self.read_as(payload, cast("type[Wire]", self.parser.type))
-        self._parse = self._unread.parser(self.parser.type)
+        self._parse = self.unread.parser(self.parser.type)
         self.handle(event)
 
     def read_as(self, payload: JSONObject, shape: type[Shape]) -> Shape:
         """Return the payload as `shape`, with a note for each field of output that `shape` does not know."""
-        return convert(without_unread(payload, shape, self._unread.add), shape)
+        return convert(without_unread(payload, shape, self.unread.add), shape)
 
     def note_unread_except(self, record: msgspec.Struct, *read: str) -> None:
         """Note each field that holds something and is not in `read`. Use it where one class serves several types."""
         for field in fields_with_values(record):
             if field not in read:
-                self._unread.note(field)
+                self.unread.note(field)
 
     def done(self) -> None:
         """Handle `[DONE]`, which gateways add to streams of any protocol."""

@@ -10,7 +10,7 @@ from streamsig.streams.context import Context
 _MOST_NOTED = 1000
 _MOST_SKIPPED = 24
 _LONGEST_SKIPPED_NAME = 64
-_METADATA = """type object created created_at createTime system_fingerprint service_tier provider obfuscation nonce
+_METADATA = """object created created_at createTime system_fingerprint service_tier provider obfuscation nonce
     logprobs token_ids prompt_token_ids prompt_logprobs prompt_text matched_stop stop_reason stop_sequence stop_details
     seed channel request_id requestId trace_id traceId metadata modelStatus timings time_info sla_metrics perf_metrics
     content_filter_results content_filter_offsets prompt_filter_results moderation copilot_usage output_sensitive_type

@@ -132,3 +132,25 @@ def test_a_fetched_pages_text_reaches_a_claude_client():
     for upstream, raw in answers.items():
         out = b"".join(transcode([raw], upstream=upstream, client="claude", edit=lambda event: [event]))
         assert result in [event.get("content_block", {}).get("content") for event in events_in(out)]
+
+
+def test_a_text_may_come_only_in_its_done_event_or_under_the_names_of_open_responses():
+    events = [
+        {"type": "response.reasoning.delta", "output_index": 0, "delta": "why"},
+        {"type": "response.output_text.done", "output_index": 1, "item_id": "m", "text": "Hi"},
+    ]
+    seen = seen_by("chat", "responses", sse(*responses_turn(events)))
+    assert (seen.reasoning, seen.text) == ("why", "Hi")
+
+
+@pytest.mark.parametrize(
+    "fragments",
+    [[chat_call(0, '{}{"a":1}', "a", "f")], [chat_call(0, '{"a"', "a", "f"), chat_call(0, ":1}", "b", "f")]],
+)
+def test_a_placeholder_or_a_second_id_leaves_one_call(fragments):
+    assert seen_by("claude", "chat", sse(*chat_turn(*fragments))).parsed_calls == [("f", {"a": 1})]
+
+
+def test_a_message_beside_an_empty_delta_is_read():
+    chunk = {"choices": [{"delta": {}, "message": {"content": [{"type": "refusal", "refusal": "No."}]}}]}
+    assert seen_by("claude", "chat", sse(chunk, chat_chunk({}, "stop"))).text == "No."

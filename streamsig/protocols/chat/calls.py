@@ -94,8 +94,9 @@ class CallDecoder:
 
     def _continues(self, slot: _Slot, piece: wire.ToolCall, name: str, arguments: str) -> bool:
         """True if a fragment with a name belongs to `slot`, and does not start another call."""
-        if piece.id and slot.id and piece.id != slot.id:
-            return False
+        if piece.id and slot.id and piece.id != slot.id:  # some hosts make up an id for every fragment
+            is_in_the_middle = piece.index is not None and slot.call.size and not arguments.lstrip().startswith("{")
+            return bool(is_in_the_middle) and name == slot.name and self._is_awaited(slot, arguments)
         if not slot.name:
             return True
         if self._by_index.get(piece.index) is not slot:  # only the id matches

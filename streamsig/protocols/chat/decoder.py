@@ -37,9 +37,13 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         self._content_size = 0
 
     def handle_untyped(self, payload: JSONObject) -> None:
-        if payload.get("choices") is None:
-            raise_if_error(payload)
-        super().handle_untyped({"choices": None} | payload)
+        match payload.get("choices"):
+            case [{"delta": {"error": error}}, *_] if error:
+                raise upstream_error(error)
+            case None | []:
+                raise_if_error(payload)
+        if payload.get("type") != "ping":
+            super().handle_untyped({"choices": None} | payload)
 
     def handle(self, event: wire.Chunk) -> None:
         if usage := event.usage or (event.x_groq and event.x_groq.usage):
@@ -51,6 +55,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         if event.citations or event.search_results or event.web_search:
             self._sources.update(event.citations, event.search_results or event.web_search)
         if not event.choices:
+            raise_if_error({"object": event.object})
             return
         if not self._has_output:
             self.start(event.id, event.model)
@@ -78,8 +83,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
 
     def _rest_of_choice(self, choice: wire.Choice) -> None:
         delta = choice.delta
-        if choice.message and (choice.finish_reason or not delta):
-            self._message(choice.message, is_repeat=self._has_output and bool(choice.finish_reason))
+        if choice.message and (choice.finish_reason or not (delta and _has_output(delta))):
+            self._message(choice.message, is_repeat=self._has_output and bool(delta or choice.finish_reason))
         elif choice.text and not (choice.message or (delta and delta.content)):
             self._has_output = True
             self.blocks.text(choice.text)
@@ -142,12 +147,14 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             first_call_id = delta.tool_calls[0].id if delta.tool_calls else None
             self._reasoning.add_entries(delta.reasoning_details, plain, first_call_id)
             if delta.thinking_blocks or delta.thinking or delta.reasoning_items:
-                self.context.note("content_dropped", "reasoning", "it came in two forms; reasoning_details was read")
+                self.unread.note("thinking")
         elif delta.thinking_blocks or delta.thinking or delta.reasoning_items:
             self._streamed.update(_SIGNED_REASONING)
             self._reasoning.add_thinking(delta, plain)
         elif plain:
             self._reasoning.add_plain(plain)
+            if (other := delta.reasoning_text or delta.reasoning) and other != plain:
+                self.unread.note("reasoning")
         if delta.reasoning_opaque or delta.encrypted_content or delta.extra_content:
             self._signatures(delta)
         if content := delta.content:
@@ -182,8 +189,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.blocks.reasoning("".join(piece.text or "" for piece in part.thinking))
             elif part.thinking is not None:
                 self.blocks.reasoning(part.thinking)
-            if part.text is not None:
-                self.blocks.text(part.text)
+            if part.text is not None or part.refusal:
+                self.blocks.text((part.text or "") + (part.refusal or ""))
             elif part.thinking is None:
                 self.leave_out("content", part.type)
 

@@ -44,6 +44,7 @@ class ToolCall(Output):
 class ContentPart(Output):
     type: str = ""
     text: str | None = None
+    refusal: str | None = None
     thinking: "list[ContentPart] | str | None" = None
 
 

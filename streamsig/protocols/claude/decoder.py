@@ -6,7 +6,7 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, excerpt
-from streamsig.formats.jsonio import JSONObject, dump_text, dumps
+from streamsig.formats.jsonio import JSONObject, arguments_text, dump_text, dumps
 from streamsig.protocols.claude import search_blocks, wire
 from streamsig.protocols.claude.paused_turn import continue_history
 from streamsig.protocols.error_events import raise_if_error
@@ -80,6 +80,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self._update_usage(event.usage or event.delta.usage)
             self.record_stop(event.delta.stop_reason or self.raw_reason)
         elif isinstance(event, wire.MessageStop):
+            self._update_usage(event.usage)
             self._stop()
         elif self.reads_content:  # a ping
             self.blocks.emit(ev.KeepAlive())
@@ -120,7 +121,9 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
 
     def _stop(self) -> None:
         self.require_start("message_stop")
-        for index in list(self._open):
+        for index, block in list(self._open.items()):
+            if block.call and not self.raw_reason:  # nothing says that the call was finished
+                block.call.was_cut = True
             self._stop_block(index)
         if self.raw_reason == "pause_turn" and self.pauses and self.pauses.left:
             self.pauses.is_paused = True
@@ -149,10 +152,11 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
                 self.blocks.reasoning(start.thinking or "")
                 self._add_signature(block, start.signature or "")
             case "redacted_thinking" if isinstance(start.data, str):
+                self.blocks.end_reasoning()
                 self.blocks.sign(Carried(CLAUDE_REDACTED, start.data))
             case "tool_use" if start.name:
                 block.call = self.blocks.call(start.id, start.name)
-                block.input = dump_text(start.input) if start.input else ""
+                block.input = arguments_text(start.input)
                 self._hold(block, len(block.input))
             case "tool_use" | "redacted_thinking":
                 raise MalformedError(f"a {start.type} block lacks its name or data")

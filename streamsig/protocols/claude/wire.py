@@ -114,7 +114,8 @@ class MessageDelta(Output, tag="message_delta"):
     context_management: Any = None  # not output
 
 
-class MessageStop(Output, tag="message_stop"): ...
+class MessageStop(Output, tag="message_stop"):
+    usage: Usage | None = None
 
 
 class Ping(Record, tag="ping"): ...

@@ -4,7 +4,7 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError
-from streamsig.formats.jsonio import dump_text
+from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.formats.unread import fields_with_values
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.gemini import wire
@@ -18,6 +18,7 @@ from streamsig.streams.codec import WireDecoder
 from streamsig.streams.offsets import Offsets
 
 _NO_GROUNDING = wire.Grounding()  # some hosts put an empty one in every chunk
+_NOT_BLOCKED = "BLOCK_REASON_UNSPECIFIED"
 _NUMBERED_REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION"}
 
 
@@ -37,8 +38,12 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
     def handle(self, event: wire.Chunk) -> None:
         if event.error:
             raise upstream_error(event.error)
-        if (usage := event.usage_metadata) and usage.prompt_token_count is not None:
+        if (usage := event.usage_metadata) and (usage.prompt_token_count or usage.candidates_token_count):
+            if not usage.prompt_token_count and self.counts:
+                usage.prompt_token_count = self.counts.neutral().input_tokens
             self.counts = usage
+        if (feedback := event.prompt_feedback) and feedback.block_reason and feedback.block_reason != _NOT_BLOCKED:
+            self.raw_reason, self._is_blocked = str(feedback.block_reason), True
         candidates = event.candidates
         if not candidates:
             self._without_candidates(event)
@@ -63,6 +68,11 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if reason and self.record_stop(_name_of(reason), candidate.finish_message):
             self._end_streamed_call()
 
+    def handle_untyped(self, payload: JSONObject) -> None:
+        if not payload.get("candidates"):
+            raise_if_error(payload)
+        super().handle_untyped(payload)
+
     def end_of_input(self) -> None:
         """Finish only now: Gemini has no final event, usage may follow STOP, and some hosts put STOP on every chunk."""
         if self._is_blocked:
@@ -78,8 +88,6 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self.handle(chunk.response)
         elif chunk.usage_metadata or chunk.prompt_feedback:
             self.start(chunk.response_id, chunk.model_version)
-        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
-            self.raw_reason, self._is_blocked = str(chunk.prompt_feedback.block_reason), True
 
     def _part(self, part: wire.Part) -> None:
         blocks, signature = self.blocks, part.thought_signature

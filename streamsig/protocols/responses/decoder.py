@@ -18,6 +18,10 @@ from streamsig.streams.stop_reasons import meaning_of
 
 _NOT_OUTPUT = """type id call_id status output_format role phase caller format metadata action background quality size
     revised_prompt"""
+_ITEM_OF_TEXT = {
+    **dict.fromkeys(("response.output_text.done", "response.refusal.done"), "message"),
+    **dict.fromkeys(("response.reasoning_summary_text.done", "response.reasoning_text.done"), "reasoning"),
+}
 
 
 class ResponsesDecoder(WireDecoder[wire.Event]):
@@ -54,7 +58,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             case wire.PartAdded() | wire.SummaryPartAdded():
                 pass
             case wire.ItemEvent():
-                if item := self._open.get(event.output_index):
+                if item := self._open.get(event.output_index) or self._open_for_done(event):
                     item.part_done(event, _text_of(event))
             case wire.Opening() if not self.blocks.started:
                 self.start(event.response.id, event.response.model)
@@ -63,6 +67,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             case wire.InProgress() if self._opened:
                 self.blocks.emit(ev.KeepAlive())
             case wire.Ending():
+                self.counts = event.usage
                 self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
 
     def may_be_whole(self, data: bytes) -> bool:
@@ -105,6 +110,12 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             raise MalformedError(f"a delta arrived for output item {event.output_index}, which is not open")
         is_text = isinstance(event, wire.TextDelta | wire.RefusalDelta)
         return self._add(event.output_index, wire.Item("message" if is_text else "reasoning"))
+
+    def _open_for_done(self, event: wire.ItemEvent) -> items.OpenItem | None:
+        """Open an item of which nothing has come but a part's final text."""
+        kind = _ITEM_OF_TEXT.get(str(event.__struct_config__.tag))
+        is_new = event.output_index > self._last_done and (event.item_id or not self._opened)
+        return self._add(event.output_index, wire.Item(kind, event.item_id)) if kind and is_new else None
 
     def _kind_of(self, item: wire.Item) -> type[items.OpenItem]:
         return items.KINDS.get(item.type, items.OpenItem) if self.reads_content else items.OpenItem
@@ -161,6 +172,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             raise TruncatedError(f"the response is {response.status}, not complete")
         self.start(response.id, response.model)
         is_cut = "incomplete" in (outcome, response.status)
+        if isinstance(response.output_text, str) and not (response.output or self._opened):
+            self.blocks.text(response.output_text)
         self._read_final_output(response.output or [], is_cut)
         match response.tool_usage:
             case {"web_search": {"num_requests": int(count)}}:
@@ -194,7 +207,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 self._done_again(index, opened, item)
         for opened in self._open.values():
             if isinstance(opened, items.FunctionCall):
-                opened.done(wire.Item("function_call", status="incomplete" if is_cut else None))
+                is_complete = opened.has_final_text and not is_cut
+                opened.done(wire.Item("function_call", status="completed" if is_complete else "incomplete"))
 
 
 def _text_of(done: wire.ItemEvent) -> str:

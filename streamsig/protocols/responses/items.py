@@ -4,7 +4,7 @@ from typing import get_args
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError
-from streamsig.formats.jsonio import dump_text
+from streamsig.formats.jsonio import arguments_text, dump_text
 from streamsig.protocols.responses import wire
 from streamsig.protocols.responses.search_items import search_in
 from streamsig.provenance.carried import RESPONSES, Carried
@@ -126,6 +126,7 @@ class FunctionCall(OpenItem):
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         super().__init__(blocks, item)
         self._call = StreamedCall(blocks.context.limits)
+        self.has_final_text = False
         self._opening_text = self._text_of(item)  # used only if no other event has any
         blocks.context.budget.hold(len(self._opening_text))
         self._name(item)
@@ -136,15 +137,17 @@ class FunctionCall(OpenItem):
         self._add(event.delta)
 
     def part_done(self, event: wire.ItemEvent, text: str) -> None:
-        if not (self._call.size and self._call.is_balanced()):
-            self._add(text[self._call.size :])
+        self.has_final_text = True
+        self._add(self._unsent(text))
 
     def done(self, item: wire.Item) -> None:
         self._name(item)
         if not self._call.start.name:
             raise MalformedError(f"a {item.type} item has no name")
         self.part_done(wire.ArgumentsDone(), self._text_of(item) or self._opening_text)
-        if item.status != "incomplete" and not self._call.ended:
+        # Without arguments, only a status shows that the call was finished. Some hosts never update "in_progress".
+        self._call.was_cut = item.status not in (None, "completed") and not self._call.has_lone_braces
+        if item.status not in ("incomplete", "failed") and not self._call.ended:
             self._end(self._text_of(item))
 
     def _name(self, item: wire.Item) -> None:
@@ -152,7 +155,10 @@ class FunctionCall(OpenItem):
             self.blocks.name_call(self._call, ev.CallStart(item.call_id or "", item.name, item.namespace or ""))
 
     def _text_of(self, item: wire.Item) -> str:
-        return _as_text(item.arguments)
+        return arguments_text(item.arguments)
+
+    def _unsent(self, final_text: str) -> str:
+        return "" if self._call.size and self._call.is_balanced() else final_text[self._call.size :]
 
     def _add(self, text: str) -> None:
         self.blocks.arguments(self._call, text)
@@ -174,11 +180,11 @@ class CustomCall(FunctionCall):
         self._size = 0
         blocks.arguments(self._call, '{"input":"')
 
-    def part_done(self, event: wire.ItemEvent, text: str) -> None:
-        self._add(text[self._size :])
+    def _unsent(self, final_text: str) -> str:
+        return final_text[self._size :]
 
     def _text_of(self, item: wire.Item) -> str:
-        return _as_text(item.input)
+        return arguments_text(item.input)
 
     def _add(self, text: str) -> None:
         self._size += len(text)
@@ -214,12 +220,6 @@ KINDS: dict[str, type[OpenItem]] = {
     "image_generation_call": GeneratedImage,
     "web_search_call": WebSearch,
 }
-
-
-def _as_text(value: object) -> str:
-    if not value:
-        return ""
-    return value if isinstance(value, str) else dump_text(value)
 
 
 def _parts(item: wire.Item) -> list[wire.Part]:

@@ -63,12 +63,15 @@ class Usage(Record):
     output_tokens: int | None = None
     input_tokens_details: TokenDetails | None = None
     output_tokens_details: TokenDetails | None = None
+    prompt_tokens: int | None = None  # some hosts use Chat's names
+    completion_tokens: int | None = None
 
     def neutral(self) -> ev.Usage:
         details = self.input_tokens_details or TokenDetails()
         read, written = details.cached_tokens or 0, details.cache_write_tokens or 0
         reasoning = (self.output_tokens_details or TokenDetails()).reasoning_tokens or 0
-        return ev.Usage(self.input_tokens or 0, self.output_tokens or 0, read, written, reasoning)
+        totals = self.input_tokens or self.prompt_tokens or 0, self.output_tokens or self.completion_tokens or 0
+        return ev.Usage(*totals, read, written, reasoning)
 
 
 class Incomplete(Record):
@@ -80,6 +83,7 @@ class Response(Record):
     model: str | None = None
     status: str | None = None
     output: list[Item] | None = None
+    output_text: Any = None  # usually repeats the output
     usage: Usage | None = None
     tool_usage: Any = None
     incomplete_details: Incomplete | None = None
@@ -102,6 +106,7 @@ class InProgress(Opening, tag="response.in_progress"): ...
 
 class Ending(Output):
     response: Response
+    usage: Usage | None = None
     sequence_number: Any = None
 
 
@@ -151,6 +156,10 @@ class SummaryDelta(Delta, tag="response.reasoning_summary_text.delta"): ...
 class ReasoningDelta(Delta, tag="response.reasoning_text.delta"): ...
 
 
+class OpenReasoningDelta(ReasoningDelta, tag="response.reasoning.delta"):
+    """The name that Open Responses gives the same event."""
+
+
 class ArgumentsDelta(Delta, tag="response.function_call_arguments.delta"): ...
 
 
@@ -171,6 +180,9 @@ class SummaryDone(ItemEvent, tag="response.reasoning_summary_text.done"):
 
 class ReasoningDone(ItemEvent, tag="response.reasoning_text.done"):
     text: str = ""
+
+
+class OpenReasoningDone(ReasoningDone, tag="response.reasoning.done"): ...
 
 
 class ArgumentsDone(ItemEvent, tag="response.function_call_arguments.done"):
@@ -206,6 +218,7 @@ class AnnotationAdded(ItemEvent, tag="response.output_text.annotation.added"):
 Event: TypeAlias = (
     (Created | Queued | InProgress | Completed | Unfinished | Failed | ItemAdded | ItemDone | AnnotationAdded)
     | (TextDelta | RefusalDelta | SummaryDelta | ReasoningDelta | ArgumentsDelta | InputDelta)
+    | (OpenReasoningDelta | OpenReasoningDone)
     | (PartAdded | SummaryPartAdded)  # ignored, but listed because an unknown type is slow to parse
     | (TextDone | RefusalDone | SummaryDone | ReasoningDone | ArgumentsDone | InputDone | PartDone | SummaryPartDone)
 )
