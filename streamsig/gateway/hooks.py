@@ -98,6 +98,13 @@ def guarded(name: str, hook: Callable[[Event], _Result]) -> Callable[[Event], _R
     return run
 
 
+def only_events(edited: Iterable[Event]) -> list[Event]:
+    events = list(edited)
+    if not all(isinstance(event, Event) for event in events):
+        raise UsageError("the edit hook returned something that is not an event")
+    return events
+
+
 class AttemptHooks:
     """Keeps one attempt's events from `watch` and `edit` until it has content, since another may take its place."""
 

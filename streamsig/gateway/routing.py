@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from streamsig.errors import StreamsigError, UsageError, excerpt
-from streamsig.formats.jsonio import JSONObject, dumps
+from streamsig.formats.jsonio import dumps
 from streamsig.gateway.building import RequestBuilder, url_of
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.replies import JSON, Reply
@@ -74,8 +74,9 @@ class Routes:
         list_models = ENDPOINTS[incoming.client].list_models
         if incoming.model is None:
             return Reply(200, dumps(list_models(self._model_names())), JSON)
-        self.serving(incoming.model)
-        return Reply(200, dumps(_only_entry(list_models([incoming.model]))), JSON)
+        self.serving(incoming.model)  # this raises if no upstream matches
+        [model] = next(value for value in list_models([incoming.model]).values() if isinstance(value, list))
+        return Reply(200, dumps(model), JSON)
 
     def _model_names(self) -> list[str]:
         upstreams = [route.upstream for route in self._first_choices]
@@ -90,7 +91,3 @@ def listed(upstreams: object) -> tuple[Upstream, ...]:
     if not (given and isinstance(given, Sequence) and all(isinstance(one, Upstream) for one in given)):
         raise UsageError("give an Upstream, a list of them, or a function that returns either")
     return tuple(given)
-
-
-def _only_entry(model_list: JSONObject) -> object:
-    return next(value[0] for value in model_list.values() if isinstance(value, list))

@@ -214,3 +214,9 @@ def test_watch_is_not_shown_the_key_in_an_error(key):
     upstream = Upstream("chat", LOCAL.base_url, api_key=key)
     Gateway(upstream, lambda _: httpx.Response(200, content=broken), watch=lambda event: seen.append(repr(event))).ask()
     assert "(the key) is spent" in seen[-1]
+
+
+@every_form
+def test_an_edit_that_returns_no_event_ends_the_stream_with_an_error(form):
+    response = Gateway(LOCAL, lambda _: fine(), form, edit=lambda event: ["text"]).ask()
+    assert "not an event" in read("claude", response.content).error["message"]
