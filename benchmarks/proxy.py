@@ -81,12 +81,27 @@ class Traffic:
         del self.open_streams[ticket]
 
     async def cost(self, port, pid, work):
-        """Return the microseconds for one event or request."""
-        body, start, requests = request_body(work.steps), process_cpu_seconds(pid), 0
-        while (spent := process_cpu_seconds(pid) - start) < LEAST_CPU_SECONDS:
-            await asyncio.gather(*(self.ask(port, body, work.events) for _ in range(work.clients)))
-            requests += work.clients
-        return spent * 1e6 / (requests * work.events if work.is_per_event else requests)
+        """Return the microseconds for one event or request, on connections that are open already.
+
+        Otherwise a slow proxy would spread the cost of connecting over far fewer requests than the relay does.
+        """
+        body, requests, enough = request_body(work.steps), 0, asyncio.Event()
+        await asyncio.gather(*(self.ask(port, body, 2) for _ in range(work.clients)))
+        start = process_cpu_seconds(pid)
+
+        async def client():
+            nonlocal requests
+            while not enough.is_set():
+                await self.ask(port, body, work.events)
+                requests += 1
+
+        async with asyncio.TaskGroup() as clients:
+            for _ in range(work.clients):
+                clients.create_task(client())
+            while process_cpu_seconds(pid) - start < LEAST_CPU_SECONDS:
+                await asyncio.sleep(0.05)
+            enough.set()
+        return (process_cpu_seconds(pid) - start) * 1e6 / (requests * work.events if work.is_per_event else requests)
 
 
 async def measure(commands, rounds):
