@@ -64,7 +64,7 @@ class Blocks:
         self.characters += len(text)
         if self._text_continues and text:  # the usual case, without the call to `_answer`
             self.out.append(self._sink.text(text))
-        elif self._think_tags.is_over:
+        elif self._think_tags.is_over or not text:
             self._answer(text)
         else:
             reasoning, answer = self._think_tags.split(text)

@@ -18,7 +18,7 @@ class StreamedCall:
         self.has_lone_braces = False
         """True if `{}` came first. It is not sent or counted yet, because it may be a placeholder."""
         self.ended = False
-        self.was_cut = False
+        self.was_cut = False  # nothing showed that it was finished, so it must not get `{}`
         self.waiting: list[str] | None = []
         """The arguments that arrived before the call could open, or None once it has."""
         self._check: ObjectCheck | None = ObjectCheck(limits)
@@ -30,7 +30,7 @@ class StreamedCall:
             self._check.add(text)
 
     def trust(self, text: str) -> None:
-        """Skip the check, because `text` is all the arguments and was written from a parsed object."""
+        """Skip the check, because `text` is all the arguments and we wrote it from a parsed object."""
         self._check, self._checksum = None, hash(text)
 
     def is_balanced(self) -> bool:

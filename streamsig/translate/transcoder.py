@@ -90,26 +90,6 @@ class Transcoder:
         """True once the stream has failed or an edit has ended it, so that further input cannot matter."""
         return self._reader.is_spent
 
-    @property
-    def is_paused(self) -> bool:
-        """True if the upstream paused the turn and the client has been sent no ending. Call `resume` after `close`."""
-        return self._reader.is_paused
-
-    def allow_pauses(self, most: int) -> None:
-        """Let a turn go on after up to `most` pauses. Call it before `feed`.
-
-        The answer is then kept, so this does nothing unless the request asked for a hosted tool, which alone can pause.
-        """
-        wire, facts = self._reader.wire, self._request_facts
-        if wire.can_pause and not self.is_native and (facts is None or facts.asks_for_search):
-            wire.allow_pauses(most)
-
-    def resume(self, body: bytes) -> bytes:
-        """Take the body that the upstream was last sent, and return the next. Feed its answer to this transcoder."""
-        following = self._reader.resume(body)
-        self._is_closed = False
-        return following
-
     def feed(self, chunk: bytes) -> bytes:
         """Return the client's bytes for every event that `chunk` completes."""
         reader = self._reader

@@ -71,14 +71,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 elif delta.tool_calls or delta.function_call:  # they decide whether a relayed stream has ended well
                     for piece in delta.tool_calls or [wire.ToolCall(function=delta.function_call)]:
                         self._calls.add(piece)
-            if (
-                choice.finish_reason
-                or choice.message
-                or choice.text
-                or choice.usage
-                or choice.error
-                or choice.native_finish_reason
-            ):
+            has_ending = choice.finish_reason or choice.native_finish_reason or choice.error or choice.usage
+            if has_ending or choice.message or choice.text:
                 self._rest_of_choice(choice)
 
     def _rest_of_choice(self, choice: wire.Choice) -> None:

@@ -64,7 +64,9 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             if candidate.url_context_metadata:
                 self._web.add_fetches(candidate.url_context_metadata)
         if (grounding := candidate.grounding_metadata) and grounding != _NO_GROUNDING:
-            self._ground(grounding)
+            self._web.add_grounding(grounding)
+            if self.reads_content:
+                self._cite(grounding.grounding_chunks or [], grounding.grounding_supports or [])
         if reason and self.record_stop(_name_of(reason), candidate.finish_message):
             self._end_streamed_call()
 
@@ -157,11 +159,6 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self.blocks.cut_call(call)
             else:
                 self._end_call(call, arguments.close())
-
-    def _ground(self, grounding: wire.Grounding) -> None:
-        self._web.add_grounding(grounding)
-        if self.reads_content and grounding.grounding_chunks:
-            self._cite(grounding.grounding_chunks, grounding.grounding_supports or [])
 
     def _cite(self, chunks: list[wire.GroundingChunk], supports: list[wire.GroundingSupport]) -> None:
         sources = {index: chunk.web for index, chunk in enumerate(chunks) if chunk.web}

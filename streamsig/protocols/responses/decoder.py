@@ -16,8 +16,9 @@ from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.codec import WireDecoder
 from streamsig.streams.stop_reasons import meaning_of
 
-_NOT_OUTPUT = """type id call_id status output_format role phase caller format metadata action background quality size
+_METADATA = """type id call_id status output_format role phase caller format metadata action background quality size
     revised_prompt"""
+_NOT_OUTPUT = _METADATA.split()
 _ITEM_OF_TEXT = {
     **dict.fromkeys(("response.output_text.done", "response.refusal.done"), "message"),
     **dict.fromkeys(("response.reasoning_summary_text.done", "response.reasoning_text.done"), "reasoning"),
@@ -48,7 +49,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         match event:
             case wire.ItemAdded():
                 self._add(event.output_index, event.item)
-            case wire.ItemDone() if earlier := self._finished(event.output_index, event.item):
+            case wire.ItemDone() if earlier := self._repeated_item(event.output_index, event.item):
                 self._done_again(event.output_index, earlier, event.item)
             case wire.ItemDone():
                 self._done(event.output_index, event.item)
@@ -138,7 +139,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         opened.done(item)
         del self._open[index]
         if opened.fields_read:
-            self.note_unread_except(item, *opened.fields_read, *_NOT_OUTPUT.split())
+            self.note_unread_except(item, *opened.fields_read, *_NOT_OUTPUT)
         if item.type == "reasoning" and not item.encrypted_content:
             self._unsigned.add(index)
         if item.type == "web_search_call":
@@ -146,7 +147,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             self.searches += not (search.is_fetch or search.error)
         self._last_done = max(self._last_done, index)
 
-    def _finished(self, index: int, item: wire.Item) -> items.OpenItem | None:
+    def _repeated_item(self, index: int, item: wire.Item) -> items.OpenItem | None:
         """Return the finished item that `item` repeats. `Blocks` judges a repeated call, by its arguments."""
         earlier = None if index in self._open or item.call_id else self._finished_items.get(index)
         return (
