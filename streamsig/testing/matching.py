@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -89,19 +88,24 @@ def _distance(differences: list[tuple[str, Any, Any]]) -> tuple[int, int]:
     for _, recorded, sent in differences:
         old, new = _spelt(recorded), _spelt(sent)
         places += 2 if recorded is _ABSENT or sent is _ABSENT else 1
-        characters += max(len(old), len(new)) - len(commonprefix([old, new]))
+        characters += max(len(old), len(new)) - _shared_length(old, new)
     return places, characters
 
 
 def _describe(path: str, recorded: Any, sent: Any) -> str:
     old, new = _spelt(recorded), _spelt(sent)
-    start = max(len(commonprefix([old, new])) - _SHOWN, 0)
+    start = max(_shared_length(old, new) - _SHOWN, 0)
 
     def around(text: str) -> str:
         end = start + 2 * _SHOWN
         return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
 
     return f"{path}: recorded {around(old)}, sent {around(new)}"
+
+
+def _shared_length(old: str, new: str) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
 def _spelt(value: Any) -> str:
