@@ -150,7 +150,8 @@ def _join(place: str, key: str) -> str:
 @cache
 def _fields_of(shape: type[msgspec.Struct]) -> dict[str, type[msgspec.Struct] | None]:
     """Return each field's key, with the shape of the objects that it holds."""
-    return {field.encode_name: _struct_in(field.type) for field in msgspec.structs.fields(shape)}
+    fields = {field.encode_name: _struct_in(field.type) for field in msgspec.structs.fields(shape)}
+    return fields | {tag: None} if (tag := shape.__struct_config__.tag_field) else fields
 
 
 def _struct_in(annotation: object) -> type[msgspec.Struct] | None:

@@ -108,3 +108,10 @@ def test_structured_output_goes_all_the_way_round():
         "responseMimeType": "application/json",
         "responseJsonSchema": closed,
     }
+
+
+@pytest.mark.parametrize(("temperature", "top_p", "is_routine"), [(0, 1, True), (1, 0.95, True), (0.3, 0.5, False)])
+def test_only_an_agents_usual_sampling_is_dropped_as_routine(temperature, top_p, is_routine):
+    body = {"contents": [{"parts": [{"text": "Q"}]}], "generationConfig": {"temperature": temperature, "topP": top_p}}
+    notes = translate(body, "gemini", "claude", "claude-opus-5-5")[1].notes
+    assert {note.place: note.is_routine for note in notes} == {"temperature": is_routine, "top_p": is_routine}

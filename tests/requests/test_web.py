@@ -251,3 +251,9 @@ def test_a_search_that_waited_for_the_clients_call_goes_back_to_claude():
         {"type": "function_call_output", "call_id": "c", "output": "r"},
     ]
     assert translate(body, "responses", "claude")[0]["messages"][1]["content"][0] == SEALED["claude"][0]
+
+
+def test_geminis_search_parts_go_back_even_if_they_are_marked_as_thoughts():
+    parts = [part | {"thought": True} for part in SEALED["gemini"]]
+    sent, _ = translate(history("claude", carry_hosted("gemini", parts)), "claude", "gemini")
+    assert sent["contents"][1]["parts"] == [*parts, {"text": "A"}]

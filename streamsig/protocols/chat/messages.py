@@ -180,10 +180,10 @@ class MessageReader:
             return [neutral.Text(content)]
         parts: list[neutral.Part] = []
         for index, fields in enumerate(content or ()):
-            here = f"{place}.content[{index}]"
             if fields.get("type") in OWN_TYPES and "image_url" not in fields:
-                parts += self._blocks.parts(at, here, fields, is_assistant=False)
+                parts += self._blocks.parts(at, index, fields, is_assistant=False)
             else:
+                here = f"{place}.content[{index}]"
                 parts += _contents(at, here, self._fields.read(fields, Part, here))
         return parts
 

@@ -35,7 +35,7 @@ class MessageConfig(Shape):
 
 class Message(ContentShape):
     role: Literal["user", "assistant", "system"]
-    content: str | list[JSONObject]
+    content: str | list[Any]
     output_config: MessageConfig | None = None
 
 
@@ -132,10 +132,7 @@ def _parts(at: int, message: Message, blocks: BlockReader) -> list[neutral.Part]
     is_assistant = message.role == "assistant"
     if isinstance(message.content, str):
         return text_parts(at, message.content, is_assistant)
-    parts: list[neutral.Part] = []
-    for index, block in enumerate(message.content):
-        parts += blocks.parts(at, f"messages[{at}].content[{index}]", block, is_assistant)
-    return parts
+    return blocks.message_parts(at, message.content, is_assistant)
 
 
 def _tools(tools: list[JSONObject], loaded: dict[str, None], job: TranslationJob) -> list[neutral.Tool]:
