@@ -103,7 +103,7 @@ class DirectDelivery:
             except Exception as error:
                 if rest := _unread_bytes(content):
                     yield rest
-                raise _as_httpx_error(self._connection_fault() or error) from None
+                raise _as_httpx_error(content.exception() or self._connection_fault() or error) from None
             self._is_reading = False
             if not chunk:
                 return
@@ -157,6 +157,7 @@ def _connect_timeout(seconds: float) -> "aiohttp.ClientTimeout":
 def _as_httpx_error(error: BaseException) -> BaseException:
     import aiohttp
 
+    error.__traceback__ = None  # aiohttp keeps the error, so its frames would hold the request in a cycle
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return httpx.ConnectTimeout("")
     if isinstance(error, TimeoutError):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 5  # how long open streams may go on after SIGTERM or SIGINT; Docker kills after ten
 _DAY_SECONDS = 24 * 3600
 # With Python's usual 700, the objects of open streams are scanned again and again, though few of them are garbage.
-_ALLOCATIONS_PER_COLLECTION = 10_000
+_ALLOCATIONS_PER_COLLECTION = 50_000
 # These are Codex's websocket attempt, a client that was dropped because it stopped reading, and a shutdown.
 _EXPECTED = re.compile(r"upgrade|websocket|without completing response|graceful shutdown", re.I)
 
