@@ -14,7 +14,7 @@ from streamsig.errors import UsageError, excerpt
 from streamsig.gateway.upstreams import Upstream
 from streamsig.models import TraitOverrides, check_overrides
 from streamsig.protocols import ProtocolName
-from streamsig.providers import Provider
+from streamsig.providers import Service
 
 
 class Config(Struct, frozen=True):
@@ -75,15 +75,15 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     return Config(upstreams, traits, file.carry_in_ids)
 
 
-def _provider(name: str, table: dict[str, object]) -> Provider:
+def _provider(name: str, table: dict[str, object]) -> Service:
     given = msgspec.convert(table, _ProviderTable)
     if given.key_env is not None and not given.key_env.isidentifier():  # it may be the key itself
         raise UsageError("key_env must be the name of a variable")
     key_variables = (given.key_env,) if given.key_env else ()
-    return Provider(name, given.urls, key_variables, given.headers, given.dialect, given.betas)
+    return Service(name, given.urls, key_variables, given.headers, given.dialect, given.betas)
 
 
-def _upstream(table: dict[str, object], own_providers: dict[str, Provider]) -> Upstream:
+def _upstream(table: dict[str, object], own_providers: dict[str, Service]) -> Upstream:
     if isinstance(name := table.get("protocol"), str):
         table["protocol"] = name = name.strip().lower()
         protocols.get(name)  # its error lists the choices, and msgspec's does not

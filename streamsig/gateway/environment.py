@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from streamsig.errors import UsageError
 from streamsig.gateway.addresses import is_loopback
 from streamsig.gateway.upstreams import Upstream, base_of, key_owner
-from streamsig.providers import Provider
+from streamsig.providers import Service
 
 log = logging.getLogger("streamsig")
 
@@ -77,7 +77,7 @@ def _require_key(upstream: Upstream) -> None:
         raise UsageError(f"the {upstream.protocol} upstream needs a key: set {' or '.join(variables)}")
 
 
-def check_library(provider: Provider) -> None:
+def check_library(provider: Service) -> None:
     """Raise if the library that finds the cloud's credentials is not installed."""
     assert provider.cloud
     with suppress(ImportError):

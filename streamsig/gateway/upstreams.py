@@ -13,7 +13,7 @@ from streamsig import protocols, providers
 from streamsig.errors import UsageError
 from streamsig.gateway.addresses import check_base_url, checked_headers
 from streamsig.protocols import ProtocolName
-from streamsig.providers import Provider
+from streamsig.providers import Provider, Service
 from streamsig.providers.api import Api
 
 KeyFunction: TypeAlias = Callable[[], str | Awaitable[str]]
@@ -91,7 +91,7 @@ def serves(upstream: Upstream, model: str) -> bool:
     return any(fnmatchcase(model, pattern) for pattern in upstream.match)
 
 
-def provider_of(upstream: Upstream) -> Provider | None:
+def provider_of(upstream: Upstream) -> Service | None:
     """Return None for a host that no provider is known at."""
     if upstream.provider is not None:
         return providers.get(upstream.provider)
@@ -100,7 +100,7 @@ def provider_of(upstream: Upstream) -> Provider | None:
     return providers.vendor_of(upstream.protocol)
 
 
-def key_owner(upstream: Upstream) -> Provider:
+def key_owner(upstream: Upstream) -> Service:
     """Return the provider whose key and API apply. An unknown host counts as the protocol's vendor."""
     return provider_of(upstream) or providers.vendor_of(upstream.protocol)
 

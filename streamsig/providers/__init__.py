@@ -4,12 +4,14 @@ import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from msgspec.structs import astuple
+
 from streamsig.errors import UsageError, excerpt
 from streamsig.protocols import ProtocolName
-from streamsig.providers.provider import Provider
+from streamsig.providers.provider import Provider, Service
 from streamsig.providers.table import ANTIGRAVITY, ROWS
 
-__all__ = ["ANTIGRAVITY", "NAMES", "ROWS", "Provider", "get", "implied_by", "vendor_of"]
+__all__ = ["ANTIGRAVITY", "NAMES", "ROWS", "Provider", "Service", "get", "implied_by", "vendor_of"]
 
 NAMES = tuple(provider.name for provider in ROWS)
 
@@ -21,24 +23,24 @@ def _plain(name: str) -> str:
 _BY_NAME = {_plain(provider.name): provider for provider in ROWS}
 
 
-def get(provider: str | Provider) -> Provider:
+def get(provider: str | Provider) -> Service:
     if isinstance(provider, Provider):
-        return provider
+        return provider if isinstance(provider, Service) else Service(*astuple(provider))
     if found := _BY_NAME.get(_plain(str(provider))):
         return found
     raise UsageError(f"unknown provider {excerpt(str(provider))}: choose from {', '.join(NAMES)}")
 
 
-def vendor_of(protocol: ProtocolName) -> Provider:
+def vendor_of(protocol: ProtocolName) -> Service:
     return next(provider for provider in ROWS if protocol in provider.urls)
 
 
 @lru_cache(maxsize=256)
-def implied_by(base_url: str, protocol: ProtocolName) -> Provider | None:
+def implied_by(base_url: str, protocol: ProtocolName) -> Service | None:
     """Return the provider that serves the protocol at this URL's host. Where two share a host, the path decides."""
     path = urlsplit(base_url).path
 
-    def matched_length(provider: Provider) -> int:
+    def matched_length(provider: Service) -> int:
         own_path = urlsplit(provider.urls[protocol]).path
         return len(own_path) if path.startswith(own_path) else -1
 

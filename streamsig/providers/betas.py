@@ -7,10 +7,10 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
 from streamsig.protocols.endpoint import Betas
 from streamsig.protocols.optional_fields import objects_at
-from streamsig.providers.provider import Provider
+from streamsig.providers.provider import Service
 
 
-def filter_betas(request: JSONObject, headers: dict[str, str], betas: Betas, provider: Provider, notes: Notes) -> bool:
+def filter_betas(request: JSONObject, headers: dict[str, str], betas: Betas, provider: Service, notes: Notes) -> bool:
     """Remove the betas that the provider rejects, and the fields that need them. Return True if the request changed."""
 
     def is_accepted(beta: str) -> bool:

@@ -46,18 +46,6 @@ class Provider(Struct, frozen=True):
     """Changes to the traits of the models that match each pattern, in order. `refused_fields` adds to the model's."""
     betas: tuple[str, ...] | None = None
     """Patterns of the betas that it accepts. With None, every beta is passed on."""
-    renamed_betas: Mapping[str, str] = {}
-    url_variable: str | None = None
-    """The environment variable that holds the user's own URL."""
-    other_origins: tuple[str, ...] = ()
-    """Regular expressions for the scheme, host and port of its servers, beside those in `urls`."""
-    is_known_by_url: bool = True
-    """True if a base URL at one of its origins implies it."""
-    protocol_of_family: Mapping[str, ProtocolName] = {}
-    """The protocol for the families of models that it does not serve in its usual one."""
-    apis: Mapping[ProtocolName, Api] = {}
-    """The protocols that it serves differently from their vendors."""
-    cloud: Cloud | None = None
 
     def __post_init__(self) -> None:
         if not self.urls:
@@ -72,6 +60,23 @@ class Provider(Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"<Provider {self.name}>"  # its URLs and headers may hold keys
+
+
+class Service(Provider, frozen=True):
+    """A provider as the package sees it, with the fields that only built-in ones use."""
+
+    renamed_betas: Mapping[str, str] = {}
+    url_variable: str | None = None
+    """The environment variable that holds the user's own URL."""
+    other_origins: tuple[str, ...] = ()
+    """Regular expressions for the scheme, host and port of its servers, beside those in `urls`."""
+    is_known_by_url: bool = True
+    """True if a base URL at one of its origins implies it."""
+    protocol_of_family: Mapping[str, ProtocolName] = {}
+    """The protocol for the families of models that it does not serve in its usual one."""
+    apis: Mapping[ProtocolName, Api] = {}
+    """The protocols that it serves differently from their vendors."""
+    cloud: Cloud | None = None
 
     def api(self, protocol: ProtocolName) -> Api:
         if protocol not in self.urls:

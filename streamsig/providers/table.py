@@ -10,22 +10,22 @@ from streamsig.providers.antigravity import Antigravity
 from streamsig.providers.api import BearerApi
 from streamsig.providers.azure import Azure
 from streamsig.providers.bedrock import Invoke
-from streamsig.providers.provider import REGION, Cloud, Provider
+from streamsig.providers.provider import REGION, Cloud, Service
 from streamsig.providers.vertex import GLOBAL_URL, VertexClaude, VertexGemini, VertexInteractions
 
 _BEARER = BearerApi()
 _GOOGLE = "https://generativelanguage.googleapis.com"
 
 _VENDORS = (
-    Provider(
+    Service(
         "openai", {"responses": "https://api.openai.com/v1", "chat": "https://api.openai.com/v1"}, ("OPENAI_API_KEY",)
     ),
-    Provider(
+    Service(
         "anthropic",
         {"claude": "https://api.anthropic.com", "chat": "https://api.anthropic.com/v1"},
         ("ANTHROPIC_API_KEY",),
     ),
-    Provider(
+    Service(
         "google",
         {"gemini": _GOOGLE, "interactions": _GOOGLE, "chat": f"{_GOOGLE}/v1beta/openai"},
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
@@ -47,7 +47,7 @@ _UNIFORM_REASONING: dict[str, object] = {"thinking_switch": "effort", "reasoning
 _OTHERS_FIELDS = ("reasoning_content", "reasoning_details")  # QwenLM/qwen-code#11045, charmbracelet/crush#1590
 
 _HOSTS = (
-    Provider(
+    Service(
         "openrouter",
         {
             "chat": "https://openrouter.ai/api/v1",
@@ -58,13 +58,13 @@ _HOSTS = (
         dialect={"*": _OPENROUTER_SERVICES | {"thinking_switch": "reasoning", "reasoning_field": "reasoning"}},
         apis={"claude": _BEARER},
     ),
-    Provider(
+    Service(
         "deepseek",
         {"chat": "https://api.deepseek.com/v1", "claude": "https://api.deepseek.com/anthropic"},
         ("DEEPSEEK_API_KEY",),
         dialect={"*": _NO_SERVICES | _OLDER_CHAT | {"thinking_switch": "thinking"}},
     ),
-    Provider(
+    Service(
         "moonshot",
         {"chat": "https://api.moonshot.ai/v1", "claude": "https://api.moonshot.ai/anthropic"},
         ("MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"),
@@ -72,7 +72,7 @@ _HOSTS = (
         other_origins=(r"https://api\.moonshot\.cn",),
         apis={"claude": _BEARER},
     ),
-    Provider(
+    Service(
         "zai",
         {"chat": "https://api.z.ai/api/paas/v4", "claude": "https://api.z.ai/api/anthropic"},
         ("ZAI_API_KEY",),
@@ -80,14 +80,14 @@ _HOSTS = (
         other_origins=(r"https://open\.bigmodel\.cn",),
         apis={"claude": _BEARER},
     ),
-    Provider(
+    Service(
         "minimax",
         {"claude": "https://api.minimax.io/anthropic", "chat": "https://api.minimax.io/v1"},
         ("MINIMAX_API_KEY",),
         dialect={"*": _NO_SERVICES | {"takes_developer_role": False}},
         other_origins=(r"https://api\.minimaxi\.com",),
     ),
-    Provider(
+    Service(
         "alibaba",
         {
             "chat": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
@@ -97,7 +97,7 @@ _HOSTS = (
         dialect={"*": _NO_SERVICES | {"takes_developer_role": False, "thinking_switch": "enable_thinking"}},
         other_origins=(r"https://dashscope(-us)?\.aliyuncs\.com", r"https://coding(-intl)?\.dashscope\.aliyuncs\.com"),
     ),
-    Provider(
+    Service(
         "mistral",
         {"chat": "https://api.mistral.ai/v1"},
         ("MISTRAL_API_KEY",),
@@ -114,7 +114,7 @@ _HOSTS = (
         },
         other_origins=(r"https://codestral\.mistral\.ai",),
     ),
-    Provider(
+    Service(
         "groq",
         {"chat": "https://api.groq.com/openai/v1", "responses": "https://api.groq.com/openai/v1"},
         ("GROQ_API_KEY",),
@@ -124,19 +124,19 @@ _HOSTS = (
             | {"refused_fields": (*_OTHERS_FIELDS, "logprobs", "top_logprobs", "logit_bias")}
         },
     ),
-    Provider(
+    Service(
         "cerebras",
         {"chat": "https://api.cerebras.ai/v1"},
         ("CEREBRAS_API_KEY",),
         dialect={"*": _NO_SERVICES | _UNIFORM_REASONING | {"refused_fields": (*_OTHERS_FIELDS, "store")}},
     ),
-    Provider("xai", {"chat": "https://api.x.ai/v1", "responses": "https://api.x.ai/v1"}, ("XAI_API_KEY",)),
+    Service("xai", {"chat": "https://api.x.ai/v1", "responses": "https://api.x.ai/v1"}, ("XAI_API_KEY",)),
 )
 
 
-def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, object]) -> Provider:
+def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, object]) -> Service:
     root = f"http://127.0.0.1:{port}"
-    return Provider(
+    return Service(
         name,
         {"chat": f"{root}/v1", "responses": f"{root}/v1", "claude": root},
         (key_variable,),
@@ -169,7 +169,7 @@ _TOOL_SEARCH = {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"}
 
 _RUNTIME, _MANTLE = "https://bedrock-runtime.{region}.amazonaws.com", "https://bedrock-mantle.{region}.api.aws"
 _AWS = Cloud(signer="aws", library="botocore", service="bedrock", region_variables=("AWS_REGION", "AWS_DEFAULT_REGION"))
-_BEDROCK = Provider(
+_BEDROCK = Service(
     "bedrock",
     {"claude": _RUNTIME, "responses": f"{_RUNTIME}/openai/v1", "chat": f"{_RUNTIME}/openai/v1"},
     ("AWS_BEARER_TOKEN_BEDROCK",),
@@ -184,7 +184,7 @@ _BEDROCK = Provider(
     apis={"claude": Invoke()},
     cloud=_AWS,
 )
-ANTIGRAVITY = Provider(
+ANTIGRAVITY = Service(
     "antigravity",
     {"gemini": "https://cloudcode-pa.googleapis.com"},
     dialect={"*": {"takes_search_with_tools": False}},
@@ -206,7 +206,7 @@ _CLOUDS = (
         apis={"claude": _BEARER},
         cloud=replace(_AWS, service="bedrock-mantle"),
     ),
-    Provider(
+    Service(
         "vertex",
         {"gemini": GLOBAL_URL, "claude": GLOBAL_URL, "interactions": GLOBAL_URL},
         ("GOOGLE_API_KEY",),
@@ -226,7 +226,7 @@ _CLOUDS = (
             project_variables=("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"),
         ),
     ),
-    Provider(
+    Service(
         "azure",
         {"responses": "", "chat": "", "claude": ""},
         ("AZURE_OPENAI_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"),

@@ -11,12 +11,12 @@ from streamsig.errors import MalformedError
 from streamsig.gateway.incoming import ENDPOINTS, ROUTED_CHARACTERS
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Operation
-from streamsig.providers import Provider
+from streamsig.providers import Service
 
 
 class ModelPath(Struct, frozen=True):
     protocol: ProtocolName
-    provider: Provider | None
+    provider: Service | None
     """None for the protocol's own path."""
     operation: Operation
     """A provider's path tells only a count from the rest."""
@@ -37,7 +37,7 @@ def model_path(url: str) -> ModelPath | None:
     return None
 
 
-def _patterns() -> Iterator[tuple[ProtocolName, Provider | None, Operation, re.Pattern[str] | None]]:
+def _patterns() -> Iterator[tuple[ProtocolName, Service | None, Operation, re.Pattern[str] | None]]:
     for provider in providers.ROWS:
         for protocol, api in provider.apis.items():
             yield protocol, provider, "count", api.count_path

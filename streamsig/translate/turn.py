@@ -17,7 +17,7 @@ from streamsig.protocols.endpoint import Endpoint
 from streamsig.protocols.web_tools import fit_web_tools_in_place
 from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
-from streamsig.providers import Provider
+from streamsig.providers import Provider, Service
 from streamsig.providers.api import Api, Envelope
 from streamsig.providers.betas import filter_betas
 from streamsig.requests.arranging import arrange
@@ -141,7 +141,7 @@ def translate_parsed(
     requested_model: str | None = None,
     stream: bool | None = None,
     traits: TraitOverrides | None = None,
-    provider: Provider | None = None,
+    provider: Service | None = None,
     headers: Mapping[str, str] | None = None,
     project: str | None = None,
     carry_in_ids: bool = True,
@@ -216,7 +216,7 @@ def _describe_model(
     upstream: ProtocolName,
     model: str | None,
     is_trusted: bool,
-    provider: Provider | None,
+    provider: Service | None,
     traits: TraitOverrides | None,
 ) -> tuple[Target, Traits]:
     """Return whose signatures the model reads, and its traits. `is_trusted` says that it is the model that answers."""

@@ -211,3 +211,8 @@ def test_the_docs_list_every_provider_and_variable():
     page = (ROOT / "docs/providers.md").read_text(encoding="utf-8")
     rows = list(map(providers.get, providers.NAMES))
     assert [name for row in rows for name in (row.name, *row.key_variables) if f"`{name}`" not in page] == []
+
+
+def test_a_users_own_provider_lends_its_dialect_to_a_translation():
+    mine = providers.Provider("mine", {"chat": "https://mine.test"}, dialect={"*": {"max_output_tokens": 7}})
+    assert providers.get(mine).traits_of("m").max_output_tokens == 7
