@@ -12,10 +12,10 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Traits, with_changes
 from streamsig.notes import Notes
 from streamsig.protocols.optional_fields import Places, drop_refused, objects_at
-from streamsig.requests import fitting, settings
+from streamsig.requests import attachments, fitting, settings
 from streamsig.requests.review import text_at
 
-UNSEEN_IMAGE = fitting.unseen("an image")
+UNSEEN_IMAGE = attachments.unseen("an image")
 
 _THINKING_FIELDS = ("thinking", "reasoning", "reasoning_effort")
 _NO_CHANGES = Traits()

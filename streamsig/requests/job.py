@@ -3,20 +3,17 @@
 from dataclasses import dataclass, field
 
 from streamsig.conversation import Call, Media, Tool, WebTool
-from streamsig.errors import RequestError, SignatureError, excerpt
+from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits
 from streamsig.notes import Notes
-from streamsig.provenance.packing import decode_base64
 from streamsig.provenance.policy import Target
 from streamsig.requests.allowance import Allowance
 from streamsig.requests.fields import Fields
 from streamsig.requests.names import Rules, ToolNames
 from streamsig.requests.review import MADE_UP_SEARCH
 from streamsig.requests.schemas import SchemaRewriter
-
-_TEXT_TYPES = ("text/", "application/json", "application/xml")
 
 
 @dataclass
@@ -76,21 +73,5 @@ class TranslationJob:
         return arguments
 
 
-def is_inline_or_public(media: Media) -> bool:
-    """False for a URL that is not on the public web. Only Google can fetch from its own file stores."""
-    is_private = media.url.startswith("https://generativelanguage.googleapis.com/")
-    return not media.url or (not is_private and media.url[:8].lower().startswith(("http://", "https://")))
-
-
 def arguments_text(call: Call) -> str:
     return (call.arguments or "{}") if isinstance(call.arguments, str) else dump_text(call.arguments)
-
-
-def as_text(media: Media) -> str | None:
-    """Return the text of a text file, for upstreams that accept no such file, or None for other media."""
-    if not (media.data and media.media_type.startswith(_TEXT_TYPES)):
-        return None
-    try:
-        return decode_base64(media.data).decode()
-    except (SignatureError, UnicodeDecodeError):
-        return None

@@ -6,9 +6,6 @@ from streamsig.conversation import Conversation, OutputFormat
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.requests.job import TranslationJob
 
-ASK_FOR_JSON = "Answer in JSON."
-"""OpenAI rejects its JSON mode unless a message holds the word."""
-
 
 def format_for(
     conversation: Conversation,
@@ -43,6 +40,12 @@ def enforced_format(
     if output:
         output.strict.take()
     return output
+
+
+def ask_for_json(job: TranslationJob) -> str:
+    """Return a sentence for the prompt. OpenAI rejects its JSON mode unless a message holds the word."""
+    job.note("content_added", job.place(0), "JSON mode needs a message that asks for JSON")
+    return "Answer in JSON."
 
 
 def is_object(schema: JSONObject) -> bool:

@@ -11,8 +11,8 @@ from streamsig.protocols.chat.fitter import separate_users_from_tools
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
-from streamsig.requests import fitting, missing, output, settings
-from streamsig.requests.job import TranslationJob, arguments_text, as_text, is_inline_or_public
+from streamsig.requests import attachments, fitting, missing, output, settings
+from streamsig.requests.job import TranslationJob, arguments_text
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
 
@@ -26,14 +26,13 @@ _MOST_STOP_SEQUENCES = 4
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     router_tools, search_options = web_tools.declare(conversation, job)
     if job.target.family != "gemini":
-        fitting.move_generated_media(conversation, job)
-    fitting.fit_media(conversation, job, _accepts)
+        attachments.move_generated_media(conversation, job)
+    attachments.fit_media(conversation, job, _accepts)
     fitting.fit_prefill(conversation, job)
     settings.fit_forced_tools(conversation, job)
     answer = output.format_for(conversation, job, output.is_object)
     if answer and answer.schema is None and not any("json" in text.lower() for text in conversation.system):
-        job.note("content_added", job.place(0), "JSON mode needs a message that asks for JSON")
-        conversation.system.append(output.ASK_FOR_JSON)
+        conversation.system.append(output.ask_for_json(job))
 
     usual_limit_field = "max_completion_tokens" if job.target.family == "gpt" else "max_tokens"
     request = present(
@@ -181,17 +180,19 @@ def _content(parts: list[Content], job: TranslationJob) -> str | list[JSONObject
 def _accepts(media: Media) -> bool:
     if media.media_type.startswith(("audio/", "video/")):
         return bool(media.data) and media.media_type in _AUDIO_FORMATS
-    return is_inline_or_public(media)
+    return attachments.is_inline_or_public(media)
 
 
 def _media(media: Media, job: TranslationJob) -> JSONObject:
-    if media.filename and (media.is_image or media.media_type in _AUDIO_FORMATS or as_text(media) is not None):
+    if media.filename and (
+        media.is_image or media.media_type in _AUDIO_FORMATS or attachments.as_text(media) is not None
+    ):
         job.drop_filename(media)
     url = media.url or data_url(media.media_type, media.data)
     if media.is_image:
         return {"type": "image_url", "image_url": {"url": url}}
     if media.data and media.media_type in _AUDIO_FORMATS:
         return {"type": "input_audio", "input_audio": {"data": media.data, "format": _AUDIO_FORMATS[media.media_type]}}
-    if (text := as_text(media)) is not None:
+    if (text := attachments.as_text(media)) is not None:
         return {"type": "text", "text": text}
     return {"type": "file", "file": {"filename": filename_of(media), "file_data": url}}

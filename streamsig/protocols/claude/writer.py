@@ -7,8 +7,8 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.claude import web_tools
 from streamsig.protocols.claude.fitter import with_loose_binding
 from streamsig.protocols.claude.review import open_turn_lacks_thinking, reasoning_blocks
-from streamsig.requests import fitting, missing, output, schemas, settings
-from streamsig.requests.job import TranslationJob, as_text, is_inline_or_public
+from streamsig.requests import attachments, fitting, missing, output, schemas, settings
+from streamsig.requests.job import TranslationJob
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
@@ -18,8 +18,8 @@ _MOST_STRICT_TOOLS = 20  # Anthropic rejects a request with more
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     hosted_tools = web_tools.declare(conversation, job)
-    fitting.move_generated_media(conversation, job)
-    fitting.fit_media(conversation, job, _accepts)
+    attachments.move_generated_media(conversation, job)
+    attachments.fit_media(conversation, job, _accepts)
     settings.fit_forced_tools(conversation, job)
     messages = _messages(conversation, job)
     output_format = _output_format(conversation, job)
@@ -107,8 +107,8 @@ def _stop_sequences(conversation: Conversation, job: TranslationJob) -> list[str
 
 
 def _accepts(media: Media) -> bool:
-    is_known = media.media_type in (*_IMAGE_TYPES, "application/pdf") or as_text(media) is not None
-    return is_known and is_inline_or_public(media)
+    is_known = media.media_type in (*_IMAGE_TYPES, "application/pdf") or attachments.as_text(media) is not None
+    return is_known and attachments.is_inline_or_public(media)
 
 
 def _content(part: Content, job: TranslationJob) -> JSONObject:
@@ -117,7 +117,7 @@ def _content(part: Content, job: TranslationJob) -> JSONObject:
     source = {"type": "base64", "media_type": part.media_type, "data": part.data}
     if part.url:
         source = {"type": "url", "url": part.url}
-    elif (text := as_text(part)) is not None:
+    elif (text := attachments.as_text(part)) is not None:
         source = {"type": "text", "media_type": "text/plain", "data": text}
     if not part.is_image:
         return present(type="document", source=source, title=part.filename or None)

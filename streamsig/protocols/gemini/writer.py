@@ -18,7 +18,7 @@ from streamsig.conversation import (
 )
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.gemini.review import reasoning_parts
-from streamsig.requests import fitting, missing, output, schemas, settings, web
+from streamsig.requests import attachments, fitting, missing, output, schemas, settings, web
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
@@ -33,12 +33,12 @@ _MOST_STOP_SEQUENCES = 5
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     web_tools = web.fit_web_tools(conversation, job, _web_support(job))
     if job.target.is_antigravity_claude:
-        fitting.move_generated_media(conversation, job)
+        attachments.move_generated_media(conversation, job)
         for message in conversation.messages:
             _fit_for_claude(message, job)
         fitting.drop_trailing_reasoning(conversation, job)
     fitting.drop_empty_text(conversation, job, lambda text: not text)
-    fitting.fit_media(conversation, job, lambda _: True)
+    attachments.fit_media(conversation, job, lambda _: True)
     fitting.open_with_user(conversation, job)
     fitting.fit_prefill(conversation, job)
     settings.fit_forced_tools(conversation, job)

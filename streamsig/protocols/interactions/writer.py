@@ -8,7 +8,7 @@ from streamsig.conversation import MADE_UP_CALL, Call, Content, Conversation, Me
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests import fitting, missing, output, settings, web
+from streamsig.requests import attachments, fitting, missing, output, settings, web
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 
@@ -22,7 +22,7 @@ _MOST_STOP_SEQUENCES = 5
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     web_tools = web.fit_web_tools(conversation, job, _WEB if web.can_search(job) else {})
     fitting.drop_empty_text(conversation, job, lambda text: not text)
-    fitting.fit_media(conversation, job, lambda _: True)
+    attachments.fit_media(conversation, job, lambda _: True)
     fitting.open_with_user(conversation, job)
     fitting.fit_prefill(conversation, job)
     settings.fit_forced_tools(conversation, job)

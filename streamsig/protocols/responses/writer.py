@@ -22,8 +22,8 @@ from streamsig.protocols.openai_requests import output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests import fitting, missing, output, settings, web
-from streamsig.requests.job import TranslationJob, arguments_text, is_inline_or_public
+from streamsig.requests import attachments, fitting, missing, output, settings, web
+from streamsig.requests.job import TranslationJob, arguments_text
 from streamsig.requests.names import Rules
 
 RULES = Rules(call_id=re.compile(r".{1,64}"))
@@ -33,15 +33,14 @@ _LEAST_OUTPUT_TOKENS = 16
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     searches = web.fit_web_tools(conversation, job, _web_support(conversation, job))
-    fitting.move_generated_media(conversation, job)
+    attachments.move_generated_media(conversation, job)
     fitting.drop_trailing_reasoning(conversation, job)
-    fitting.fit_media(conversation, job, _accepts)
+    attachments.fit_media(conversation, job, _accepts)
     fitting.fit_prefill(conversation, job)
     settings.fit_forced_tools(conversation, job)
     answer = output.format_for(conversation, job, output.is_object)
     if answer and answer.schema is None:  # OpenAI looks for the word in `input`, and not in `instructions`
-        job.note("content_added", job.place(0), "JSON mode needs a message that asks for JSON")
-        opening = Message("system" if job.traits.takes_later_system else "user", [Text(output.ASK_FOR_JSON)])
+        opening = Message("system" if job.traits.takes_later_system else "user", [Text(output.ask_for_json(job))])
         conversation.messages.insert(0, opening)
     system_role = "developer" if job.traits.takes_developer_role else "system"  # the Codex backend rejects `system`
     items: list[JSONObject] = []
@@ -142,7 +141,7 @@ def _output(result: Result, job: TranslationJob) -> str | list[JSONObject]:
 
 
 def _accepts(media: Media) -> bool:
-    return is_inline_or_public(media) and not media.media_type.startswith(("audio/", "video/"))
+    return attachments.is_inline_or_public(media) and not media.media_type.startswith(("audio/", "video/"))
 
 
 def _content(part: Content, job: TranslationJob) -> JSONObject:
