@@ -21,7 +21,7 @@ from tests.support.upstreams import FakeUpstream, Server, eventually, serve
 
 @pytest.fixture(scope="module")
 def replicas(tmp_path_factory):
-    """Two proxy processes in front of the same four upstreams."""
+    """Two proxy processes in front of the same upstreams."""
     folder, fakes = tmp_path_factory.mktemp("replicas"), {}
     with ExitStack() as stack:
         tables = []
