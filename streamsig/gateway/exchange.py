@@ -61,6 +61,12 @@ class Exchange:
         """Say that the connection was a reused one, and closed. If no answer came, the request is sent once more."""
         self._met_stale_connection = True
 
+    def report_exception(self, error: Exception) -> None:
+        """Say that an exception is leaving the driver, so that the request is not reported as abandoned."""
+        self._error = StreamsigError(f"the request ended with an unexpected {type(error).__name__}")
+        self._status = 200 if self._stream.has_head else 500
+        self._stop_recording(self._error)
+
     def interrupt(self, error: StreamsigError) -> Finish:
         """Return the last step now. Unless its answer is complete, the client is told `error`."""
         if self._status:
@@ -253,10 +259,8 @@ class Exchange:
         if not self._stream.has_head:
             return self._reply(reply)
         self._status = 200
-        return (
-            self._stream.fail(error, self._model, self._attempt.stamps if self._attempt else None)
-            + self._stream.close()
-        )
+        stamps = self._attempt.stamps if self._attempt else None
+        return self._stream.fail(error, self._model, stamps) + self._stream.close()
 
     def _reply(self, reply: Reply) -> list[Output]:
         self._status = reply.status

@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
+from streamsig.gateway.hiding import BodyHider
 from streamsig.gateway.secrets import Secrets
 
 log = logging.getLogger("streamsig")
@@ -56,7 +57,7 @@ class Recorder:
         self._started = datetime.now(UTC)
         self._path = folder / f"{self._started:%Y%m%dT%H%M%S.%f}-{os.urandom(4).hex()}.har"
         self._secrets, self._url, self._request = secrets, secrets.hide_text(url), secrets.hide(request)
-        self._held = b""
+        self._hider = BodyHider(secrets)
         self._text: _Text | _Base64 = _Text()
         self._body_size = 0
         self._end_offset = 0  # where the replaceable end of the JSON starts
@@ -90,23 +91,18 @@ class Recorder:
         self._append(json.dumps(archive, indent=1).rpartition('"')[0])  # up to the inside of the body's string
 
     def write(self, chunk: bytes) -> None:
-        """The end of an unfinished line is held back, because the next chunk may complete a key."""
-        data = self._held + chunk
-        cut = self._secrets.safe_cut(data)
-        self._held = data[cut:]
-        self._append_body(data[:cut])
+        self._append_body(self._hider.feed(chunk))
 
     def close(self, failure: StreamsigError | None) -> None:
         """A broken connection is recorded as browsers do it: in `_error`, and with status 0 if no answer had begun."""
-        if self._held:
-            self._append_body(self._held)
+        if rest := self._hider.close():
+            self._append_body(rest)
         if failure:
             if not self._has_begun:
                 self.begin(0, {})
             self._append("", f', "_error": {json.dumps(self._secrets.hide_text(failure.message))}')
 
     def _append_body(self, data: bytes) -> None:
-        data = self._secrets.hide(data)
         self._body_size += len(data)
         self._append(self._text.encode(data))
 

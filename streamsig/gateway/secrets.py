@@ -32,6 +32,10 @@ class Secrets:
     def hide(self, data: bytes) -> bytes:
         return _compile(self._values).sub(_HIDDEN, data) if self._may_be_in(data) else data
 
+    def mask(self, data: bytes) -> bytes:
+        """Like `hide`, but the length stays the same."""
+        return _compile(self._values).sub(lambda found: b"*" * len(found[0]), data) if self._may_be_in(data) else data
+
     def _may_be_in(self, data: bytes) -> bool:
         """This quick check avoids compiling the pattern, which takes 10 ms for each new key."""
         lowered = data.lower()
