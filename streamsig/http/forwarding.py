@@ -41,6 +41,9 @@ class Forward:
                         yield from pump(bodies.chunks_of(response), exchange, response)
             except read_errors() as error:
                 outcome = _failure(error, delivery, exchange)
+            except Exception as error:
+                exchange.report_exception(error)
+                raise
         yield from step.outputs
 
     def close(self) -> None:
@@ -78,6 +81,9 @@ class AsyncForward:
                             yield output
             except read_errors() as error:
                 outcome = _failure(error, delivery, exchange)
+            except Exception as error:
+                exchange.report_exception(error)
+                raise
             finally:
                 await self._close_delivery()
         for output in step.outputs:
