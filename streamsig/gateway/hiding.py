@@ -21,6 +21,8 @@ class BodyHider:
 
     def feed(self, chunk: bytes) -> bytes:
         """Return the bytes that are now safe to keep."""
+        if self._secrets.is_empty:
+            return chunk
         self._held += chunk
         frames = bytearray()
         while size := self._frame_size():

@@ -29,6 +29,10 @@ class Secrets:
         self._lowered = [value.lower() for value in self._values]
         self._longest_match = _LONGEST_SPELLING * max(map(len, self._values), default=0)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._values
+
     def hide(self, data: bytes) -> bytes:
         return _compile(self._values).sub(_HIDDEN, data) if self._may_be_in(data) else data
 

@@ -14,16 +14,16 @@ _CODES: dict[ErrorKind, str] = {
         too_many_requests too_many_requests_error too_many_tokens_error
         ThrottlingException ServiceQuotaExceededException""",
     "overloaded": """overloaded_error unavailable server_is_overloaded slow_down service_unavailable_error
-        engine_overloaded_error ServiceUnavailableException ModelNotReadyException""",
+        service_unavailable engine_overloaded_error ServiceUnavailableException ModelNotReadyException""",
     "authentication": """authentication_error unauthenticated invalid_api_key api_key_invalid
         UnrecognizedClientException ExpiredTokenException""",
     "permission": "permission_error permission_denied AccessDeniedException",
     "not_found": "not_found_error not_found model_not_found ResourceNotFoundException",
     "too_large": "request_too_large",
-    "timeout": "timeout_error deadline_exceeded vector_store_timeout ModelTimeoutException",
+    "timeout": "timeout_error deadline_exceeded gateway_timeout vector_store_timeout ModelTimeoutException",
     # From `invalid_prompt` on, these are the codes of OpenAI's `ResponseError` that no retry can help.
     "invalid_request": """invalid_request invalid_request_error invalid_argument failed_precondition ValidationException
-        content_filter content_policy_violation cyber_policy
+        parameter_unknown content_filter content_policy_violation cyber_policy
         invalid_prompt data_residency_mismatch bio_policy misalignment_policy_violation invalid_image
         invalid_image_format invalid_base64_image invalid_image_url image_too_large image_too_small image_parse_error
         image_content_policy_violation invalid_image_mode image_file_too_large unsupported_image_media_type
@@ -50,8 +50,8 @@ OVERFLOW = _any_of(
     r"exceeded model token limit",  # Kimi
     r"range of input length should be",  # Alibaba
     r"reduce the length of the (messages|prompt|input)",  # Groq, Cerebras
-    r"(prompt|input) exceeds.{0,30}(length|tokens)",  # Z.ai
-    r"too many (input |prompt )?tokens",  # Cohere, Bedrock
+    r"(prompt|input) exceeds.{0,30}(length|token)",  # Z.ai, Bedrock
+    r"too many (input |prompt )?tokens|total tokens exceeds? the model",  # Cohere, Bedrock
     r"tokens.{0,30}max_new_tokens.{0,10}must be|inputs.? must have less than \d+ tokens",  # Text Generation Inference
     r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
 )

@@ -90,7 +90,7 @@ _LIMIT = r"max(?:imum)?[_ ]?(?:completion|output|new)?[_ ]?tokens"
 _OUTPUT_CAP = _any_of(
     rf"{_LIMIT}: \d+ > {_NUMBER}, which is the maximum",  # Anthropic
     rf"supports at most {_NUMBER} (?:completion|output) tokens",  # OpenAI
-    rf"(?<!\+ )(?<!\+ `){_LIMIT}.{{0,80}}?"  # Groq, pydantic; a sum with the limit is about the window
+    rf"(?<!\+ )(?<!\+ `){_LIMIT}.{{0,100}}?"  # Groq, Volcengine; a sum with the limit is about the window
     rf"(?:less than or equal to|<=|at most|not exceed|limited to|between \d and) {_NUMBER}",
     rf"{_LIMIT}.{{0,40}}?\[\d, ?{_NUMBER}\]",  # DeepSeek, Alibaba
     rf"{_LIMIT}.{{0,40}}?exceeds (?:the )?(?:model\S* )?(?:limit|maximum)(?: of| output tokens)? \(?{_NUMBER}",
@@ -127,15 +127,20 @@ def _lower_output(most: int, traits: Traits) -> Mend | None:
     return Mend("the output limit", {"max_output_tokens": most}) if is_lower else None
 
 
+_LIST_OF_VALUES = r"\b(?:supported|valid|allowed) (?:values|levels|efforts)"
 _EFFORT_CHOICES = _any_of(
-    r"(?:effort|thinking.?level|'(?:none|minimal|xhigh|max)').{0,120}?"
-    r"(?:(?:supported|valid) (?:values|levels|efforts)|one of|should be|must be)(.{1,120})"
+    rf"(?:effort|thinking.?level|'(?:none|minimal|xhigh|max)').{{0,120}}?"
+    rf"(?:{_LIST_OF_VALUES}|one of|should be|must be)(.{{1,120}})",
+    r"invalid option: expected one of (\W{0,2}(?:xhigh|max)\W{1,5}x?high\b.{1,120})",  # OpenRouter names no field
 )
 
 
 def _efforts(refusal: _Refusal) -> Mend | None:
     found = _EFFORT_CHOICES.search(refusal.wording)
-    words = re.findall(r"[a-z]+", re.split(r"[.;] |\b(?:got|not|input)\b", found[1].lower())[0]) if found else []
+    if not found:
+        return None
+    choices = re.split(r"[.;] |\b(?:got|not|input)\b", (found[1] or found[2]).lower())[0]
+    words = re.findall(r"[a-z]+", choices)
     efforts = tuple(effort for effort in EFFORTS if effort in words)
     return Mend("the reasoning effort", {"efforts": efforts}) if efforts else None
 
@@ -172,7 +177,10 @@ _REFUSED_FIELD = _any_of(
     rf"invalid {_PATHS}: only \S+ is allowed",  # Kimi
     rf"and {_PATHS} cannot both be",  # Anthropic
 )
-_CONDITION = _any_of(r"\b(when|while|unless|if|both|together)\b|(with|in) \W?(tool|function|think|reason|combination)")
+_CONDITION = _any_of(
+    r"\b(when|while|unless|if|both|together)\b|(with|in) \W?(tool|function|think|reason|combination)",
+    rf"{_LIST_OF_VALUES}|\b(level|value) \W{{1,2}}\w",  # other values of the field are accepted
+)
 
 
 def _refused_paths(wording: str) -> list[str]:
@@ -265,7 +273,7 @@ _TABLE: tuple[_Row, ...] = (
         {"takes_images": False},
         r"unknown variant .(image_url|input_image|image)\b",  # DeepSeek
         r"(not|n't|no endpoints found that) supports? (image|vision|multi-?modal)(?! (format|type|url|size))",
-        rf"(image|vision|multi-?modal)s?( inputs?| content)? (is |are )?{_UNSUPPORTED}",  # llama.cpp
+        rf"(image|vision|multi-?modal)s?( inputs?| content| input modality)? (is |are )?{_UNSUPPORTED}",  # llama.cpp
         r"not an? (multi-?modal|vision) model|image_url is only supported by|text-only.{0,40}image",  # vLLM, OpenAI
         r"at most 0 image|content\W{0,2} must be a string",  # vLLM, Groq
     ),
@@ -327,6 +335,11 @@ _TABLE: tuple[_Row, ...] = (
         {"searches": False},
         rf"{_SEARCH}.{{0,40}}?(not (supported|enabled|available)|does not match any)",  # OpenAI, Gemini, Anthropic
         rf"(unsupported|unknown|not support) (tool|variant).{{0,20}}{_SEARCH}",
+    ),
+    _when(
+        "a low thinking level",
+        {"efforts": ("medium", "high")},
+        r"thinking budget [1-9]\d{0,2} is invalid",  # Interactions, for a model that turns the level into a budget
     ),
     _efforts,
     _thinking_off,

@@ -84,6 +84,8 @@ class _Report:
         for key in _REASONS:
             if key in fields:
                 self.read(fields[key], depth + 1)
+        if isinstance(param := fields.get("param"), str) and " " in param:  # Xiaomi puts its reason here
+            self._read_text(param, depth + 1)
 
 
 def upstream_error(payload: Any, status: int | None = None, exception: str = "") -> UpstreamError:

@@ -131,7 +131,7 @@ def _remove_tools(request: JSONObject, lacking: tuple[WebKind, ...]) -> list[tup
 
 
 def _account_for(request: JSONObject, place: str, kind: WebKind, notes: Notes) -> None:
-    choice = request.get("tool_choice")
+    choice = request.get("tool_choice") or text_at(request, "generation_config", "tool_choice")
     is_forced = f"web_{kind}" in (text_at(choice, "name"), choice_name(text_at(choice, "type")))
     is_forbidden = "none" in (choice, text_at(choice, "type"))
     has_others = request.get("tools") or request.get("functions")

@@ -90,6 +90,31 @@ def first_mend(wording, status=400):
         ('"thinking.type.enabled" is not supported for this model.', {"thinking": "adaptive"}),
         ("Reasoning is mandatory for this endpoint and cannot be disabled.", {"efforts": ("low", "medium", "high")}),
         ("This response_format type is unavailable now", {"takes_json_schema": False}),
+        (
+            "'minimal' is not a supported thinking level for this model. Allowed values are: high, low.",
+            {"efforts": ("low", "high")},
+        ),
+        (
+            "The value 'max' is not supported for 'generation_config.thinking_level'. Supported values: 'low', 'high'.",
+            {"efforts": ("low", "high")},
+        ),
+        ('Invalid option: expected one of "xhigh"|"high"|"low"', {"efforts": ("low", "high", "xhigh")}),
+        (
+            "The thinking budget 256 is invalid. Please choose a value between 512 and 24576.",
+            {"efforts": ("medium", "high")},
+        ),
+        ("Image input modality is not enabled for models/gemma", {"takes_images": False}),
+        (
+            "The parameter `max_tokens` specified in the request are not valid: integer above maximum value, "
+            "expected a value <= 32768, but got 64000 instead.",
+            limit(32768),
+        ),
+        ("The maximum tokens you requested exceeds the model limit of 10000.", limit(10000)),
+        ("max_tokens参数非法：限制数值范围[1,131072]", limit(131072)),  # noqa: RUF001
+        (
+            {"error": {"message": "Param Incorrect", "param": "This model supports at most 8192 completion tokens"}},
+            limit(8192),
+        ),
         ("adaptive thinking is not supported on this model", {"thinking": "budget"}),
         (
             "'reasoning_effort' does not support 'xhigh'. Supported values are: 'low' and 'high'.",
@@ -113,6 +138,8 @@ def test_a_refusal_names_its_mend(wording, changes):
         "Unsupported parameter: 'response_format'",
         "Unknown parameter: 'tools[0].filters.allowed_domains'.",
         "The model does not support image format bmp.",
+        'Invalid option: expected one of "auto"|"low"|"high"',
+        "Request contains an invalid argument.",
         "Country, region, or territory not supported",
         "request (4390 tokens) exceeds the available context size (4096 tokens)",
         WINDOW.format(140_000, 120_000),
@@ -131,6 +158,12 @@ def test_a_bad_value_or_a_needed_field_has_no_mend(wording):
 )
 def test_a_refusal_that_depends_on_the_request_is_not_remembered(wording):
     assert first_mend(wording).is_lasting is False
+
+
+def test_a_field_is_not_given_up_for_good_because_of_one_value():
+    body = b'{"error": {"message": "This model does not support effort level \'xhigh\'. Supported levels: high, low."}}'
+    mends = mends_for(http_error(400, body), body, Traits())
+    assert [(*mend.changes, mend.is_lasting) for mend in mends] == [("efforts", True), ("refused_fields", False)]
 
 
 def rejecting(*names, refuse=refused):

@@ -12,7 +12,7 @@ from streamsig.protocols.optional_fields import objects_at
 from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import not_portable, sampling_of
+from streamsig.requests.parsing import not_portable, sampling_of, typed
 from streamsig.requests.schemas import from_openapi
 
 _STORED = {
@@ -122,27 +122,38 @@ def _functions(tools: list[tuple[str, JSONObject]], job: TranslationJob) -> Iter
         if kind == "function":
             tool = job.fields.read(fields, Function, place)
             yield neutral.Tool(neutral.ToolName(tool.name), tool.description or "", from_openapi(tool.parameters or {}))
-        elif (search_types := fields.pop("search_types", None) or ["web_search"]) == ["web_search"]:
-            read_hosted_tool(kind, fields, place, job)
-        else:  # an ordinary web search would reach more, or other, pages
-            job.drop_tool(place, f"{kind} for {search_types}")
+        else:
+            _read_hosted_tool(kind, fields, place, job)
+
+
+def _read_hosted_tool(kind: str, fields: JSONObject, place: str, job: TranslationJob) -> None:
+    search_types = typed(fields.pop("search_types", None) or ["web_search"], list[str], f"{place}.search_types")
+    if "web_search" not in search_types:  # an ordinary web search would reach more, or other, pages
+        job.drop_tool(place, f"{kind} for {', '.join(search_types)}")
+        return
+    if set(search_types) != {"web_search"}:
+        job.fields.drop(f"{place}.search_types")
+    read_hosted_tool(kind, fields, place, job)
 
 
 def _tool_choice(choice: ToolChoice | str, job: TranslationJob) -> neutral.ToolChoice:
     allowed = AllowedTools(choice) if isinstance(choice, str) else choice.allowed_tools or AllowedTools()
-    mode, among = allowed.mode, list(map(neutral.ToolName, allowed.tools or ()))
-    if mode not in (None, "auto", "any", "none"):
+    mode, among = (allowed.mode or "auto").lower(), list(map(neutral.ToolName, allowed.tools or ()))
+    if mode not in ("auto", "any", "none"):
         job.fields.drop("generation_config.tool_choice")
     return neutral.ToolChoice("required" if mode == "any" else "none" if mode == "none" else "auto", among)
 
 
 def _thinking(config: GenerationConfig, job: TranslationJob) -> neutral.Thinking | None:
-    effort = next((effort for effort in EFFORTS if effort == config.thinking_level), None)
+    effort = next((effort for effort in EFFORTS if effort == (config.thinking_level or "").lower()), None)
     if config.thinking_level and not effort:
         job.fields.drop("generation_config.thinking_level")
-    if not (effort or config.thinking_summaries):
+    summaries = (config.thinking_summaries or "").lower()
+    if summaries not in ("", "auto") and not (effort and summaries == "none"):  # `none` must not switch thinking on
+        job.fields.drop("generation_config.thinking_summaries")
+    if not (effort or summaries == "auto"):
         return None
-    return neutral.Thinking(effort, hidden=Setting(config.thinking_summaries == "none" or None))
+    return neutral.Thinking(effort, hidden=Setting(summaries == "none" or None))
 
 
 def _output(request: Request, job: TranslationJob) -> neutral.OutputFormat | None:

@@ -18,6 +18,7 @@ from streamsig.requests.review import text_at
 
 _USUAL_TYPES = {"image": "image/jpeg", "audio": "audio/wav", "video": "video/mp4", "document": "application/pdf"}
 CONTENT_TYPES = ("text", *_USUAL_TYPES)
+_CONTENT_FIELDS = ("type", "text", "data", "uri", "mime_type", "resolution", "annotations")
 
 
 class Content(ContentShape):
@@ -148,8 +149,13 @@ def _joined(contents: list[neutral.Content]) -> Iterator[neutral.Content]:
 
 
 def _is_content(value: object) -> bool:
-    """False for a member of a tool's own JSON, even if it has a `type`."""
-    return text_at(value, "type") in CONTENT_TYPES and any(text_at(value, key) for key in ("text", "data", "uri"))
+    """False for a member of a tool's own JSON, even if it has a `type`. Reading it as content would lose fields."""
+    if not isinstance(value, dict) or (kind := kind_of(value)) not in CONTENT_TYPES:
+        return False
+    has_payload = (
+        isinstance(value.get("text"), str) if kind == "text" else text_at(value, "data") or text_at(value, "uri")
+    )
+    return bool(has_payload) and all(key in _CONTENT_FIELDS or member is None for key, member in value.items())
 
 
 def _contents(at: int, place: str, contents: list[Content] | str | None) -> list[neutral.Content]:

@@ -35,9 +35,13 @@ class Delta(Content):
 
     content: Content | None = None
     signature: str | None = None
+    id: str | None = None
+    name: str | None = None
     arguments: Any = None
+    partial_arguments: str | None = None  # Google's guides have this, and its SDK has `arguments`
     result: Any = None
     is_error: bool | None = None
+    error: Any = None
 
 
 class Step(Output):
@@ -101,25 +105,29 @@ class Created(_Event, tag="interaction.created"):
 
 
 class StatusUpdate(_Event, tag="interaction.status_update"):
-    # These hold no output.
+    status: str | None = None
+    usage: Usage | None = None
     interaction_id: Any = None
-    status: Any = None
-    usage: Any = None
     continuation_token: Any = None
 
 
 class StepStart(_Event, tag="step.start"):
-    index: int
     step: Step
+    index: int = 0  # Google's JSON often leaves out a zero
+
+
+class Metadata(Record):
+    total_usage: Usage | None = None
 
 
 class StepDelta(_Event, tag="step.delta"):
-    index: int
     delta: Delta
+    index: int = 0
+    metadata: Metadata | None = None
 
 
 class StepStop(_Event, tag="step.stop"):
-    index: int
+    index: int = 0
     usage: Usage | None = None  # of the whole turn so far
     step_usage: Any = None
 
@@ -143,5 +151,6 @@ def recognises(payload: JSONObject) -> bool:
 def holds_error(payload: JSONObject) -> bool:
     if is_whole(payload):
         return payload.get("status") == "failed"
-    is_error = payload.get("event_type") == "error" or bool(payload.get("error"))
-    return is_error or text_at(payload, "interaction", "status") == "failed"
+    if payload.get("event_type") == "interaction.completed":
+        return text_at(payload, "interaction", "status") == "failed"
+    return payload.get("event_type") == "error" or (bool(payload.get("error")) and "event_type" not in payload)
