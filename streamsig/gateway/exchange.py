@@ -50,6 +50,8 @@ class Exchange:
         self._start_time = time.monotonic()
 
     def next_step(self, outcome: object = None) -> Send | Authorize | Call | Finish:
+        if self._is_closed:
+            return self.interrupt(StreamsigError("the response was closed before its end"))
         try:
             return self._steps.send(outcome)
         except StopIteration as end:
@@ -139,6 +141,7 @@ class Exchange:
         if self._is_closed:
             return []
         self._is_closed = True
+        del self._steps  # unfinished, it forms a cycle that keeps the request in memory until the next collection
         self._stop_recording(None)
         report = self._report()
         return [Call("on_finish", hook, report) for hook in self._setup.on_finish]

@@ -178,6 +178,7 @@ class Answer:
         self.error = error
         if error:
             self._secrets.hide_in_error(error)
+            error.__traceback__ = error.__context__ = None  # their frames would hold the request in a cycle
 
     def error_reply(self, error: StreamsigError, native_body: bytes | None = None) -> Reply:
         self._set_error(error)
