@@ -182,3 +182,22 @@ def test_the_commands_recognise_it(tmp_path, capsys):
     (path := tmp_path / "request.json").write_text(json.dumps({"input": [QUESTION, thought(OWN), CALL, RESULT]}))
     assert cli.main(["inspect", str(path)]) == 0
     assert "input[1].signature" in capsys.readouterr().out
+
+
+def test_a_tools_json_that_resembles_content_keeps_every_field():
+    result = [{"type": "text", "text": "found", "score": 0.5}]
+    sent, _ = translate({"input": [QUESTION, CALL, RESULT | {"result": result}]}, "interactions", "chat")
+    assert json.loads(sent["messages"][-1]["content"]) == result
+
+
+def test_an_image_beside_an_empty_text_in_a_result_is_an_image():
+    result = [{"type": "text", "text": ""}, {"type": "image", "data": "QUJD", "mime_type": "image/png", "uri": None}]
+    sent, _ = translate({"input": [QUESTION, CALL, RESULT | {"result": result}]}, "interactions", "claude")
+    assert [block["type"] for block in sent["messages"][-1]["content"][0]["content"]] == ["image"]
+
+
+@pytest.mark.parametrize("summaries", ["none", "detailed"])
+def test_only_a_wish_for_summaries_switches_thinking_on(summaries):
+    request = {"input": "U", "generation_config": {"thinking_summaries": summaries}}
+    sent, turn = translate(request, "interactions", "claude")
+    assert "thinking" not in sent and [note.place for note in turn.notes] == ["generation_config.thinking_summaries"]
