@@ -25,6 +25,14 @@ pytestmark = pytest.mark.anyio
 ANSWER = stream("chat", [Say("All.")])
 SO_FAR = frame(chat_chunk({"content": "so far"}))
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+SCOPE = {
+    "type": "http",
+    "method": "POST",
+    "path": "/v1/messages",
+    "query_string": b"",
+    "headers": [(b"host", b"localhost"), (b"content-type", b"application/json")],
+    "client": ("127.0.0.1", 1),
+}
 
 
 def answer(handler):
@@ -164,11 +172,9 @@ async def test_what_came_before_a_fault_reaches_a_slow_client(fault):
         time.sleep(0.05)
         handler.wfile.write(fault)
 
-    headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
-    scope = {"type": "http", "method": "POST", "path": "/v1/messages", "query_string": b"", "headers": headers}
     with Server(behave=cut) as upstream:
         proxy = Proxy(Upstream("chat", upstream.url))
-        await proxy(scope | {"client": ("127.0.0.1", 1)}, receive, send)
+        await proxy(SCOPE, receive, send)
         await proxy.aclose()
     seen = read("claude", b"".join(sent))
     assert seen.text == "so far" and "connection to the upstream failed" in seen.error["message"]
@@ -231,18 +237,46 @@ def test_a_time_that_would_make_a_timer_spin_is_rejected(options):
         Proxy(Upstream("chat", "http://127.0.0.1:9"), **options)
 
 
-def test_a_request_leaves_no_cycle_that_holds_its_body():
+ENDINGS = {
+    "success": answer,
+    "refusal": lambda handler: handler.reply(429, b"{}"),
+    "error event": lambda handler: handler.reply(200, SO_FAR + frame({"error": {"message": "No."}})),
+    "malformed event": lambda handler: handler.reply(200, SO_FAR + b"data: {]\n\n"),
+    "malformed gzip": lambda handler: handler.reply(200, ANSWER, content_encoding="gzip"),
+    "malformed head": lambda handler: handler.wfile.write(b"hello\r\n\r\n"),
+    "reset": lambda handler: handler.reset(),
+    "cut": lambda handler: handler.wfile.write(CHUNKED),
+    "client leaves early": lambda handler: handler.stall(),
+    "client leaves later": lambda handler: (handler.wfile.write(CHUNKED), handler.stall()),
+}
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_request_is_freed_without_the_garbage_collector(ending, is_streamed):
+    body = json.dumps(HELLO | {"stream": is_streamed, "system": "marker " * 10_000}).encode()
+    unread = [{"type": "http.disconnect"}, {"type": "http.request", "body": body}]
+
+    async def receive():
+        if len(unread) == 1:
+            await asyncio.sleep(0.1 if "leaves" in ending else 60)
+        return unread.pop()
+
     async def garbage(url):
+        proxy = Proxy(Upstream("chat", url))
         gc.collect()
         gc.set_debug(gc.DEBUG_SAVEALL)
         try:
-            await post(url)
-            await asyncio.sleep(0)
+            await proxy(SCOPE, receive, lambda _: asyncio.sleep(0))
+            await asyncio.sleep(0.01)
             gc.collect()
-            return {type(thing).__name__ for thing in gc.garbage}
+            return [thing for thing in gc.garbage if any(map(is_body, gc.get_referents(thing)))]
         finally:
             gc.set_debug(0)
             gc.garbage.clear()
 
-    with Server(behave=answer) as upstream:
-        assert not asyncio.run(garbage(upstream.url)) & {"Exchange", "DirectDelivery", "Client"}
+    def is_body(thing):
+        return isinstance(thing, bytes) and len(thing) > 70_000
+
+    with Server(behave=ENDINGS[ending]) as upstream:
+        assert [type(holder).__name__ for holder in asyncio.run(garbage(upstream.url))] == []
