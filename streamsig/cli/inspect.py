@@ -9,7 +9,7 @@ import msgspec
 
 from streamsig import protocols
 from streamsig.cli.terminal import chosen, read_input, report, say, write
-from streamsig.cli.tracing import Exchange, fates
+from streamsig.cli.tracing import RecordedExchange, fates
 from streamsig.errors import MalformedError, shorten
 from streamsig.formats.jsonio import JSONObject, load_object, present
 from streamsig.protocols import ProtocolName
@@ -85,7 +85,7 @@ def _protocol_of_request(data: bytes, given: ProtocolName | None) -> ProtocolNam
 def _of_recordings(
     recordings: list[Recording], options: argparse.Namespace, target: Target | None
 ) -> tuple[list[JSONObject], list[Finding]]:
-    exchanges = [Exchange(number, recording, options.source) for number, recording in chosen(recordings, None)]
+    exchanges = [RecordedExchange(number, recording, options.source) for number, recording in chosen(recordings, None)]
     rows: list[JSONObject] = []
     findings = []
     for number, _ in chosen(recordings, options.exchange):

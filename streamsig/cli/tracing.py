@@ -39,7 +39,7 @@ class Fate(Struct, frozen=True, omit_defaults=True):
     """The number of the exchange whose request was to return the signature."""
 
 
-class Exchange:
+class RecordedExchange:
     """The signatures that one request returned, and those that its answer issued."""
 
     def __init__(self, number: int, recording: Recording, given: ProtocolName | None) -> None:
@@ -61,15 +61,15 @@ class Exchange:
             with suppress(StreamsigError):  # a request that cannot be translated still shows its signatures
                 self._read_request(protocol)
 
-    def continued_in(self, later: Iterable["Exchange"]) -> "Exchange | None":
+    def continued_in(self, later: Iterable["RecordedExchange"]) -> "RecordedExchange | None":
         """Return the next exchange of the same conversation. A file may also hold retries and other conversations."""
         return next((other for other in later if self._is_continued_in(other)), None)
 
-    def is_named_in(self, other: "Exchange") -> bool:
+    def is_named_in(self, other: "RecordedExchange") -> bool:
         """True if the other request refers to this answer by its id, so that the server supplies it."""
         return bool(self.response_id) and dumps(self.response_id) in other.request
 
-    def _is_continued_in(self, other: "Exchange") -> bool:
+    def _is_continued_in(self, other: "RecordedExchange") -> bool:
         if self.is_named_in(other) or any(_identity(one.carried) in other.returned for one in self.issued):
             return True
         if self.history is None or other.history is None:
@@ -113,7 +113,7 @@ class Exchange:
         self.history = protocol.read_conversation(load_object(self.request), job).messages
 
 
-def fates(exchange: Exchange, following: Exchange | None) -> Iterator[Fate]:
+def fates(exchange: RecordedExchange, following: RecordedExchange | None) -> Iterator[Fate]:
     """Yield what became of each signature that the exchange issued."""
     if following is None:
         yield from (Fate("unknown", "no later request continues this conversation") for _ in exchange.issued)

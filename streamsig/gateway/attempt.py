@@ -42,7 +42,7 @@ _NO_COMPACTION = {
 _NO_REASONING = Note("signature_dropped", "history", "the upstream rejected a signature, so all reasoning was removed")
 
 
-class Asked(Struct, frozen=True):
+class ClientRequest(Struct, frozen=True):
     """A client's request, once its body has been read."""
 
     incoming: Incoming
@@ -53,7 +53,7 @@ class Asked(Struct, frozen=True):
 class Attempt:
     """Holds everything that depends on the upstream. Making one raises if the upstream cannot take the request."""
 
-    def __init__(self, setup: Setup, asked: Asked, route: Route, mends: tuple[Mend, ...] = ()) -> None:
+    def __init__(self, setup: Setup, asked: ClientRequest, route: Route, mends: tuple[Mend, ...] = ()) -> None:
         self._setup, self._asked, self.route, self._mends = setup, asked, route, mends
         upstream, incoming = route.upstream, asked.incoming
         self._model = route.model_for(asked.model)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from streamsig.errors import RequestError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps
-from streamsig.gateway.attempt import Asked, Attempt
+from streamsig.gateway.attempt import Attempt, ClientRequest
 from streamsig.gateway.client_stream import ClientStream
 from streamsig.gateway.environment import has_changing_credentials
 from streamsig.gateway.fallback import Candidates, Failed
@@ -159,7 +159,7 @@ class Exchange:
             return self._reply(routes.describe_models(incoming))
         return (yield from self._try_routes(asked, Candidates(routes.serving(asked.model))))
 
-    def _read(self) -> Asked:
+    def _read(self) -> ClientRequest:
         incoming, limits = self._incoming, self._setup.limits
         parsed = ParsedRequest(self.body, limits)
         model = incoming.model or parsed.model
@@ -169,9 +169,9 @@ class Exchange:
         if incoming.operation == "count" and (counting := ENDPOINTS[incoming.client].counting):
             inner = parsed.take_fields().get(counting.wrapper_field)
             parsed = ParsedRequest(dumps(inner), limits) if isinstance(inner, dict) else parsed
-        return Asked(incoming, parsed, model)
+        return ClientRequest(incoming, parsed, model)
 
-    def _try_routes(self, asked: Asked, candidates: Candidates) -> _Steps[list[Output]]:
+    def _try_routes(self, asked: ClientRequest, candidates: Candidates) -> _Steps[list[Output]]:
         for route in candidates:
             self._has_fallback = candidates.has_fallback_after(route)
             try:

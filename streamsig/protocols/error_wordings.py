@@ -38,11 +38,11 @@ def kind_of_code(code: str) -> ErrorKind | None:
     return _KIND_OF_CODE.get(name.lower().replace("-", "_"))
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
+def any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
 
 
-OVERFLOW = _any_of(
+OVERFLOW = any_of(
     r"(prompt|input|conversation) (is |was )?too long",  # Anthropic, Bedrock, Ollama
     r"context[ _-]?(length|window|limit|size|overflow)",  # OpenAI, OpenRouter, vLLM, llama.cpp, Mistral, MiniMax
     r"(input|prompt) (token count|tokens|length).{0,60}(exceed|too long|longer than)",  # Gemini, Copilot
@@ -55,13 +55,13 @@ OVERFLOW = _any_of(
     r"tokens.{0,30}max_new_tokens.{0,10}must be|inputs.? must have less than \d+ tokens",  # Text Generation Inference
     r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
 )
-RATE_LIMIT = _any_of(
+RATE_LIMIT = any_of(
     r"rate.?limit|too many requests|throttl",
     r"tokens per (second|min|hour|day)|\bTP[MD]\b",  # OpenAI, Groq
     r"too many tokens, please wait",  # Bedrock
 )
 """A limit on tokens in a span of time can read like an overflow, but compacting is no cure for it."""
-SPENT_QUOTA = _any_of(
+SPENT_QUOTA = any_of(
     r"credit balance is too low|reached your specified.{0,20}usage limits",  # Anthropic
     r"insufficient (account )?(balance|credits?|funds)",  # DeepSeek, Z.ai, MiniMax, OpenRouter
     r"used all available credits|monthly spending (limit|cap)",  # xAI, Gemini
@@ -71,7 +71,7 @@ SPENT_QUOTA = _any_of(
 # A tool's `add_signature`, a function's signature and the signature of an AWS request are other things.
 _SIGNATURE = r"(?<!request )(?<!function )\b(thought_?)?signatures?\b"
 _ENCRYPTED = r"encrypted.(content|reasoning|payload)"
-SIGNATURE_REFUSAL = _any_of(
+SIGNATURE_REFUSAL = any_of(
     rf"\b(invalid|missing|corrupt(ed)?|not valid|malformed)\b(?! schema).{{0,60}}{_SIGNATURE}",
     rf"{_SIGNATURE}.{{0,60}}(invalid|missing|required|not valid|base64|could not be|verification failed)",
     r"(invalid|missing)_(thought_|thinking_)?signature",

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from streamsig import protocols
 from streamsig.errors import StreamsigError
 from streamsig.models.traits import EFFORTS, Traits
+from streamsig.protocols.error_wordings import any_of
 from streamsig.protocols.optional_fields import USUAL_PLACES
 from streamsig.protocols.upstream_errors import is_signature_refusal
 
@@ -57,11 +58,7 @@ def mends_for(error: StreamsigError, body: bytes, traits: Traits) -> Iterator[Me
             yield replace(mend, is_lasting=False) if _ABOUT_ONE_REQUEST.search(refusal.wording) else mend
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
-
-
-_ABOUT_ONE_REQUEST = _any_of(
+_ABOUT_ONE_REQUEST = any_of(
     r"\bthis (image|prompt)|\bminus\b|\bremaining\b",  # what this prompt left over
     r"\b(corrupt(ed)?|animated|empty|negative)\b|\bimage/\w|string or (an? )?(array|list)",  # one bad value
     r"(should|must) be (one of )?\W{0,3}developer",  # a list of roles that accepts the one we would change
@@ -76,7 +73,7 @@ def _first_number(pattern: re.Pattern[str], text: str) -> int:
 
 def _when(refused: str, changes: Mapping[str, object], *wordings: str) -> _Row:
     """Return a row that makes fixed changes."""
-    pattern, mend = _any_of(*wordings), Mend(refused, changes)
+    pattern, mend = any_of(*wordings), Mend(refused, changes)
     return lambda refusal: mend if pattern.search(refusal.wording) else None
 
 
@@ -87,7 +84,7 @@ def _signature(refusal: _Refusal) -> Mend | None:
 
 _NUMBER = r"`?(\d{1,3}(?:,\d{3}){1,2}|\d{3,9})"
 _LIMIT = r"max(?:imum)?[_ ]?(?:completion|output|new)?[_ ]?tokens"
-_OUTPUT_CAP = _any_of(
+_OUTPUT_CAP = any_of(
     rf"{_LIMIT}: \d+ > {_NUMBER}, which is the maximum",  # Anthropic
     rf"supports at most {_NUMBER} (?:completion|output) tokens",  # OpenAI
     rf"(?<!\+ )(?<!\+ `){_LIMIT}.{{0,100}}?"  # Groq, Volcengine; a sum with the limit is about the window
@@ -95,8 +92,8 @@ _OUTPUT_CAP = _any_of(
     rf"{_LIMIT}.{{0,40}}?\[\d, ?{_NUMBER}\]",  # DeepSeek, Alibaba
     rf"{_LIMIT}.{{0,40}}?exceeds (?:the )?(?:model\S* )?(?:limit|maximum)(?: of| output tokens)? \(?{_NUMBER}",
 )
-_EXCLUSIVE_CAP = _any_of(rf"{_LIMIT}.{{0,100}}? to {_NUMBER} \(exclusive\)")  # Gemini
-_WINDOW = _any_of(
+_EXCLUSIVE_CAP = any_of(rf"{_LIMIT}.{{0,100}}? to {_NUMBER} \(exclusive\)")  # Gemini
+_WINDOW = any_of(
     rf"maximum context length (?:is|of) \(?{_NUMBER}",  # OpenAI, DeepSeek, OpenRouter, vLLM, SGLang
     rf"context limit: \d+ \+ \d+ > {_NUMBER}",  # Anthropic
     rf"model token limit: {_NUMBER}",  # Kimi
@@ -104,7 +101,7 @@ _WINDOW = _any_of(
     rf"max_model_len\D{{1,20}}{_NUMBER}",  # vLLM
     rf"context length is only {_NUMBER}",  # vLLM
 )
-_PROMPT = _any_of(
+_PROMPT = any_of(
     rf"{_NUMBER} (?:tokens )?(?:in the messages|in your prompt|of text input|from the input|`?inputs?`? tokens)",
     rf"(?:messages resulted in|context limit:) {_NUMBER}",
 )
@@ -128,7 +125,7 @@ def _lower_output(most: int, traits: Traits) -> Mend | None:
 
 
 _LIST_OF_VALUES = r"\b(?:supported|valid|allowed) (?:values|levels|efforts)"
-_EFFORT_CHOICES = _any_of(
+_EFFORT_CHOICES = any_of(
     rf"(?:effort|thinking.?level|'(?:none|minimal|xhigh|max)').{{0,120}}?"
     rf"(?:{_LIST_OF_VALUES}|one of|should be|must be)(.{{1,120}})",
     r"invalid option: expected one of (\W{0,2}(?:xhigh|max)\W{1,5}x?high\b.{1,120})",  # OpenRouter names no field
@@ -145,7 +142,7 @@ def _efforts(refusal: _Refusal) -> Mend | None:
     return Mend("the reasoning effort", {"efforts": efforts}) if efforts else None
 
 
-_ALWAYS_THINKS = _any_of(
+_ALWAYS_THINKS = any_of(
     r"reasoning is mandatory|only works in thinking mode|(thinking|reasoning).{0,30}cannot be (disabled|turned off)",
     r"effort.{0,40}\bnone\b.{0,30}(not supported|invalid)|(not support|invalid.{0,20}effort).{0,20}\bnone\b",
 )
@@ -164,7 +161,7 @@ _UNSUPPORTED = (
     r"(?:(?:not|isn't) (?:currently |yet |an? )?(?:supported|allowed|permitted|enabled|available)"
     r"|unsupported|deprecated|no longer)"
 )
-_REFUSED_FIELD = _any_of(
+_REFUSED_FIELD = any_of(
     rf"(?:unsupported|unknown|unrecogni[sz]ed|unexpected) {_NOUN}"  # OpenAI, Gemini, serde
     rf"(?: supplied| for \w{{1,30}})?:? \[?{_PATHS}",
     rf"{_NOUN} {_UNSUPPORTED}[a-z ]{{0,20}}: {_PATHS}",  # xAI
@@ -177,7 +174,7 @@ _REFUSED_FIELD = _any_of(
     rf"invalid {_PATHS}: only \S+ is allowed",  # Kimi
     rf"and {_PATHS} cannot both be",  # Anthropic
 )
-_CONDITION = _any_of(
+_CONDITION = any_of(
     r"\b(when|while|unless|if|both|together)\b|(with|in) \W?(tool|function|think|reason|combination)",
     rf"{_LIST_OF_VALUES}|\b(level|value) \W{{1,2}}\w",  # other values of the field are accepted
 )

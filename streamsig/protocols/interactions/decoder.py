@@ -170,7 +170,7 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
         self.finish()
 
     def _unstreamed(self, steps: list[wire.Step]) -> list[wire.Step]:
-        """Return those of the last event's steps that did not stream. Without ids, only their types can tell."""
+        """Return the steps that have not been sent already. A step is matched by its id, or else by its type."""
 
         def has_streamed(step: wire.Step) -> bool:
             ids = self._ids_by_type.get(step.type, ())

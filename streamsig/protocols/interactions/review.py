@@ -23,7 +23,7 @@ def review(body: JSONObject, review: Review) -> None:
         return
     in_ids = review.shorten_ids(_id_slots(body))
     reviewed: list[object] = []
-    for is_answer, run in groupby(enumerate(given), lambda pair: _is_models(pair[1])):
+    for is_answer, run in groupby(enumerate(given), lambda pair: _is_from_model(pair[1])):
         if is_answer:
             steps = [kept for at, step in run for kept in _review_step(step, f"input[{at}]", review)]
             reviewed += signed(_with_blocks_from_ids(steps, in_ids, review) if in_ids else steps)
@@ -32,7 +32,7 @@ def review(body: JSONObject, review: Review) -> None:
     body["input"] = reviewed
 
 
-def _is_models(step: object) -> bool:
+def _is_from_model(step: object) -> bool:
     kind = text_at(step, "type")
     return kind in ("thought", "model_output") or (kind.endswith(("_call", "_result")) and kind != "function_result")
 

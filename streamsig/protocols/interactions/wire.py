@@ -93,7 +93,7 @@ class Interaction(Record):
     usage: Usage | None = None
     error: Any = None
     errors: Any = None
-    outputs: Any = None  # what took the place of `steps` before May 2026
+    outputs: Any = None  # the older schema has this instead of `steps`
 
 
 class _Event(Output, tag_field="event_type", kw_only=True):

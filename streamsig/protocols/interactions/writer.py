@@ -62,7 +62,8 @@ def steps_of(carried: Carried, text: str) -> list[JSONObject]:
 def signed(steps: list[JSONObject | str]) -> list[JSONObject]:
     """Return the steps of one answer, with each bare signature among them moved onto the step that follows it.
 
-    One that ends the answer arrived late, and belongs to an unsigned first call. Otherwise it signs an empty text.
+    A signature that ends the answer arrived late, and goes on the first call. One that no step can take gets an empty
+    text to sign.
     """
     placed: list[JSONObject] = []
     for step, following in zip_longest(steps, steps[1:]):
