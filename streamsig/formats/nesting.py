@@ -16,15 +16,15 @@ class Nesting:
         self.has_been_closed = False
         self.values = 0  # an estimate: one for each opening bracket and each comma
         self._ignored = _NOT_STRUCTURE_OR_COMMA if counts_values else _NOT_STRUCTURE
-        self._in_string = False
+        self.in_string = False
         self._in_escape = False
 
     def follow(self, data: bytes) -> None:
         for start in range(0, len(data), _SLICE):
             structure = self._mask_escapes(data[start : start + _SLICE]).translate(_STEPS, self._ignored)
             pieces = structure.replace(b'""', b"").split(b'"')
-            steps = b"".join(pieces[self._in_string :: 2])
-            self._in_string ^= len(pieces) % 2 == 0
+            steps = b"".join(pieces[self.in_string :: 2])
+            self.in_string ^= len(pieces) % 2 == 0
             self.values += len(steps) - steps.count(b"\xff")
             brackets = memoryview(steps.replace(b",", b"")).cast("b")
             if depths := list(accumulate(brackets, initial=self.depth))[1:]:
@@ -35,9 +35,9 @@ class Nesting:
     def blank_strings(self, data: bytes) -> bytes:
         """Return `data` with the content of each string replaced by as many spaces."""
         pieces = self._mask_escapes(data).split(b'"')
-        inside = slice(not self._in_string, None, 2)
+        inside = slice(not self.in_string, None, 2)
         pieces[inside] = [b" " * len(piece) for piece in pieces[inside]]
-        self._in_string ^= len(pieces) % 2 == 0
+        self.in_string ^= len(pieces) % 2 == 0
         return b'"'.join(pieces)
 
     def _mask_escapes(self, data: bytes) -> bytes:

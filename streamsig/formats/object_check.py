@@ -44,6 +44,12 @@ class ObjectCheck:
             raise self._limits.too_deep()
         return self._nesting.deepest > 0 and self._nesting.depth <= 0
 
+    def has_fault(self) -> bool:
+        """Return True if no further text can make this valid JSON."""
+        grammar = self._grammar or _Grammar()
+        self._check_batch(grammar)
+        return grammar.is_broken
+
     def checksum(self) -> int | None:
         """Return a number that tells this object from others, or None if the text so far is not a JSON object."""
         if self._grammar:
@@ -70,25 +76,25 @@ class _Grammar:
         self._open_string = b""  # its quote, and any half of an escape
         self._depth = 0  # of objects
         self._first = ""  # the name of the first event
-        self._is_broken = False
+        self.is_broken = False
 
     def add(self, data: bytes) -> None:
         self.checksum = zlib.crc32(data, self.checksum)
         found = _UP_TO_AN_OPEN_STRING.fullmatch(self._open_string + data)
-        if found is None or self._is_broken:
-            self._is_broken = True
+        if found is None or self.is_broken:
+            self.is_broken = True
             return
         self._open_string = (found[2] or b"") + (found[3] or b"")
         outline = _STRING.sub(b'""', found[1])
-        self._is_broken = _ENDLESS_NUMBER in outline.translate(_DIGITS_AS_ZERO)
+        self.is_broken = _ENDLESS_NUMBER in outline.translate(_DIGITS_AS_ZERO)
         try:
             self._parser.send(outline or b" ")  # no bytes would mean the end of input
         except (ijson.JSONError, ValueError, ArithmeticError, SystemError):
-            self._is_broken = True
+            self.is_broken = True
         for name, _ in self._events:
             self._first = self._first or name
             self._depth += (name == "start_map") - (name == "end_map")
         self._events.clear()
 
     def is_object(self) -> bool:
-        return self._first == "start_map" and not (self._depth or self._open_string or self._is_broken)
+        return self._first == "start_map" and not (self._depth or self._open_string or self.is_broken)

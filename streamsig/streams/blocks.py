@@ -19,6 +19,7 @@ from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.call_ledger import CallLedger
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import Context
+from streamsig.streams.repairs import Cumulative, Quoted
 from streamsig.streams.searches import Searches
 from streamsig.streams.sink import Sink
 from streamsig.streams.think_tags import ThinkTags
@@ -32,7 +33,8 @@ class Blocks:
         self.over = False
         self.sends_arguments = True  # False if calls are only checked, which saves 18% of relaying them
         self.characters = 0  # of text so far, as the upstream counts them: with any <think> tag
-        self.unsigned = UNSIGNED  # the carrier for reasoning that the upstream did not sign
+        self.unsigned: Carried | Callable[[], Carried] = UNSIGNED
+        """The carrier for reasoning that the upstream did not sign, or a function that makes it."""
         self.next_prefix = GEMINI_NEXT  # the prefix for the signatures of parts
 
         self._sink = sink
@@ -130,7 +132,7 @@ class Blocks:
     def end_reasoning(self) -> None:
         if self._reasoning_is_open:
             self._reasoning_is_open = False
-            self.emit(ev.ReasoningEnd(self.unsigned))
+            self.emit(ev.ReasoningEnd(self.unsigned() if callable(self.unsigned) else self.unsigned))
         elif self._waiting:
             self._postpone(0, self.end_reasoning)
 
@@ -177,6 +179,8 @@ class Blocks:
             self._queue_call(call)
 
     def arguments(self, call: StreamedCall, text: str) -> None:
+        if text and (call.repair or not call.size or text[0] == "{"):
+            text = self._repaired(call, text)
         if not text:
             return
         if not call.size:
@@ -184,6 +188,7 @@ class Blocks:
                 call.has_lone_braces, text = True, text.lstrip().removeprefix("{}")
             if not text.strip():
                 return
+            call.first_hash = hash(text)
         if call is self._call:
             call.add(text)
             if self.sends_arguments:
@@ -198,6 +203,19 @@ class Blocks:
                 self._judge_repeat(call)
         elif not text.isspace():
             raise MalformedError("arguments arrived for a call that had ended")
+
+    def _repaired(self, call: StreamedCall, text: str) -> str:
+        if not call.repair:
+            if not call.size and text.lstrip().startswith('"'):
+                call.repair = Quoted(self.context)
+            elif call.size and hash(first := text[: call.size]) == call.first_hash:
+                call.repair = Cumulative(self.context, first)
+            else:
+                return text
+        text = call.repair.add(text)
+        if call.repair.is_over:
+            call.repair = None
+        return text
 
     def end_call(self, call: StreamedCall) -> None:
         call.ended = True
@@ -294,6 +312,9 @@ class Blocks:
 
     def _close_call(self, call: StreamedCall) -> None:
         """End the open call. Only here does a call get `{}`: if it was given that, or ended well with nothing."""
+        if held := call.end_repair(self._is_cut or call.was_cut):
+            call.add(held)
+            self.out.append(self._sink.arguments(held))
         is_complete = call.settle()
         self._call = None
         self._ledger.unclosed.discard(call)

@@ -3,6 +3,7 @@
 from streamsig.events import CallStart
 from streamsig.formats.object_check import SURELY_SHORT, ObjectCheck
 from streamsig.limits import Limits
+from streamsig.streams.repairs import Repair
 
 _UNNAMED = CallStart("", "")
 
@@ -17,6 +18,8 @@ class StreamedCall:
         self.size = 0
         self.has_lone_braces = False
         """True if `{}` came first. It is not sent or counted yet, because it may be a placeholder."""
+        self.first_hash = 0  # of the first fragment, to see whether the second repeats it
+        self.repair: Repair | None = None
         self.ended = False
         self.was_cut = False  # nothing showed that it was finished, so it must not get `{}`
         self.waiting: list[str] | None = []
@@ -28,6 +31,11 @@ class StreamedCall:
         self.size += len(text)
         if self._check:
             self._check.add(text)
+
+    def end_repair(self, is_cut: bool) -> str:
+        """Return the arguments that a repair still holds."""
+        repair, self.repair = self.repair, None
+        return repair.end(is_cut) if repair else ""
 
     def trust(self, text: str) -> None:
         """Skip the check, because `text` is all the arguments and we wrote it from a parsed object."""

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 
 from streamsig import events as ev
 from streamsig.errors import FailedStopError, MalformedError, UsageError, excerpt
-from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, convert, load_object
+from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, load_object
 from streamsig.formats.unread import fields_with_values, without_unread
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import Context
@@ -109,7 +109,7 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def read_as(self, payload: JSONObject, shape: type[Shape]) -> Shape:
         """Return the payload as `shape`, with a note for each field of output that `shape` does not know."""
-        return convert(without_unread(payload, shape, self.unread.add), shape)
+        return self.context.convert(without_unread(payload, shape, self.unread.add), shape)
 
     def note_unread_except(self, record: msgspec.Struct, *read: str) -> None:
         """Note each field that holds something and is not in `read`. Use it where one class serves several types."""
@@ -159,6 +159,7 @@ class WireEncoder(ABC):
     """Writes events in the client's protocol. It is a `Sink`, so it takes deltas as bare text."""
 
     keepalive_frame: ClassVar[bytes]
+    numbers_events: ClassVar[bool] = False  # an event that is added to a relayed stream moves those after it
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -176,8 +177,12 @@ class WireEncoder(ABC):
         tail = event.id.removeprefix("msg_").removeprefix("resp_").removeprefix("chatcmpl-")[-48:]
         return tail if tail.isalnum() and tail.isascii() else _NOT_IN_AN_ID.sub("", tail)
 
-    def resume(self, start: ev.Start, events_sent: int) -> None:
+    def resume(self, start: ev.Start, last_event: bytes) -> None:
         """Prepare to add a keep-alive or an error to a stream whose events have been relayed so far."""
+
+    def renumber(self, payload: JSONObject) -> bool:
+        """Give a relayed event a number after those that were sent. Return True if that changed it."""
+        return False
 
     def relay_error(self, data: bytes, frame: bytes) -> bytes:
         """Return the client's bytes for an error frame from an upstream of the same protocol."""

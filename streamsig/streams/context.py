@@ -1,15 +1,19 @@
 """What the decoder and the encoder of one stream share."""
 
 from collections.abc import Collection, Mapping
+from typing import TypeVar
 
 from msgspec import Struct
 
 from streamsig.conversation import ToolName
 from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.slips import convert_leniently
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.notes import Notes
+from streamsig.notes import Note, Notes
 from streamsig.streams.budget import Budget
 from streamsig.streams.stamps import Stamps
+
+Shape = TypeVar("Shape")
 
 _MOST_NOTES = 200
 
@@ -50,6 +54,15 @@ class Context:
         self.budget = Budget(self.limits)
         self.notes = Notes(_MOST_NOTES)
         self.note = self.notes.add
+
+    def convert(self, value: object, shape: type[Shape]) -> Shape:
+        """Return the upstream's JSON as `shape`, with its harmless slips of type mended."""
+        return convert_leniently(value, shape, self.limits, self._note_bad_count)
+
+    def _note_bad_count(self, name: str) -> None:
+        note = Note("content_dropped", "usage", f"{name} has a value of the wrong type")
+        if note not in self.notes:
+            self.note(note.code, note.place, note.message)
 
     def tool(self, upstream_name: str, namespace: str = "") -> ToolName:
         declared = self.request_facts.tools.get(upstream_name) if self.request_facts else None

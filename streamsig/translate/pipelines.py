@@ -85,24 +85,26 @@ class Relay:
         self._notes = context.notes  # the decoder's notes are added only if the response is encoded afresh
         self._name, self._protocol, self._watch = name, protocols.get(name), watch
         self._encoder = self._protocol.encoder(self._context)
-        self._events_sent = 0
-        self._last_frame = b""
+        self._last_event = self._last_frame = b""
         self._is_relaying_error = False
-        self._keeps_model = not context.model
+        self._renumbers = False
+        self._keeps_frames = not context.model
         self.reader: StreamReader[bytes] = StreamReader(name, self._context, EventSink(self._on_event), self._relay)
         self.reader.wire.reads_content = self.reader.blocks.sends_arguments = watch is not None
 
     @property
     def encoder(self) -> WireEncoder:
         """The encoder, ready to add an event to those that were relayed."""
-        if self.reader.blocks.started and self._events_sent:
-            self._encoder.resume(self.reader.blocks.started, self._events_sent)
+        if self.reader.blocks.started and self._last_event:
+            self._encoder.resume(self.reader.blocks.started, self._last_event)
+            if self._encoder.numbers_events:
+                self._renumbers, self._keeps_frames = True, False
         return self._encoder
 
     def pass_on(self, data: bytes, raw: bytes | None) -> bytes:
         """Return the client's bytes for an event that the decoder has accepted."""
-        self._events_sent += 1
-        self._last_frame = frame = raw if raw and self._keeps_model else self._frame(data, raw)
+        self._last_event = data
+        self._last_frame = frame = raw if raw and self._keeps_frames else self._frame(data, raw)
         return frame
 
     def fail_at(self, error: StreamsigError, data: bytes, raw: bytes | None) -> None:
@@ -150,11 +152,13 @@ class Relay:
         return self.pass_on(data, raw)
 
     def _frame(self, data: bytes, raw: bytes | None) -> bytes:
-        """Return an event as SSE, with the model's name replaced if one was given."""
+        """Return an event as SSE, with the model's name replaced if one was given, and its number if that is taken."""
         try:
-            if (model := self._context.model) and b'"model' in data:
+            model = self._context.model if b'"model' in data else None
+            if model or self._renumbers:
                 payload = load_object(data, self._context.limits)
-                if self._protocol.rename_model(payload, model):
+                is_renumbered = self._renumbers and self._encoder.renumber(payload)
+                if (model and self._protocol.rename_model(payload, model)) or is_renumbered:
                     return self._encoder.frame(dumps(payload))
             return raw or self._encoder.frame(data)
         except StreamsigError:  # possible only after the turn has ended, when frames are no longer decoded

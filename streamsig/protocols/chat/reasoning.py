@@ -5,8 +5,9 @@ after the plain text "Let me", the entry "Let me think" adds only " think".
 """
 
 import zlib
+from functools import partial
 
-from streamsig.formats.jsonio import JSONObject, convert, dumps
+from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.protocols.chat import details, dialect, litellm, wire
 from streamsig.provenance.carried import CLAUDE_REDACTED, GEMINI_NEXT, HOSTED, UNSIGNED
 from streamsig.streams.blocks import Blocks
@@ -34,7 +35,7 @@ class ReasoningDecoder:
 
     def add_entries(self, fragments: list[JSONObject], plain: str | None, first_call_id: str | None) -> None:
         """Read a delta that has entries. If `plain` only repeats them it is skipped, since they mark the blocks."""
-        entries = convert(fragments, list[details.Entry])
+        entries = self._blocks.context.convert(fragments, list[details.Entry])
         is_level = self._plain_characters == self._entry_characters
         is_repeat = plain and is_level and any(entry.words for entry in entries)
         if plain and not is_repeat:
@@ -92,13 +93,14 @@ class ReasoningDecoder:
         blocks.reasoning(entry.words[already_sent:])
         if continues and not (news or entry.is_signed):
             return
-        carried = details.carried_of(entry, self._fields)
         if not entry.is_signed:
-            if continues:  # the fields have grown, and were all encoded again
-                blocks.context.budget.hold(len(dumps(news)) + len(carried.signature))
-            blocks.unsigned = carried
+            if continues:  # the fields have grown
+                blocks.context.budget.hold(RECORD_BYTES * len(news) + len(dumps(news)))
+            # Making the carrier for each fragment would take quadratic time.
+            blocks.unsigned = partial(details.carried_of, entry, self._fields)
             return
 
+        carried = details.carried_of(entry, self._fields)
         part_id = entry.id or first_call_id
         if carried.prefix == GEMINI_NEXT and part_id and part_id not in self.signatures:
             blocks.context.budget.hold(RECORD_BYTES + len(part_id) + len(carried.signature))

@@ -48,7 +48,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             event.output_index = self._find_index(event)
         match event:
             case wire.ItemAdded():
-                self._add(event.output_index, event.item)
+                self._add(event.output_index, event.item).announce_item(event.item)
             case wire.ItemDone() if earlier := self._repeated_item(event.output_index, event.item):
                 self._done_again(event.output_index, earlier, event.item)
             case wire.ItemDone():
@@ -57,7 +57,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 if event.annotation and isinstance(message := self._open.get(event.output_index), items.Message):
                     message.annotate(event.annotation)
             case wire.PartAdded() | wire.SummaryPartAdded():
-                pass
+                if event.part and event.part.words:
+                    self._announce(event, event.part)
             case wire.ItemEvent():
                 if item := self._open.get(event.output_index) or self._open_for_done(event):
                     item.part_done(event, _text_of(event))
@@ -111,6 +112,15 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             raise MalformedError(f"a delta arrived for output item {event.output_index}, which is not open")
         is_text = isinstance(event, wire.TextDelta | wire.RefusalDelta)
         return self._add(event.output_index, wire.Item("message" if is_text else "reasoning"))
+
+    def _announce(self, event: wire.PartAdded | wire.SummaryPartAdded, part: wire.Part) -> None:
+        is_summary = isinstance(event, wire.SummaryPartAdded)
+        item = self._open.get(event.output_index)
+        if not item and event.output_index > self._last_done:
+            kind = "reasoning" if is_summary or part.type == "reasoning_text" else "message"
+            item = self._add(event.output_index, wire.Item(kind, event.item_id))
+        if item:
+            item.announce(event.summary_index if is_summary else event.content_index, part.words, is_summary)
 
     def _open_for_done(self, event: wire.ItemEvent) -> items.OpenItem | None:
         """Open an item of which nothing has come but a part's final text."""
@@ -207,6 +217,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             else:
                 self._done_again(index, opened, item)
         for opened in self._open.values():
+            opened.send_announced()
             if isinstance(opened, items.FunctionCall):
                 is_complete = opened.has_final_text and not is_cut
                 opened.done(wire.Item("function_call", status="completed" if is_complete else "incomplete"))

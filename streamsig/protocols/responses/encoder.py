@@ -4,11 +4,13 @@ Each text is sent five times: as deltas, in three done events (Codex reads the i
 the SDK reads). To encode it only once, events are assembled from byte templates.
 """
 
+from contextlib import suppress
 from itertools import count
 
 from streamsig import events as ev
 from streamsig.conversation import ToolKind
-from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, loads, quote_ascii
+from streamsig.errors import StreamsigError
+from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, load_object, loads, quote_ascii
 from streamsig.limits import UNLIMITED
 from streamsig.protocols.openai_common import custom_input, error_body, usage_body
 from streamsig.protocols.responses.echo import echoed
@@ -82,6 +84,7 @@ _SUMMARY_PART = b'{"type":"summary_text","text":%b}'
 
 class ResponsesEncoder(WireEncoder):
     frame = staticmethod(named_frame)
+    numbers_events = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -105,10 +108,19 @@ class ResponsesEncoder(WireEncoder):
         self._describe(event)
         return _CREATED % (next(self._numbers), self._response) + self.keepalive(ev.KeepAlive())
 
-    def resume(self, start: ev.Start, events_sent: int) -> None:
+    def resume(self, start: ev.Start, last_event: bytes) -> None:
         if not self._response:
             self._describe(start, start.id)
-        self._numbers = count(max(next(self._numbers), events_sent))
+        with suppress(StreamsigError):  # it may be `[DONE]`, or blank
+            if type(number := load_object(last_event, self.context.limits).get("sequence_number")) is int:
+                self._numbers = count(max(next(self._numbers), number + 1))
+
+    def renumber(self, payload: JSONObject) -> bool:
+        if type(given := payload.get("sequence_number")) is not int:
+            return False
+        number = payload["sequence_number"] = max(next(self._numbers), given)
+        self._numbers = count(number + 1)
+        return number != given
 
     def text_start(self, event: ev.TextStart) -> bytes:
         self._annotations, self._characters_before = [], self._characters

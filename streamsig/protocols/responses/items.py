@@ -6,6 +6,7 @@ from streamsig import events as ev
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import arguments_text, dump_text
 from streamsig.protocols.responses import wire
+from streamsig.protocols.responses.announced import Announced
 from streamsig.protocols.responses.search_items import search_in
 from streamsig.provenance.carried import RESPONSES, Carried
 from streamsig.streams.blocks import Blocks
@@ -20,6 +21,18 @@ class OpenItem:
     def __init__(self, blocks: Blocks, item: wire.Item) -> None:
         self.blocks = blocks
         self.key = item.call_id or item.id
+
+    def announce_item(self, item: wire.Item) -> None:
+        for index, part in enumerate(item.summary or ()):
+            self.announce(index, part.words, is_summary=True)
+        for index, part in enumerate(_parts(item)):
+            self.announce(index, part.words, is_summary=False)
+
+    def announce(self, index: int, text: str, is_summary: bool) -> None:
+        """Take the text that a part had when it was added."""
+
+    def send_announced(self) -> None:
+        """Send the announced text of the parts that no other event has brought."""
 
     def delta(self, event: wire.Delta) -> None:
         pass
@@ -40,11 +53,25 @@ class Message(OpenItem):
         self._first_character = blocks.characters
         self._has_annotations = False
         self._last_delta, self._size = "", 0  # of that part
+        self._announced = Announced(blocks.context.budget)
+
+    def announce(self, index: int, text: str, is_summary: bool) -> None:
+        if index > self._part:
+            self._announced.add(index, text)
+
+    def send_announced(self) -> None:
+        self._send(self._announced.take())
+
+    def _send(self, parts: list[tuple[int, str]]) -> None:
+        for index, text in parts:
+            self.delta(wire.TextDelta(text, content_index=index))
 
     def delta(self, event: wire.Delta) -> None:
         if not isinstance(event, (wire.TextDelta, wire.RefusalDelta)):
             raise _misplaced(event)
         if text := event.delta:
+            if event.content_index != self._part:
+                self._send(self._announced.take(event.content_index, text))
             if event.content_index != self._part:
                 self._part, self._first_character, self._size = event.content_index, self.blocks.characters, 0
             self._last_delta, self._size = text, self._size + len(text)
@@ -52,7 +79,8 @@ class Message(OpenItem):
 
     def part_done(self, event: wire.ItemEvent, text: str) -> None:
         if event.content_index > self._part:  # no delta brought this part's text
-            self.delta(wire.TextDelta(text, content_index=event.content_index))
+            self._send(self._announced.take(event.content_index, None) if text else [])
+            self._send([(event.content_index, text)])
         elif event.content_index == self._part and len(text) > self._size:
             if text.endswith(self._last_delta, 0, self._size):  # the deltas stopped short
                 self.delta(wire.TextDelta(text[self._size :], content_index=self._part))
@@ -74,6 +102,7 @@ class Message(OpenItem):
             self.part_done(wire.TextDone(content_index=index), part.words)
             for annotation in () if were_streamed else part.annotations or ():
                 self.annotate(annotation)
+        self.send_announced()
         self.blocks.end_text(item.phase if item.phase in get_args(ev.Phase) else None)
 
 
@@ -84,10 +113,40 @@ class Reasoning(OpenItem):
         super().__init__(blocks, item)
         self._id = item.id or ""
         self._summary = self._content = -1  # the index of the last part of each list that had text
+        self._announced: dict[bool, Announced] = {}  # True gives the summary's
+
+    def announce(self, index: int, text: str, is_summary: bool) -> None:
+        if text and index > (self._summary if is_summary else self._content):
+            self._announced.setdefault(is_summary, Announced(self.blocks.context.budget)).add(index, text)
+
+    def send_announced(self) -> None:
+        for is_summary, announced in self._announced.items():
+            parts = announced.take()
+            if (self._content if is_summary else self._summary) < 0:
+                self._send(parts, is_summary)
+            elif parts:
+                self._note_second_list()
+
+    def _send(self, parts: list[tuple[int, str]], is_summary: bool) -> None:
+        kind = wire.SummaryDelta if is_summary else wire.ReasoningDelta
+        for index, text in parts:
+            self.delta(kind(text, summary_index=index, content_index=index))
+
+    def _catch_up(self, event: wire.ItemEvent, is_summary: bool, following: str | None) -> None:
+        """Send the announced text that belongs before this event's."""
+        if announced := self._announced.get(is_summary):
+            self._send(
+                announced.take(event.summary_index if is_summary else event.content_index, following), is_summary
+            )
+
+    def _note_second_list(self) -> None:
+        self.blocks.context.note("content_dropped", "reasoning", "of its summary and its content, only one is sent")
 
     def delta(self, event: wire.Delta) -> None:
         if not event.delta:
             return
+        if self._announced:
+            self._catch_up(event, isinstance(event, wire.SummaryDelta), event.delta)
         summary, content = self._summary, self._content
         if isinstance(event, wire.SummaryDelta):
             self._summary = event.summary_index
@@ -100,11 +159,11 @@ class Reasoning(OpenItem):
         self.blocks.reasoning("\n\n" + event.delta if needs_separator else event.delta, self._id)
 
     def part_done(self, event: wire.ItemEvent, text: str) -> None:
-        if isinstance(event, wire.SummaryDone | wire.SummaryPartDone):
-            if event.summary_index > self._summary:
-                self.delta(wire.SummaryDelta(text, summary_index=event.summary_index))
-        elif event.content_index > self._content:
-            self.delta(wire.ReasoningDelta(text, content_index=event.content_index))
+        is_summary = isinstance(event, wire.SummaryDone | wire.SummaryPartDone)
+        index, last = (event.summary_index, self._summary) if is_summary else (event.content_index, self._content)
+        if text and index > last:
+            self._catch_up(event, is_summary, None)
+            self._send([(index, text)], is_summary)
 
     def done(self, item: wire.Item) -> None:
         # Summary and content say the same thing, so one is read only if the other has had no text.
@@ -112,8 +171,9 @@ class Reasoning(OpenItem):
             self.part_done(wire.SummaryDone(summary_index=index), part.words)
         for index, part in enumerate(_parts(item) if self._summary < 0 else ()):
             self.part_done(wire.ReasoningDone(content_index=index), part.words)
+        self.send_announced()
         if min(self._summary, self._content) < 0 and item.summary and item.content:
-            self.blocks.context.note("content_dropped", "reasoning", "of its summary and its content, only one is sent")
+            self._note_second_list()
         if item.encrypted_content:
             self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
         else:
@@ -138,6 +198,8 @@ class FunctionCall(OpenItem):
 
     def part_done(self, event: wire.ItemEvent, text: str) -> None:
         self.has_final_text = True
+        if text:
+            self._call.end_repair(is_cut=True)  # the final text has all that the repair held
         self._add(self._unsent(text))
 
     def done(self, item: wire.Item) -> None:

@@ -203,11 +203,11 @@ class SummaryPartDone(ItemEvent, tag="response.reasoning_summary_part.done"):
 
 
 class PartAdded(ItemEvent, tag="response.content_part.added"):
-    part: Any = None  # its text follows
+    part: Part | None = None
 
 
 class SummaryPartAdded(ItemEvent, tag="response.reasoning_summary_part.added"):
-    part: Any = None
+    part: Part | None = None
 
 
 class AnnotationAdded(ItemEvent, tag="response.output_text.annotation.added"):
@@ -218,8 +218,7 @@ class AnnotationAdded(ItemEvent, tag="response.output_text.annotation.added"):
 Event: TypeAlias = (
     (Created | Queued | InProgress | Completed | Unfinished | Failed | ItemAdded | ItemDone | AnnotationAdded)
     | (TextDelta | RefusalDelta | SummaryDelta | ReasoningDelta | ArgumentsDelta | InputDelta)
-    | (OpenReasoningDelta | OpenReasoningDone)
-    | (PartAdded | SummaryPartAdded)  # ignored, but listed because an unknown type is slow to parse
+    | (OpenReasoningDelta | OpenReasoningDone | PartAdded | SummaryPartAdded)
     | (TextDone | RefusalDone | SummaryDone | ReasoningDone | ArgumentsDone | InputDone | PartDone | SummaryPartDone)
 )
 EVENT_TYPES = tuple(event.__struct_config__.tag for event in get_args(Event))
