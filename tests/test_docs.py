@@ -96,7 +96,7 @@ def test_the_configurations_load(tmp_path):
     (tmp_path / "routing.toml").write_text(routing)
     config = load_config(tmp_path / "routing.toml")
     assert [serves(upstream, "fast") for upstream in config.upstreams] == [False, True, True, True]
-    assert config.upstreams[-1].search and config.upstreams[-2].small_model == "deepseek-v4-flash"
+    assert config.upstreams[-1].search and config.upstreams[-2].small_model == "deepseek-flash"
     assert config.traits == {"deepseek-*": {"max_output_tokens": 32000}}
 
 
