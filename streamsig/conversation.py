@@ -93,6 +93,8 @@ class Result(Record):
 
     @property
     def media(self) -> list[Media]:
+        if len(self.content) == 1 and type(self.content[0]) is Text:
+            return []
         return [part for part in self.content if type(part) is Media]
 
 

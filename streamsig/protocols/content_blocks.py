@@ -63,10 +63,6 @@ _USUAL: dict[str, type[UsualBlock]] = {
 }
 
 
-class UsualContent(msgspec.Struct):
-    blocks: list[UsualBlock]
-
-
 class RedactedThinking(Block):
     data: str | None = None
 
@@ -111,18 +107,13 @@ class BlockReader:
         self.loaded_tools: dict[str, None] = {}  # the tools that the history references or calls, in order
 
     def message_parts(self, at: int, blocks: list[Any], is_assistant: bool) -> list[neutral.Part]:
-        """Read a message's blocks. Most messages convert in one call, which saves a quarter of the reader's time."""
-        try:
-            usual = msgspec.convert({"blocks": blocks}, UsualContent).blocks
-        except (msgspec.ValidationError, UnicodeError):
-            numbered = enumerate(typed(blocks, _BLOCKS, f"messages[{at}].content"))
-            return [part for index, fields in numbered for part in self.parts(at, index, fields, is_assistant)]
-        return self._usual_parts(at, 0, usual, is_assistant)
+        numbered = enumerate(typed(blocks, _BLOCKS, f"messages[{at}].content"))
+        return [part for index, fields in numbered for part in self.parts(at, index, fields, is_assistant)]
 
     def parts(self, at: int, index: int, fields: JSONObject, is_assistant: bool) -> list[neutral.Part]:
         kind, place = kind_of(fields), f"messages[{at}].content[{index}]"
         if kind in _USUAL:
-            return self._usual_parts(at, index, [self._read(fields, _USUAL[kind], place)], is_assistant)
+            return self.usual_parts(at, [self._read(fields, _USUAL[kind], place)], is_assistant, index)
         if kind == "redacted_thinking":
             value = self._read(fields, RedactedThinking, place).data or ""
             return [neutral.Reasoning(at, "", Carried.parse(value) or Carried(CLAUDE_REDACTED, value))]
@@ -136,7 +127,7 @@ class BlockReader:
             return []
         return [*self._content(at, place, fields)]
 
-    def _usual_parts(self, at: int, start: int, blocks: list[UsualBlock], is_assistant: bool) -> list[neutral.Part]:
+    def usual_parts(self, at: int, blocks: list[UsualBlock], is_assistant: bool, start: int = 0) -> list[neutral.Part]:
         parts: list[neutral.Part] = []
         for index, block in enumerate(blocks, start):
             if type(block) is Text:
@@ -145,7 +136,10 @@ class BlockReader:
                 self.loaded_tools[block.name] = None
                 parts.append(neutral.Call(at, block.id or "", block.name, block.input or {}))
             elif type(block) is ToolResult:
-                content = self.contents(at, f"messages[{at}].content[{index}].content", block.content)
+                if type(block.content) is str:
+                    content: list[neutral.Content] = [neutral.Text(block.content)]
+                else:
+                    content = self.contents(at, f"messages[{at}].content[{index}].content", block.content)
                 parts.append(neutral.Result(at, block.tool_use_id, content, bool(block.is_error)))
             elif type(block) is Thinking:
                 value = block.signature

@@ -32,19 +32,23 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     known_ids: set[str] = set()
     conversation.messages = []
     for step in pairing.steps:
-        _settle_reasoning(step.message, job)
+        if len(step.calls) < len(step.message.parts):  # a step of calls alone has no reasoning
+            _settle_reasoning(step.message, job)
         for call in step.calls:
             if not (result := pairing.results.get(id(call))):
                 job.note("content_added", job.place(call.at), "a call had no result")
             step.message.answered.append((call, result or Result(call.at, call.id, [Text("(no result)")])))
             known_ids.add(call.id)
-            call.id = ids.for_call(call.id or None, job.place(call.at))
+            if not ids.take(call.id):
+                call.id = ids.for_call(call.id or None, job.place(call.at))
             call.name = job.names.upstream(call.name, call.namespace)
         if step.message.parts:
             conversation.messages.append(step.message)
         for reply in step.replies:
-            if not paired.issuperset(map(id, reply.parts)):
-                _add_reply(conversation, Message(reply.role, _without_results(reply, paired, job)), job)
+            for part in reply.parts:
+                if id(part) not in paired:
+                    _add_reply(conversation, Message(reply.role, _without_results(reply, paired, job)), job)
+                    break
     return known_ids | ids.taken
 
 
@@ -52,18 +56,23 @@ def _in_right_roles(messages: list[Message], job: TranslationJob) -> list[Messag
     """Return the messages with every part under a role that may hold it."""
     placed = []
     for message in messages:
-        if _USUAL_PARTS[message.role].issuperset(map(type, message.parts)):
-            placed.append(message)
-        elif message.role == "assistant":  # Antigravity's histories give results the model's role
-            for is_result, parts in groupby(message.parts, lambda part: type(part) is Result):
-                placed.append(Message("user" if is_result else "assistant", list(parts)))
-        elif places := [part.at for part in message.parts if type(part) is Call or type(part) is Reasoning]:
-            raise RequestError(job.place(places[0]), "only the model's own messages can hold calls and reasoning")
+        for part in message.parts:  # a plain loop takes half the time of a set's `issuperset`
+            if type(part) not in _USUAL_PARTS[message.role]:
+                placed += _with_other_roles(message, job)
+                break
         else:
-            moved = "a system message with more than text became the user's"
-            job.fields.note_once("content_moved", job.history_field, moved)
-            placed.append(Message("user", message.parts))
+            placed.append(message)
     return placed
+
+
+def _with_other_roles(message: Message, job: TranslationJob) -> list[Message]:
+    if message.role == "assistant":  # Antigravity's histories give results the model's role
+        runs = groupby(message.parts, lambda part: type(part) is Result)
+        return [Message("user" if is_result else "assistant", list(parts)) for is_result, parts in runs]
+    if places := [part.at for part in message.parts if type(part) is Call or type(part) is Reasoning]:
+        raise RequestError(job.place(places[0]), "only the model's own messages can hold calls and reasoning")
+    job.fields.note_once("content_moved", job.history_field, "a system message with more than text became the user's")
+    return [Message("user", message.parts)]
 
 
 def _without_results(reply: Message, paired: set[int], job: TranslationJob) -> list[Part]:

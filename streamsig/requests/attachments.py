@@ -36,6 +36,8 @@ def as_text(media: Media) -> str | None:
 
 def move_generated_media(conversation: Conversation, job: TranslationJob) -> None:
     """Move the model's own images into a user message, for an upstream that accepts images only from the user."""
+    if Media not in {type(part) for message in conversation.messages for part in message.parts}:
+        return
     messages = []
     for message in conversation.messages:
         messages.append(message)

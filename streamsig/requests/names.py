@@ -55,6 +55,13 @@ class CallIds:
         self.taken: set[str] = set()
         self._latest: dict[str | None, str] = {}
 
+    def take(self, given: str) -> bool:
+        """Take an id if it can stay as it is, and return True. Otherwise the call needs `for_call`."""
+        if given in self.taken or not self._fits(given):
+            return False
+        self.taken.add(given)
+        return True
+
     def for_call(self, given: str | None, place: str) -> str:
         """Return the id to send. Pass None for a call that need not have had an id: it gets one without a note."""
         call_id = given or ""

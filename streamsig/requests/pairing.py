@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Literal
-
-from msgspec import Struct
 
 from streamsig.conversation import Call, Message, Reasoning, Result, Text
 from streamsig.errors import excerpt
+from streamsig.formats.jsonio import Record
 from streamsig.provenance.carried import RESPONSES
 
 
-class Step(Struct):
+class Step(Record):
     message: Message  # neighbouring assistant messages, merged
     replies: list[Message] = []  # the other messages that follow it
     calls: list[Call] = []
@@ -25,15 +23,18 @@ class Pairing:
         self.results: dict[int, Result] = {}  # by the identity of the call, since two calls can be equal
         by_id: dict[str, list[Call]] = {}  # each list has the next call last
         for step in self.steps:
-            step.calls = step.message.calls
-            by_id |= _grouped(step.calls, "id")
+            step.calls = calls = step.message.calls
+            for call in calls:
+                by_id[call.id] = []  # a later step's call hides an earlier one of the same id
+            for call in calls[::-1]:
+                by_id[call.id].append(call)
             by_name = None  # few histories need it
             for reply in step.replies:
                 for result in reply.parts:
                     if type(result) is Result and not (
                         result.call_id and self._pair(result, by_id.get(result.call_id))
                     ):
-                        by_name = by_name or _grouped(step.calls, "name")
+                        by_name = by_name or _by_name(calls)
                         self._pair(result, by_name.get(result.name))
 
     def _pair(self, result: Result, calls: list[Call] | None) -> bool:
@@ -84,10 +85,10 @@ def _steps(messages: list[Message]) -> list[Step]:
     return steps
 
 
-def _grouped(calls: list[Call], field: Literal["id", "name"]) -> dict[str, list[Call]]:
+def _by_name(calls: list[Call]) -> dict[str, list[Call]]:
     groups: dict[str, list[Call]] = {}
     for call in reversed(calls):
-        groups.setdefault(getattr(call, field), []).append(call)
+        groups.setdefault(call.name, []).append(call)
     return groups
 
 

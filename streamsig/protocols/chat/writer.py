@@ -56,9 +56,10 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     system = "\n\n".join(filter(None, conversation.system))
     messages: list[JSONObject] = [{"role": "system", "content": system}] if system else []
+    has_tools = bool(conversation.tools)
     for message in conversation.messages:
         if message.role == "assistant":
-            messages.append(_assistant(message, job, has_tools=bool(conversation.tools)))
+            messages.append(_assistant(message, job, has_tools))
             messages += _results(message, job)
         else:
             messages.append({"role": message.role, "content": _content(message.content, job)})
@@ -120,18 +121,22 @@ def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONOb
 
     if calls and job.target.family == "gemini" and not own_fields:
         _sign_calls(calls, entries, waiting, message, job)
-    for index, entry in enumerate(entries):
-        entry.setdefault("index", index)
     written: JSONObject = {"role": "assistant", "content": "".join(texts) or (None if calls else "")}
     needs_field = job.traits.needs_reasoning_content if calls else has_tools and job.traits.needs_reasoning_on_text
     if "reasoning_opaque" in own_fields:  # Copilot reads the text that it signed from a field beside it
         written |= present(reasoning_text="".join(unsigned) or None)
     elif unsigned or needs_field:
         written |= thinking.message_fields("".join(unsigned), "".join(texts), job)
-    written |= own_fields
-    for key, members in ("reasoning_details", entries), ("tool_calls", calls), ("images", images):
-        if members:
-            written[key] = members
+    if own_fields:
+        written |= own_fields
+    if entries:
+        for index, entry in enumerate(entries):
+            entry.setdefault("index", index)
+        written["reasoning_details"] = entries
+    if calls:
+        written["tool_calls"] = calls
+    if images:
+        written["images"] = images
     return written
 
 

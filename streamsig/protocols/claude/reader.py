@@ -1,6 +1,8 @@
 """Read an Anthropic Messages request into a `Conversation`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, final
+
+import msgspec
 
 from streamsig import conversation as neutral
 from streamsig.conversation import Setting
@@ -8,7 +10,7 @@ from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
-from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, text_parts
+from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, UsualBlock, text_parts
 from streamsig.protocols.optional_fields import objects_at
 from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import ContentShape, Inert, Shape, kind_of
@@ -33,6 +35,15 @@ class MessageConfig(Shape):
     effort: Effort | None = None
 
 
+@final
+class UsualMessage(ContentShape):
+    """A message with no rare block and no other field. It converts in one call, blocks and all."""
+
+    role: Literal["user", "assistant", "system"]
+    content: str | list[UsualBlock]
+
+
+@final
 class Message(ContentShape):
     role: Literal["user", "assistant", "system"]
     content: str | list[Any]
@@ -78,16 +89,16 @@ class Request(Shape):
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
-    open_summaries(body, job.notes)
     is_summary = ask_for_summary(body, job.notes)
     note_automatic_compaction(objects_at(body, ("context_management", "edits")), job.notes)
     request = job.fields.read(body, Request, "")
     blocks = BlockReader(job)
     system = _system(blocks.contents(0, "system", request.system), job)
-    history = job.fields.read(request.messages, list[Message], "messages")
-    messages = [neutral.Message(message.role, _parts(at, message, blocks)) for at, message in enumerate(history)]
+    history = _history(request.messages, job)
+    messages = _messages(history, blocks)
     config, choice = request.output_config or OutputConfig(), request.tool_choice
-    efforts = [*(message.output_config.effort for message in history if message.output_config), config.effort]
+    configs = [message.output_config for message in history if type(message) is Message]
+    efforts = [each.effort for each in (*configs, config) if each]
     output = job.fields.first_of({"output_config.format": config.format, "output_format": request.output_format})
     is_serial = choice and choice.disable_parallel_tool_use
     return neutral.Conversation(
@@ -128,11 +139,31 @@ def _system(contents: list[neutral.Content], job: TranslationJob) -> list[str]:
     return texts
 
 
-def _parts(at: int, message: Message, blocks: BlockReader) -> list[neutral.Part]:
-    is_assistant = message.role == "assistant"
-    if isinstance(message.content, str):
-        return text_parts(at, message.content, is_assistant)
-    return blocks.message_parts(at, message.content, is_assistant)
+def _history(messages: list[Any], job: TranslationJob) -> list[UsualMessage | Message]:
+    """Convert the messages. Only those that are not usual are walked, and only they can hold a summary."""
+    usual: list[UsualMessage | None] = []
+    for fields in messages:
+        try:
+            usual.append(msgspec.convert(fields, UsualMessage))
+        except (msgspec.ValidationError, UnicodeError):
+            usual.append(None)
+    if not all(usual) and open_summaries(opened := {"messages": messages}, job.notes):
+        return _history(opened["messages"], job)
+    return [message or job.fields.read(messages[at], Message, f"messages[{at}]") for at, message in enumerate(usual)]
+
+
+def _messages(history: list[UsualMessage | Message], blocks: BlockReader) -> list[neutral.Message]:
+    messages = []
+    for at, message in enumerate(history):
+        content, is_assistant = message.content, message.role == "assistant"
+        if isinstance(content, str):
+            parts = text_parts(at, content, is_assistant)
+        elif type(message) is UsualMessage:
+            parts = blocks.usual_parts(at, content, is_assistant)
+        else:
+            parts = blocks.message_parts(at, content, is_assistant)
+        messages.append(neutral.Message(message.role, parts))
+    return messages
 
 
 def _tools(tools: list[JSONObject], loaded: dict[str, None], job: TranslationJob) -> list[neutral.Tool]:
