@@ -58,7 +58,7 @@ def test_every_row_is_found_by_its_own_name(row):
         ("chatgpt-4o-latest", "gpt-4"),
         ("accounts/fireworks/models/kimi-k2p5", "kimi-k2.5"),
         ("deepseek-r1-distill-llama-8b", "deepseek-v3"),
-        ("Qwen3.5-27B-Claude-4.6-Distilled", "qwen"),
+        ("Qwen3.5-27B-Claude-4.6-Distilled", "qwen3.5"),
         ("x-ai/grok-4.7", "grok-4.6"),
         ("grok-4-1-fast-reasoning", "grok-4-fast"),
         ("grok-4.20-0309-reasoning", "grok-4.20"),
@@ -69,6 +69,33 @@ def test_every_row_is_found_by_its_own_name(row):
 )
 def test_a_name_finds_its_row_however_it_is_spelt(model, row):
     assert traits_of(model) is TABLE[row]
+
+
+@pytest.mark.parametrize(
+    ("model", "window"),
+    [
+        ("Qwen/Qwen3-Coder-480B-A35B-Instruct", 262_144),
+        ("qwen3-32b", 131_072),
+        ("qwen3.8-27b", 262_144),
+        ("qwen3.7-plus", 1_000_000),
+        ("qwen-max", None),
+        ("z-ai/glm-4.7-flash", 200_000),
+        ("glm-4.6v", 128_000),
+        ("glm-5v-turbo", 200_000),
+        ("GLM-5.4", 1_000_000),
+        ("MiniMax-M2.7", 204_800),
+        ("MiniMax-M4-Highspeed", 1_000_000),
+        ("mistral-medium-3-5", 262_144),
+        ("mistral.devstral-2-123b", 128_000),
+        ("Mistral-7B-Instruct-v0.3", 32_000),
+        ("mistralai/mixtral-8x22b-instruct", 32_000),
+        ("meta.llama3-70b-instruct-v1:0", 8192),
+        ("meta.llama3-3-70b-instruct-v1:0", 128_000),
+        ("codellama", None),
+    ],
+)
+def test_an_open_models_window_follows_its_version(model, window):
+    assert traits_of(model).context_window == window
 
 
 def test_a_hosts_name_is_not_a_models():

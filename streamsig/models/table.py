@@ -195,8 +195,13 @@ _OTHERS = {
     "kimi-k2.5": _KIMI_2_5,
     "kimi-k2.7": replace(_KIMI_2_5, efforts=_USUAL),  # it always thinks: can1357/oh-my-pi#3853
     "kimi-k3": replace(_KIMI_2_5, context_window=1_048_576, efforts=("low", "high", "max")),
-    "glm-4": _GLM,
-    "glm-5.3": replace(_GLM, efforts=("low", "high", "max")),
+    "glm-4": replace(_GLM, context_window=128_000),
+    "glm-4.5v": replace(_GLM, context_window=65_536),
+    "glm-4.6": replace(_GLM, context_window=200_000),
+    "glm-4.6v": replace(_GLM, context_window=128_000),
+    "glm-5": replace(_GLM, context_window=200_000),
+    "glm-5.2": replace(_GLM, context_window=1_000_000),
+    "glm-5.3": replace(_GLM, context_window=1_000_000, efforts=("low", "high", "max")),
     "grok-3": Traits(family="grok", context_window=131_072, thinking="none"),
     "grok-3-mini": replace(_GROK_4, context_window=131_072, efforts=("low", "high")),
     "grok-4": replace(_GROK_4, context_window=256_000),
@@ -207,18 +212,67 @@ _OTHERS = {
     "grok-4.20": replace(_GROK_4, context_window=1_000_000),
     "grok-5": _GROK_4_6,  # 4.20 came out before 4.3, so it is no guide to later models
     "grok-code-1": _GROK_4,
-    "qwen": Traits(family="qwen", takes_later_system=False),  # ollama/ollama#17774
-    "mistral": Traits(
-        family="mistral",
-        call_id_length=9,  # anomalyco/opencode#1680
-        takes_user_after_tool=False,  # mistralai/mistral-common#169
-        reasoning_field="thinking_part",  # BerriAI/litellm#30835
-    ),
-    "minimax": Traits(family="minimax", searches=False, reasoning_field="think_tags"),  # decolua/9router#2231
-    "llama": Traits(family="llama", thinking="none"),  # brendanlong/lion-reader#1325
     "command": Traits(family="command"),
     "nova": Traits(family="nova"),
     "openrouter": Traits(family=ANY_FAMILY),
 }
 
-TABLE: dict[str, Traits] = _CLAUDE | _GEMINI | _GPT | _OTHERS
+
+def _by_window(traits: Traits, windows: dict[str, int | None]) -> dict[str, Traits]:
+    """Return the rows of a series whose models differ only in their context windows."""
+    return {name: replace(traits, context_window=window) for name, window in windows.items()}
+
+
+# Each window is the one at the vendor's own service, or else the usual one among the hosts in genai-prices.
+_QWEN = _by_window(
+    Traits(family="qwen", takes_later_system=False),  # ollama/ollama#17774
+    {
+        "qwen2": 32_768,
+        "qwen3": 131_072,
+        "qwen3-coder": 262_144,
+        "qwen3-max": 262_144,
+        "qwen3-next": 262_144,
+        "qwen3.5": 262_144,
+        "qwen3.5-flash": 1_000_000,
+        "qwen3.5-plus": 1_000_000,
+        "qwen3.7-max": 1_000_000,
+        "qwen4": 1_000_000,
+        "qwen": None,  # these range from 30,000 tokens to a million
+        "qwen-plus": 1_000_000,
+    },
+)
+_MISTRAL = _by_window(
+    Traits(
+        family="mistral",
+        call_id_length=9,  # anomalyco/opencode#1680
+        takes_user_after_tool=False,  # mistralai/mistral-common#169
+        reasoning_field="thinking_part",  # BerriAI/litellm#30835
+    ),
+    {
+        "mistral-v0.1": 32_000,
+        "mistral-2": 128_000,
+        "mistral-large-3": 256_000,
+        "mistral-medium-3.5": 262_144,
+        "mistral-large-4": 1_048_576,
+        "mistral-5": 1_000_000,
+        "mixtral-8x7b": 32_000,
+        "mistral": 128_000,  # a date or "latest" shows no version, so this is the least of the current models
+    },
+)
+_MINIMAX = _by_window(
+    Traits(family="minimax", searches=False, reasoning_field="think_tags"),  # decolua/9router#2231
+    {"minimax-m1": 1_000_000, "minimax-m2": 204_800, "minimax-m3": 1_000_000},
+)
+_LLAMA = _by_window(
+    Traits(family="llama", thinking="none"),  # brendanlong/lion-reader#1325
+    {
+        "llama-2": 4096,
+        "llama-3": 8192,
+        "llama-3.1": 128_000,
+        "llama-4": 131_072,
+        "llama-4-maverick": 1_000_000,
+        "llama": None,
+    },
+)
+
+TABLE: dict[str, Traits] = _CLAUDE | _GEMINI | _GPT | _OTHERS | _QWEN | _MISTRAL | _MINIMAX | _LLAMA

@@ -76,6 +76,8 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         "reasoning_content"
     )
     """Where a Chat history holds its unsigned reasoning: in a field, in the content, or nowhere."""
+    needs_litellm_fields: bool = False
+    """Over Chat, it reads signatures from `thinking_blocks` and LiteLLM's other fields, not `reasoning_details`."""
     needs_reasoning_content: bool = False
     """It rejects an assistant message that has calls and no reasoning field."""
     needs_reasoning_on_text: bool = False

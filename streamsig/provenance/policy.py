@@ -85,7 +85,7 @@ def decide(carried: Carried | None, target: Target, *, first_call: bool = False,
         return Decision("sentinel", decision.reason, SENTINEL)
     if carried:
         keeps_part = carried.signs_next_part and target.support.signs_parts
-        keeps_text = (
+        keeps_text = (  # Kimi needs a step's reasoning text, and reads it without a signature
             carried.signature
             and carried.prefix != HOSTED
             and target.family == "kimi"

@@ -14,7 +14,7 @@ def filter_betas(request: JSONObject, headers: dict[str, str], betas: Betas, pro
     """Remove the betas that the provider rejects, and the fields that need them. Return True if the request changed."""
 
     def is_accepted(beta: str) -> bool:
-        return any(fnmatchcase(beta, pattern) for pattern in provider.betas or ())
+        return _matches(beta, provider.betas or ()) and not _matches(beta, provider.rejected_betas)
 
     asked = [provider.renamed_betas.get(beta, beta) for beta in betas.take(headers)]
     betas.add(headers, filter(is_accepted, asked))
@@ -31,3 +31,7 @@ def filter_betas(request: JSONObject, headers: dict[str, str], betas: Betas, pro
             notes.add("setting_dropped", path, f"it needs the beta {beta}, which the provider rejects")
             is_changed = True
     return is_changed
+
+
+def _matches(beta: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(beta, pattern) for pattern in patterns)

@@ -65,6 +65,8 @@ class Provider(Struct, frozen=True):
 class Service(Provider, frozen=True):
     """A provider as the package sees it, with the fields that only built-in ones use."""
 
+    rejected_betas: tuple[str, ...] = ()
+    """Patterns of the exceptions to `betas`."""
     renamed_betas: Mapping[str, str] = {}
     url_variable: str | None = None
     """The environment variable that holds the user's own URL."""

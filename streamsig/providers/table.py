@@ -1,7 +1,9 @@
 """The built-in providers. The first that speaks a protocol is its vendor.
 
-URLs, variables and dialects agree with the vendors' SDKs, or else with the providers of pydantic-ai. A source such as
-`owner/repo#1` is a public report on GitHub. Rules that follow a model wherever it runs are in `models/table.py`.
+URLs, variables and dialects agree with the vendors' SDKs and documentation, or else with the providers of pydantic-ai
+2.85.0 or LiteLLM 1.115.1. The Messages URLs of Moonshot, Z.ai and Alibaba, and Alibaba's coding hosts, rest only on
+their use in public projects. A source such as `owner/repo#1` is a public report on GitHub. Rules that follow a model
+wherever it runs are in `models/table.py`.
 """
 
 from msgspec.structs import replace
@@ -140,7 +142,7 @@ def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, ob
         name,
         {"chat": f"{root}/v1", "responses": f"{root}/v1", "claude": root},
         (key_variable,),
-        dialect={"*": _NO_SERVICES | dialect},
+        dialect={"*": _NO_SERVICES | {"context_window": None} | dialect},  # whoever starts it chooses the window
         apis={"claude": _BEARER},
         is_known_by_url=False,  # any program may listen on that port
     )
@@ -156,6 +158,8 @@ _LOCAL_SERVERS = (
         "llama.cpp", 8080, "LLAMA_API_KEY", {"thinking_switch": "template", "reasoning_field": "reasoning_content"}
     ),
     _local_server("vllm", 8000, "VLLM_API_KEY", {"thinking_switch": "template", "reasoning_field": "reasoning"}),
+    # A gateway, whose models keep their vendors' windows and services.
+    replace(_local_server("litellm", 4000, "LITELLM_PROXY_API_KEY", {}), dialect={"*": {"needs_litellm_fields": True}}),
 )
 
 # The clouds reject a beta that they do not know. These lists follow the one that LiteLLM 1.115.1 keeps for each.
@@ -165,6 +169,11 @@ _CLOUD_BETAS = (
 )
 _CONTEXT_BETAS = ("context-management-*", "compact-*")  # Invoke has rejected their field
 _BEDROCK_BETAS = (*_CLOUD_BETAS, "effort-*", "fine-grained-tool-streaming-*", "output-128k-*", "tool-examples-*")
+# Azure accepts nearly all of Anthropic's betas, so its list is of those that it does not.
+_NOT_ON_AZURE = (
+    *("advisor-tool-*", "agent-memory-*", "bash_*", "dev-full-thinking-*", "mcp-servers-*"),
+    *("structured-output-*", "text_editor_*"),
+)
 _TOOL_SEARCH = {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"}
 
 _RUNTIME, _MANTLE = "https://bedrock-runtime.{region}.amazonaws.com", "https://bedrock-mantle.{region}.api.aws"
@@ -230,6 +239,8 @@ _CLOUDS = (
         "azure",
         {"responses": "", "chat": "", "claude": ""},
         ("AZURE_OPENAI_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"),
+        betas=("*",),
+        rejected_betas=_NOT_ON_AZURE,
         url_variable="AZURE_OPENAI_ENDPOINT",
         other_origins=(r"https://[a-z0-9-]+\.(openai|services\.ai|cognitiveservices)\.azure\.com",),
         protocol_of_family={"claude": "claude"},

@@ -19,6 +19,8 @@ from streamsig.provenance.carried import GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.requests.allowance import Allowance
 
+OVERRULED = "the usual field overrules a block in a call's id"
+
 _AFTER_ALL_TEXT = sys.maxsize
 
 
@@ -155,7 +157,7 @@ def _restore_step(
     kept = {part.carried.signature for part in parts if type(part) is Reasoning}
     kept.update((placement.block.carried.signature for placement in found), [""])
     if any(block.carried.signature not in kept for part in parts for block in blocks.get(id(part), ())):
-        notes.add("signature_dropped", f"{history_field}[{at}]", "the usual field overrules a block in a call's id")
+        notes.add("signature_dropped", f"{history_field}[{at}]", OVERRULED)
     by_part: dict[int, list[Placement]] = defaultdict(list)
     for placement in found:
         by_part[id(parts[placement.position])].append(placement)

@@ -16,7 +16,7 @@ from streamsig.provenance.carried import GEMINI_NEXT, HOSTED, Carried
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Decision
 from streamsig.requests.allowance import Allowance
-from streamsig.requests.long_ids import IdUse, shorten_ids
+from streamsig.requests.long_ids import OVERRULED, IdUse, Member, Placement, placements, shorten_ids
 
 MISSING = "the client did not return the reasoning, so "
 MADE_UP_SEARCH = "streamsig made this record of a search for the client alone"
@@ -78,6 +78,7 @@ class Review:
     has_search: bool = False
     """True once a search that streamsig carried or made was found."""
     allowance: Allowance = field(default_factory=lambda: Allowance(DEFAULT_LIMITS))
+    _id_paths: dict[Carried, str] = field(default_factory=dict)  # the id that held each block which may go upstream
 
     def judge(self, found: LocatedSignature) -> Decision | None:
         """Return the change to make, which is then noted, or None to leave the signature alone."""
@@ -121,7 +122,23 @@ class Review:
         decision = self.judge(LocatedSignature(path, block.carried, is_carrier=True))
         if not (decision and decision.is_kept):
             return None
-        return block._replace(carried=Carried(block.carried.prefix, decision.signature, block.carried.item_id))
+        carried = Carried(block.carried.prefix, decision.signature, block.carried.item_id)
+        self._id_paths[carried] = path
+        return block._replace(carried=carried)
+
+    def place_blocks(self, step: list[Member]) -> list[Placement]:
+        """Return the places of the blocks in a step's ids, and note those that the usual field overrules."""
+        found = list(placements(step, self.traits))
+        kept = {"", *(placement.block.carried.signature for placement in found)}
+        kept.update(signature for member in step for signature in (member.signature, member.part_signature))
+        in_ids = (block.carried for member in step for block in member.blocks or ())
+        self.note_overruled(carried for carried in in_ids if carried.signature not in kept)
+        return found
+
+    def note_overruled(self, lost: Iterable[Carried]) -> None:
+        """Add one note for each id that held any of these blocks."""
+        for path in dict.fromkeys(self._id_paths[carried] for carried in lost):
+            self.notes.add("signature_dropped", path, OVERRULED)
 
     def change(self, code: NoteCode, path: str, message: str, is_routine: bool = False) -> None:
         self.is_changed = True

@@ -216,3 +216,16 @@ def test_the_docs_list_every_provider_and_variable():
 def test_a_users_own_provider_lends_its_dialect_to_a_translation():
     mine = providers.Provider("mine", {"chat": "https://mine.test"}, dialect={"*": {"max_output_tokens": 7}})
     assert providers.get(mine).traits_of("m").max_output_tokens == 7
+
+
+@pytest.mark.parametrize("name", ["ollama", "llama.cpp", "vllm"])
+def test_a_local_servers_window_is_the_users_to_give(name):
+    assert providers.get(name).traits_of("qwen3.8-27b").context_window is None
+    assert providers.get(name).traits_of("qwen3.8-27b", {"*": {"context_window": 9000}}).context_window == 9000
+
+
+def test_azure_gets_every_beta_but_those_that_it_lacks():
+    headers = {"anthropic-beta": "advisor-tool-2026-03-01,structured-outputs-2025-11-13,newer-2030-01-01"}
+    turn = translated(HELLO, upstream="claude", provider="azure", headers=headers)
+    assert turn.headers["anthropic-beta"] == "structured-outputs-2025-11-13,newer-2030-01-01"
+    assert [note.message for note in turn.notes] == ["the provider rejects 'advisor-tool-2026-03-01'"]

@@ -246,3 +246,37 @@ def test_a_block_that_the_usual_field_overrules_is_noted():
     sent, turn = translate({"messages": messages}, "chat", "claude")
     assert [block.get("signature") for block in sent["messages"][1]["content"]] == [returned, None]
     assert [(note.code, note.place) for note in turn.notes] == [("signature_dropped", "messages[1]")]
+
+
+def with_usual_field(protocol, signature):
+    """Return a history whose call's id holds a block, and whose usual field holds `signature`."""
+    request = history(protocol, id_from("claude" if protocol == "chat" else protocol))
+    if protocol == "chat":
+        entry = {"type": "reasoning.text", "format": "anthropic-claude-v1", "text": "why", "signature": signature}
+        request["messages"][1]["reasoning_details"] = [entry]
+    elif protocol == "claude":
+        request["messages"][1]["content"].insert(0, THINKING | {"signature": signature})
+    elif protocol == "responses":
+        request["input"].insert(1, {"type": "reasoning", "id": ITEM_ID, "summary": [], "encrypted_content": signature})
+    else:
+        request["contents"][1]["parts"][1]["thoughtSignature"] = signature
+    return request
+
+
+@pytest.mark.parametrize(
+    ("protocol", "in_id", "other"),
+    [
+        ("chat", CLAUDE, signatures.claude(7)),
+        ("claude", CLAUDE, signatures.claude(7)),
+        ("responses", GPT, signatures.gpt(7)),
+        ("gemini", GEMINI, signatures.gemini(7)),
+    ],
+    ids=["chat", "claude", "responses", "gemini"],
+)
+def test_an_overruled_block_is_noted_in_a_request_that_keeps_its_protocol(protocol, in_id, other):
+    model = MODELS["claude" if protocol == "chat" else protocol]
+    _, turn = translate(with_usual_field(protocol, other), protocol, protocol, model)
+    assert other.encode() in turn.body and in_id.encode() not in turn.body
+    assert codes(turn) == ["signature_dropped"] and "overrules" in turn.notes[0].message
+    _, turn = translate(with_usual_field(protocol, in_id), protocol, protocol, model)
+    assert (turn.body.count(in_id.encode()), turn.notes) == (1, [])

@@ -9,6 +9,7 @@ import pytest
 from streamsig import Limits, RequestError
 from streamsig.notes import Notes
 from streamsig.requests.schemas import SchemaRewriter, can_be_strict, from_openapi
+from streamsig.requests.schemas.strictness import closed
 from tests.support.requests import translate, user
 
 
@@ -184,3 +185,8 @@ def test_odd_schemas_are_rewritten_or_refused_and_never_changed_in_place():
 def test_properties_beside_a_reference_add_to_its_own():
     schema, _ = rewritten("for_openapi_tool", holding(b=TEXT) | {"$ref": "#/$defs/a", "$defs": {"a": holding(a=TEXT)}})
     assert schema == holding(a=TEXT, b=TEXT)
+
+
+def test_a_union_beside_a_type_is_put_in_words_for_claude():
+    schema = {"type": "string", "anyOf": [{"format": "date"}, {"format": "time"}]}
+    assert closed(schema) == {"type": "string", "description": '(anyOf: [{"format":"date"},{"format":"time"}])'}

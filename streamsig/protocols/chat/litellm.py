@@ -1,10 +1,11 @@
-"""Find the reasoning that LiteLLM leaves in an assistant message, and express it as `reasoning_details` entries."""
+"""Convert between LiteLLM's fields for the reasoning in an assistant message and `reasoning_details` entries."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.chat.details import TEXT, entries_of
+from streamsig.errors import MalformedError
+from streamsig.formats.jsonio import JSONObject, convert
+from streamsig.protocols.chat.details import TEXT, Entry, carried_of, entries_of
 from streamsig.provenance.call_ids import split, split_foreign
 from streamsig.provenance.carried import (
     CHAT,
@@ -18,6 +19,8 @@ from streamsig.provenance.carried import (
 )
 from streamsig.provenance.inspection import provider_other_than
 from streamsig.requests.review import objects, text_at
+
+T = TypeVar("T")
 
 MARKS = (b'"thinking_blocks"', b'"reasoning_items"', b'"thought_signatures"')
 
@@ -93,6 +96,55 @@ def entries_in(message: JSONObject) -> list[JSONObject]:
         is_unsigned = carried.prefix == CHAT or not carried.signature
         entries += [{"type": TEXT, "text": text}] if is_unsigned else entries_of(carried, text, call_id)
     return [entry | {"index": index} for index, entry in enumerate(entries)]
+
+
+def add_fields(message: JSONObject) -> bool:
+    """Repeat the signed entries in the fields that LiteLLM reads. Return True if any was not there yet.
+
+    The entries stay, because LiteLLM passes them on to a router behind it.
+    """
+    present = {block.carried.signature for field in fields_of(message, "") for block in field.blocks} | {""}
+    missing = [block for block in _blocks_in_entries(message) if block.carried.signature not in present]
+    calls = {text_at(call, "id"): call for _, call in objects(message, "tool_calls")}
+    for carried, text, call_id in missing:
+        value = carried.signature
+        if carried.signs_next_part and call_id and call_id in calls:
+            _member(calls[call_id], _EXTRAS, dict)["thought_signature"] = value
+        elif carried.signs_next_part:
+            _member(_member(message, _EXTRAS, dict), "thought_signatures", list).append(value)
+        elif carried.prefix == RESPONSES:
+            summary = [{"type": "summary_text", "text": text}] if text else []
+            item = {"type": "reasoning", "id": carried.item_id, "summary": summary, "encrypted_content": value}
+            _member(message, "reasoning_items", list).append(item)
+        elif carried.prefix == CLAUDE_REDACTED:
+            _member(message, "thinking_blocks", list).append({"type": "redacted_thinking", "data": value})
+        else:
+            _member(message, "thinking_blocks", list).append({"type": "thinking", "thinking": text, "signature": value})
+    return bool(missing)
+
+
+def _blocks_in_entries(message: JSONObject) -> Iterator[Block]:
+    """Yield the signed blocks of known issuers. A block's text may be in the unsigned entries before its signature."""
+    earlier: list[Entry] = []
+    for _, fields in objects(message, "reasoning_details"):
+        try:
+            entry = convert(fields, Entry)
+        except MalformedError:
+            continue
+        if not entry.is_signed:
+            earlier.append(entry)
+            continue
+        if (carried := carried_of(entry, fields)).family:
+            pieces = [each.words for each in earlier if each.summary or each.index == entry.index]
+            yield Block(carried, "".join(pieces) + entry.words, entry.id or "")
+        earlier.clear()
+
+
+def _member(holder: JSONObject, key: str, kind: type[T]) -> T:
+    """Return the list or object under a key, after making one if the key holds anything else."""
+    if not isinstance(member := holder.get(key), kind):
+        member = holder[key] = kind()
+    return member
 
 
 def _thinking_blocks(holder: JSONObject, key: str) -> Iterator[Block]:

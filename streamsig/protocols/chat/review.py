@@ -9,7 +9,7 @@ from streamsig.protocols.chat import details, dialect, litellm
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
-from streamsig.requests.long_ids import Member, placements
+from streamsig.requests.long_ids import Member
 from streamsig.requests.review import (
     IdSlot,
     LocatedSignature,
@@ -53,6 +53,8 @@ def review(body: JSONObject, review: Review) -> None:
                 signature = first_call_signature(_litellm_signature(message), f"{path}.tool_calls[0]", review.notes)
                 _add_block(message, Carried(GEMINI_NEXT, signature), "", _first_call(message), text_at(body, "model"))
                 review.is_changed = True
+        if review.traits.needs_litellm_fields and litellm.add_fields(message):
+            review.change("content_added", path, "LiteLLM reads signatures from its own fields", is_routine=True)
     remove(body, "messages", emptied)
 
 
@@ -71,15 +73,20 @@ def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], mod
     """Return True if a call's id carried reasoning, and none of it can go upstream."""
     entries = [entry for _, entry in objects(message, "reasoning_details")]
     calls = [call for _, call in objects(message, "tool_calls")]
-    if any(map(_signature_in, entries)):
-        return False  # the usual field has come back
+    if returned_entries := set(map(_signature_in, entries)) - {""}:  # the usual field has come back
+        signed = [block.carried for call in calls for block in in_ids.get(id(call), ()) if block.carried.signature]
+        review.note_overruled(
+            carried for carried in signed if _signature_in(details.entries_of(carried, "")[-1]) not in returned_entries
+        )
+        return False
     # A signature in Google's own field is not counted here, because a router reads only `reasoning_details`.
     step = [Member(text_length=len(text_at(message, "content")))]
     step += (Member(is_call=True, blocks=in_ids.get(id(call))) for call in calls)
     unsigned = []
-    for index, _, (carried, text, _) in placements(step, review.traits):
+    for index, _, (carried, text, _) in review.place_blocks(step):
         call = calls[index - 1] if index and carried.signs_next_part else {}
         if (returned := text_at(call, *_GOOGLE_PLACE)) and not is_sentinel(returned):
+            review.note_overruled([carried] if returned != carried.signature else [])
             carried = Carried(GEMINI_NEXT, returned)
         if carried.signature:
             _add_block(message, carried, text, call, model)

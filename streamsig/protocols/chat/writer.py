@@ -6,7 +6,7 @@ from typing import assert_never
 from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
-from streamsig.protocols.chat import details, dialect, thinking, web_tools
+from streamsig.protocols.chat import details, dialect, litellm, thinking, web_tools
 from streamsig.protocols.chat.fitter import separate_users_from_tools
 from streamsig.protocols.openai_common import filename_of
 from streamsig.protocols.openai_requests import output_format, tool_fields
@@ -137,6 +137,8 @@ def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONOb
         written["tool_calls"] = calls
     if images:
         written["images"] = images
+    if entries and job.traits.needs_litellm_fields:
+        litellm.add_fields(written)
     return written
 
 

@@ -11,7 +11,7 @@ from streamsig.protocols.content_blocks import id_slots
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests.long_ids import Member, placements
+from streamsig.requests.long_ids import Member
 from streamsig.requests.names import CallIds, Rules
 from streamsig.requests.review import (
     MADE_UP_SEARCH,
@@ -154,7 +154,7 @@ def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], rev
         for block in blocks
     ]
     restored: dict[int, list[JSONObject]] = defaultdict(list)
-    for index, _, (carried, text, _) in placements(step, review.traits):
+    for index, _, (carried, text, _) in review.place_blocks(step):
         restored[id(blocks[index])] += reasoning_blocks(carried, text)
     insert(message, "content", restored)
     return any(member.blocks == [] for member in step)

@@ -13,7 +13,7 @@ from streamsig.requests.job import TranslationJob
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
 _UNTHOUGHT_TURN = "in a tool turn that it did not begin by thinking"
-_MOST_STRICT_TOOLS = 20  # Anthropic rejects a request with more
+_MOST_STRICT_TOOLS = 20  # Anthropic's refusal says "The maximum number of strict tools supported is 20"
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:

@@ -12,7 +12,7 @@ from streamsig.provenance.call_ids import IdBlock, split_foreign
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, HOSTED, QUOTED_PREFIXES, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.provenance.packing import PACK_START, is_pack, unpack
-from streamsig.requests.long_ids import Member, placements
+from streamsig.requests.long_ids import Member
 from streamsig.requests.review import (
     IdSlot,
     LocatedSignature,
@@ -109,7 +109,7 @@ def _restore_from_ids(run: Run, in_ids: dict[int, list[IdBlock]], review: Review
     parts = list(run.parts.values())
     step = [_member(part, in_ids) for part in parts]
     thoughts: dict[int, list[JSONObject]] = defaultdict(list)
-    for index, _, (carried, text, _) in placements(step, review.traits):
+    for index, _, (carried, text, _) in review.place_blocks(step):
         if carried.signs_next_part:
             set_signature(parts[index], carried.signature)
         else:

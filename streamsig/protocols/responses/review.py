@@ -10,7 +10,7 @@ from streamsig.protocols.responses.writer import RULES, reasoning_items
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import HOSTED, RESPONSES, is_carried
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests.long_ids import Member, placements
+from streamsig.requests.long_ids import Member
 from streamsig.requests.names import CallIds
 from streamsig.requests.review import (
     MADE_UP_SEARCH,
@@ -86,7 +86,7 @@ def _restore_from_ids(body: JSONObject, in_ids: dict[int, list[IdBlock]], review
     restored: dict[int, list[JSONObject]] = defaultdict(list)
     for step in _steps(body):
         items = list(step.values())
-        for index, _, (carried, text, _) in placements([_member(item, in_ids) for item in items], review.traits):
+        for index, _, (carried, text, _) in review.place_blocks([_member(item, in_ids) for item in items]):
             restored[id(items[index])] += reasoning_items(carried, text)
     insert(body, "input", restored)
 

@@ -23,6 +23,8 @@ def closed(schema: JSONObject) -> JSONObject:
     if isinstance(schema.get("type"), list) and ("enum" in schema or "const" in schema):
         del schema["type"]  # Claude rejects a choice that does not have each of the types
     rejected = [keyword for keyword, value in schema.items() if not _claude_enforces(keyword, value)]
+    if "anyOf" in schema and not schema.keys().isdisjoint(("type", "properties")):
+        rejected.append("anyOf")  # Anthropic documents that it rejects a union beside these
     schema = with_subschemas(in_words(schema, rejected), closed)
     return schema | {"additionalProperties": False} if _is_object(schema) else schema
 

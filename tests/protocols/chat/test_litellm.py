@@ -1,10 +1,11 @@
 """Histories that have been through LiteLLM."""
 
 import json
+import sys
 
 import pytest
 
-from streamsig import translate_request
+from streamsig import translate_request, translate_response
 from streamsig.signature import SENTINEL, signatures_in, without_reasoning
 from tests.support import signatures
 from tests.support.requests import chat_step, from_chat, translate, user
@@ -91,3 +92,64 @@ def test_a_carrier_in_thinking_blocks_never_reaches_a_chat_upstream(carrier):
     sent = translate_request(body, client="chat", upstream="chat").body
     assert f'"{carrier}"'.encode() not in sent
     assert (b"c2lnbmVk" in sent) == carrier.startswith("claude:")
+
+
+ITEM = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "why"}]}
+
+
+@pytest.mark.parametrize("client", ["claude", "responses", "chat"])
+@pytest.mark.parametrize(
+    ("model", "fields", "on_call"),
+    [
+        ("claude-sonnet-4-5", {"thinking_blocks": [THINKING, REDACTED]}, {}),
+        ("gpt-5", {"reasoning_items": [ITEM | {"encrypted_content": signatures.gpt()}]}, {}),
+        ("gemini-3-flash", {}, ON_CALL),
+    ],
+)
+def test_litellms_proxy_gets_signatures_back_in_the_fields_where_it_gave_them(client, model, fields, on_call):
+    call_id = f"c1__thought__{GEMINI}" if on_call else "c1"  # LiteLLM gives a call's signature in both places
+    call = {"id": call_id, "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    given = {"role": "assistant", "content": None, "tool_calls": [call | on_call]} | fields
+    whole = {"id": "1", "model": model, "choices": [{"index": 0, "message": given, "finish_reason": "tool_calls"}]}
+    raw = json.dumps(whole).encode()
+    if client == "responses":
+        history = {"input": [user("U"), *json.loads(translate_response(raw, upstream="chat", client=client))["output"]]}
+    else:
+        content = json.loads(translate_response(raw, upstream="chat", client="claude"))["content"]
+        history = {"messages": [user("U"), {"role": "assistant", "content": content}]}
+    if client == "chat":  # a history that has only `reasoning_details`
+        history = translate(history, "claude", "chat", model)[0]
+    step = translate(history, client, "chat", model, provider="litellm")[0]["messages"][1]
+    assert {key: step[key] for key in fields} == fields
+    assert {key: step["tool_calls"][0][key] for key in on_call} == on_call
+
+
+def test_litellms_own_history_reaches_its_proxy_untouched():
+    raw = json.dumps(CLAUDES[0]).encode()
+    assert translate_request(raw, client="chat", upstream="chat", provider="litellm").body == raw
+
+
+def lines_run(call_count):
+    """Count the lines that run while a message with this many calls, and a carrier for each, is reviewed."""
+    carriers = [THINKING | {"signature": f"claude:{signatures.claude(n)}"} for n in range(call_count)]
+    messages = chat_step(*((f"c{n}", "f") for n in range(call_count)), thinking_blocks=carriers)
+    count = 0
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        body, _ = translate({"messages": [user("U"), *messages]}, "chat", "chat", "claude-sonnet-4-5")
+    finally:
+        sys.settrace(earlier)
+    assert len(body["messages"][1]["reasoning_details"]) == call_count
+    return count
+
+
+def test_moving_carriers_takes_linear_work():
+    lines_run(1)  # fills the caches
+    assert lines_run(200) < 4.2 * lines_run(50)
