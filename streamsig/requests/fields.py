@@ -87,10 +87,11 @@ class Fields:
 
     def first_of(self, choices: dict[str, T | None]) -> T | None:
         """Return the first of several spellings of a setting, given by place. Note the others that disagree."""
-        given = {place: value for place, value in choices.items() if value is not None}
-        first = next(iter(given.values()), None)
-        for place, value in given.items():
-            if value != first:
+        first = None
+        for place, value in choices.items():
+            if first is None:
+                first = value
+            elif value is not None and value != first:
                 self.note_once("setting_dropped", place, "another field of the request overrides it")
         return first
 

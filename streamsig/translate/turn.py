@@ -168,7 +168,8 @@ def translate_parsed(
     upstream_model, is_native = model or requested_model, upstream == client
     target, model_traits = _describe_model(upstream, upstream_model, bool(model or is_native), provider, traits)
     model_traits = with_changes(model_traits, learned or {})
-    target = replace(target, may_search=model_traits.searches is not False)
+    if model_traits.searches is False:
+        target = replace(target, may_search=False)
     rules = destination.rules(target)
     job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits, parsed.body)
 

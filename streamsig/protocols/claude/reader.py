@@ -90,7 +90,8 @@ class Request(Shape):
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     is_summary = ask_for_summary(body, job.notes)
-    note_automatic_compaction(objects_at(body, ("context_management", "edits")), job.notes)
+    if "context_management" in body:
+        note_automatic_compaction(objects_at(body, ("context_management", "edits")), job.notes)
     request = job.fields.read(body, Request, "")
     blocks = BlockReader(job)
     system = _system(blocks.contents(0, "system", request.system), job)
