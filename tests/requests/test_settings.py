@@ -115,3 +115,27 @@ def test_only_an_agents_usual_sampling_is_dropped_as_routine(temperature, top_p,
     body = {"contents": [{"parts": [{"text": "Q"}]}], "generationConfig": {"temperature": temperature, "topP": top_p}}
     notes = translate(body, "gemini", "claude", "claude-opus-5-5")[1].notes
     assert {note.place: note.is_routine for note in notes} == {"temperature": is_routine, "top_p": is_routine}
+
+
+def gemini_request(**thinking):
+    return {"contents": [{"parts": [{"text": "U"}]}], "generationConfig": {"thinkingConfig": thinking}}
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "claude-opus-4-6"])
+@pytest.mark.parametrize(
+    ("client", "body", "thinks"),
+    [
+        ("gemini", gemini_request(includeThoughts=False), False),
+        ("gemini", gemini_request(includeThoughts=False, thinkingBudget=-1), True),
+        ("gemini", gemini_request(includeThoughts=True), True),
+        ("chat", {"messages": [user("U")], "reasoning": {"exclude": True}}, False),
+        ("chat", {"messages": [user("U")], "reasoning": {"exclude": True, "enabled": True}}, True),
+        ("chat", {"messages": [user("U")], "reasoning": {"exclude": True}, "reasoning_effort": "low"}, True),
+        ("responses", {"input": "U", "reasoning": {"summary": "none"}}, False),
+        ("responses", {"input": "U", "reasoning": {"summary": "auto"}}, True),
+    ],
+)
+def test_hiding_thoughts_does_not_switch_thinking_on(client, body, thinks, model):
+    sent, turn = translate(body, client, "claude", model)
+    assert ("thinking" in sent) == thinks
+    assert thinks or len(turn.notes) == 1

@@ -161,6 +161,10 @@ def _tool_choice(choice: object, job: TranslationJob) -> neutral.ToolChoice | No
 
 
 def _thinking(request: Request, job: TranslationJob) -> neutral.Thinking | None:
+    only_hides = request.reasoning == OpenRouterReasoning(exclude=True)  # that must not switch thinking on
+    if only_hides and not (request.thinking or request.reasoning_effort):
+        job.fields.drop("reasoning.exclude", is_routine=True)
+        return None
     if request.reasoning is None and request.thinking is None:
         return neutral.Thinking(request.reasoning_effort) if request.reasoning_effort else None
     reasoning, switch = request.reasoning or OpenRouterReasoning(), request.thinking or ThinkingSwitch()

@@ -138,6 +138,9 @@ def _tool_choice(config: CallingConfig, job: TranslationJob) -> neutral.ToolChoi
 def _thinking(config: ThinkingConfig, job: TranslationJob) -> neutral.Thinking | None:
     if config == ThinkingConfig():
         return None
+    if config == ThinkingConfig(include_thoughts=False):  # hiding thoughts must not switch thinking on
+        job.fields.drop("generationConfig.thinkingConfig.includeThoughts", is_routine=True)
+        return None
     effort = next((effort for effort in EFFORTS if effort == (config.thinking_level or "").lower()), None)
     if config.thinking_level and not effort:
         job.fields.drop("generationConfig.thinkingConfig.thinkingLevel")

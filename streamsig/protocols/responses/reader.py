@@ -124,4 +124,5 @@ def _tool_choice(choice: Literal["auto", "none", "required"] | Choice | None) ->
 def _thinking(reasoning: Reasoning, job: TranslationJob) -> neutral.Thinking | None:
     if reasoning.summary not in (None, "auto"):
         job.fields.note_once("setting_changed", "reasoning.summary", "the upstream decides how much it shows", True)
-    return neutral.Thinking(reasoning.effort) if reasoning.effort or reasoning.summary else None
+    wants_summary = reasoning.summary not in (None, "", "none")  # declining one must not switch thinking on
+    return neutral.Thinking(reasoning.effort) if reasoning.effort or wants_summary else None
