@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 from msgspec import Struct
 
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.events import Event, Failure, Finish, KeepAlive, Start, Usage
+from streamsig.events import Event, Failure, KeepAlive, Start, Usage
 from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.upstreams import Upstream
 from streamsig.notes import Note
@@ -96,16 +96,6 @@ def guarded(name: str, hook: Callable[[Event], _Result]) -> Callable[[Event], _R
             raise failure from None
 
     return run
-
-
-def checked_edit(edit: Edit, event: Event) -> list[Event]:
-    """Return what the hook makes of an event. Raises UsageError if that cannot be sent, or leaves no ending."""
-    edited = list(edit(event))
-    if not all(isinstance(each, Event) for each in edited):
-        raise UsageError("the edit hook returned something that is not an event")
-    if isinstance(event, Finish) and not any(isinstance(each, Finish | Failure) for each in edited):
-        raise UsageError("the edit hook dropped Finish, so the answer has no ending")
-    return edited
 
 
 class AttemptHooks:

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from streamsig.errors import UsageError
 from streamsig.gateway.environment import with_key
-from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook, checked_edit, guarded
+from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook, guarded
 from streamsig.gateway.memory import Memory
 from streamsig.gateway.request_log import RequestLog
 from streamsig.gateway.routing import Route, Routes
@@ -72,7 +72,7 @@ class Setup:
 
         self.on_finish: list[OnFinish] = [RequestLog(), on_finish] if on_finish else [RequestLog()]
         self.watch = watch and guarded("watch", watch)
-        self.edit = edit and guarded("edit", partial(checked_edit, edit))
+        self.edit = edit and guarded("edit", lambda event: list(edit(event)))  # a generator must run inside the guard
         self.record_folder = Path(record) if record else None
         if self.record_folder:
             self.record_folder.mkdir(mode=0o700, parents=True, exist_ok=True)

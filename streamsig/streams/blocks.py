@@ -181,14 +181,10 @@ class Blocks:
     def arguments(self, call: StreamedCall, text: str) -> None:
         if text and (call.repair or not call.size or text[0] == "{"):
             text = self._repaired(call, text)
+            if not call.size:
+                text = call.opening_in(text)
         if not text:
             return
-        if not call.size:
-            if text.lstrip().startswith("{}"):  # it may be a placeholder, which the real arguments follow
-                call.has_lone_braces, text = True, text.lstrip().removeprefix("{}")
-            if not text.strip():
-                return
-            call.first_hash = hash(text)
         if call is self._call:
             call.add(text)
             if self.sends_arguments:
@@ -208,7 +204,7 @@ class Blocks:
         if not call.repair:
             if not call.size and text.lstrip().startswith('"'):
                 call.repair = Quoted(self.context)
-            elif call.size and hash(first := text[: call.size]) == call.first_hash:
+            elif 0 < call.size <= len(text) and hash(first := text[: call.size]) == call.first_hash:
                 call.repair = Cumulative(self.context, first)
             else:
                 return text

@@ -32,6 +32,13 @@ class StreamedCall:
         if self._check:
             self._check.add(text)
 
+    def opening_in(self, text: str) -> str:
+        """Return what begins the arguments: `text` less a leading `{}`, which may be a placeholder, unless blank."""
+        if text.lstrip().startswith("{}"):
+            self.has_lone_braces, text = True, text.lstrip().removeprefix("{}")
+        self.first_hash = hash(text)
+        return "" if text.isspace() else text
+
     def end_repair(self, is_cut: bool) -> str:
         """Return the arguments that a repair still holds."""
         repair, self.repair = self.repair, None

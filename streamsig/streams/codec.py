@@ -22,6 +22,7 @@ Wire = TypeVar("Wire")
 Shape = TypeVar("Shape")
 
 _DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
+_MOST_MISSES = 100
 _LONGEST_MODEL = 2048  # some protocols repeat the name with every token
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -48,6 +49,9 @@ class WireDecoder(ABC, Generic[Wire]):
         self.was_whole = False  # the upstream sent a whole response instead of a stream
         self.reads_content = True
         """False when frames are relayed, and only their order, usage and ending matter. That saves 31%."""
+        self.expects_usual = False
+        """True in a run of deltas. A subclass may then try a parser that accepts only the usual delta."""
+        self._misses_left = _MOST_MISSES
         self._ending: ev.StopReason = "end"
         self.unread = UnreadFields(self.context)
         self._parse: Callable[[bytes], Wire] = self.parser.decode
@@ -69,9 +73,17 @@ class WireDecoder(ABC, Generic[Wire]):
         else:
             self.handle(event)
 
+    def expect_usual(self) -> None:
+        """Begin a run of usual deltas. A miss parses its event twice, so a stream that keeps missing gets no more."""
+        if self._misses_left:
+            self._misses_left -= 1
+            self.expects_usual = True
+
     def allow_pauses(self, most: int) -> None:
         self.pauses = Pauses(self.context, most)
-        self._max_unchecked_bytes = 0  # so that `decode` keeps every payload, at no cost to other streams
+        self._misses_left = self._max_unchecked_bytes = (
+            0  # so that `decode` keeps every payload
+        )
 
     def may_be_whole(self, data: bytes) -> bool:
         """Return False if a glance shows that this is an event, which spares parsing the first event twice."""

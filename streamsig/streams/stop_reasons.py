@@ -15,6 +15,7 @@ _WORDS: dict[Meaning, str] = {
         pup_limited_disabled insufficient_system_resource repetition""",
 }
 _MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
+_UPPER_CASE = {word.upper(): meaning for word, meaning in _MEANINGS.items()}  # Gemini's spelling
 _STEMS: dict[Meaning, re.Pattern[str]] = {
     "filter": re.compile("filter|safety|refus|sensitive|block|prohibit|recitation|guardrail|moderat|toxic|censor"),
     "failure": re.compile("err|fail|abort|cancel|time.?out|interrupt|malformed|overload|exception|rate.?limit|quota"),
@@ -25,9 +26,9 @@ _LONGEST = 100
 
 def meaning_of(raw: str) -> Meaning | None:
     """Return what a stop reason means, in any letter case, or None if it is unknown."""
-    if meaning := _MEANINGS.get(raw):
-        return meaning
     if not raw:
         return None
+    if meaning := _MEANINGS.get(raw) or _UPPER_CASE.get(raw):
+        return meaning
     word = raw[:_LONGEST].strip().lower().removeprefix("finish_reason_")
     return _MEANINGS.get(word) or next((meaning for meaning, stem in _STEMS.items() if stem.search(word)), None)

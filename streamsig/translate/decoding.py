@@ -178,7 +178,7 @@ class StreamReader(Generic[Out]):
 
 
 def as_bytes(chunk: object) -> bytes:
-    if not isinstance(chunk, bytes | bytearray | memoryview):
+    if not isinstance(chunk, (bytes, bytearray, memoryview)):
         raise UsageError(f"feed() takes bytes, not {type(chunk).__name__}")
     return bytes(chunk)
 

@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from streamsig import events as ev
 from streamsig import protocols
-from streamsig.errors import FailedStopError, StreamsigError, UpstreamError
+from streamsig.errors import FailedStopError, StreamsigError, UpstreamError, UsageError
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.protocols import ProtocolName
 from streamsig.streams.codec import WireEncoder
@@ -18,6 +18,16 @@ from streamsig.translate.decoding import StreamReader
 Result = TypeVar("Result")
 Watch: TypeAlias = Callable[[ev.Event], object]
 Edit: TypeAlias = Callable[[ev.Event], Iterable[ev.Event]]
+
+
+def checked_edit(edit: Edit, event: ev.Event) -> list[ev.Event]:
+    """Run the hook at once, even a generator. Raises UsageError if that cannot be sent, or leaves no ending."""
+    edited = list(edit(event))
+    if not all(isinstance(each, ev.Event) for each in edited):
+        raise UsageError("the edit hook returned something that is not an event")
+    if isinstance(event, ev.Finish) and not any(isinstance(each, ev.Finish | ev.Failure) for each in edited):
+        raise UsageError("the edit hook dropped Finish, so the answer has no ending")
+    return edited
 
 
 class HookGuard:

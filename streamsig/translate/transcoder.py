@@ -1,6 +1,7 @@
 """Transcode a stream from the upstream's protocol to the client's."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from functools import partial
 from typing import TypedDict, Unpack
 
 from streamsig import providers
@@ -13,7 +14,7 @@ from streamsig.providers import Provider
 from streamsig.streams.context import Context, RequestFacts
 from streamsig.streams.stamps import Stamps
 from streamsig.translate.decoding import as_bytes
-from streamsig.translate.pipelines import Edit, HookGuard, Reencoder, Relay, Watch
+from streamsig.translate.pipelines import Edit, HookGuard, Reencoder, Relay, Watch, checked_edit
 
 
 class TranscoderOptions(TypedDict, total=False):
@@ -60,7 +61,7 @@ class Transcoder:
         self._unsent = b""  # the output of a call that raised a hook's exception
         self._guard = HookGuard()
         watch = watch and self._guard.around("watch", watch)
-        edit = edit and self._guard.around("edit", _eager(edit))
+        edit = edit and self._guard.around("edit", partial(checked_edit, edit))
         self._relay = Relay(upstream, context, watch) if self.is_native else None
         self._pipeline = self._relay or Reencoder(upstream, client, context, watch, edit)
         self._reader = self._pipeline.reader
@@ -213,11 +214,6 @@ def atranscode(
 ) -> AsyncIterator[bytes]:
     """`transcode` for an async source."""
     return Transcoder(upstream, client, **options).astream(chunks)
-
-
-def _eager(edit: Edit) -> Edit:
-    """Return an edit that runs at once, so that a generator's exception is raised inside the guard."""
-    return lambda event: list(edit(event))
 
 
 def _interrupted(error: Exception) -> StreamsigError:

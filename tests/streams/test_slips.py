@@ -74,6 +74,12 @@ def test_a_nested_object_is_not_taken_for_cumulative_arguments(upstream, fragmen
     assert_calls_with(json.loads("".join(fragments)), upstream, call_in(upstream, fragments))
 
 
+@pytest.mark.parametrize("upstream", STREAMS_ARGUMENTS)
+def test_a_later_fragment_may_equal_the_first(upstream):
+    assert_calls_with({"a": {"a": {"b": 1}}}, upstream, call_in(upstream, ['{"a":', " ", '{"a":', '{"b":1}}}']))
+    assert_calls_with({"a": [{"{": 1}]}, upstream, call_in(upstream, ['{"', 'a":[', '{"', '{"', ":1}]}"]))
+
+
 @pytest.mark.parametrize("upstream", ["chat", "claude"])
 @pytest.mark.parametrize("fragments", [['{"a":', '{"a":1}'], ['"{\\"a\\":'], ['"no object"']])
 def test_a_cut_call_is_not_repaired(upstream, fragments):

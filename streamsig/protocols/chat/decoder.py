@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from streamsig import events as ev
 from streamsig.errors import TruncatedError
-from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject
 from streamsig.formats.media import split_data_url
 from streamsig.formats.unread import fields_with_values
 from streamsig.protocols.chat import wire
@@ -22,6 +22,7 @@ from streamsig.streams.stop_reasons import meaning_of
 _PLAIN_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _SIGNED_REASONING = ("reasoning_details", "thinking_blocks", "thinking", "reasoning_items")
 _RARE_FIELDS = ("refusal", "annotations", "images", "audio", "function_call")
+_parse_usual = msgspec.json.Decoder(wire.UsualChunk).decode
 
 
 class ChatDecoder(WireDecoder[wire.Chunk]):
@@ -35,6 +36,27 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         self._has_output = False
         self._streamed: set[str] = set()  # the fields that deltas have brought, other than plain text and calls
         self._content_size = 0
+
+    def decode(self, data: bytes) -> None:
+        if self.expects_usual:  # saves 23% of a stream
+            try:
+                choice = _parse_usual(data).choices[0]
+            except DECODE_ERRORS:
+                pass
+            else:
+                delta = choice.delta
+                if not self.reads_content:
+                    return
+                if not (plain := delta.reasoning_content or delta.reasoning):
+                    if content := delta.content:
+                        self._content_size += len(content)
+                    self.blocks.text(content or choice.text or "")
+                    return
+                if not (delta.content or choice.text or (delta.reasoning_content and delta.reasoning)):
+                    self._reasoning.add_plain(plain)
+                    return
+            self.expects_usual = False
+        super().decode(data)
 
     def handle_untyped(self, payload: JSONObject) -> None:
         match payload.get("choices"):
@@ -71,6 +93,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 elif delta.tool_calls or delta.function_call:  # they decide whether a relayed stream has ended well
                     for piece in delta.tool_calls or [wire.ToolCall(function=delta.function_call)]:
                         self._calls.add(piece)
+                if (delta.content or delta.reasoning_content or delta.reasoning) and not self._calls.latest:
+                    self.expect_usual()
             has_ending = choice.finish_reason or choice.native_finish_reason or choice.error or choice.usage
             if has_ending or choice.message or choice.text:
                 self._rest_of_choice(choice)

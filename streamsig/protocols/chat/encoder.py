@@ -3,7 +3,7 @@
 OpenAI's SDK merges list entries by `index` and concatenates repeated strings, so each entry is sent only once.
 """
 
-from collections import Counter
+from collections import defaultdict
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
@@ -40,7 +40,7 @@ class ChatEncoder(WireEncoder):
         self._call_index = 0
         self._found: dict[str, str] = {}  # the title of each page that a search found, by URL
         self._cited: set[str] = set()
-        self._lengths: Counter[str] = Counter()  # the number of entries sent in each list, such as `tool_calls`
+        self._lengths: defaultdict[str, int] = defaultdict(int)  # of each list that was sent, such as `tool_calls`
 
     def start(self, event: ev.Start) -> bytes:
         identity = {

@@ -1,6 +1,6 @@
 """The fields that we read in a Chat Completions chunk, including those of OpenRouter, DeepSeek, Mistral and Google."""
 
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
@@ -162,6 +162,42 @@ class Chunk(Output, kw_only=True):
     citations: Any = None  # URLs, from Perplexity and xAI
     search_results: Any = None  # the same sources, with titles
     web_search: Any = None  # the sources, from GLM
+
+
+class UsualDelta(Output):
+    role: Literal["assistant"] | None = None
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    refusal: None = None
+    tool_calls: None = None
+    token_id: int | None = None
+
+
+class UsualChoice(Output, kw_only=True):
+    index: Literal[0] = 0
+    delta: UsualDelta
+    logprobs: None = None
+    finish_reason: None = None
+    native_finish_reason: None = None
+    text: str | None = None
+    matched_stop: None = None
+    seed: None = None
+
+
+class UsualChunk(Output, kw_only=True):
+    """A chunk that holds only text or reasoning. Its types reject all else, so no rare field has to be tested."""
+
+    id: str | None = None
+    object: Literal["chat.completion.chunk"] | None = None
+    created: int | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    system_fingerprint: str | None = None
+    choices: tuple[UsualChoice]
+    usage: None = None
+    obfuscation: str | None = None
+    provider: str | None = None
 
 
 def recognises(payload: JSONObject) -> bool:

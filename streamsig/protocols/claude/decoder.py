@@ -1,12 +1,13 @@
 """Decode an Anthropic Messages stream, in which numbered content blocks start, receive deltas and stop."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, excerpt
-from streamsig.formats.jsonio import JSONObject, arguments_text, dump_text, dumps
+from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, arguments_text, dump_text, dumps
 from streamsig.protocols.claude import search_blocks, wire
 from streamsig.protocols.claude.paused_turn import continue_history
 from streamsig.protocols.error_events import raise_if_error
@@ -23,7 +24,9 @@ _FIELDS_READ = {
     "tool_use": ("name", "input"),
 }
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_input_counts = attrgetter(*_INPUT_COUNTS)
 _KNOWN_DELTAS = ("text_delta", "citations_delta", "thinking_delta", "signature_delta", "input_json_delta")
+_parse_usual = msgspec.json.Decoder(wire.UsualDelta).decode
 
 
 class _OpenBlock(msgspec.Struct):
@@ -48,8 +51,30 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self._has_had_block = False
         self._searches = search_blocks.SearchDecoder(blocks)
 
+    def decode(self, data: bytes) -> None:
+        if self.expects_usual:  # saves 6% of a stream
+            try:
+                event = _parse_usual(data)
+            except DECODE_ERRORS:
+                pass
+            else:
+                if block := self._open.get(event.index):
+                    delta = event.delta
+                    if not self.reads_content:
+                        return None
+                    if type(delta) is wire.UsualText and block.type == "text":
+                        return self.blocks.text(delta.text)
+                    if type(delta) is wire.UsualThinking and block.type == "thinking":
+                        return self.blocks.reasoning(delta.thinking)
+                    if type(delta) is wire.UsualArguments and block.call:
+                        return self.blocks.arguments(block.call, delta.partial_json)
+            self.expects_usual = False
+        return super().decode(data)
+
     def handle(self, event: wire.Event) -> None:
-        if isinstance(event, wire.BlockDelta):
+        # An `isinstance` that fails on a Struct is slow. Comparing `kind` saves 1%.
+        if event.kind == "block_delta":
+            self.expect_usual()
             block, delta = self._open.get(event.index), event.delta
             if block is None:
                 raise MalformedError(f"content_block_delta for block {event.index}, which is not open")
@@ -69,17 +94,17 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
                 return
             if delta.text or delta.thinking or delta.partial_json or delta.signature or delta.citation:
                 self._other_delta(block, delta)  # it has a second payload
-        elif isinstance(event, wire.BlockStart):
+        elif event.kind == "block_start":
             self._start_block(event.index, event.content_block)
-        elif isinstance(event, wire.BlockStop):
+        elif event.kind == "block_stop":
             self._stop_block(event.index)
-        elif isinstance(event, wire.MessageStart):
+        elif event.kind == "message_start":
             self._start(event.message)
-        elif isinstance(event, wire.MessageDelta):
+        elif event.kind == "message_delta":
             self.require_start("message_delta")
             self._update_usage(event.usage or event.delta.usage)
             self.record_stop(event.delta.stop_reason or self.raw_reason)
-        elif isinstance(event, wire.MessageStop):
+        elif event.kind == "message_stop":
             self._update_usage(event.usage)
             self._stop()
         elif self.reads_content:  # a ping
@@ -224,7 +249,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         if self.counts is None:
             self.counts = update
         elif update:
-            has_input = any(getattr(update, name) for name in _INPUT_COUNTS)  # some hosts repeat them as zeros
+            has_input = any(_input_counts(update))  # some hosts repeat them as zeros
             for name in update.__struct_fields__:
                 if (value := getattr(update, name)) is not None and (has_input or name not in _INPUT_COUNTS):
                     setattr(self.counts, name, value)

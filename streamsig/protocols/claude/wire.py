@@ -1,6 +1,6 @@
 """The fields that we read in the stream events of Anthropic Messages."""
 
-from typing import Any, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
@@ -91,38 +91,65 @@ class Stop(Output):
 
 
 class MessageStart(Output, tag="message_start"):
+    kind: ClassVar[Literal["message_start"]] = "message_start"
     message: Message
 
 
 class BlockStart(Output, tag="content_block_start"):
+    kind: ClassVar[Literal["block_start"]] = "block_start"
     index: int
     content_block: Block
 
 
 class BlockDelta(Output, tag="content_block_delta"):
+    kind: ClassVar[Literal["block_delta"]] = "block_delta"
     index: int
     delta: Delta
 
 
 class BlockStop(Output, tag="content_block_stop"):
+    kind: ClassVar[Literal["block_stop"]] = "block_stop"
     index: int
 
 
 class MessageDelta(Output, tag="message_delta"):
+    kind: ClassVar[Literal["message_delta"]] = "message_delta"
     delta: Stop
     usage: Usage | None = None
     context_management: Any = None  # not output
 
 
 class MessageStop(Output, tag="message_stop"):
+    kind: ClassVar[Literal["message_stop"]] = "message_stop"
     usage: Usage | None = None
 
 
-class Ping(Record, tag="ping"): ...
+class Ping(Record, tag="ping"):
+    kind: ClassVar[Literal["ping"]] = "ping"
 
 
 Event: TypeAlias = MessageStart | BlockStart | BlockDelta | BlockStop | MessageDelta | MessageStop | Ping
 EVENT_TYPES = tuple(event.__struct_config__.tag for event in get_args(Event))
+
+
+class UsualText(Output, tag="text_delta"):
+    text: str
+
+
+class UsualThinking(Output, tag="thinking_delta"):
+    thinking: str
+
+
+class UsualArguments(Output, tag="input_json_delta"):
+    partial_json: str
+
+
+class UsualDelta(Output):
+    """A delta with one payload of its own type, so that no other field has to be tested."""
+
+    type: Literal["content_block_delta"]
+    index: int
+    delta: UsualText | UsualThinking | UsualArguments
 
 
 def recognises(payload: JSONObject) -> bool:

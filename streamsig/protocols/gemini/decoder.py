@@ -92,9 +92,22 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self.start(chunk.response_id, chunk.model_version)
 
     def _part(self, part: wire.Part) -> None:
+        is_hosted = part.executable_code or part.code_execution_result or part.tool_call or part.tool_response
+        if is_hosted or part.inline_data or part.file_data or part.thought_signature or self._web.sealed.held:
+            self._any_part(part, bool(is_hosted))  # it reads plain parts too, but skipping it saves 3%
+            return
+        if part.text:
+            if part.thought:
+                self.blocks.reasoning(part.text)
+            else:
+                self._offsets.add(part.text)
+                self.blocks.text(part.text)
+        if part.function_call:
+            self._call(part.function_call, None)
+
+    def _any_part(self, part: wire.Part, is_hosted: bool) -> None:
         blocks, signature = self.blocks, part.thought_signature
         image = part.inline_data
-        is_hosted = part.executable_code or part.code_execution_result or part.tool_call or part.tool_response
         if is_hosted and self._web.take_web_tool(part):
             part.tool_call = part.tool_response = signature = None
         elif self._web.sealed.held:

@@ -109,6 +109,7 @@ def _member(name: str, value: object) -> bytes:
 
 
 _DEFAULTS = {name: _member(name, default) for name, (_, default) in _READERS_AND_DEFAULTS.items()}
+_ALL_DEFAULTS = b",".join(_DEFAULTS.values())
 
 
 def echoed(request: JSONObject) -> tuple[bytes, bytes]:
@@ -116,6 +117,8 @@ def echoed(request: JSONObject) -> tuple[bytes, bytes]:
 
     The brief form is for keep-alives. It has defaults in place of long values, such as an agent's tools.
     """
+    if not request:
+        return _ALL_DEFAULTS, _ALL_DEFAULTS
     full, brief = dict(_DEFAULTS), dict(_DEFAULTS)
     for name in request.keys() & _DEFAULTS.keys():
         read, _ = _READERS_AND_DEFAULTS[name]

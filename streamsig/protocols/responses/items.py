@@ -70,12 +70,16 @@ class Message(OpenItem):
         if not isinstance(event, (wire.TextDelta, wire.RefusalDelta)):
             raise _misplaced(event)
         if text := event.delta:
-            if event.content_index != self._part:
-                self._send(self._announced.take(event.content_index, text))
-            if event.content_index != self._part:
-                self._part, self._first_character, self._size = event.content_index, self.blocks.characters, 0
-            self._last_delta, self._size = text, self._size + len(text)
-            self.blocks.text(text)
+            self.add(event.content_index, text)
+
+    def add(self, index: int, text: str) -> None:
+        if index != self._part:
+            self._send(self._announced.take(index, text))
+            if index != self._part:  # unless the announced text has begun it
+                self._part, self._first_character, self._size = index, self.blocks.characters, 0
+        self._last_delta = text
+        self._size += len(text)
+        self.blocks.text(text)
 
     def part_done(self, event: wire.ItemEvent, text: str) -> None:
         if event.content_index > self._part:  # no delta brought this part's text
