@@ -3,7 +3,7 @@
 from base64 import b64decode
 from collections.abc import Callable
 
-from streamsig.conversation import Conversation, Media, Message, Reasoning, Text
+from streamsig.conversation import Content, Conversation, Media, Message, Reasoning, Text
 from streamsig.errors import RequestError, SignatureError, excerpt
 from streamsig.provenance.packing import decode_base64
 from streamsig.requests.job import TranslationJob
@@ -58,17 +58,22 @@ def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable
         _correct_type(media, job)
         return accepts(media) and (job.traits.takes_images or not media.is_image)
 
+    def shown(part: Content) -> Content:
+        if type(part) is not Media or fits(part):
+            return part
+        job.note("content_dropped", job.place(part.at), f"the model is told that it cannot see {_kind(part)}")
+        return Text(unseen(_kind(part)))
+
     for message in conversation.messages:
         for part in message.parts:
             if type(part) is Media and not fits(part):
                 receiver = "a text-only model" if accepts(part) else f"a {job.target.protocol} upstream"
                 raise RequestError(job.place(part.at), f"{receiver} cannot be given {_kind(part)}")
         for _, result in message.answered:
-            for index, part in enumerate(result.content):
-                if type(part) is Media and not fits(part):
-                    kind = _kind(part)
-                    job.note("content_dropped", job.place(part.at), f"the model is told that it cannot see {kind}")
-                    result.content[index] = Text(unseen(kind))
+            for part in result.content:
+                if type(part) is Media:
+                    result.content = [shown(each) for each in result.content]
+                    break
 
 
 def unseen(kind: str) -> str:

@@ -23,9 +23,11 @@ class Pairing:
         self.results: dict[int, Result] = {}  # by the identity of the call, since two calls can be equal
         by_id: dict[str, list[Call]] = {}  # each list has the next call last
         for step in self.steps:
-            step.calls = calls = step.message.calls
-            for call in calls:
-                by_id[call.id] = []  # a later step's call hides an earlier one of the same id
+            calls = step.calls
+            for part in step.message.parts:
+                if type(part) is Call:
+                    calls.append(part)
+                    by_id[part.id] = []  # a later step's call hides an earlier one of the same id
             for call in calls[::-1]:
                 by_id[call.id].append(call)
             by_name = None  # few histories need it
