@@ -119,10 +119,6 @@ class Message(Record):
     lost_reasoning: bool = False
 
     @property
-    def calls(self) -> list[Call]:
-        return [part for part in self.parts if type(part) is Call]
-
-    @property
     def results(self) -> list[Result]:
         return [part for part in self.parts if type(part) is Result]
 
