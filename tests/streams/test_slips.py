@@ -158,6 +158,19 @@ def test_text_in_an_added_event_is_sent_once(is_reasoning, in_item, is_done, ann
     assert (seen.reasoning, seen.text) == (("Hi you", "") if is_reasoning else ("", "Hi you"))
 
 
+def test_ciphertext_that_only_an_added_event_has_is_noted():
+    item = {"type": "reasoning", "id": "rs_1"}
+    sent = [event("output_item.added", item=item | {"encrypted_content": "x"}), event("output_item.done", item=item)]
+    _, transcoder = run("responses", "chat", sse(*responses_turn(sent)))
+    assert [note.code for note in transcoder.notes] == ["signature_dropped"]
+
+
+def test_a_signature_in_litellms_own_field_is_carried():
+    delta = chat_call(0, "{}", "c", "f")
+    delta["tool_calls"][0]["provider_specific_fields"] = {"thought_signature": "c2ln"}
+    assert seen_by("claude", "chat", sse(*chat_turn(delta, stop="tool_calls"))).carriers == ["gemini-next:c2ln"]
+
+
 def test_an_entry_that_keeps_gaining_keys_is_encoded_once(monkeypatch):
     encoded = []
     carry_entry = details.carry_entry

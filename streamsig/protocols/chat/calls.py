@@ -44,8 +44,8 @@ class CallDecoder:
                 self._blocks.context.budget.hold(len(slot.name) + len(name))  # joining copies the name
                 slot.name = name if name.startswith(slot.name) else slot.name + name
                 slot.is_custom = not function.name
-        if piece.extra_content and not slot.signature:
-            slot.signature = piece.extra_content.signature or ""
+        if (piece.extra_content or piece.provider_specific_fields) and not slot.signature:
+            slot.signature = piece.signature
             self._blocks.context.budget.hold(len(slot.signature))
             if slot.has_begun and slot.signature:
                 self.late_signatures.append(slot.signature)

@@ -32,6 +32,10 @@ class Custom(Output):
     input: str | None = None
 
 
+class ProviderFields(Output):
+    thought_signature: str | None = None
+
+
 class ToolCall(Output):
     type: str | None = None
     index: int | None = None
@@ -39,6 +43,12 @@ class ToolCall(Output):
     function: Function | None = None
     custom: Custom | None = None
     extra_content: ExtraContent | None = None
+    provider_specific_fields: ProviderFields | None = None  # LiteLLM's
+
+    @property
+    def signature(self) -> str:
+        googles, litellms = self.extra_content, self.provider_specific_fields
+        return (googles and googles.signature) or (litellms and litellms.thought_signature) or ""
 
 
 class ContentPart(Output):

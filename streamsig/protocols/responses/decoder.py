@@ -39,6 +39,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._finished_items: dict[int, items.OpenItem] = {}
         self._last_done = -1
         self._unsigned: set[int] = set()  # the indexes of reasoning items that ended without ciphertext
+        self._signed_early: set[int] = set()  # those that had ciphertext when they were added
 
     def decode(self, data: bytes) -> None:
         if self.expects_usual:  # saves 6% of a stream
@@ -67,6 +68,8 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         match event:
             case wire.ItemAdded():
                 self._add(event.output_index, event.item).announce_item(event.item)
+                if event.item.encrypted_content:
+                    self._signed_early.add(event.output_index)
             case wire.ItemDone() if earlier := self._repeated_item(event.output_index, event.item):
                 self._done_again(event.output_index, earlier, event.item)
             case wire.ItemDone():
@@ -234,6 +237,9 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 self._done(index, item)
             else:
                 self._done_again(index, opened, item)
+        for index in sorted(self._signed_early & (self._unsigned | self._open.keys())):
+            why = "its only ciphertext came when it was added, and may be incomplete"
+            self.context.note("signature_dropped", f"output[{index}]", why)
         for opened in self._open.values():
             opened.send_announced()
             if isinstance(opened, items.FunctionCall):
