@@ -81,9 +81,7 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def allow_pauses(self, most: int) -> None:
         self.pauses = Pauses(self.context, most)
-        self._misses_left = self._max_unchecked_bytes = (
-            0  # so that `decode` keeps every payload
-        )
+        self._misses_left = self._max_unchecked_bytes = 0  # so that `decode` keeps every payload
 
     def may_be_whole(self, data: bytes) -> bool:
         """Return False if a glance shows that this is an event, which spares parsing the first event twice."""
