@@ -280,3 +280,15 @@ def test_an_overruled_block_is_noted_in_a_request_that_keeps_its_protocol(protoc
     assert codes(turn) == ["signature_dropped"] and "overrules" in turn.notes[0].message
     _, turn = translate(with_usual_field(protocol, in_id), protocol, protocol, model)
     assert (turn.body.count(in_id.encode()), turn.notes) == (1, [])
+
+
+def test_an_overruled_block_is_noted_in_an_interactions_request():
+    in_id, other = signatures.gemini(), signatures.gemini(7)
+    blocks = json.dumps([[f"interactions-next:{in_id}", "", 0]]).encode()
+    call_id = f"c1__ss_{base64.urlsafe_b64encode(blocks).decode().rstrip('=')}"
+    call = {"type": "function_call", "id": call_id, "name": "f", "arguments": {}, "signature": other}
+    result = {"type": "function_result", "call_id": call_id, "name": "f", "result": "done"}
+    request = {"input": [{"type": "user_input", "content": [{"type": "text", "text": "U"}]}, call, result]}
+    _, turn = translate(request, "interactions", "interactions", MODELS["gemini"])
+    assert other.encode() in turn.body and in_id.encode() not in turn.body
+    assert codes(turn) == ["signature_dropped"] and "overrules" in turn.notes[0].message

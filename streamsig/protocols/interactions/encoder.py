@@ -53,7 +53,7 @@ class InteractionsEncoder(WireEncoder):
         is_known = name in (*wire.EVENT_TYPES, "error")
         return b"event: %b\n%b" % (str(name).encode(), data_frame(data)) if is_known else data_frame(data)
 
-    def resume(self, start: ev.Start, events_sent: int) -> None:
+    def resume(self, start: ev.Start, last_event: bytes) -> None:
         self._identity |= {"id": start.id, "model": self.model(start)}
 
     def start(self, event: ev.Start) -> bytes:

@@ -10,7 +10,7 @@ from streamsig.protocols.interactions.steps import is_made_up
 from streamsig.protocols.interactions.writer import signed, steps_of
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT, QUOTED_PREFIXES, Carried, is_carried
-from streamsig.requests.long_ids import Member, placements
+from streamsig.requests.long_ids import Member
 from streamsig.requests.review import MADE_UP_SEARCH, IdSlot, Review, locate, objects, text_at
 
 CARRIER_MARKS = (*QUOTED_PREFIXES, MADE_UP_MARK.encode())
@@ -75,7 +75,7 @@ def _with_blocks_from_ids(
 ) -> list[JSONObject | str]:
     placed = signed(steps)
     before: dict[int, list[JSONObject | str]] = defaultdict(list)
-    for index, _, (carried, text, _) in placements([_member(step, in_ids) for step in placed], review.traits):
+    for index, _, (carried, text, _) in review.place_blocks([_member(step, in_ids) for step in placed]):
         before[index] += _restored(carried, text)
     return [each for index, step in enumerate(placed) for each in (*before[index], step)]
 
