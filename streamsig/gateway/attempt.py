@@ -19,7 +19,7 @@ from streamsig.gateway.settings import Setup
 from streamsig.limits import UNLIMITED
 from streamsig.notes import Note
 from streamsig.protocols.error_events import raise_if_error
-from streamsig.protocols.refusals import Mend, mends_for
+from streamsig.protocols.refusals import Mend, mends_for, mends_shown_by
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.signature.stripping import without_reasoning
 from streamsig.streams.stamps import Stamps
@@ -81,6 +81,7 @@ class Attempt:
         self.stamps: Stamps | None = None
         self._reading: tuple[Transcoder, WholeAnswer] | None = None
         self._compaction_usage: Usage | None = None
+        self._shown_mends: list[Mend] = []
 
     def add_credentials(self, headers: Mapping[str, str]) -> None:
         self.headers |= headers
@@ -92,6 +93,7 @@ class Attempt:
             transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=self.stamps)
             allow_pauses(transcoder, _MOST_PAUSES)
             self._reading = transcoder, WholeAnswer(transcoder)
+        self._shown_mends = mends_shown_by(headers)
         transcoder, whole = self._reading
         translate = self._translate_count if self._counting else whole.translate
         if self._is_relayed_compaction:
@@ -131,7 +133,7 @@ class Attempt:
 
     def remember_mends(self) -> None:
         """Call this once the upstream has accepted the request."""
-        if lasting := [mend for mend in self._mends if mend.is_lasting]:
+        if lasting := [mend for mend in (*self._mends, *self._shown_mends) if mend.is_lasting]:
             self._setup.learnt.put(self._memory_key, self._learnt_with(lasting))
 
     @property

@@ -58,6 +58,12 @@ def mends_for(error: StreamsigError, body: bytes, traits: Traits) -> Iterator[Me
             yield replace(mend, is_lasting=False) if _ABOUT_ONE_REQUEST.search(refusal.wording) else mend
 
 
+def mends_shown_by(headers: Mapping[str, str]) -> list[Mend]:
+    """Return the mends for a server that names itself in an answer's headers, and ignores what it cannot read."""
+    return [mend for name, mend in _BY_HEADER.items() if name in headers]
+
+
+_BY_HEADER = {"x-litellm-call-id": Mend("signatures outside its own fields", {"needs_litellm_fields": True})}
 _ABOUT_ONE_REQUEST = any_of(
     r"\bthis (image|prompt)|\bminus\b|\bremaining\b",  # what this prompt left over
     r"\b(corrupt(ed)?|animated|empty|negative)\b|\bimage/\w|string or (an? )?(array|list)",  # one bad value

@@ -7,12 +7,13 @@ import pytest
 
 from streamsig import StreamsigError, Traits
 from streamsig.gateway import memory
-from streamsig.http import Upstream
+from streamsig.http import Transport, Upstream
 from streamsig.protocols.refusals import mends_for
 from streamsig.protocols.upstream_errors import http_error
+from tests.support import signatures
 from tests.support.gateways import FORMS, Gateway, fine, refused
 from tests.support.reading import read
-from tests.support.streams import PROTOCOLS, sse
+from tests.support.streams import PROTOCOLS, Say, sse, stream
 
 LOCAL = Upstream("chat", "http://127.0.0.1:9/v1", api_key="")
 USER = {"role": "user", "content": "Hi"}
@@ -295,3 +296,20 @@ def test_a_hooks_error_is_not_taken_for_a_refusal():
 
     gateway = Gateway(LOCAL, lambda _: fine(), edit=edit)
     assert (gateway.ask(temperature=0.5, stream=False).status_code, len(gateway.sent)) == (400, 1)
+
+
+@pytest.mark.parametrize(("headers", "is_litellm"), [({"X-LiteLLM-Call-Id": "1"}, True), ({}, False)])
+def test_litellms_proxy_is_known_by_its_answer_and_gets_signatures_in_its_own_field(headers, is_litellm):
+    thinking = {"type": "thinking", "thinking": "why", "signature": signatures.claude()}
+    step = {"role": "assistant", "content": [thinking, {"type": "text", "text": "Yes."}]}
+    sent = []
+
+    def answer(request):
+        sent.append(json.loads(request.content))
+        return httpx.Response(200, headers=headers, content=stream("chat", [Say("Yes.")]))
+
+    with httpx.Client(transport=Transport(LOCAL, transport=httpx.MockTransport(answer))) as http:
+        for messages in [USER], [USER, step, USER]:
+            body = {"model": "claude-sonnet-4-5", "max_tokens": 9, "stream": True, "messages": messages}
+            assert http.post("http://any/v1/messages", json=body).is_success
+    assert sent[1]["messages"][1].get("thinking_blocks") == ([thinking] if is_litellm else None)
