@@ -6,7 +6,7 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError
-from streamsig.formats.jsonio import JSONObject, dump_text
+from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, dump_text
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.interactions import failures, wire
 from streamsig.protocols.interactions.searches import WebSteps
@@ -26,6 +26,7 @@ _FIELDS_READ = {
     **dict.fromkeys(wire.WEB_STEPS, ("call_id", "arguments", "result", "is_error", "search_type")),
 }
 _CALL_DELTAS = ("arguments_delta", "arguments", "function_call", "thought_signature")
+_parse_usual = msgspec.json.Decoder(wire.UsualDelta).decode
 
 
 class _OpenStep(msgspec.Struct):
@@ -50,8 +51,30 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
         self._announced_failure: StreamsigError | None = None  # it waits, because a later event may give the reason
         self._begin_text()
 
+    def decode(self, data: bytes) -> None:
+        if self.expects_usual:  # saves 20% of a stream
+            try:
+                event = _parse_usual(data)
+            except DECODE_ERRORS:
+                pass
+            else:
+                if opened := self._open.get(event.index):
+                    delta, step = event.delta, opened.step
+                    if not self.reads_content:
+                        return None
+                    if type(delta) is wire.UsualText and step.type == "model_output":
+                        self._offsets.add(delta.text)
+                        return self.blocks.text(delta.text)
+                    if type(delta) is wire.UsualSummary and step.type == "thought":
+                        return self.blocks.reasoning(delta.content.text)
+                    if type(delta) is wire.UsualArguments and opened.call and step.name:
+                        return self.blocks.arguments(opened.call, delta.arguments)
+            self.expects_usual = False
+        return super().decode(data)
+
     def handle(self, event: wire.Event) -> None:
         if isinstance(event, wire.StepDelta):
+            self.expect_usual()
             opened, delta = self._open.get(event.index), event.delta
             if opened is None:
                 raise MalformedError(f"step.delta for step {event.index}, which is not open")

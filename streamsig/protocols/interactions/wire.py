@@ -1,6 +1,6 @@
 """The fields that we read in the stream events and whole responses of Gemini's Interactions API."""
 
-from typing import Any, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
@@ -138,6 +138,27 @@ class Completed(_Event, tag="interaction.completed"):
 
 Event: TypeAlias = Created | StatusUpdate | StepStart | StepDelta | StepStop | Completed
 EVENT_TYPES = tuple(kind.__struct_config__.tag for kind in get_args(Event))
+
+
+class UsualText(Output, tag="text"):
+    text: str
+
+
+class UsualSummary(Output, tag="thought_summary"):
+    content: UsualText
+
+
+class UsualArguments(Output, tag="arguments_delta"):
+    arguments: str
+
+
+class UsualDelta(Output):
+    """A delta with one payload of its own type, so that no other field has to be tested."""
+
+    event_type: Literal["step.delta"]
+    delta: UsualText | UsualSummary | UsualArguments
+    index: int = 0
+    event_id: str | None = None
 
 
 def is_whole(payload: JSONObject) -> bool:
