@@ -24,7 +24,9 @@ class SchemaRewriter:
 
     def for_tool(self, schema: JSONObject, place: str) -> JSONObject:
         """Return a tool's schema with one object at its root, since upstreams reject a reference or a union there."""
-        schema = _repaired(schema)
+        return self._with_object_root(_repaired(schema), place)
+
+    def _with_object_root(self, schema: JSONObject, place: str) -> JSONObject:
         if not schema.keys().isdisjoint(COMBINATORS):
             self._notes.add("setting_changed", place, "the schemas at the root were merged into one object")
         if not schema.keys().isdisjoint(("$ref", *COMBINATORS)):
@@ -36,8 +38,9 @@ class SchemaRewriter:
 
     def for_openapi_tool(self, schema: JSONObject, place: str) -> JSONObject:
         """Return a tool's schema for Gemini's `parameters`."""
-        root = self.for_tool(schema, place)
-        narrowed = to_openapi(root, References(_repaired(schema), place, self._growth))
+        schema = _repaired(schema)
+        root = self._with_object_root(schema, place)
+        narrowed = to_openapi(root, References(schema, place, self._growth))
         if narrowed != root:
             self._notes.add("setting_changed", place, "the schema was narrowed to what `parameters` takes")
         return narrowed
