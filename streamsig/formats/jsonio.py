@@ -112,10 +112,15 @@ def present(**fields: Any) -> JSONObject:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def count_punctuation(data: bytes) -> int:
+    """Count the bytes that can come before a value. It is a quick bound on the number of values."""
+    return len(data.translate(None, _NOT_BEFORE_A_VALUE))
+
+
 def _is_safe_to_parse(data: bytes, limits: Limits) -> bool:
     """Return True if parsing cannot exhaust memory or the stack. Checking depth afterwards is ten times cheaper."""
     most = limits.max_json_values
-    has_few_values = len(data) <= most or len(data.translate(None, _NOT_BEFORE_A_VALUE)) <= most
+    has_few_values = len(data) <= most or count_punctuation(data) <= most
     return has_few_values and sys.getrecursionlimit() <= _SAFE_RECURSION_LIMIT
 
 

@@ -13,11 +13,12 @@ from streamsig.gateway.building import counting_of
 from streamsig.gateway.hooks import AttemptHooks
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import seed_of
-from streamsig.gateway.replies import Answer, replay_stamps, safe_headers
+from streamsig.gateway.replies import Answer, replay_stamps
 from streamsig.gateway.routing import Route
 from streamsig.gateway.settings import Setup
 from streamsig.limits import UNLIMITED
 from streamsig.notes import Note
+from streamsig.protocols.endpoint import safe_headers
 from streamsig.protocols.error_events import raise_if_error
 from streamsig.protocols.refusals import Mend, mends_for, mends_shown_by
 from streamsig.requests.parsing import ParsedRequest

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from streamsig.gateway.recorder import SEED_HEADER
 from streamsig.gateway.secrets import Secrets
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.protocols import ProtocolName
+from streamsig.protocols.endpoint import safe_headers
 from streamsig.protocols.upstream_errors import http_error
 from streamsig.streams.stamps import RepeatableStamps, Stamps
 from streamsig.translate.transcoder import Transcoder, is_paused
@@ -35,11 +36,6 @@ class Reply(Struct, frozen=True):
     status: int
     body: bytes
     headers: dict[str, str] = {}
-
-
-def safe_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
-    """Return the named headers whose values are printable ASCII, and so safe to pass on."""
-    return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}
 
 
 @lru_cache(maxsize=256)

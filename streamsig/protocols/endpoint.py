@@ -12,6 +12,9 @@ from streamsig.formats.jsonio import JSONObject
 Operation: TypeAlias = Literal["generate", "stream", "count", "compact"]
 Query: TypeAlias = Mapping[str, list[str]]
 
+PLAIN_MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,200}")
+"""The names that may go in a URL. Escaping others is not safe, since servers differ on when they decode a path."""
+
 
 class Counting(Struct, frozen=True):
     """How a protocol counts tokens."""
@@ -75,3 +78,8 @@ def only(request: JSONObject, fields: str) -> JSONObject:
 def versioned(base_url: str, version: str) -> str:
     """Add the version unless the URL has one. The SDKs disagree on whether a base URL includes it."""
     return base_url if re.search(r"/v\d\w*(/|$)", base_url.partition("://")[2]) else f"{base_url}/{version}"
+
+
+def safe_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
+    """Return the named headers whose values are printable ASCII, and so safe to pass on."""
+    return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}

@@ -6,9 +6,7 @@ from msgspec import Struct
 
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.endpoint import Counting, Endpoint, Operation
-
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,200}")
+from streamsig.protocols.endpoint import PLAIN_MODEL_NAME, Counting, Endpoint, Operation
 
 
 class Envelope(Struct, frozen=True):
@@ -61,7 +59,7 @@ class BearerApi(Api):
 
 
 def path_segment(model: str) -> str:
-    """Return the model's name for a URL. Odd names are rejected, since servers differ on when they decode a path."""
-    if not _PLAIN_NAME.fullmatch(model):
+    """Return the model's name for a URL. Odd names are rejected."""
+    if not PLAIN_MODEL_NAME.fullmatch(model):
         raise RequestError("model", f"{excerpt(model)} is not the name of a model")
     return model

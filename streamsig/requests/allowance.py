@@ -1,14 +1,12 @@
 """Count the JSON inside a request's strings (arguments, packs, carriers) against the same limits as its body."""
 
 from streamsig.errors import LimitError, SignatureError
-from streamsig.formats.jsonio import check_shape
+from streamsig.formats.jsonio import check_shape, count_punctuation
 from streamsig.formats.nesting import Nesting
 from streamsig.limits import Limits
 from streamsig.provenance.carried import CHAT, HOSTED, Carried
 from streamsig.provenance.hosted import hosted_json
 from streamsig.provenance.packing import decode_base64
-
-_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b"[{,"))
 
 
 class Allowance:
@@ -16,7 +14,7 @@ class Allowance:
         self._limits = limits
         self._documents = [body]
         # Each measure is closer to the number of values than the one before, and slower. Few requests need the last.
-        self._measures = [len, _count_punctuation, _count_values]
+        self._measures = [len, count_punctuation, _count_values]
         self._total = len(body)
 
     def admit(self, document: bytes) -> None:
@@ -45,10 +43,6 @@ class Allowance:
 def blame_request(error: LimitError) -> LimitError:
     """Return the same error with a 4xx status."""
     return LimitError(error.message, kind="invalid_request")
-
-
-def _count_punctuation(document: bytes) -> int:
-    return len(document.translate(None, _NOT_BEFORE_A_VALUE))
 
 
 def _count_values(document: bytes) -> int:

@@ -13,7 +13,7 @@ from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, Traits, traits_of, with_changes
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.endpoint import Endpoint
+from streamsig.protocols.endpoint import Endpoint, safe_headers
 from streamsig.protocols.web_tools import fit_web_tools_in_place
 from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
@@ -233,10 +233,7 @@ def _describe_model(
 
 def _protocol_headers(endpoint: Endpoint, client_headers: Mapping[str, str], betas: tuple[str, ...]) -> dict[str, str]:
     """Return the protocol's version and betas: the client's, and those that the request's fields need."""
-    headers = dict(endpoint.headers)
-    for name in endpoint.relayed_headers:
-        if (value := client_headers.get(name)) and value.isascii() and value.isprintable():
-            headers[name] = value
+    headers = {**endpoint.headers, **safe_headers(client_headers, endpoint.relayed_headers)}
     if endpoint.betas:
         endpoint.betas.add(headers, betas)
     return headers

@@ -5,19 +5,18 @@ from collections.abc import Mapping
 
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.endpoint import Counting, Endpoint, Operation, Query, versioned
+from streamsig.protocols.endpoint import PLAIN_MODEL_NAME, Counting, Endpoint, Operation, Query, versioned
 
 _METHODS: dict[Operation, str] = {
     "generate": "generateContent",
     "stream": "streamGenerateContent",
     "count": "countTokens",
 }
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,200}")
 
 
 def _url(base_url: str, model: str, operation: Operation) -> str:
     name = model.removeprefix("models/")
-    if not _PLAIN_NAME.fullmatch(name):  # escaping is not safe, since servers differ on when they decode a path
+    if not PLAIN_MODEL_NAME.fullmatch(name):
         raise RequestError("model", f"{excerpt(model)} is not the name of a Gemini model")
     query = "?alt=sse" if operation == "stream" else ""
     return f"{versioned(base_url, 'v1beta')}/models/{name}:{_METHODS[operation]}{query}"
