@@ -20,7 +20,7 @@ from streamsig.notes import Note, NoteCode
 from streamsig.protocols import ProtocolName, error_body
 from streamsig.provenance.inspection import inspect_signature
 from streamsig.providers import Provider
-from streamsig.streams.stamps import RepeatableStamps, Stamps
+from streamsig.streams.context import RepeatableStamps, Stamps
 from streamsig.translate.decoding import Decoder, Encoder
 from streamsig.translate.pipelines import Edit, Watch
 from streamsig.translate.transcoder import Transcoder, TranscoderOptions, atranscode, transcode

@@ -8,7 +8,7 @@ from streamsig import protocols
 from streamsig.cli.terminal import chosen, failure_of, open_input, report, say, with_protocol, write
 from streamsig.cli.timeline import Timeline
 from streamsig.errors import MalformedError, StreamsigError
-from streamsig.streams.stamps import RepeatableStamps
+from streamsig.streams.context import RepeatableStamps
 from streamsig.testing.files import RecordingFile, load
 from streamsig.testing.recordings import Recording
 from streamsig.translate.transcoder import Transcoder

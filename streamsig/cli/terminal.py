@@ -9,7 +9,7 @@ from streamsig.errors import StreamsigError, TruncatedError, UpstreamError, Usag
 from streamsig.formats.eventstream import is_event_stream
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.upstream_errors import http_error
+from streamsig.protocols.errors import http_error
 from streamsig.testing.files import read_all
 from streamsig.testing.lines import Lines
 from streamsig.testing.recordings import Recording, identify

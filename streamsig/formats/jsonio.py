@@ -8,17 +8,15 @@ import json
 import json.encoder
 import math
 import sys
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import msgspec
 
 from streamsig.errors import InvalidJSONError, MalformedError
 from streamsig.formats.nesting import Nesting
-from streamsig.formats.whole_numbers import with_whole_numbers
 from streamsig.limits import DEFAULT_LIMITS, Limits
 
 JSONObject: TypeAlias = dict[str, Any]
-T = TypeVar("T")
 
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError)
 
@@ -75,19 +73,6 @@ def load_object(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> JSONObjec
     if not isinstance(value, dict):
         raise MalformedError("the JSON is not an object")
     return value
-
-
-def convert(value: Any, shape: type[T]) -> T:
-    """Return parsed JSON as the type `shape`, or raise MalformedError. A whole float is accepted as an integer."""
-    try:
-        try:
-            return msgspec.convert(value, shape)
-        except msgspec.ValidationError as error:
-            if "got `float`" not in str(error):
-                raise
-            return msgspec.convert(with_whole_numbers(value, shape), shape)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise MalformedError(str(error)) from None
 
 
 def dumps(value: Any) -> bytes:

@@ -9,12 +9,10 @@ from streamsig import protocols
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject, dumps, load_object
 from streamsig.formats.sse import Framer, OutputReader
-from streamsig.gateway.replies import EVENT_STREAM, JSON
-from streamsig.gateway.steps import Output
+from streamsig.gateway.replies import EVENT_STREAM, JSON, Output
 from streamsig.limits import UNLIMITED
 from streamsig.protocols import ProtocolName
-from streamsig.streams.context import Context
-from streamsig.streams.stamps import Stamps
+from streamsig.streams.context import Context, Stamps
 
 _LONGEST_PRELUDE = 1024 * 1024  # more counts as content, so that nothing is held or parsed without bound
 

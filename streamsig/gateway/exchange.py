@@ -6,17 +6,15 @@ from typing import Any, TypeAlias, TypeVar
 
 from streamsig.errors import RequestError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps
-from streamsig.gateway.attempt import Attempt, ClientRequest
+from streamsig.gateway.attempt import Attempt, Candidates, ClientRequest, Failed
 from streamsig.gateway.client_stream import ClientStream
-from streamsig.gateway.environment import has_changing_credentials
-from streamsig.gateway.fallback import Candidates, Failed
 from streamsig.gateway.hooks import Call, Report
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import Recorder
-from streamsig.gateway.replies import Answer, Reply, error_reply
+from streamsig.gateway.replies import Answer, Authorize, Finish, Output, Reply, Send, error_reply
 from streamsig.gateway.routing import Routes, listed
 from streamsig.gateway.settings import Setup
-from streamsig.gateway.steps import Authorize, Finish, Output, Send
+from streamsig.gateway.upstreams import has_changing_credentials
 from streamsig.protocols.openings import may_be_stored
 from streamsig.requests.parsing import ParsedRequest
 

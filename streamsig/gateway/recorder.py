@@ -15,8 +15,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
-from streamsig.gateway.hiding import BodyHider
-from streamsig.gateway.secrets import Secrets
+from streamsig.gateway.secrets import BodyHider, Secrets
 
 log = logging.getLogger("streamsig")
 

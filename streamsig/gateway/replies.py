@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -11,11 +12,12 @@ from streamsig import protocols
 from streamsig.errors import StreamsigError, UpstreamError
 from streamsig.gateway.recorder import SEED_HEADER
 from streamsig.gateway.secrets import Secrets
+from streamsig.gateway.upstreams import Upstream
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import safe_headers
-from streamsig.protocols.upstream_errors import http_error
-from streamsig.streams.stamps import RepeatableStamps, Stamps
+from streamsig.protocols.errors import http_error
+from streamsig.streams.context import RepeatableStamps, Stamps
 from streamsig.translate.transcoder import Transcoder, is_paused
 from streamsig.translate.whole import WholeAnswer
 
@@ -189,3 +191,40 @@ class Answer:
         error = http_error(self.status, body, self._exception)
         is_native = self.transcoder.upstream == self.transcoder.client and protocols.is_error(body, DEFAULT_LIMITS)
         return self.error_reply(error, body if is_native else None)
+
+
+# What an exchange asks its driver to do. The other step is a hook's `Call`.
+
+Head: TypeAlias = dict[str, str]
+"""The headers of a stream, whose status is 200."""
+Output: TypeAlias = Reply | Head | bytes
+"""A client gets one `Reply`, or a `Head` and then bytes."""
+
+
+class Send(Struct, frozen=True):
+    """POST this request to an upstream. The outcome is None, or why it could not be sent or its answer not be read."""
+
+    url: str
+    headers: dict[str, str]
+    body: bytes
+    needs_new_connection: bool = False
+
+    def __repr__(self) -> str:
+        return f"<Send {len(self.body)} bytes>"  # the headers hold a key, and the body holds signatures
+
+
+class Authorize(Struct, frozen=True):
+    """Fetch the credentials for one request. The outcome is their headers, or an error."""
+
+    upstream: Upstream
+    url: str
+    body: bytes
+
+    def __repr__(self) -> str:
+        return f"<Authorize {self.upstream!r}>"
+
+
+class Finish(Struct, frozen=True):
+    """Write these last outputs, and end the response."""
+
+    outputs: list[Output]

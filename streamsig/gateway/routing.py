@@ -4,13 +4,16 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
+from msgspec import Struct
+
 from streamsig.errors import StreamsigError, UsageError, excerpt
 from streamsig.formats.jsonio import dumps
-from streamsig.gateway.building import RequestBuilder, url_of
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
+from streamsig.gateway.outgoing import RequestBuilder, url_of
 from streamsig.gateway.replies import JSON, Reply
 from streamsig.gateway.secrets import Secrets
-from streamsig.gateway.upstreams import Upstream, provider_of, serves
+from streamsig.gateway.upstreams import Upstream, key_owner, provider_of, serves
+from streamsig.models import TraitOverrides, traits_of
 
 # The names that Claude Code, Gemini CLI and Codex ask for in their side calls.
 _SMALL_MODEL = re.compile(r"\bhaiku\b|\bflash-lite\b|\bgpt-.*\b(?:mini|nano)\b")
@@ -91,3 +94,33 @@ def listed(upstreams: object) -> tuple[Upstream, ...]:
     if not (given and isinstance(given, Sequence) and all(isinstance(one, Upstream) for one in given)):
         raise UsageError("give an Upstream, a list of them, or a function that returns either")
     return tuple(given)
+
+
+_CLOUD_SECRETS = {
+    "aws": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    "google": ("GOOGLE_APPLICATION_CREDENTIALS",),
+}
+
+
+class ServedModel(Struct, frozen=True):
+    """The model that an upstream is asked for. A limit is None if it is not known."""
+
+    name: str
+    context_window: int | None
+    max_output_tokens: int | None
+
+
+def served_model(upstreams: Sequence[Upstream], requested: str, traits: TraitOverrides | None = None) -> ServedModel:
+    """Return the model that a request for this name gets. Raises StreamsigError if no upstream matches it."""
+    route = Routes(upstreams, lambda upstream: Route(upstream, upstream)).serving(requested)[0]
+    name = route.model_for(requested) or requested
+    found = (route.provider.traits_of if route.provider else traits_of)(name, traits)
+    return ServedModel(name, found.context_window, found.max_output_tokens)
+
+
+def key_variables(upstreams: Sequence[Upstream]) -> set[str]:
+    """Return the environment variables that may hold the upstreams' keys or their clouds' credentials."""
+    variables = {upstream.key_env for upstream in upstreams if upstream.key_env}
+    for owner in map(key_owner, upstreams):
+        variables.update(owner.key_variables, _CLOUD_SECRETS[owner.cloud.signer] if owner.cloud else ())
+    return variables

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TypedDict
 
 from streamsig.errors import UsageError
-from streamsig.gateway.environment import with_key
 from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook, guarded
 from streamsig.gateway.memory import Memory
 from streamsig.gateway.request_log import RequestLog
 from streamsig.gateway.routing import Route, Routes
-from streamsig.gateway.upstreams import Upstream
+from streamsig.gateway.upstreams import Upstream, with_key
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, check_overrides
 from streamsig.translate.pipelines import Edit, Watch

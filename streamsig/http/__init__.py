@@ -1,8 +1,8 @@
 """streamsig over HTTP: wrappers for responses, transports for clients, and the proxy."""
 
-from streamsig.gateway.building import UpstreamRequest
 from streamsig.gateway.config import Config, load_config
 from streamsig.gateway.hooks import Report, Request
+from streamsig.gateway.outgoing import UpstreamRequest
 from streamsig.gateway.settings import Settings
 from streamsig.gateway.upstreams import Upstream
 from streamsig.http.credentials import upstream_request

@@ -11,12 +11,12 @@ import anyio.lowlevel
 import httpx
 
 from streamsig.errors import UsageError
-from streamsig.gateway.addresses import may_use_proxy
+from streamsig.gateway.replies import Send
 from streamsig.gateway.routing import Routes
-from streamsig.gateway.steps import Send
-from streamsig.http.background import asyncio_loop
-from streamsig.http.bodies import achunks_of
-from streamsig.http.direct import DirectDelivery, has_aiohttp, new_session
+from streamsig.gateway.upstreams import may_use_proxy
+from streamsig.http.aiohttp_client import DirectDelivery, has_aiohttp, new_session
+from streamsig.http.libraries import achunks_of
+from streamsig.http.timers import asyncio_loop
 
 if TYPE_CHECKING:
     import aiohttp

@@ -11,9 +11,15 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.gateway.building import RequestBuilder, UpstreamRequest, check_turn, key_headers
-from streamsig.gateway.environment import check_library, checked_key, has_changing_credentials, with_key
-from streamsig.gateway.upstreams import Upstream, provider_of
+from streamsig.gateway.outgoing import RequestBuilder, UpstreamRequest, check_turn, key_headers
+from streamsig.gateway.upstreams import (
+    Upstream,
+    check_library,
+    checked_key,
+    has_changing_credentials,
+    provider_of,
+    with_key,
+)
 from streamsig.translate.turn import Turn
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"

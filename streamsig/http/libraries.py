@@ -3,13 +3,17 @@
 import socket
 import ssl
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping
+from contextlib import aclosing
 from functools import cache
-from typing import Any, Protocol, TypeVar, cast
+from importlib import import_module
+from typing import Any, Protocol, TypeGuard, TypeVar, cast
 
+import anyio.lowlevel
 import httpx
 
-from streamsig.errors import StreamsigError, TruncatedError
+from streamsig.errors import MalformedError, StreamsigError, TruncatedError, excerpt
 from streamsig.gateway.secrets import Secrets
 
 _Class = TypeVar("_Class", bound=Callable[..., object])
@@ -73,3 +77,121 @@ def as_stream_class(body_class: _Class, request: object) -> _Class:
 @cache
 def _subclass(body_class: type, library: Any) -> type:
     return type(body_class.__name__, (body_class, library.SyncByteStream, library.AsyncByteStream), {})
+
+
+# Read HTTP bodies in bounded pieces. httpx inflates each chunk whole, and a kilobyte can hold a gigabyte.
+
+_PIECE_BYTES = 64 * 1024
+
+
+class _Gzip:
+    """Inflates gzip and deflate."""
+
+    input_bytes = 4096  # zlib copies its unused input after each piece and each member
+    error: type[Exception] = zlib.error
+
+    def __init__(self) -> None:
+        self._begin_member()
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        while (piece := self._member.decompress(data, _PIECE_BYTES)) or (self._member.eof and self._member.unused_data):
+            yield piece
+            data = self._member.unconsumed_tail
+            if self._member.eof:
+                data = self._member.unused_data
+                self._begin_member()
+
+    def _begin_member(self) -> None:
+        self._member = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32 accepts either header
+
+
+class _Brotli:
+    input_bytes = 4096
+
+    def __init__(self) -> None:
+        brotli = _optional_package("brotli")
+        self.error, self._stream = brotli.error, brotli.Decompressor()
+        if not hasattr(self._stream, "can_accept_more_data"):
+            raise MalformedError("the content encoding 'br' needs brotli 1.2 or later, which can bound its output")
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        while piece := self._stream.process(data, output_buffer_limit=_PIECE_BYTES):
+            yield piece
+            data = b""
+
+
+class _Zstd:
+    input_bytes = 32  # zstandard cannot bound its output, but this much input holds about 1 MiB at most
+
+    def __init__(self) -> None:
+        zstandard = _optional_package("zstandard")
+        decompressor = zstandard.ZstdDecompressor(max_window_size=8 * 1024 * 1024)  # HTTP allows no more: RFC 9659
+        self.error, self._stream = zstandard.ZstdError, decompressor.decompressobj(read_across_frames=True)
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        if piece := self._stream.decompress(data):
+            yield piece
+
+
+_CODECS: dict[str, type[_Gzip | _Brotli | _Zstd]] = {
+    "gzip": _Gzip,
+    "x-gzip": _Gzip,
+    "deflate": _Gzip,
+    "br": _Brotli,
+    "zstd": _Zstd,
+}
+
+
+def _optional_package(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise MalformedError(f"the body's content encoding needs the package {name}; or use gzip or none") from None
+
+
+class Inflater:
+    def __init__(self, content_encoding: str) -> None:
+        encoding = content_encoding.strip().lower()
+        if encoding not in (*_CODECS, "", "identity"):
+            raise MalformedError(f"the content encoding {excerpt(encoding)} is not supported; use gzip or none")
+        self._codec = _CODECS[encoding]() if encoding in _CODECS else None
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        if (codec := self._codec) is None:
+            yield data
+            return
+        try:
+            for start in range(0, len(data), codec.input_bytes):
+                yield from codec.inflate(data[start : start + codec.input_bytes])
+        except codec.error as error:
+            raise MalformedError(f"the compressed body is damaged: {error}") from None
+
+
+def _needs_inflater(response: HTTPResponse) -> TypeGuard[httpx.Response]:
+    """False if the body has been inflated already, or belongs to httpx2, which bounds its own pieces."""
+    return isinstance(response, httpx.Response) and not response.is_stream_consumed
+
+
+def chunks_of(response: HTTPResponse) -> Generator[bytes, None, None]:
+    if _needs_inflater(response):
+        inflater = Inflater(response.headers.get("content-encoding", ""))
+        for raw in response.iter_raw():
+            yield from inflater.feed(raw)
+    else:
+        yield from response.iter_bytes()
+
+
+def achunks_of(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
+    if _needs_inflater(response):
+        return ainflated(response.aiter_raw(), response.headers.get("content-encoding", ""))
+    return ainflated(response.aiter_bytes(), "identity")
+
+
+async def ainflated(source: AsyncIterator[bytes], content_encoding: str) -> AsyncGenerator[bytes, None]:
+    async with aclosing(cast("AsyncGenerator[bytes, None]", source)) as chunks:
+        inflater = Inflater(content_encoding)
+        async for raw in chunks:
+            for piece in inflater.feed(raw):
+                yield piece
+                if piece is not raw:  # inflating never awaits, so give other streams their turn
+                    await anyio.lowlevel.checkpoint()

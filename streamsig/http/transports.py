@@ -10,14 +10,12 @@ import httpx
 from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.hooks import Choose, Upstreams
 from streamsig.gateway.incoming import Incoming
-from streamsig.gateway.replies import Reply
+from streamsig.gateway.replies import Output, Reply
 from streamsig.gateway.settings import Settings, Setup
-from streamsig.gateway.steps import Output
-from streamsig.http.calling import async_setup, sync_setup
 from streamsig.http.connections import AsyncConnections, Connections
-from streamsig.http.forwarding import AsyncForward, Forward
+from streamsig.http.drivers import AsyncForward, Forward, async_setup, sync_setup
 from streamsig.http.libraries import as_stream_class, library_of
-from streamsig.http.pacing import KEEPALIVE_SECONDS, checked_interval, paced
+from streamsig.http.relay import KEEPALIVE_SECONDS, checked_interval, paced
 
 if TYPE_CHECKING:
     import httpx2

@@ -10,10 +10,8 @@ from httpx_sse import EventSource, ServerSentEvent
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway import replies
 from streamsig.gateway.replies import Answer, replay_stamps
-from streamsig.http import bodies
-from streamsig.http.libraries import HTTPResponse, as_failure, read_errors, secrets_of
-from streamsig.http.pacing import KEEPALIVE_SECONDS, Paced, checked_interval, paced
-from streamsig.http.pumping import AsyncPump, pump
+from streamsig.http.libraries import HTTPResponse, achunks_of, as_failure, chunks_of, read_errors, secrets_of
+from streamsig.http.relay import KEEPALIVE_SECONDS, AsyncPump, Paced, checked_interval, paced, pump
 from streamsig.protocols import ProtocolName
 from streamsig.translate.transcoder import Transcoder, TranscoderOptions
 from streamsig.translate.turn import Turn
@@ -57,7 +55,7 @@ class Stream(_Wrapped, AbstractContextManager["Stream"]):
         if self._whole_body is not None:
             yield self._whole_body
             return
-        chunks = bodies.chunks_of(self._response) if self._response else map(_frame, self._source)
+        chunks = chunks_of(self._response) if self._response else map(_frame, self._source)
         failure = None
         try:
             yield from pump(chunks, self._answer, self._response)
@@ -111,7 +109,7 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
                 yield piece
 
     async def _translate(self) -> AsyncGenerator[bytes, None]:
-        chunks = bodies.achunks_of(self._response) if self._response else _aframes(self._source)
+        chunks = achunks_of(self._response) if self._response else _aframes(self._source)
         failure = None
         try:
             async with aclosing(self._pump.run(chunks)) as pieces:

@@ -4,16 +4,53 @@ The request is edited in place, so that unknown fields survive. Every change add
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import ClassVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar, TypeAlias
 
 from streamsig.conversation import SAMPLING
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Traits, with_changes
 from streamsig.notes import Notes
-from streamsig.protocols.optional_fields import Places, drop_refused, objects_at
-from streamsig.requests import attachments, fitting, settings
+from streamsig.requests import attachments, settings
+from streamsig.requests.history import CONTINUE
 from streamsig.requests.review import text_at
+
+Places: TypeAlias = Mapping[str, str]
+"""Where a protocol has each name of `refused_fields`, as dotted paths with spaces between them.
+
+A path passes through every member of a list. A name that is not listed is its own path.
+"""
+
+_USUAL = """stream_options store include metadata user context_management prompt_cache_key prompt_cache_retention
+    safety_identifier logit_bias logprobs top_logprobs enable_thinking chat_template_kwargs temperature top_p top_k
+    seed presence_penalty frequency_penalty stop verbosity parallel_tool_calls thinking reasoning reasoning_effort"""
+USUAL_PLACES: Places = {name: name for name in _USUAL.split()}
+"""The optional fields that hosts borrow from each other, at the top of a request."""
+
+
+def drop_refused(request: JSONObject, places: Places, traits: Traits, notes: Notes) -> JSONObject:
+    """Remove the fields that the upstream rejects, with a note for each, and return the same request."""
+    for name in traits.refused_fields:
+        is_dropped = False
+        for path in places.get(name, name).split():
+            *parents, key = path.split(".")
+            for holder in objects_at(request, parents):
+                if key in holder:
+                    del holder[key]
+                    is_dropped = True
+            if is_dropped and len(parents) == 1 and request.get(parents[0]) == {}:
+                del request[parents[0]]
+        if is_dropped:
+            notes.add("setting_dropped", name, "the upstream rejects it")
+    return request
+
+
+def objects_at(value: object, keys: Sequence[str]) -> Iterator[JSONObject]:
+    """Yield every object at a path of keys, passing through the members of each list on the way."""
+    for member in value if isinstance(value, list) else (value,):
+        if isinstance(member, dict):
+            yield from objects_at(member.get(keys[0]), keys[1:]) if keys else (member,)
+
 
 UNSEEN_IMAGE = attachments.unseen("an image")
 
@@ -86,7 +123,7 @@ class Fitter(ABC):
             note("content_moved", place, f"a {old} message became a {new} message")
         if history and not self.dialect.takes_prefill and self.is_answer(history[-1]):
             note("content_added", place, "this model needs the history to end with the user")
-            history.append(self.user_message(fitting.CONTINUE))
+            history.append(self.user_message(CONTINUE))
         if not self.dialect.takes_images and self.replace_tool_images(history):
             note("content_dropped", place, "the model is told that it cannot see a tool's image")
 

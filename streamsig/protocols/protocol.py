@@ -10,10 +10,9 @@ from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Traits
 from streamsig.notes import Notes
-from streamsig.protocols.dialects import Fitter
+from streamsig.protocols.dialects import Fitter, drop_refused
 from streamsig.protocols.endpoint import Endpoint
 from streamsig.protocols.openings import Joiner
-from streamsig.protocols.optional_fields import drop_refused
 from streamsig.provenance.policy import SignatureSupport, Target
 from streamsig.requests import long_ids
 from streamsig.requests.job import TranslationJob

@@ -11,7 +11,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta
 
 from streamsig.errors import SignatureError, StreamsigError
-from streamsig.formats.jsonio import convert, dumps, loads
+from streamsig.formats.conform import convert
+from streamsig.formats.jsonio import dumps, loads
 from streamsig.provenance.carried import Carried
 from streamsig.provenance.packing import decode_base64
 

@@ -4,7 +4,8 @@ import base64
 from collections.abc import Callable
 
 from streamsig.errors import SignatureError, StreamsigError
-from streamsig.formats.jsonio import JSONObject, convert, dumps, loads
+from streamsig.formats.conform import convert
+from streamsig.formats.jsonio import JSONObject, dumps, loads
 from streamsig.provenance.carried import HOSTED, SUMMARY, Carried, is_carried
 from streamsig.provenance.packing import decode_base64, is_pack
 

@@ -5,7 +5,8 @@ import binascii
 from collections.abc import Callable
 
 from streamsig.errors import SignatureError, StreamsigError
-from streamsig.formats.jsonio import JSONObject, convert, dumps, load_object, loads
+from streamsig.formats.conform import convert
+from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
 from streamsig.provenance.carried import CHAT, Carried, is_carried
 
 _PAIRS = list[tuple[str, str]]

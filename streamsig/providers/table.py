@@ -10,10 +10,8 @@ from msgspec.structs import replace
 
 from streamsig.providers.antigravity import Antigravity
 from streamsig.providers.api import BearerApi
-from streamsig.providers.azure import Azure
-from streamsig.providers.bedrock import Invoke
+from streamsig.providers.clouds import GLOBAL_URL, Azure, Invoke, VertexClaude, VertexGemini, VertexInteractions
 from streamsig.providers.provider import REGION, Cloud, Service
-from streamsig.providers.vertex import GLOBAL_URL, VertexClaude, VertexGemini, VertexInteractions
 
 _BEARER = BearerApi()
 _GOOGLE = "https://generativelanguage.googleapis.com"

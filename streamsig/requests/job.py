@@ -9,9 +9,9 @@ from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Traits
 from streamsig.notes import Notes
 from streamsig.provenance.policy import Target
-from streamsig.requests.allowance import Allowance
 from streamsig.requests.fields import Fields
 from streamsig.requests.names import Rules, ToolNames
+from streamsig.requests.parsing import Allowance
 from streamsig.requests.review import MADE_UP_SEARCH
 from streamsig.requests.schemas import SchemaRewriter
 

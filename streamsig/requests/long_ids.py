@@ -17,7 +17,7 @@ from streamsig.provenance import call_ids
 from streamsig.provenance.call_ids import MARK_START, IdBlock
 from streamsig.provenance.carried import GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
-from streamsig.requests.allowance import Allowance
+from streamsig.requests.parsing import Allowance
 
 OVERRULED = "the usual field overrules a block in a call's id"
 

@@ -15,8 +15,8 @@ from streamsig.provenance.call_ids import MARK_START, IdBlock, split_foreign
 from streamsig.provenance.carried import GEMINI_NEXT, HOSTED, Carried
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Decision
-from streamsig.requests.allowance import Allowance
 from streamsig.requests.long_ids import OVERRULED, IdUse, Member, Placement, placements, shorten_ids
+from streamsig.requests.parsing import Allowance
 
 MISSING = "the client did not return the reasoning, so "
 MADE_UP_SEARCH = "streamsig made this record of a search for the client alone"

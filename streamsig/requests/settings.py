@@ -1,8 +1,10 @@
-"""Fit a conversation's settings to the model's traits."""
+"""Fit a conversation's settings, output format and tools to the model."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 
-from streamsig.conversation import Conversation, Thinking
+from streamsig.conversation import Conversation, OutputFormat, Thinking, Tool, ToolName
+from streamsig.errors import RequestError, excerpt
+from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.models import EFFORTS, Effort
 from streamsig.requests.job import TranslationJob
 
@@ -138,3 +140,78 @@ def tool_choice_for(
     if len(names) < len(choice.among):
         job.note("setting_changed", "tool_choice", "it also names a tool that the upstream is not given")
     return choice.mode, names
+
+
+# Fit the format of the answer to the upstream. A format that it cannot enforce is asked for in the system text.
+
+
+def format_for(
+    conversation: Conversation,
+    job: TranslationJob,
+    can_enforce: Callable[[JSONObject], bool],
+    has_json_mode: bool = True,
+) -> OutputFormat | None:
+    """Return the format to send. Call this before writing the system text, which it may add to."""
+    output, traits = conversation.response_format.take(), job.traits
+    if output is None:
+        return None
+    schema = output.schema
+    takes_format = traits.takes_json_with_tools or not (conversation.tools or conversation.web_tools)
+    takes_format &= "response_format" not in traits.refused_fields
+    if takes_format and (has_json_mode if schema is None else traits.takes_json_schema and can_enforce(schema)):
+        return output
+    job.note("setting_changed", "response_format", "the model cannot be held to this format, and is asked in words")
+    output.strict.take()
+    matching = f" that matches this JSON Schema: {dump_text(schema)}" if schema else "."
+    conversation.system.append(f"Use no code fence, and answer with nothing but JSON{matching}")
+    return OutputFormat() if takes_format and has_json_mode and schema and is_object(schema) else None
+
+
+def enforced_format(
+    conversation: Conversation,
+    job: TranslationJob,
+    can_enforce: Callable[[JSONObject], bool],
+    has_json_mode: bool = True,
+) -> OutputFormat | None:
+    """Return the format for an upstream that always enforces a schema, and so needs no `strict`."""
+    output = format_for(conversation, job, can_enforce, has_json_mode)
+    if output:
+        output.strict.take()
+    return output
+
+
+def ask_for_json(job: TranslationJob) -> str:
+    """Return a sentence for the prompt. OpenAI rejects its JSON mode unless a message holds the word."""
+    job.note("content_added", job.place(0), "JSON mode needs a message that asks for JSON")
+    return "Answer in JSON."
+
+
+def is_object(schema: JSONObject) -> bool:
+    """True if the root is an object. OpenAI accepts no other root, and its JSON mode writes no other."""
+    return schema.get("type") == "object"
+
+
+def distinct_tools(tools: Iterable[Tool], job: TranslationJob) -> list[Tool]:
+    """Return one tool for each name. The last declaration wins, in the place of the first."""
+    by_name: dict[str, Tool] = {}
+    for tool in tools:
+        name = job.tool_name(tool)
+        if by_name.get(name, tool) != tool:
+            job.note("tool_dropped", "tools", f"{excerpt(tool.name.name)} is declared again, and the later one is used")
+        by_name[name] = tool
+    return list(by_name.values())
+
+
+def reject_if_vendors_tool_is_needed(conversation: Conversation, job: TranslationJob) -> None:
+    """Raise RequestError if the only or the forced tool was left out, because the model would make its result up."""
+    choice = conversation.tool_choice.value
+    if not job.dropped_tools or (choice and choice.mode == "none"):
+        return
+    if not (conversation.tools or conversation.web_tools):
+        place, kind = job.dropped_tools[0]
+        raise RequestError(place, f"only its own vendor provides {excerpt(kind)}, and the request has no other tool")
+    if choice and choice.mode == "required" and choice.among:
+        declared = {ToolName(tool.name.name, tool.name.namespace) for tool in conversation.tools}
+        declared |= {ToolName(tool.name) for tool in conversation.web_tools}
+        if declared.isdisjoint(choice.among):
+            raise RequestError("tool_choice", f"only its own vendor provides {excerpt(choice.among[0].name)}")

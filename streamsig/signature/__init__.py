@@ -1,6 +1,6 @@
 """Signatures: their carriers, their shapes, and the policy on where each may go."""
 
-from streamsig.protocols.upstream_errors import is_signature_refusal
+from streamsig.protocols.errors import is_signature_refusal
 from streamsig.provenance.carried import (
     CHAT,
     CLAUDE,
@@ -23,8 +23,7 @@ from streamsig.provenance.inspection import Inspection, Issuer, inspect_signatur
 from streamsig.provenance.policy import Action, Decision, SignatureSupport
 from streamsig.requests.review import Finding, LocatedSignature
 from streamsig.signature import claude_shape
-from streamsig.signature.checking import check_history, signatures_in
-from streamsig.signature.deciding import Target, decide
+from streamsig.signature.checking import Target, check_history, decide, signatures_in
 from streamsig.signature.stripping import sanitise, without_carried_reasoning, without_reasoning
 
 __all__ = [

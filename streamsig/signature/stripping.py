@@ -8,10 +8,9 @@ from streamsig.protocols import ProtocolName
 from streamsig.provenance.call_ids import FOREIGN_MARK
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision
-from streamsig.requests.allowance import Allowance
-from streamsig.requests.parsing import load_request
+from streamsig.requests.parsing import Allowance, load_request
 from streamsig.requests.review import LocatedSignature, Review, text_at
-from streamsig.signature.deciding import Target, decide
+from streamsig.signature.checking import Target, decide
 
 _ID_MARKS = (b"__ss", b'__s"', FOREIGN_MARK.encode())  # a suffix may have been cut inside its mark
 _ESCAPED_LETTERS = (b"\\u005f", b"\\u005F", b"\\u006", b"\\u007", b"\\u003a", b"\\u003A")  # could spell a mark

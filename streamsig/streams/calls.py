@@ -1,9 +1,99 @@
-"""A tool call on its way through a stream."""
+"""Tool calls on their way through a stream: one call, its repeats, and repairs of its arguments."""
 
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from streamsig.conversation import MADE_UP_CALL
+from streamsig.errors import MalformedError, excerpt
 from streamsig.events import CallStart
+from streamsig.formats.jsonio import complete_arguments, loads
+from streamsig.formats.nesting import Nesting
 from streamsig.formats.object_check import SURELY_SHORT, ObjectCheck
 from streamsig.limits import Limits
-from streamsig.streams.repairs import Repair
+from streamsig.provenance.call_ids import MARK
+from streamsig.streams.context import RECORD_BYTES, Context
+
+
+class Repair(ABC):
+    def __init__(self, context: Context) -> None:
+        self.is_over = False  # further fragments are ordinary ones
+        self._context = context
+        self._held: list[str] = []
+
+    @abstractmethod
+    def add(self, fragment: str) -> str:
+        """Return the arguments that can be sent now."""
+
+    def end(self, is_cut: bool) -> str:
+        """Return the arguments that are still held."""
+        return self._take()
+
+    def _hold(self, fragment: str) -> None:
+        self._context.budget.hold(RECORD_BYTES + len(fragment))
+        self._held.append(fragment)
+
+    def _take(self) -> str:
+        held, self._held = self._held, []
+        self._context.budget.release(RECORD_BYTES * len(held) + sum(map(len, held)))
+        return "".join(held)
+
+
+class Quoted(Repair):
+    """The arguments are a JSON string. If it holds an object, they were encoded twice."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._nesting = Nesting()
+
+    def add(self, fragment: str) -> str:
+        self._hold(fragment)
+        self._nesting.follow(fragment.encode("utf-8", "surrogatepass"))
+        if self._nesting.in_string:
+            return ""
+        self.is_over, text = True, self._take()
+        with suppress(MalformedError):
+            inner: str = loads(text, self._context.limits)
+            if complete_arguments(inner, self._context.limits) is not None:
+                return inner
+        return text
+
+
+class Cumulative(Repair):
+    """The second fragment repeats the first, so each may hold all the arguments so far.
+
+    But `{"a":` and `{"a":1}` may also begin a nested object. Fragments are held while they can be read that way.
+    """
+
+    def __init__(self, context: Context, first: str) -> None:
+        super().__init__(context)
+        context.budget.hold(len(first))
+        self._latest, self._sent = first, len(first)
+        self._joined: ObjectCheck | None = ObjectCheck(context.limits)  # None once joining them has failed
+        self._joined.add(first)
+
+    def add(self, fragment: str) -> str:
+        if not fragment.startswith(self._latest):
+            return self.end(is_cut=True) + fragment
+        self._context.budget.hold(len(fragment) - len(self._latest))
+        self._latest = fragment
+        if self._joined:
+            self._joined.add(fragment)
+            if not self._joined.has_fault():
+                self._hold(fragment)
+                return ""
+            self._joined = None
+            self._take()
+        sent, self._sent = self._sent, len(fragment)
+        return fragment[sent:]
+
+    def end(self, is_cut: bool) -> str:
+        self.is_over, joined = True, self._take()
+        self._context.budget.release(len(self._latest))
+        is_whole = joined and not is_cut and complete_arguments(self._latest, self._context.limits) is not None
+        return self._latest[self._sent :] if is_whole else joined
+
 
 _UNNAMED = CallStart("", "")
 
@@ -94,3 +184,44 @@ class StreamedCall:
         check = ObjectCheck(self._limits)
         check.add(text)
         return check.checksum()
+
+
+class CallLedger:
+    def __init__(self, context: Context) -> None:
+        self.unclosed: set[StreamedCall] = set()
+        self.repeats: dict[StreamedCall, StreamedCall] = {}  # each waits to be compared with the earlier call
+        self._by_id: dict[str, StreamedCall] = {}
+        self._context = context
+
+    def admit(self, call: StreamedCall) -> bool:
+        """Return True if the call can be sent, or False if its id and name repeat, so that its arguments decide."""
+        start = call.start
+        self.unclosed.add(call)
+        earlier = self._by_id.setdefault(start.id, call) if start.id else call
+        if earlier is not call and (earlier.start.name, earlier.start.namespace) == (start.name, start.namespace):
+            self.repeats[call] = earlier
+            return False
+        # The next request would cut an id at the mark, which a suffix's first character may complete.
+        facts = self._context.request_facts
+        if not start.id or earlier is not call or (facts and (start.id in facts.call_ids or MARK in f"{start.id}_")):
+            self._replace_id(call)
+        return True
+
+    def admit_repeat(self, call: StreamedCall) -> bool:
+        """Return True if one of `repeats` is a call of its own. Otherwise end it; it keeps only a new signature."""
+        earlier = self.repeats.pop(call)
+        if not call.has_same_arguments(earlier):
+            self._replace_id(call)
+            return True
+        self._context.note("content_dropped", "call", f"the call {excerpt(call.start.id)} came twice, and is sent once")
+        self.unclosed.discard(call)
+        call.waiting = None
+        call.settle()
+        if call.signature == earlier.signature:
+            call.signature = ""
+        return False
+
+    def _replace_id(self, call: StreamedCall) -> None:
+        if given := call.start.id:
+            self._context.note("renamed", "call", f"the id {excerpt(given)} is taken or reserved, and was replaced")
+        call.start = replace(call.start, id=MADE_UP_CALL + self._context.stamps.new_id())

@@ -2,21 +2,112 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import msgspec
 from msgspec.structs import astuple, replace
 
 from streamsig import events as ev
 from streamsig.errors import FailedStopError, MalformedError, UsageError, excerpt
+from streamsig.events import Usage
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, load_object
-from streamsig.formats.unread import fields_with_values, without_unread
+from streamsig.formats.unread import UnreadField, fields_with_values, parser_that_skips, without_unread
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.context import Context
-from streamsig.streams.pauses import Pauses
-from streamsig.streams.stop_reasons import meaning_of
-from streamsig.streams.unread_fields import UnreadFields
+from streamsig.streams.context import RECORD_BYTES, Context
+
+
+class Pauses:
+    def __init__(self, context: Context, most: int) -> None:
+        self.left = most
+        self.is_paused = False
+        self.earlier_usage: Usage | None = None
+        """The sum for the answers before this one."""
+        self._context = context
+        self._payloads: list[bytes] = []
+
+    def keep(self, data: bytes) -> None:
+        if self.left and data.lstrip().startswith(b"{"):
+            self._context.budget.hold(RECORD_BYTES + len(data))
+            self._payloads.append(data)
+
+    def take_events(self) -> Iterator[JSONObject]:
+        """Yield the events of the paused answer, and forget them."""
+        payloads, self._payloads = self._payloads, []
+        for data in payloads:
+            self._context.budget.release(RECORD_BYTES + len(data))
+            yield load_object(data, self._context.limits)
+
+
+# What stop reasons mean. Hosts borrow each other's words, so one vocabulary serves every protocol.
+
+Meaning: TypeAlias = Literal["end", "length", "filter", "failure", "none"]
+
+_WORDS: dict[Meaning, str] = {
+    "end": """stop end end_turn stop_sequence tool_use tool_call tool_calls function_call complete completed
+        eos eos_token normal requires_action""",
+    "length": "continuation incomplete limit time_limit requires_continuation budget_exceeded",
+    "none": "null none unspecified",  # some hosts put such a word in every event
+    "filter": "language spii model_armor escalation",
+    "failure": """other no_image image_other unexpected_tool_call too_many_tool_calls missing_thought_signature
+        pup_limited_disabled insufficient_system_resource repetition""",
+}
+_MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
+_UPPER_CASE = {word.upper(): meaning for word, meaning in _MEANINGS.items()}  # Gemini's spelling
+_STEMS: dict[Meaning, re.Pattern[str]] = {
+    "filter": re.compile("filter|safety|refus|sensitive|block|prohibit|recitation|guardrail|moderat|toxic|censor"),
+    "failure": re.compile("err|fail|abort|cancel|time.?out|interrupt|malformed|overload|exception|rate.?limit|quota"),
+    "length": re.compile("length|max.*token|token.?limit|context|truncat"),
+}
+_LONGEST = 100
+
+
+def meaning_of(raw: str) -> Meaning | None:
+    """Return what a stop reason means, in any letter case, or None if it is unknown."""
+    if not raw:
+        return None
+    if meaning := _MEANINGS.get(raw) or _UPPER_CASE.get(raw):
+        return meaning
+    word = raw[:_LONGEST].strip().lower().removeprefix("finish_reason_")
+    return _MEANINGS.get(word) or next((meaning for meaning, stem in _STEMS.items() if stem.search(word)), None)
+
+
+_MOST_NOTED = 1000
+_MOST_SKIPPED = 24
+_LONGEST_SKIPPED_NAME = 64
+_METADATA = """object created created_at createTime system_fingerprint service_tier provider obfuscation nonce
+    logprobs token_ids prompt_token_ids prompt_logprobs prompt_text matched_stop stop_reason stop_sequence stop_details
+    seed channel request_id requestId trace_id traceId metadata modelStatus timings time_info sla_metrics perf_metrics
+    content_filter_results content_filter_offsets prompt_filter_results moderation copilot_usage output_sensitive_type
+    context_management container amazon-bedrock-invocationMetrics"""
+_HOLD_NO_OUTPUT = frozenset(_METADATA.split())
+
+
+class UnreadFields:
+    """An event with an unknown field takes eight times as long, and many hosts add theirs to every event."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._noted: set[str] = set()
+        self._skipped: frozenset[UnreadField] = frozenset()
+
+    def add(self, field: UnreadField) -> None:
+        if field.name in _HOLD_NO_OUTPUT:
+            field = field._replace(has_content=True)  # so that any value is skipped
+        elif field.has_content:
+            self.note(field.name)
+        if len(self._skipped) < _MOST_SKIPPED and len(field.name) <= _LONGEST_SKIPPED_NAME:
+            self._skipped |= {field}
+
+    def note(self, field_name: str) -> None:
+        if (name := excerpt(field_name)) not in self._noted and len(self._noted) < _MOST_NOTED:
+            self._noted.add(name)
+            self._context.note("content_dropped", "fields", f"{name} has no counterpart in other protocols")
+
+    def parser(self, shape: Any) -> Callable[[bytes], Any]:
+        """Return a parser of `shape` that accepts the fields which have been added."""
+        return parser_that_skips(shape, self._skipped).decode
+
 
 Wire = TypeVar("Wire")
 Shape = TypeVar("Shape")

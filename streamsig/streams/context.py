@@ -1,17 +1,88 @@
 """What the decoder and the encoder of one stream share."""
 
+import hashlib
+import os
+import time
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 from msgspec import Struct
 
 from streamsig.conversation import ToolName
+from streamsig.formats.conform import convert_leniently
 from streamsig.formats.jsonio import JSONObject
-from streamsig.formats.slips import convert_leniently
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.notes import Note, Notes
-from streamsig.streams.budget import Budget
-from streamsig.streams.stamps import Stamps
+
+RECORD_BYTES = 320
+"""The memory that a small object costs. It is charged for each one, so that many empty ones reach the limit too."""
+
+
+class Budget:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self.left = limits.max_held_bytes
+
+    def hold(self, size: int) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise self._limits.exceeded("max_held_bytes", "the data held back from the client")
+
+    def release(self, size: int) -> None:
+        self.left += size
+
+
+class HeldText:
+    """Text gathered from deltas. It is kept as bytes, because a list of short strings takes ten times the memory.
+
+    The text must fit in what the budget has left, but is not charged to it. A caller that keeps it must charge it.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._data = bytearray()
+
+    def add(self, text: str) -> None:
+        self._data += text.encode("utf-8", "surrogatepass")
+        if len(self._data) > self._budget.left:
+            self._budget.hold(len(self._data))
+
+    def take(self) -> str:
+        """Return the text and forget it."""
+        text = self._data.decode("utf-8", "surrogatepass")
+        self._data.clear()
+        return text
+
+
+_REPLAY_TIME = 1_700_000_000
+
+
+class Stamps:
+    """Random ids and the real time."""
+
+    def new_id(self) -> str:
+        return os.urandom(12).hex()
+
+    def now(self) -> int:
+        return int(time.time())
+
+
+class RepeatableStamps(Stamps):
+    """Ids that depend only on `seed`, and a fixed time. Use a new one for each stream.
+
+    Seed it with the request's body, so that the turns of one conversation get different ids.
+    """
+
+    def __init__(self, seed: bytes = b"") -> None:
+        self._hash = hashlib.blake2b(seed, digest_size=12)
+
+    def new_id(self) -> str:
+        self._hash.update(b"\0")
+        return self._hash.hexdigest()
+
+    def now(self) -> int:
+        return _REPLAY_TIME
+
 
 Shape = TypeVar("Shape")
 

@@ -2,8 +2,8 @@
 
 from streamsig import events as ev
 from streamsig.errors import UpstreamError
-from streamsig.streams.budget import HeldText
 from streamsig.streams.codec import WireEncoder
+from streamsig.streams.context import HeldText
 
 _FAULTS = {"length": "was cut short", "filter": "was filtered", "tool_calls": "was replaced by a tool call"}
 

@@ -12,7 +12,7 @@ from streamsig import protocols
 from streamsig.errors import MalformedError, excerpt
 from streamsig.formats.eventstream import is_event_stream
 from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
-from streamsig.http.bodies import Inflater
+from streamsig.http.libraries import Inflater
 from streamsig.limits import Limits
 from streamsig.protocols import ProtocolName
 from streamsig.testing.paths import model_path

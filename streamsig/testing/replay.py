@@ -22,7 +22,7 @@ from streamsig.gateway.recorder import BINARY_TYPES, SEED_HEADER, seed_of
 from streamsig.gateway.replies import EVENT_STREAM, JSON
 from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
-from streamsig.streams.stamps import RepeatableStamps
+from streamsig.streams.context import RepeatableStamps
 from streamsig.testing.files import Source, load
 from streamsig.testing.matching import Matcher, NotRecordedError
 from streamsig.testing.paths import model_path

@@ -16,9 +16,8 @@ from streamsig.formats.nesting import Nesting
 from streamsig.gateway.recorder import BINARY_TYPES
 from streamsig.limits import Limits
 from streamsig.protocols import ProtocolName
-from streamsig.streams.context import Context
-from streamsig.streams.sink import EventSink
-from streamsig.streams.stamps import Stamps
+from streamsig.streams.blocks import EventSink
+from streamsig.streams.context import Context, Stamps
 from streamsig.testing.lines import Lines
 from streamsig.testing.recordings import NotARecordingError, Recording, identify, not_a_recording, replayable_headers
 from streamsig.translate.decoding import StreamReader

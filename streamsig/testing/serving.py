@@ -16,7 +16,7 @@ from streamsig.formats.jsonio import load_object
 from streamsig.gateway.recorder import RECORDED_NAME
 from streamsig.gateway.upstreams import Upstream
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.upstream_errors import http_error
+from streamsig.protocols.errors import http_error
 from streamsig.requests.review import text_at
 from streamsig.testing.files import files_in
 from streamsig.testing.paths import ModelPath, model_path

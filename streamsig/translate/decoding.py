@@ -15,10 +15,9 @@ from streamsig.formats.sse import Framer
 from streamsig.limits import UNLIMITED, Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.error_events import error_in
-from streamsig.streams.blocks import Blocks
+from streamsig.protocols.errors import error_in
+from streamsig.streams.blocks import Blocks, EventSink, Sink
 from streamsig.streams.context import Context
-from streamsig.streams.sink import EventSink, Sink
 
 Out = TypeVar("Out")
 

@@ -9,9 +9,9 @@ from streamsig import protocols
 from streamsig.errors import FailedStopError, StreamsigError, UpstreamError, UsageError
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.protocols import ProtocolName
+from streamsig.streams.blocks import EventSink
 from streamsig.streams.codec import WireEncoder
 from streamsig.streams.context import Context
-from streamsig.streams.sink import EventSink
 from streamsig.streams.summary import Summariser
 from streamsig.translate.decoding import StreamReader
 

@@ -11,8 +11,7 @@ from streamsig.limits import Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.providers import Provider
-from streamsig.streams.context import Context, RequestFacts
-from streamsig.streams.stamps import Stamps
+from streamsig.streams.context import Context, RequestFacts, Stamps
 from streamsig.translate.decoding import as_bytes
 from streamsig.translate.pipelines import Edit, HookGuard, Reencoder, Relay, Watch, checked_edit
 

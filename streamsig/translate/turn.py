@@ -19,14 +19,13 @@ from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.providers import Provider, Service
 from streamsig.providers.api import Api, Envelope
-from streamsig.providers.betas import filter_betas
-from streamsig.requests.arranging import arrange
+from streamsig.providers.provider import filter_betas
+from streamsig.requests.history import arrange
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.requests.review import LocatedSignature, Review, Sentinels
-from streamsig.requests.tools import distinct_tools, reject_if_vendors_tool_is_needed
-from streamsig.streams.context import RequestFacts
-from streamsig.streams.stamps import Stamps
+from streamsig.requests.settings import distinct_tools, reject_if_vendors_tool_is_needed
+from streamsig.streams.context import RequestFacts, Stamps
 from streamsig.translate.pipelines import Edit, Watch
 from streamsig.translate.transcoder import Transcoder, TurnTranscoder
 from streamsig.translate.whole import translate_whole

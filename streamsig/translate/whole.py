@@ -9,7 +9,7 @@ from streamsig.formats.sse import OutputReader
 from streamsig.limits import UNLIMITED, Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.streams.stamps import Stamps
+from streamsig.streams.context import Stamps
 from streamsig.translate.transcoder import Transcoder, is_paused
 
 _STREAM_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:\[\s*+\{|(?:data|event|error|id|retry)?:)")

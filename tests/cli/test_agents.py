@@ -7,8 +7,7 @@ import pytest
 
 from streamsig import UsageError
 from streamsig.cli.agents import AGENTS
-from streamsig.cli.agents.agent import Launch, Models, Session
-from streamsig.cli.agents.models import models_for
+from streamsig.cli.agents.agent import Launch, Models, Session, models_for
 from streamsig.gateway.config import Config
 from streamsig.http import Upstream
 

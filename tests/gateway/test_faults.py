@@ -6,8 +6,7 @@ from contextlib import suppress
 import pytest
 
 from streamsig import Transcoder
-from streamsig.gateway.hiding import BodyHider
-from streamsig.gateway.secrets import Secrets
+from streamsig.gateway.secrets import BodyHider, Secrets
 from streamsig.http import Upstream
 from tests.support import event_stream
 from tests.support.gateways import FORMS, STREAMED_REQUESTS, Gateway, fine

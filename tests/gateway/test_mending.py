@@ -8,8 +8,8 @@ import pytest
 from streamsig import StreamsigError, Traits
 from streamsig.gateway import memory
 from streamsig.http import Transport, Upstream
-from streamsig.protocols.refusals import mends_for
-from streamsig.protocols.upstream_errors import http_error
+from streamsig.protocols.errors import http_error
+from streamsig.translate.mends import mends_for
 from tests.support import signatures
 from tests.support.gateways import FORMS, Gateway, fine, refused
 from tests.support.reading import read

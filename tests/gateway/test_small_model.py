@@ -3,7 +3,7 @@
 import pytest
 
 from streamsig import StreamsigError, UsageError
-from streamsig.gateway.survey import ServedModel, key_variables, served_model
+from streamsig.gateway.routing import ServedModel, key_variables, served_model
 from streamsig.http import Upstream
 from tests.support.gateways import Gateway, fine
 

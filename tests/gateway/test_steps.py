@@ -7,9 +7,8 @@ import pytest
 from streamsig import TruncatedError, UsageError
 from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.incoming import Incoming
-from streamsig.gateway.replies import Reply
+from streamsig.gateway.replies import Finish, Reply, Send
 from streamsig.gateway.settings import Setup
-from streamsig.gateway.steps import Finish, Send
 from streamsig.gateway.upstreams import Upstream
 
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "c2lnbmVk"}

@@ -3,8 +3,8 @@
 import pytest
 
 from streamsig import UsageError
-from streamsig.gateway.building import url_of
-from streamsig.gateway.environment import with_key
+from streamsig.gateway.outgoing import url_of
+from streamsig.gateway.upstreams import with_key
 from streamsig.http import Transport, Upstream, sdk_client
 from streamsig.testing import ReplayTransport
 from tests.support.http import GEMINI_HELLO, HELLO, URL, posted

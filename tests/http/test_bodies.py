@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from streamsig import MalformedError
-from streamsig.http.bodies import Inflater
+from streamsig.http.libraries import Inflater
 
 COMPRESS = {"gzip": gzip.compress, "br": lambda data: brotli.compress(data, quality=3), "zstd": zstandard.compress}
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from streamsig import UsageError
-from streamsig.gateway.addresses import may_use_proxy
+from streamsig.gateway.upstreams import may_use_proxy
 from streamsig.http import Proxy, Transport, Upstream
 from tests.support.http import HELLO, URL
 from tests.support.streams import Say, stream

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from streamsig.protocols.upstream_errors import http_error, upstream_error
+from streamsig.protocols.errors import http_error, upstream_error
 from streamsig.signature import is_signature_refusal
 from tests.support import signatures
 from tests.support.reading import read, run

@@ -185,7 +185,7 @@ def test_serve_chooses_the_protocol(monkeypatch, arguments, protocol):
         raise UsageError("enough")
 
     chosen = []
-    monkeypatch.setattr("streamsig.cli.proxy_options.Proxy", stop)
+    monkeypatch.setattr("streamsig.cli.serve.Proxy", stop)
     assert cli.main(["serve", *arguments.split()]) == 1
     assert [upstream.protocol for upstream in chosen] == [protocol]
 

@@ -8,7 +8,7 @@ import pytest
 
 from streamsig import LimitError, Limits, cli, inspect_signature, translate_request
 from streamsig.http import Transport, Upstream
-from streamsig.protocols.chat.dialect import carry_fields
+from streamsig.protocols.chat.details import carry_fields
 from streamsig.provenance.call_ids import IdBlock, with_blocks
 from streamsig.provenance.carried import Carried
 from streamsig.signature import (

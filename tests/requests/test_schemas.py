@@ -9,7 +9,7 @@ import pytest
 from streamsig import Limits, RequestError
 from streamsig.notes import Notes
 from streamsig.requests.schemas import SchemaRewriter, can_be_strict, from_openapi
-from streamsig.requests.schemas.strictness import closed
+from streamsig.requests.schemas.rewriter import closed
 from tests.support.requests import translate, user
 
 

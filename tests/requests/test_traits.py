@@ -7,9 +7,9 @@ import pytest
 from streamsig import RequestError, Traits, protocols
 from streamsig.models import with_changes
 from streamsig.notes import Notes
-from streamsig.protocols.chat.dialect import carry_fields
-from streamsig.protocols.claude.fitter import betas_needed
-from streamsig.protocols.refusals import optional_field
+from streamsig.protocols.chat.details import carry_fields
+from streamsig.protocols.claude.native import betas_needed
+from streamsig.translate.mends import optional_field
 from tests.support.requests import PNG, SCHEMA, TOOLS, chat_step, claude_media, translate, user
 
 UPSTREAMS = ("claude", "gemini", "responses", "chat", "interactions")

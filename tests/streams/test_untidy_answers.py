@@ -9,9 +9,8 @@ import pytest
 from streamsig import Decoder, Encoder, Limits, StreamsigError, UsageError, events, transcode, translate_response
 from streamsig.formats.object_check import ObjectCheck
 from streamsig.protocols import NAMES
-from streamsig.streams.budget import Budget
-from streamsig.streams.offsets import Offsets
-from streamsig.streams.stamps import RepeatableStamps
+from streamsig.streams.context import Budget, RepeatableStamps
+from streamsig.streams.search import Offsets
 from tests.support import streams
 from tests.support.reading import read, run, seen_by
 from tests.support.streams import (

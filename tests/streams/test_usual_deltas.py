@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from streamsig.streams import codec
-from streamsig.streams.stamps import RepeatableStamps
+from streamsig.streams.context import RepeatableStamps
 from tests.support.reading import run
 from tests.support.streams import chat_chunk, chat_turn, claude_block, claude_turn, responses_turn, sse
 

@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 
-from streamsig.gateway.addresses import is_loopback
+from streamsig.gateway.upstreams import is_loopback
 
 
 def check_host(host):

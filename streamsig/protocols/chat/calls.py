@@ -8,8 +8,8 @@ from streamsig.formats.jsonio import dump_text
 from streamsig.protocols.chat import wire
 from streamsig.provenance.call_ids import split_foreign
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
+from streamsig.streams.context import RECORD_BYTES
 
 _NO_FUNCTION, _NO_CUSTOM = wire.Function(), wire.Custom()
 

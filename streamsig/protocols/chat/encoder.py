@@ -4,18 +4,19 @@ OpenAI's SDK merges list entries by `index` and concatenates repeated strings, s
 """
 
 from collections import defaultdict
+from typing import Any
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.formats.media import data_url
-from streamsig.protocols.chat.details import entries_of
-from streamsig.protocols.chat.dialect import fields_of
-from streamsig.protocols.openai_common import custom_input, error_body, usage_body
+from streamsig.protocols.chat.details import entries_of, fields_of
+from streamsig.protocols.dialects import objects_at
+from streamsig.protocols.openai import custom_input, error_body, usage_body
+from streamsig.protocols.openings import Joiner, copy_id
 from streamsig.provenance.carried import GEMINI_NEXT
-from streamsig.streams.budget import HeldText
+from streamsig.streams.carriers import IdCarrier
 from streamsig.streams.codec import WireEncoder, data_frame, joined_length
-from streamsig.streams.context import Context
-from streamsig.streams.id_carrier import IdCarrier
+from streamsig.streams.context import Context, HeldText
 
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_calls", "length": "length", "filter": "content_filter"}
 
@@ -153,3 +154,52 @@ class ChatEncoder(WireEncoder):
 
     def _next_image_id(self) -> str:
         return f"image_{self._lengths['images']}"
+
+
+def assemble(chunks: list[JSONObject]) -> JSONObject:
+    pieces: defaultdict[str, list[Any]] = defaultdict(list)
+    for chunk in chunks:
+        for field, value in chunk["choices"][0]["delta"].items():
+            pieces[field] += value if isinstance(value, list) else [value]
+
+    fragments: defaultdict[int, list[JSONObject]] = defaultdict(list)
+    for fragment in pieces.pop("tool_calls", ()):
+        fragments[fragment.pop("index")].append(fragment)
+
+    message: JSONObject = {"role": "assistant", "content": None, "refusal": None}
+    message |= {field: "".join(values) if isinstance(values[0], str) else values for field, values in pieces.items()}
+    if fragments:
+        message["tool_calls"] = [_call(of_one_call) for of_one_call in fragments.values()]
+    finish_reason = chunks[-1]["choices"][0]["finish_reason"]
+    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish_reason}
+    # Clients that were written for OpenRouter reject a completion without these two.
+    origin = {"system_fingerprint": None, "provider": "streamsig"}
+    return chunks[-1] | {"object": "chat.completion", "choices": [choice]} | origin
+
+
+def _call(fragments: list[JSONObject]) -> JSONObject:
+    call = fragments[0]
+    kind = call["type"]
+    field = "input" if kind == "custom" else "arguments"
+    call[kind][field] = "".join(fragment[kind][field] for fragment in fragments if kind in fragment)
+    if "extra_content" in fragments[-1]:
+        call["extra_content"] = fragments[-1]["extra_content"]
+    return call
+
+
+_DELTAS = ("choices", "delta")
+
+
+class ChatJoiner(Joiner):
+    def is_prelude(self, event: JSONObject) -> bool:
+        output = (value for delta in objects_at(event, _DELTAS) for name, value in delta.items() if name != "role")
+        return not any(output) and not any(choice.get("finish_reason") for choice in objects_at(event, ("choices",)))
+
+    def is_opening(self, event: JSONObject) -> bool:
+        return any("role" in delta for delta in objects_at(event, _DELTAS))
+
+    def continued(self, event: JSONObject) -> JSONObject:
+        for delta in objects_at(event, _DELTAS):
+            delta.pop("role", None)  # OpenAI's SDK would append it to the first
+        copy_id(self.opening, event)
+        return event

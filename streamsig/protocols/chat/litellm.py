@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 from streamsig.errors import MalformedError
-from streamsig.formats.jsonio import JSONObject, convert
+from streamsig.formats.conform import convert
+from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.chat.details import TEXT, Entry, carried_of, entries_of
 from streamsig.provenance.call_ids import split, split_foreign
 from streamsig.provenance.carried import (

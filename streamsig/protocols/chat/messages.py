@@ -8,7 +8,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.chat import assistant, litellm
 from streamsig.protocols.chat.details import Before
 from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader
-from streamsig.protocols.openai_requests import File, contents_or_error
+from streamsig.protocols.openai import File, contents_or_error
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at

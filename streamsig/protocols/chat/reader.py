@@ -8,7 +8,7 @@ from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.chat.messages import MessageReader
-from streamsig.protocols.openai_requests import CustomTool, FunctionTool, Schema, read_format
+from streamsig.protocols.openai import CustomTool, FunctionTool, Schema, read_format
 from streamsig.protocols.web_tools import choice_name, read_hosted_tool
 from streamsig.requests.fields import Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob

@@ -8,10 +8,11 @@ import zlib
 from functools import partial
 
 from streamsig.formats.jsonio import JSONObject, dumps
-from streamsig.protocols.chat import details, dialect, litellm, wire
+from streamsig.protocols.chat import details, litellm, wire
+from streamsig.protocols.chat.details import carry_fields
 from streamsig.provenance.carried import CLAUDE_REDACTED, GEMINI_NEXT, HOSTED, UNSIGNED
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.context import RECORD_BYTES
 
 
 class ReasoningDecoder:
@@ -63,7 +64,7 @@ class ReasoningDecoder:
         """Close the reasoning with a signature in a host's own field. A host may repeat it in later deltas."""
         if fields != self._signature_fields:
             self._signature_fields = fields
-            self._blocks.sign(dialect.carry_fields(fields))
+            self._blocks.sign(carry_fields(fields))
 
     def end(self) -> None:
         """Send the signatures that no part took: they came after their call, or name an id that never came."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.formats.unread import Output
-from streamsig.protocols.openai_common import TokenDetails
+from streamsig.protocols.openai import TokenDetails
 
 Unused: TypeAlias = Any
 

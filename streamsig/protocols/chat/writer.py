@@ -3,18 +3,126 @@
 import re
 from typing import assert_never
 
-from streamsig.conversation import Call, Content, Conversation, Media, Message, Reasoning, Result, Text
+from msgspec.structs import asdict
+
+from streamsig.conversation import (
+    Call,
+    Content,
+    Conversation,
+    Media,
+    Message,
+    Reasoning,
+    Result,
+    Text,
+    Thinking,
+    WebTool,
+)
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
-from streamsig.protocols.chat import details, dialect, litellm, thinking, web_tools
-from streamsig.protocols.chat.fitter import separate_users_from_tools
-from streamsig.protocols.openai_common import filename_of
-from streamsig.protocols.openai_requests import output_format, tool_fields
+from streamsig.protocols.chat import details, litellm
+from streamsig.protocols.chat.details import fields_of
+from streamsig.protocols.chat.native import separate_users_from_tools
+from streamsig.protocols.openai import filename_of, output_format, tool_fields
+from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
-from streamsig.requests import attachments, fitting, missing, output, settings
+from streamsig.requests import attachments, settings, web
+from streamsig.requests.history import check_open_turn, fit_prefill, note_step
 from streamsig.requests.job import TranslationJob, arguments_text
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
+from streamsig.requests.settings import ask_for_json, format_for, is_object
+
+
+def request_fields(conversation: Conversation, job: TranslationJob) -> JSONObject:
+    """Return the fields that switch thinking on or off, or set its effort."""
+    traits, thinking = job.traits, settings.wanted_thinking(conversation, job)
+    if conversation.tools and not traits.takes_effort_with_tools:
+        if not (thinking and settings.is_off(thinking) and "none" in traits.efforts):
+            job.note("setting_changed", "reasoning", settings.NO_EFFORT_WITH_TOOLS)
+        thinking = Thinking("none") if "none" in traits.efforts else None
+    if traits.needs_reasoning_content and not (thinking and settings.is_off(thinking)):
+        check_open_turn(conversation, job, "the model must reason again from the start")
+    if thinking is None:
+        return {}
+    effort = settings.effort_for(thinking, job)
+    if effort and effort != "none":  # some hosts reject a switch beside an effort
+        return (
+            {"reasoning": {"effort": effort}} if traits.thinking_switch == "reasoning" else {"reasoning_effort": effort}
+        )
+    if "none" not in traits.efforts or (effort is None and traits.thinking_switch == "effort"):
+        if thinking.effort is None and thinking.budget is None:
+            job.note("setting_dropped", "reasoning", "this model is asked only by effort, so its default holds")
+        return {}
+    return _switch(job, is_on=effort is None)
+
+
+def _switch(job: TranslationJob, is_on: bool) -> JSONObject:
+    match job.traits.thinking_switch:
+        case "effort":
+            return present(reasoning_effort=None if is_on else "none")
+        case "thinking":
+            return {"thinking": {"type": "enabled" if is_on else "disabled"}}
+        case "enable_thinking":
+            return {"enable_thinking": is_on}
+        case "template":
+            return {"chat_template_kwargs": {"enable_thinking": is_on}}
+        case "reasoning":
+            return {"reasoning": {"enabled": is_on}}
+        case other:
+            assert_never(other)
+
+
+def message_fields(reasoning: str, text: str, job: TranslationJob) -> JSONObject:
+    """Return the fields of an assistant message that hold its reasoning. They may replace its content."""
+    match field := job.traits.reasoning_field:
+        case "reasoning_content" | "reasoning":
+            return {field: reasoning or ("" if job.traits.takes_empty_reasoning else " ")}
+        case _ if not reasoning:
+            return {}
+        case "thinking_part":
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+            return {"content": [thought, {"type": "text", "text": text}] if text else [thought]}
+        case "think_tags":
+            return {"content": f"<think>\n{reasoning}\n</think>\n\n{text}"}
+        case "none":
+            job.fields.note_once("content_dropped", job.history_field, "the upstream takes no reasoning back")
+            return {}
+        case _:
+            assert_never(field)
+
+
+_ROUTER_LIMITS = ("allowed_domains", "blocked_domains", "max_uses")
+
+
+def declare(conversation: Conversation, job: TranslationJob) -> tuple[list[JSONObject], JSONObject | None]:
+    """Return the members of `tools` and the `web_search_options`. An upstream takes only one of the two."""
+    if web.can_search(job) and job.traits.search_dialect == "openrouter":
+        tools = web.fit_web_tools(conversation, job, {"search": _ROUTER_LIMITS, "fetch": _ROUTER_LIMITS})
+        return list(map(_router_tool, tools)), None
+    searches = web.fit_web_tools(conversation, job, {"search": ()} if web.can_search(job) else {})
+    return [], _search_options(searches[0]) if searches else None
+
+
+def _router_tool(tool: WebTool) -> JSONObject:
+    parameters = present(allowed_domains=tool.allowed_domains, max_uses=tool.max_uses)
+    if tool.kind == "fetch":
+        parameters |= present(blocked_domains=tool.blocked_domains)
+    else:
+        parameters |= present(
+            excluded_domains=tool.blocked_domains,
+            user_location=approximate_location(tool),
+            search_context_size=tool.context_size.take(),
+        )
+    return present(type=f"openrouter:web_{tool.kind}", parameters=parameters or None)
+
+
+def _search_options(tool: WebTool) -> JSONObject:
+    location = tool.location.take()
+    return present(
+        user_location={"type": "approximate", "approximate": present(**asdict(location))} if location else None,
+        search_context_size=tool.context_size.take(),
+    )
+
 
 RULES = Rules(call_id=re.compile(r".{1,40}"))
 
@@ -24,22 +132,22 @@ _MOST_STOP_SEQUENCES = 4
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
-    router_tools, search_options = web_tools.declare(conversation, job)
+    router_tools, search_options = declare(conversation, job)
     if job.target.family != "gemini":
         attachments.move_generated_media(conversation, job)
     attachments.fit_media(conversation, job, _accepts)
-    fitting.fit_prefill(conversation, job)
+    fit_prefill(conversation, job)
     settings.fit_forced_tools(conversation, job)
-    answer = output.format_for(conversation, job, output.is_object)
+    answer = format_for(conversation, job, is_object)
     if answer and answer.schema is None and not any("json" in text.lower() for text in conversation.system):
-        conversation.system.append(output.ask_for_json(job))
+        conversation.system.append(ask_for_json(job))
 
     usual_limit_field = "max_completion_tokens" if job.target.family == "gpt" else "max_tokens"
     request = present(
         model=job.required_model(),
         **tool_fields(conversation, job, is_chat=True, web_tools=router_tools),
         web_search_options=search_options,
-        **thinking.request_fields(conversation, job),
+        **request_fields(conversation, job),
         response_format=output_format(answer, job, is_chat=True) if answer else None,
         **{job.traits.token_limit_field or usual_limit_field: settings.max_tokens_for(conversation, job)},
         **settings.sampling_for(conversation, job, _SAMPLING),
@@ -98,7 +206,7 @@ def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONOb
     for part in message.parts:
         if type(part) is Reasoning:
             made = details.entries_of(part.carried, part.text)
-            if made and (fields := dialect.fields_of(made[0])) is not None:
+            if made and (fields := fields_of(made[0])) is not None:
                 own_fields, made = own_fields | fields, []
             entries += made
             waiting = made[0] if part.carried.signs_next_part else waiting
@@ -126,7 +234,7 @@ def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONOb
     if "reasoning_opaque" in own_fields:  # Copilot reads the text that it signed from a field beside it
         written |= present(reasoning_text="".join(unsigned) or None)
     elif unsigned or needs_field:
-        written |= thinking.message_fields("".join(unsigned), "".join(texts), job)
+        written |= message_fields("".join(unsigned), "".join(texts), job)
     if own_fields:
         written |= own_fields
     if entries:
@@ -151,7 +259,7 @@ def _sign_calls(
             late["id"] = first_id
         elif job.traits.needs_call_signature:
             sentinel = first_call_signature("", job.place(step.answered[0][0].at), job.notes)
-            missing.note_step(step, job, "Gemini gets a sentinel in place of its signature")
+            note_step(step, job, "Gemini gets a sentinel in place of its signature")
             entries += details.entries_of(Carried(GEMINI_NEXT, sentinel), "", first_id)
     if details.is_googles_own_name(job.model or ""):
         data = {entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry}

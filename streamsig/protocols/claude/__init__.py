@@ -1,15 +1,49 @@
 """Anthropic Messages."""
 
-from streamsig.protocols.claude import reader, review, wire, writer
+import re
+
+from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.claude import reader, wire, writer
 from streamsig.protocols.claude.decoder import ClaudeDecoder
-from streamsig.protocols.claude.encoder import ClaudeEncoder, error_body
-from streamsig.protocols.claude.endpoint import ENDPOINT
-from streamsig.protocols.claude.fitter import ClaudeFitter, betas_needed
-from streamsig.protocols.claude.joiner import ClaudeJoiner
-from streamsig.protocols.claude.whole import assemble
+from streamsig.protocols.claude.encoder import ClaudeEncoder, ClaudeJoiner, assemble, error_body
+from streamsig.protocols.claude.native import CARRIER_MARKS, ClaudeFitter, betas_needed, review
+from streamsig.protocols.endpoint import Betas, Counting, Endpoint, Operation, only, versioned
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
 from streamsig.provenance.policy import SignatureSupport
+
+_COUNTED = "model messages system tools tool_choice thinking output_config context_management mcp_servers"
+_CACHE_MARKS = ("cache_control", "system.cache_control", "tools.cache_control", "messages.content.cache_control")
+_BETA_FIELDS = {
+    "context_management": "context-management-2025-06-27",
+    "speed": "fast-mode-2026-02-01",
+    "thinking.block_binding": "thinking-binding-controls-2026-08-01",
+    **{f"{mark}.scope": "prompt-caching-scope-2026-01-05" for mark in _CACHE_MARKS},
+}
+
+
+def _url(base_url: str, model: str, operation: Operation) -> str:
+    return versioned(base_url, "v1") + ("/messages/count_tokens" if operation == "count" else "/messages")
+
+
+def _list_models(names: list[str]) -> JSONObject:
+    models = [{"type": "model", "id": n, "display_name": n, "created_at": "1970-01-01T00:00:00Z"} for n in names]
+    first, last = (names[0], names[-1]) if names else (None, None)
+    return {"data": models, "has_more": False, "first_id": first, "last_id": last}
+
+
+ENDPOINT = Endpoint(
+    key_header="x-api-key",
+    headers={"anthropic-version": "2023-06-01"},
+    relayed_headers=("anthropic-version", "anthropic-beta"),
+    betas=Betas("anthropic-beta", _BETA_FIELDS),
+    url=_url,
+    paths={"generate": re.compile(r"/v1/messages$"), "count": re.compile(r"/v1/messages/count_tokens$")},
+    rank_client=lambda _path, _query, headers: 2 if "anthropic-version" in headers or "x-api-key" in headers else 0,
+    counting=Counting(lambda request, _: only(request, _COUNTED), "input_tokens"),
+    list_models=_list_models,
+)
+
 
 PROTOCOL = Protocol(
     decoder=ClaudeDecoder,
@@ -26,8 +60,8 @@ PROTOCOL = Protocol(
         prefixes=(CLAUDE, CLAUDE_REDACTED), bare_prefix=CLAUDE, vendor_family="claude", accepts_unsigned_reasoning=True
     ),
     fitter=ClaudeFitter,
-    review=review.review,
-    carrier_marks=review.CARRIER_MARKS,
+    review=review,
+    carrier_marks=CARRIER_MARKS,
     recognises_request=reader.recognises_request,
     betas_needed=betas_needed,
     endpoint=ENDPOINT,

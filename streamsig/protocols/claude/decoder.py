@@ -1,5 +1,6 @@
 """Decode an Anthropic Messages stream, in which numbered content blocks start, receive deltas and stop."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -7,15 +8,55 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, excerpt
-from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, arguments_text, dump_text, dumps
-from streamsig.protocols.claude import search_blocks, wire
-from streamsig.protocols.claude.paused_turn import continue_history
-from streamsig.protocols.error_events import raise_if_error
+from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, arguments_text, complete_arguments, dump_text, dumps
+from streamsig.limits import Limits
+from streamsig.protocols.claude import wire
+from streamsig.protocols.claude.search import RESULT_TYPES, TOOLS, SearchDecoder
+from streamsig.protocols.errors import raise_if_error
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, Carried
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
+from streamsig.streams.context import RECORD_BYTES
+
+
+def continue_history(request: JSONObject, events: Iterable[JSONObject], limits: Limits) -> None:
+    """Add the content of these events, which the decoder has accepted, to the assistant's last message."""
+    content = _content(events, limits)
+    messages = request["messages"]
+    if messages and messages[-1]["role"] == "assistant":
+        earlier = messages.pop()["content"]
+        content = ([{"type": "text", "text": earlier}] if isinstance(earlier, str) else earlier) + content
+    messages.append({"role": "assistant", "content": content})
+
+
+def _content(events: Iterable[JSONObject], limits: Limits) -> list[JSONObject]:
+    content: list[JSONObject] = []
+    positions: dict[int, int] = {}  # in `content`, by a block's index
+    pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)  # by position and field
+    for event in events:
+        match event:
+            case {"type": "message", "content": list(blocks)} | {"message": {"content": list(blocks)}}:
+                content = blocks
+            case {"type": "content_block_start", "index": int(index), "content_block": dict(block)}:
+                positions[index] = len(content)
+                content.append(block)
+            case {"type": "content_block_delta", "index": int(index), "delta": dict(delta)} if index in positions:
+                if citation := delta.get("citation"):
+                    cited = content[positions[index]]
+                    cited["citations"] = cited.get("citations") if isinstance(cited.get("citations"), list) else []
+                    cited["citations"].append(citation)
+                for field, piece in delta.items():
+                    if field != "type" and piece and isinstance(piece, str):
+                        pieces[positions[index], field].append(piece)
+    for (position, field), texts in pieces.items():
+        block, text = content[position], "".join(texts)
+        if field == "partial_json":
+            block["input"] = complete_arguments(text, limits) or {}
+        else:
+            block[field] = text if field == "signature" else f"{block.get(field) or ''}{text}"
+    return [block for block in content if block.get("type") != "text" or block.get("text")]  # Claude rejects empty text
+
 
 _FIELDS_READ = {
     "text": ("text", "citations"),
@@ -49,7 +90,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         super().__init__(blocks)
         self._open: dict[int, _OpenBlock] = {}
         self._has_had_block = False
-        self._searches = search_blocks.SearchDecoder(blocks)
+        self._searches = SearchDecoder(blocks)
 
     def decode(self, data: bytes) -> None:
         if self.expects_usual:  # saves 6% of a stream
@@ -185,10 +226,10 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
                 self._hold(block, len(block.input))
             case "tool_use" | "redacted_thinking":
                 raise MalformedError(f"a {start.type} block lacks its name or data")
-            case "server_tool_use" if start.name in search_blocks.TOOLS:
+            case "server_tool_use" if start.name in TOOLS:
                 block.search = start
                 self._hold(block, len(dump_text(start.input)) + len(start.id or ""))
-            case result if result in search_blocks.RESULT_TYPES:
+            case result if result in RESULT_TYPES:
                 self._searches.add_result(start)
             case _:
                 self.blocks.end_text()

@@ -1,14 +1,18 @@
 """Encode events as an Anthropic Messages stream."""
 
+from collections import defaultdict
+
 from streamsig import events as ev
 from streamsig.errors import ErrorKind, StreamsigError
-from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
+from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, quote_ascii
 from streamsig.formats.media import data_url
-from streamsig.protocols.claude.search_blocks import shown_calls
+from streamsig.limits import UNLIMITED
+from streamsig.protocols.claude.search import shown_calls
+from streamsig.protocols.openings import Joiner, object_at
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
 from streamsig.provenance.hosted import carry_summary
 from streamsig.streams.codec import WireEncoder, named_frame
-from streamsig.streams.searches import MADE_UP_SEARCH
+from streamsig.streams.search import MADE_UP_SEARCH
 
 _STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
 # The type of any other kind of error is its name followed by "_error".
@@ -172,3 +176,51 @@ def _usage(usage: ev.Usage | None) -> JSONObject:
     if usage.web_searches or usage.web_fetches:
         counts["server_tool_use"] = {"web_search_requests": usage.web_searches, "web_fetch_requests": usage.web_fetches}
     return counts
+
+
+def assemble(events: list[JSONObject]) -> JSONObject:
+    message: JSONObject = {}
+    pieces: defaultdict[str, list[str]] = defaultdict(list)
+    for event in events:
+        match event["type"]:
+            case "message_start":
+                message = event["message"]
+            case "content_block_start":
+                message["content"].append(event["content_block"])
+            case "content_block_delta":
+                _, (field, value) = event["delta"].items()  # a delta is its type and one other field
+                if field == "citation":
+                    message["content"][-1].setdefault("citations", []).append(value)
+                else:
+                    pieces[field].append(value)
+            case "content_block_stop":
+                block = message["content"][-1]
+                if block["type"] in ("tool_use", "server_tool_use"):
+                    block["input"] = complete_arguments("".join(pieces.pop("partial_json", ())), UNLIMITED)
+                    if block["input"] is None:  # the stop reason reports the cut
+                        message["content"].pop()
+                block |= {field: "".join(texts) for field, texts in pieces.items()}
+                pieces.clear()
+            case "message_delta":
+                message |= {**event["delta"], "usage": event["usage"]}
+    return message
+
+
+class ClaudeJoiner(Joiner):
+    def __init__(self) -> None:
+        super().__init__()
+        self._opening_usage: JSONObject = {}  # of the later stream
+
+    def is_prelude(self, event: JSONObject) -> bool:
+        return event.get("type") in ("message_start", "ping", "keepalive", None)
+
+    def is_opening(self, event: JSONObject) -> bool:
+        return event.get("type") == "message_start"
+
+    def continued(self, event: JSONObject) -> JSONObject | None:
+        if self.is_opening(event):
+            self._opening_usage = object_at(object_at(event, "message"), "usage")
+            return None
+        if event.get("type") == "message_delta":  # it may lack the input's counts, which the opening had
+            event["usage"] = self._opening_usage | object_at(event, "usage")
+        return event

@@ -11,7 +11,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, UsualBlock, text_parts
-from streamsig.protocols.optional_fields import objects_at
+from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import ContentShape, Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob

@@ -4,11 +4,19 @@ from typing import assert_never
 
 from streamsig.conversation import Call, Content, Conversation, Media, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.protocols.claude import web_tools
-from streamsig.protocols.claude.fitter import with_loose_binding
-from streamsig.protocols.claude.review import open_turn_lacks_thinking, reasoning_blocks
-from streamsig.requests import attachments, fitting, missing, output, schemas, settings
+from streamsig.protocols.claude.native import open_turn_lacks_thinking, reasoning_blocks, with_loose_binding
+from streamsig.protocols.claude.search import declare, drop_unpaired_searches
+from streamsig.requests import attachments, schemas, settings
+from streamsig.requests.history import (
+    check_open_turn,
+    drop_empty_text,
+    drop_trailing_reasoning,
+    fit_prefill,
+    has_reasoning,
+    open_with_user,
+)
 from streamsig.requests.job import TranslationJob
+from streamsig.requests.settings import enforced_format
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _USUAL_MAX_TOKENS = 16_384  # for a model whose limit we do not know
@@ -17,7 +25,7 @@ _MOST_STRICT_TOOLS = 20  # Anthropic's refusal says "The maximum number of stric
 
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
-    hosted_tools = web_tools.declare(conversation, job)
+    hosted_tools = declare(conversation, job)
     attachments.move_generated_media(conversation, job)
     attachments.fit_media(conversation, job, _accepts)
     settings.fit_forced_tools(conversation, job)
@@ -34,7 +42,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         job.note("setting_dropped", "reasoning", f"Claude takes no thinking budget {why}")
         thinking = None
         if why == _UNTHOUGHT_TURN:
-            missing.check_open_turn(conversation, job, "Claude does not think for the rest of this tool turn")
+            check_open_turn(conversation, job, "Claude does not think for the rest of this tool turn")
     if job.traits.binds_thinking:
         thinking = _bound_loosely(thinking, conversation, job)
     return present(
@@ -53,10 +61,10 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
 
 
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
-    fitting.drop_empty_text(conversation, job, _is_blank)
-    fitting.drop_trailing_reasoning(conversation, job)
-    fitting.open_with_user(conversation, job)
-    fitting.fit_prefill(conversation, job)
+    drop_empty_text(conversation, job, _is_blank)
+    drop_trailing_reasoning(conversation, job)
+    open_with_user(conversation, job)
+    fit_prefill(conversation, job)
     last = conversation.messages[-1]
     if last.role == "assistant" and not last.answered and type(prefill := last.parts[-1]) is Text:
         prefill.text = prefill.text.rstrip()
@@ -80,7 +88,7 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
         if message.answered:
             results = [_result(call, result, job) for call, result in message.answered]
             messages.append({"role": "user", "content": results})
-    return web_tools.drop_unpaired_searches(messages, job.history_field, job.notes) if has_search else messages
+    return drop_unpaired_searches(messages, job.history_field, job.notes) if has_search else messages
 
 
 def _is_blank(text: str) -> bool:
@@ -186,7 +194,7 @@ def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) 
 def _bound_loosely(thinking: JSONObject | None, conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     """Keep a changed history from being rejected. A client may have changed it, and a tool search changes the tools."""
     has_search = any(tool.name.kind == "tool_search" for tool in conversation.tools)
-    if not (has_search or any(map(missing.has_reasoning, conversation.messages))):
+    if not (has_search or any(map(has_reasoning, conversation.messages))):
         return thinking
     if thinking is None and "none" not in job.traits.efforts:
         thinking = {"type": "adaptive"}  # what a model that always thinks does by default
@@ -216,7 +224,7 @@ def _sampling(conversation: Conversation, job: TranslationJob, is_thinking: bool
 
 
 def _output_format(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
-    wanted = output.enforced_format(conversation, job, _can_enforce, has_json_mode=False)
+    wanted = enforced_format(conversation, job, _can_enforce, has_json_mode=False)
     if wanted is None or wanted.schema is None:
         return None
     return {"type": "json_schema", "schema": job.schemas.for_claude_output(wanted.schema, "response_format")}

@@ -6,16 +6,15 @@ from streamsig import events as ev
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.formats.unread import fields_with_values
-from streamsig.protocols.error_events import raise_if_error
+from streamsig.protocols.errors import raise_if_error, upstream_error
 from streamsig.protocols.gemini import wire
 from streamsig.protocols.gemini.grounding import GroundingDecoder
 from streamsig.protocols.gemini.partial_args import PartialArguments
-from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import GEMINI, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
-from streamsig.streams.offsets import Offsets
+from streamsig.streams.search import Offsets
 
 _NO_GROUNDING = wire.Grounding()  # some hosts put an empty one in every chunk
 _NOT_BLOCKED = "BLOCK_REASON_UNSPECIFIED"

@@ -7,14 +7,14 @@ from streamsig import events as ev
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import ErrorKind, StreamsigError
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, quote_ascii
+from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.gemini import grounding
+from streamsig.protocols.openings import Joiner
 from streamsig.provenance.carried import GEMINI_NEXT, Carried
 from streamsig.provenance.packing import has_only_base64, is_canonical_base64, pack
-from streamsig.streams.budget import RECORD_BYTES, HeldText
-from streamsig.streams.codec import WireEncoder, data_frame
-from streamsig.streams.context import Context
-from streamsig.streams.offsets import Offsets
-from streamsig.streams.stop_reasons import meaning_of
+from streamsig.streams.codec import WireEncoder, data_frame, meaning_of
+from streamsig.streams.context import RECORD_BYTES, Context, HeldText
+from streamsig.streams.search import Offsets
 
 _FINISH_REASONS = {"end": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}
 _STATUSES: dict[ErrorKind, str] = {
@@ -160,3 +160,28 @@ def _usage(usage: ev.Usage) -> JSONObject:
         "totalTokenCount": usage.total_tokens,
         **{name: count for name, count in itemised.items() if count},
     }
+
+
+def assemble(chunks: list[JSONObject]) -> JSONObject:
+    runs: list[list[JSONObject]] = []
+    for chunk in chunks:
+        (part,) = chunk["candidates"][0]["content"]["parts"]
+        if runs and _continues(runs[-1][0], part):
+            runs[-1].append(part)
+        elif part != {"text": ""} or not runs:
+            runs.append([part])
+    parts = [run[0] | {"text": "".join(part["text"] for part in run)} if len(run) > 1 else run[0] for run in runs]
+    response = chunks[-1]
+    response["candidates"][0]["content"]["parts"] = parts
+    return response
+
+
+def _continues(first: JSONObject, part: JSONObject) -> bool:
+    is_text = "text" in first and "text" in part
+    return is_text and first.get("thought") == part.get("thought") and "thoughtSignature" not in part
+
+
+class GeminiJoiner(Joiner):
+    def is_prelude(self, event: JSONObject) -> bool:
+        has_output = any(any(part.values()) for part in objects_at(event, ("candidates", "content", "parts")))
+        return not has_output and not any(one.get("finishReason") for one in objects_at(event, ("candidates",)))

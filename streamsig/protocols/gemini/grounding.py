@@ -4,9 +4,9 @@ from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.gemini import wire
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.budget import RECORD_BYTES
-from streamsig.streams.offsets import Offsets
-from streamsig.streams.sealed import Sealed
+from streamsig.streams.carriers import Sealed
+from streamsig.streams.context import RECORD_BYTES
+from streamsig.streams.search import Offsets
 
 _WEB_TOOLS = ("GOOGLE_SEARCH_WEB", "GOOGLE_SEARCH_IMAGE", "URL_CONTEXT")
 _STATUS = "URL_RETRIEVAL_STATUS_"

@@ -17,11 +17,13 @@ from streamsig.conversation import (
     WebTool,
 )
 from streamsig.formats.jsonio import JSONObject, present
-from streamsig.protocols.gemini.review import reasoning_parts
-from streamsig.requests import attachments, fitting, missing, output, schemas, settings, web
+from streamsig.protocols.gemini.native import reasoning_parts
+from streamsig.requests import attachments, schemas, settings, web
+from streamsig.requests.history import drop_empty_text, drop_trailing_reasoning, fit_prefill, note_step, open_with_user
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
+from streamsig.requests.settings import enforced_format
 
 RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
 CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))
@@ -36,11 +38,11 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         attachments.move_generated_media(conversation, job)
         for message in conversation.messages:
             _fit_for_claude(message, job)
-        fitting.drop_trailing_reasoning(conversation, job)
-    fitting.drop_empty_text(conversation, job, lambda text: not text)
+        drop_trailing_reasoning(conversation, job)
+    drop_empty_text(conversation, job, lambda text: not text)
     attachments.fit_media(conversation, job, lambda _: True)
-    fitting.open_with_user(conversation, job)
-    fitting.fit_prefill(conversation, job)
+    open_with_user(conversation, job)
+    fit_prefill(conversation, job)
     settings.fit_forced_tools(conversation, job)
     contents: list[JSONObject] = []
     for message in conversation.messages:
@@ -109,7 +111,7 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
         place = job.place(message.answered[0][0].at)
         first_call["thoughtSignature"] = first_call_signature(waiting, place, job.notes)
         if not waiting and job.traits.needs_call_signature:
-            missing.note_step(message, job, "Gemini gets a sentinel in place of its signature")
+            note_step(message, job, "Gemini gets a sentinel in place of its signature")
     elif waiting:
         parts.append({"text": "", "thoughtSignature": waiting})
     return parts
@@ -192,7 +194,7 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
             job.note("setting_changed", "max_tokens", "Claude needs a token limit above its thinking budget")
             max_tokens += thinking["thinkingBudget"]
     sampling = settings.sampling_for(conversation, job, taken)
-    answer = output.enforced_format(conversation, job, lambda _: True)
+    answer = enforced_format(conversation, job, lambda _: True)
     return present(
         maxOutputTokens=max_tokens,
         **{schemas.camel_case(name): value for name, value in sampling.items()},

@@ -1,15 +1,29 @@
 """Gemini's Interactions API."""
 
-from streamsig.protocols.interactions import reader, review, wire, writer
+import re
+
+from streamsig.protocols.endpoint import Endpoint, versioned
+from streamsig.protocols.interactions import reader, wire, writer
 from streamsig.protocols.interactions.decoder import InteractionsDecoder
-from streamsig.protocols.interactions.encoder import InteractionsEncoder, error_body
-from streamsig.protocols.interactions.endpoint import ENDPOINT
-from streamsig.protocols.interactions.fitter import InteractionsFitter
-from streamsig.protocols.interactions.joiner import InteractionsJoiner
-from streamsig.protocols.interactions.whole import assemble
+from streamsig.protocols.interactions.encoder import InteractionsEncoder, InteractionsJoiner, assemble, error_body
+from streamsig.protocols.interactions.native import CARRIER_MARKS, InteractionsFitter, review
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT
 from streamsig.provenance.policy import SignatureSupport
+
+_PATH = r"/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?/interactions"
+_STORED = re.compile(f"{_PATH}/")  # the paths that get, cancel or delete a stored interaction
+
+ENDPOINT = Endpoint(
+    key_header="x-goog-api-key",
+    key_parameter="key",
+    relayed_headers=("api-revision",),
+    url=lambda base_url, _model, _operation: f"{versioned(base_url, 'v1beta')}/interactions",
+    paths={"generate": re.compile(f"{_PATH}$")},
+    rank_client=lambda path, _query, _headers: 4 if _STORED.search(path) else 0,
+    list_models=lambda names: {"models": [{"name": f"models/{name}"} for name in names]},
+)
+
 
 PROTOCOL = Protocol(
     decoder=InteractionsDecoder,
@@ -28,8 +42,8 @@ PROTOCOL = Protocol(
         prefixes=(INTERACTIONS, INTERACTIONS_NEXT), bare_prefix=INTERACTIONS, vendor_family="gemini"
     ),
     fitter=InteractionsFitter,
-    review=review.review,
-    carrier_marks=review.CARRIER_MARKS,
+    review=review,
+    carrier_marks=CARRIER_MARKS,
     recognises_request=reader.recognises_request,
     endpoint=ENDPOINT,
 )

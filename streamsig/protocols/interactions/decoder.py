@@ -7,17 +7,17 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, dump_text
-from streamsig.protocols.error_events import raise_if_error
-from streamsig.protocols.interactions import failures, wire
+from streamsig.protocols.errors import raise_if_error
+from streamsig.protocols.interactions import wire
 from streamsig.protocols.interactions.searches import WebSteps
+from streamsig.protocols.interactions.wire import failed_status, raise_step_error, reported_error
 from streamsig.protocols.openings import object_at
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT, Carried
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.budget import RECORD_BYTES
 from streamsig.streams.calls import StreamedCall
-from streamsig.streams.codec import WireDecoder
-from streamsig.streams.offsets import Offsets
-from streamsig.streams.stop_reasons import meaning_of
+from streamsig.streams.codec import WireDecoder, meaning_of
+from streamsig.streams.context import RECORD_BYTES
+from streamsig.streams.search import Offsets
 
 _FIELDS_READ = {
     "model_output": ("content",),
@@ -81,7 +81,7 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
             if event.metadata:
                 self._count(event.metadata.total_usage)
             if delta.error:
-                failures.raise_step_error(delta.error)
+                raise_step_error(delta.error)
             if not self.reads_content:
                 return
             if delta.text is not None and opened.step.type == "model_output":
@@ -158,18 +158,18 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
     def _update(self, interaction: wire.Interaction) -> None:
         """Take note of the state of an interaction that has not ended. A failure or a cut stands, whatever follows."""
         self._count(interaction.usage)
-        if error := failures.reported_error(interaction):
+        if error := reported_error(interaction):
             raise error
-        self._announced_failure = self._announced_failure or failures.failed_status(interaction.status)
+        self._announced_failure = self._announced_failure or failed_status(interaction.status)
         if interaction.status and meaning_of(interaction.status) in ("length", "filter"):
             self.record_stop(interaction.status)
 
     def _complete(self, interaction: wire.Interaction) -> None:
         self._count(interaction.usage)
-        status, error = interaction.status or "completed", failures.reported_error(interaction)
+        status, error = interaction.status or "completed", reported_error(interaction)
         if interaction.outputs:
             raise _old_schema()
-        if interaction.steps or not (error or failures.failed_status(status)):
+        if interaction.steps or not (error or failed_status(status)):
             self.start(interaction.id, interaction.model)
         for index, step in enumerate(self._unstreamed(interaction.steps or []), max(self._open, default=-1) + 1):
             self._start_step(index, step)
@@ -210,7 +210,7 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
         self._hold(opened, step)
         if self.reads_content:
             self._read_step(opened, f"steps[{index}]")
-        failures.raise_step_error(step.error)
+        raise_step_error(step.error)
 
     def _read_step(self, opened: _OpenStep, place: str) -> None:
         step = opened.step

@@ -3,13 +3,14 @@
 from streamsig import events as ev
 from streamsig.conversation import MADE_UP_MARK
 from streamsig.errors import ErrorKind, StreamsigError
-from streamsig.formats.jsonio import JSONObject, dumps, load_object, present, quote_ascii
+from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, load_object, present, quote_ascii
 from streamsig.limits import UNLIMITED
 from streamsig.protocols.interactions import wire
+from streamsig.protocols.openings import Joiner, copy_id, object_at
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT
 from streamsig.streams.codec import WireEncoder, data_frame
 from streamsig.streams.context import Context
-from streamsig.streams.offsets import Offsets
+from streamsig.streams.search import Offsets
 
 _STATUSES = {"end": "completed", "tool_calls": "requires_action", "length": "incomplete", "filter": "incomplete"}
 _ERROR_CODES: dict[ErrorKind, str] = {
@@ -178,3 +179,49 @@ def _usage(usage: ev.Usage) -> JSONObject:
         total_tool_use_tokens=0,
         grounding_tool_count=[{"type": "google_search", "count": usage.web_searches}] if usage.web_searches else None,
     )
+
+
+def assemble(events: list[JSONObject]) -> JSONObject:
+    steps: list[JSONObject] = []
+    step: JSONObject = {}
+    deltas: list[JSONObject] = []
+    for event in events:
+        match event["event_type"]:
+            case "step.start":
+                step, deltas = event["step"], []
+            case "step.delta":
+                deltas.append(event["delta"])
+            case "step.stop":  # a cut call has none
+                steps.append(step | _fields(step["type"], deltas))
+    interaction: JSONObject = events[-1]["interaction"]
+    return interaction | {"steps": steps}
+
+
+def _fields(kind: str, deltas: list[JSONObject]) -> JSONObject:
+    if kind == "function_call":
+        return {"arguments": complete_arguments("".join(delta["arguments"] for delta in deltas), UNLIMITED) or {}}
+    last = deltas[-1] if deltas else {}  # a signature or the citations end their step
+    if kind == "thought":
+        text = "".join(delta["content"]["text"] for delta in deltas if "content" in delta)
+        return present(summary=[{"type": "text", "text": text}] if text else None, signature=last.get("signature"))
+    if kind != "model_output":
+        return last
+    if last.get("type") == "image":
+        return {"content": deltas}
+    text = "".join(delta.get("text", "") for delta in deltas)
+    return {"content": [present(type="text", text=text, annotations=last.get("annotations"))]}
+
+
+class InteractionsJoiner(Joiner):
+    def is_prelude(self, event: JSONObject) -> bool:
+        return self.is_opening(event) or event.get("event_type") == "interaction.status_update"
+
+    def is_opening(self, event: JSONObject) -> bool:
+        return event.get("event_type") == "interaction.created"
+
+    def continued(self, event: JSONObject) -> JSONObject | None:
+        first = object_at(self.opening, "interaction")
+        copy_id(first, object_at(event, "interaction"))
+        if "interaction_id" in event:
+            event["interaction_id"] = first.get("id", "")
+        return super().continued(event)

@@ -7,8 +7,8 @@ from streamsig.conversation import Setting
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import EFFORTS
+from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.interactions.steps import CONTENT_TYPES, StepReader
-from streamsig.protocols.optional_fields import objects_at
 from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob

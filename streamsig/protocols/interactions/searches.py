@@ -2,12 +2,12 @@
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, dumps, present
+from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.interactions import wire
-from streamsig.protocols.optional_fields import objects_at
 from streamsig.requests.review import text_at
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.budget import RECORD_BYTES
-from streamsig.streams.sealed import Sealed
+from streamsig.streams.carriers import Sealed
+from streamsig.streams.context import RECORD_BYTES
 
 _FIELDS = ("type", "id", "call_id", "search_type", "arguments", "result", "is_error")
 

@@ -3,9 +3,12 @@
 from typing import Any, Literal, TypeAlias, get_args
 
 from streamsig import events as ev
+from streamsig.errors import StreamsigError, UpstreamError, excerpt
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.formats.unread import Output
+from streamsig.protocols.errors import upstream_error
 from streamsig.requests.review import text_at
+from streamsig.streams.codec import meaning_of
 
 SEARCH_CALL, SEARCH_RESULT = "google_search_call", "google_search_result"
 FETCH_CALL, FETCH_RESULT = "url_context_call", "url_context_result"
@@ -175,3 +178,26 @@ def holds_error(payload: JSONObject) -> bool:
     if payload.get("event_type") == "interaction.completed":
         return text_at(payload, "interaction", "status") == "failed"
     return payload.get("event_type") == "error" or (bool(payload.get("error")) and "event_type" not in payload)
+
+
+_HTTP_STATUS_OF_RPC_CODE = {3: 400, 4: 504, 5: 404, 7: 403, 8: 429, 9: 400, 14: 503, 16: 401}
+
+
+def reported_error(interaction: Interaction) -> StreamsigError | None:
+    """Return the error that an interaction holds. Beside a status that is no failure, `errors` are only diagnostics."""
+    are_diagnostics = interaction.status and meaning_of(interaction.status) != "failure"
+    reason = interaction.error or (None if are_diagnostics else interaction.errors)
+    return upstream_error(reason) if reason else None
+
+
+def failed_status(status: str | None) -> StreamsigError | None:
+    """Return an error if the status means failure."""
+    is_failure = status and meaning_of(status) == "failure"
+    return UpstreamError(f"the upstream stopped with {excerpt(status or '')}") if is_failure else None
+
+
+def raise_step_error(error: object) -> None:
+    """Raise the error in a step or a delta. It is a `google.rpc.Status`, whose code 0 means success."""
+    code = error.get("code") if isinstance(error, dict) else None
+    if error and code != 0:
+        raise upstream_error(error, _HTTP_STATUS_OF_RPC_CODE.get(code) if isinstance(code, int) else None)

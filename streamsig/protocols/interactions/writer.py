@@ -8,9 +8,11 @@ from streamsig.conversation import MADE_UP_CALL, Call, Content, Conversation, Me
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests import attachments, fitting, missing, output, settings, web
+from streamsig.requests import attachments, settings, web
+from streamsig.requests.history import check_open_turn, drop_empty_text, fit_prefill, open_with_user
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
+from streamsig.requests.settings import enforced_format
 
 RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
 _WEB: web.WebSupport = {"search": (), "fetch": ()}
@@ -21,13 +23,13 @@ _MOST_STOP_SEQUENCES = 5
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     web_tools = web.fit_web_tools(conversation, job, _WEB if web.can_search(job) else {})
-    fitting.drop_empty_text(conversation, job, lambda text: not text)
+    drop_empty_text(conversation, job, lambda text: not text)
     attachments.fit_media(conversation, job, lambda _: True)
-    fitting.open_with_user(conversation, job)
-    fitting.fit_prefill(conversation, job)
+    open_with_user(conversation, job)
+    fit_prefill(conversation, job)
     settings.fit_forced_tools(conversation, job)
     if job.traits.needs_call_signature:
-        missing.check_open_turn(conversation, job, "Gemini may reject the request")
+        check_open_turn(conversation, job, "Gemini may reject the request")
     steps: list[JSONObject] = []
     for message in conversation.messages:
         if message.role == "assistant":
@@ -35,7 +37,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         else:
             steps.append(_step(f"{message.role}_input", message.content, job))
 
-    answer = output.enforced_format(conversation, job, lambda _: True)
+    answer = enforced_format(conversation, job, lambda _: True)
     tools = _functions(conversation, job) + [{"type": _WEB_TOOLS[tool.kind]} for tool in web_tools]
     if conversation.parallel_tool_calls.value or not conversation.tools:
         conversation.parallel_tool_calls.take()  # Gemini may always call tools in parallel

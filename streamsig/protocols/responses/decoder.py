@@ -7,14 +7,12 @@ import msgspec
 from streamsig import events as ev
 from streamsig.errors import MalformedError, TruncatedError, excerpt
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject
-from streamsig.protocols.error_events import raise_if_error
+from streamsig.protocols.errors import raise_if_error, upstream_error
 from streamsig.protocols.responses import items, search_items, wire
-from streamsig.protocols.upstream_errors import upstream_error
 from streamsig.provenance.carried import RESPONSES, Carried
 from streamsig.streams.blocks import Blocks
-from streamsig.streams.budget import RECORD_BYTES
-from streamsig.streams.codec import WireDecoder
-from streamsig.streams.stop_reasons import meaning_of
+from streamsig.streams.codec import WireDecoder, meaning_of
+from streamsig.streams.context import RECORD_BYTES
 
 _METADATA = """type id call_id status output_format role phase caller format metadata action background quality size
     revised_prompt"""

@@ -12,16 +12,16 @@ from streamsig.conversation import ToolKind
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, load_object, loads, quote_ascii
 from streamsig.limits import UNLIMITED
-from streamsig.protocols.openai_common import custom_input, error_body, usage_body
+from streamsig.protocols.openai import custom_input, error_body, usage_body
+from streamsig.protocols.openings import Joiner, copy_id, object_at
 from streamsig.protocols.responses.echo import echoed
 from streamsig.protocols.responses.search_items import actions_of
 from streamsig.provenance.carried import RESPONSES
 from streamsig.provenance.hosted import carry_summary
-from streamsig.streams.budget import RECORD_BYTES
+from streamsig.streams.carriers import IdCarrier
 from streamsig.streams.codec import WireEncoder, joined_length, named_frame
-from streamsig.streams.context import Context
-from streamsig.streams.id_carrier import IdCarrier
-from streamsig.streams.searches import MADE_UP_SEARCH
+from streamsig.streams.context import RECORD_BYTES, Context
+from streamsig.streams.search import MADE_UP_SEARCH
 
 _LONGEST_ID = 2048
 _INCOMPLETE = {"length": b'{"reason":"max_output_tokens"}', "filter": b'{"reason":"content_filter"}'}
@@ -307,3 +307,23 @@ class ResponsesEncoder(WireEncoder):
 def assemble(events: list[JSONObject]) -> JSONObject:
     response: JSONObject = events[-1]["response"]
     return response
+
+
+_SIGNS_OF_LIFE = ("response.in_progress", "response.queued", "keepalive", "ping", None)
+
+
+class ResponsesJoiner(Joiner):
+    def is_prelude(self, event: JSONObject) -> bool:
+        return self.is_opening(event) or event.get("type") in _SIGNS_OF_LIFE
+
+    def is_opening(self, event: JSONObject) -> bool:
+        return event.get("type") == "response.created"
+
+    def continued(self, event: JSONObject) -> JSONObject | None:
+        if self.is_opening(event):
+            return None
+        copy_id(object_at(self.opening, "response"), object_at(event, "response"))
+        if "sequence_number" in event:
+            event["sequence_number"] = self.events_sent
+        self.events_sent += 1
+        return event

@@ -1,18 +1,21 @@
 """Read the `input` items of a Responses request into neutral messages."""
 
+import re
+from itertools import groupby
 from typing import Any, Literal
 
 from streamsig import conversation as neutral
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject, dump_text
-from streamsig.protocols.openai_requests import File, contents_or_error
+from streamsig.protocols.openai import File, contents_or_error
+from streamsig.protocols.responses.native import is_models
 from streamsig.protocols.responses.tools import TOOL_SEARCH, Toolbox, plain_namespace
 from streamsig.provenance import gpt_shape
-from streamsig.provenance.carried import RESPONSES, UNSIGNED, Carried
+from streamsig.provenance.carried import NEXT_PREFIXES, RESPONSES, UNSIGNED, Carried
 from streamsig.requests.fields import ContentShape, Inert, holds_content, kind_of
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable
-from streamsig.requests.review import is_made_up_search
+from streamsig.requests.review import is_made_up_search, text_at
 
 # Calls to OpenAI's built-in tools, which the client runs. Other upstreams lack the tools, but still need the results.
 _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
@@ -216,3 +219,36 @@ def _call(at: int, item: FunctionCall | CustomCall, arguments: JSONObject | str)
     if not item.name:
         raise RequestError(f"input[{at}].name", "is required")
     return neutral.Call(at, item.call_id or "", item.name, arguments, plain_namespace(item.namespace))
+
+
+# Return a call's Gemini signature to its call, if the client moved all reasoning to the start of the step.
+#
+# Such a client rebuilds the other items without their ids. The id that we gave a reasoning item ends with the item's
+# index in the answer, which shows where it stood.
+
+_OUR_ID = re.compile(r"rs_[\w-]+_(\d{1,4})")
+
+
+def in_original_order(items: list[JSONObject]) -> list[tuple[int, JSONObject]]:
+    """Return the items, each with its index in the request."""
+    numbered = list(enumerate(items))
+    if not any(_signs_next_part(item) and items[at + 1].get("role") == "assistant" for at, item in numbered[:-1]):
+        return numbered
+    runs = groupby(numbered, lambda pair: is_models(pair[1]))
+    return [pair for _, run in runs for pair in _reordered(list(run))]
+
+
+def _signs_next_part(item: JSONObject) -> bool:
+    return "encrypted_content" in item and text_at(item, "encrypted_content").startswith(NEXT_PREFIXES)
+
+
+def _reordered(step: list[tuple[int, JSONObject]]) -> list[tuple[int, JSONObject]]:
+    items = [item for _, item in step]
+    position = next((at - 1 for at, item in enumerate(items) if item.get("type") != "reasoning"), -1)
+    if position < 0 or not _signs_next_part(items[position]) or items[position + 1].get("id"):
+        return step
+    ours = _OUR_ID.fullmatch(text_at(items[position], "id"))
+    first_call = next((at for at, item in enumerate(items) if "call_id" in item), None)
+    if ours and int(ours[1]) + 1 == first_call:
+        step.insert(first_call - 1, step.pop(position))
+    return step

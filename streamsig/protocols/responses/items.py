@@ -1,16 +1,42 @@
 """Decode each type of output item. Its content may come in deltas, in done events or in both, and is sent once."""
 
+from collections import deque
 from typing import get_args
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import arguments_text, dump_text
 from streamsig.protocols.responses import wire
-from streamsig.protocols.responses.announced import Announced
 from streamsig.protocols.responses.search_items import search_in
 from streamsig.provenance.carried import RESPONSES, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
+from streamsig.streams.context import RECORD_BYTES, Budget
+
+# Keep the text that an `added` event holds. Hosts put there all of a part, its beginning, or a copy of its deltas.
+
+
+class Announced:
+    """The texts of one list of parts, which wait until other events show whether they are needed."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self.parts: deque[tuple[int, str]] = deque()
+
+    def add(self, index: int, text: str) -> None:
+        if text and not (self.parts and index <= self.parts[-1][0]):
+            self._budget.hold(RECORD_BYTES + len(text))
+            self.parts.append((index, text))
+
+    def take(self, up_to: float = float("inf"), following: str | None = "") -> list[tuple[int, str]]:
+        """Return the texts to send before `following`, the first delta of part `up_to`, or None for its final text."""
+        taken = []
+        while self.parts and self.parts[0][0] <= up_to:
+            index, text = self.parts.popleft()
+            self._budget.release(RECORD_BYTES + len(text))
+            if index < up_to or not (following is None or text.startswith(following) or following.startswith(text)):
+                taken.append((index, text))
+        return taken
 
 
 class OpenItem:

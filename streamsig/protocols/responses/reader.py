@@ -7,11 +7,10 @@ from streamsig.conversation import Setting, ToolName
 from streamsig.errors import excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
-from streamsig.protocols.openai_requests import Schema, read_format
-from streamsig.protocols.optional_fields import objects_at
+from streamsig.protocols.dialects import objects_at
+from streamsig.protocols.openai import Schema, read_format
 from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
-from streamsig.protocols.responses.history import ItemReader, not_stored
-from streamsig.protocols.responses.ordering import in_original_order
+from streamsig.protocols.responses.history import ItemReader, in_original_order, not_stored
 from streamsig.protocols.responses.tools import Toolbox, plain_namespace
 from streamsig.protocols.web_tools import choice_name
 from streamsig.requests.fields import Shape

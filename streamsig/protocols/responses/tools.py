@@ -4,11 +4,11 @@ from streamsig import conversation as neutral
 from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.openai_requests import CustomTool, FunctionTool
+from streamsig.protocols.openai import CustomTool, FunctionTool
 from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import Inert, Shape, kind_of
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.tools import distinct_tools
+from streamsig.requests.settings import distinct_tools
 
 TOOL_SEARCH = "tool_search"
 

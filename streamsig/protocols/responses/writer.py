@@ -17,14 +17,15 @@ from streamsig.conversation import (
 )
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
-from streamsig.protocols.openai_common import filename_of
-from streamsig.protocols.openai_requests import output_format, tool_fields
+from streamsig.protocols.openai import filename_of, output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests import attachments, fitting, missing, output, settings, web
+from streamsig.requests import attachments, settings, web
+from streamsig.requests.history import check_open_turn, drop_trailing_reasoning, fit_prefill
 from streamsig.requests.job import TranslationJob, arguments_text
 from streamsig.requests.names import Rules
+from streamsig.requests.settings import ask_for_json, format_for, is_object
 
 RULES = Rules(call_id=re.compile(r".{1,64}"))
 
@@ -34,13 +35,13 @@ _LEAST_OUTPUT_TOKENS = 16
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     searches = web.fit_web_tools(conversation, job, _web_support(conversation, job))
     attachments.move_generated_media(conversation, job)
-    fitting.drop_trailing_reasoning(conversation, job)
+    drop_trailing_reasoning(conversation, job)
     attachments.fit_media(conversation, job, _accepts)
-    fitting.fit_prefill(conversation, job)
+    fit_prefill(conversation, job)
     settings.fit_forced_tools(conversation, job)
-    answer = output.format_for(conversation, job, output.is_object)
+    answer = format_for(conversation, job, is_object)
     if answer and answer.schema is None:  # OpenAI looks for the word in `input`, and not in `instructions`
-        opening = Message("system" if job.traits.takes_later_system else "user", [Text(output.ask_for_json(job))])
+        opening = Message("system" if job.traits.takes_later_system else "user", [Text(ask_for_json(job))])
         conversation.messages.insert(0, opening)
     system_role = "developer" if job.traits.takes_developer_role else "system"  # the Codex backend rejects `system`
     items: list[JSONObject] = []
@@ -56,7 +57,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     thinking = settings.wanted_thinking(conversation, job)
     is_thinking = not settings.is_off(thinking) if thinking else "none" not in job.traits.efforts
     if is_thinking and job.traits.thinking == "effort":
-        missing.check_open_turn(conversation, job, "the model must reason again from the start")
+        check_open_turn(conversation, job, "the model must reason again from the start")
     included = [] if job.traits.thinking == "none" else ["reasoning.encrypted_content"]
     included += ["web_search_call.action.sources"] if searches else []
     return present(

@@ -1,8 +1,15 @@
 """Convert between JSON Schema and the OpenAPI dialect of Gemini's `parameters`."""
 
 from streamsig.formats.jsonio import JSONObject
-from streamsig.requests.schemas.references import References, all_of
-from streamsig.requests.schemas.walking import in_words, members, properties_of, with_subschemas, without
+from streamsig.requests.schemas.references import (
+    References,
+    all_of,
+    in_words,
+    members,
+    properties_of,
+    with_subschemas,
+    without,
+)
 
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 _KEYWORDS = (

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from streamsig import Decoder, events, translate_request
-from streamsig.protocols.chat.dialect import SIGNATURE_FIELDS, fields_of
+from streamsig.protocols.chat.details import SIGNATURE_FIELDS, fields_of
 from tests.support.reading import seen_by
 from tests.support.streams import chat_call, chat_chunk, chat_turn, sse
 

@@ -1,0 +1,187 @@
+"""Move an upstream's chunks into the gateway, yield what it returns for the client, and add keep-alives."""
+
+import socket
+import threading
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing, suppress
+from typing import Generic, Protocol, Self, TypeVar, TypeVarTuple
+
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
+
+from streamsig.errors import UsageError
+from streamsig.http.libraries import HTTPResponse, read_errors, socket_of
+from streamsig.http.timers import spawn
+
+_LARGE_BYTES = 256 * 1024  # translating less takes a few milliseconds
+
+# How long to read on after the last event. A connection can be reused only if its body was read to the end.
+_LINGER_SECONDS = 0.25
+
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
+_Output = TypeVar("_Output", covariant=True)
+
+
+class Receiver(Protocol[_Output]):
+    """An `Answer` or an `Exchange`."""
+
+    @property
+    def is_done(self) -> bool: ...
+    @property
+    def has_ended(self) -> bool: ...
+    @property
+    def is_relayed(self) -> bool: ...
+    @property
+    def backlog(self) -> int: ...
+    def feed(self, chunk: bytes) -> Sequence[_Output]: ...
+    def keepalive(self) -> Sequence[_Output]: ...
+
+
+def pump(chunks: Iterable[bytes], receiver: Receiver[_Output], response: HTTPResponse | None) -> Iterator[_Output]:
+    timer = None
+    try:
+        for chunk in chunks:
+            yield from receiver.feed(chunk)
+            if receiver.is_done:
+                break
+            if receiver.has_ended and timer is None:
+                if connection := socket_of(response):
+                    timer = threading.Timer(_LINGER_SECONDS, _shut_down, [connection])
+                    timer.start()
+                elif not receiver.is_relayed:  # nothing could interrupt a further read
+                    break
+    finally:
+        if timer:
+            timer.cancel()
+
+
+def _shut_down(connection: socket.socket) -> None:
+    """Interrupt a read that blocks in another thread."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+class AsyncPump(Generic[_Output]):
+    """Like `pump`. Large work runs in a thread, so that other streams keep moving."""
+
+    def __init__(self, receiver: Receiver[_Output], needs_thread: bool = False) -> None:
+        self._receiver = receiver
+        self._most_inline_bytes = -1 if needs_thread else _LARGE_BYTES
+        self._is_in_thread = False
+
+    def keepalive(self) -> Sequence[_Output]:
+        """Return a keep-alive, unless another thread is using the receiver."""
+        return [] if self._is_in_thread else self._receiver.keepalive()
+
+    async def call(self, method: Callable[[*_Arguments], _Result], *arguments: *_Arguments, size: int = 0) -> _Result:
+        """Call a method of the receiver. It runs in a thread if the receiver's backlog plus `size` is large."""
+        if self._receiver.backlog + size <= self._most_inline_bytes:
+            return method(*arguments)
+        self._is_in_thread = True
+        try:
+            return await anyio.to_thread.run_sync(method, *arguments)
+        finally:
+            self._is_in_thread = False
+
+    async def run(
+        self, chunks: AsyncGenerator[bytes, None], has_arrived: Callable[[], bool] = lambda: False
+    ) -> AsyncGenerator[_Output, None]:
+        """`has_arrived` returns True if it knows that no chunk is left, which saves setting a timer for the rest."""
+        receiver = self._receiver
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                for output in await self.call(receiver.feed, chunk, size=len(chunk)):
+                    yield output
+                if receiver.is_done or receiver.has_ended:
+                    break
+            if not has_arrived():
+                for output in await self._linger(chunks):
+                    yield output
+
+    async def _linger(self, chunks: AsyncGenerator[bytes, None]) -> list[_Output]:
+        """Return the client's outputs for what soon follows the last event."""
+        outputs: list[_Output] = []
+        if self._receiver.has_ended and not self._receiver.is_done:
+            with anyio.move_on_after(_LINGER_SECONDS), suppress(*read_errors()):
+                async for chunk in chunks:
+                    outputs += await self.call(self._receiver.feed, chunk, size=len(chunk))
+                    if self._receiver.is_done:
+                        break
+                    await anyio.lowlevel.checkpoint()  # the time is up even if the source never waits
+        return outputs
+
+
+# Add keep-alives to an async generator's outputs.
+#
+# The generator runs in a task of its own, so that a wait for its next output can time out without cancelling it. That
+# task belongs to the event loop, because an async generator must not yield inside a task group.
+
+KEEPALIVE_SECONDS = 10.0
+
+_Paced = TypeVar("_Paced")
+
+
+def checked_interval(keepalive: float | None) -> float | None:
+    if keepalive and not keepalive > 0:
+        raise UsageError("keepalive must be above 0 seconds, or None")
+    return keepalive
+
+
+class Paced(Generic[_Paced]):
+    """Reads one output ahead. After each `interval` seconds without one, it yields what `keepalive` returns."""
+
+    def __init__(
+        self, source: AsyncGenerator[_Paced, None], interval: float, keepalive: Callable[[], Sequence[_Paced]]
+    ) -> None:
+        self._interval, self._keepalive = interval, keepalive
+        self._keepalives: deque[_Paced] = deque()
+        self._send, self._receive = anyio.create_memory_object_stream[_Paced]()
+        self._scope = anyio.CancelScope()
+        self._finished = anyio.Event()
+        self._is_output_waiting = False
+        self._error: Exception | None = None
+        self._task = spawn(self._read, source)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> _Paced:
+        while not self._keepalives:
+            try:
+                with anyio.move_on_after(self._interval):
+                    return await self._receive.receive()
+            except (anyio.EndOfStream, anyio.ClosedResourceError):
+                raise self._error or StopAsyncIteration from None
+            if not self._is_output_waiting:  # a keep-alive must not overtake an earlier event
+                self._keepalives.extend(self._keepalive())
+        return self._keepalives.popleft()
+
+    async def aclose(self) -> None:
+        """End the task, even if the caller is cancelled."""
+        self._scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await self._finished.wait()
+        self._receive.close()
+
+    async def _read(self, source: AsyncGenerator[_Paced, None]) -> None:
+        try:
+            with self._scope:
+                async with aclosing(source):
+                    async for output in source:
+                        self._is_output_waiting = True
+                        await self._send.send(output)
+                        self._is_output_waiting = False
+        except Exception as error:
+            self._error = error
+        finally:
+            self._send.close()
+            self._finished.set()
+
+
+def paced(
+    source: AsyncGenerator[_Paced, None], interval: float | None, keepalive: Callable[[], Sequence[_Paced]]
+) -> Paced[_Paced] | AsyncGenerator[_Paced, None]:
+    return Paced(source, interval, keepalive) if interval else source

@@ -1,0 +1,248 @@
+"""Edit a Messages request in place: review its signatures, and fit it to a dialect."""
+
+from collections import defaultdict
+
+from streamsig.conversation import MADE_UP_MARK
+from streamsig.formats.jsonio import JSONObject
+from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
+from streamsig.protocols.claude.search import drop_unpaired_searches
+from streamsig.protocols.content_blocks import id_slots
+from streamsig.protocols.dialects import Fitter, objects_at, replace_images
+from streamsig.provenance.call_ids import IdBlock
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
+from streamsig.provenance.hosted import hosted_blocks
+from streamsig.requests import settings
+from streamsig.requests.long_ids import Member
+from streamsig.requests.names import CallIds, Rules
+from streamsig.requests.review import (
+    MADE_UP_SEARCH,
+    SEARCH_TYPES,
+    Review,
+    insert,
+    is_made_up_search,
+    locate,
+    note_missing,
+    objects,
+    remove,
+    text_at,
+)
+
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_OPTIONAL_FIELDS = {
+    "stop": "stop_sequences",
+    "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
+    "strict": "tools.strict",
+    "cache_control": """cache_control system.cache_control tools.cache_control messages.cache_control
+        messages.content.cache_control messages.content.content.cache_control""",
+    "reasoning_effort": "reasoning_effort output_config.effort",
+    "summary": "thinking.display",
+    "block_binding": "thinking.block_binding",
+}
+
+
+class ClaudeFitter(Fitter):
+    optional_fields = _OPTIONAL_FIELDS
+    token_limits = ("max_tokens",)
+
+    def replace_tool_images(self, history: list[object]) -> bool:
+        return replace_images(objects_at(history, ("content",)), "tool_result", "content")
+
+    def relax_tool_choice(self) -> bool:
+        if is_forced := text_at(self.request, "tool_choice", "type") in ("any", "tool"):
+            self.request["tool_choice"]["type"] = "auto"
+            self.request["tool_choice"].pop("name", None)
+        return is_forced
+
+    def fit_own_fields(self) -> None:
+        request, dialect, notes = self.request, self.dialect, self.notes
+        given, limit = request.get("thinking"), request.get("max_tokens")
+        thinking = dict(given) if isinstance(given, dict) else {}
+        if dialect.thinking == "adaptive" and thinking.get("type") == "enabled":
+            thinking["type"] = "adaptive"
+            thinking.pop("budget_tokens", None)
+        elif dialect.thinking == "budget" and thinking.get("type") == "adaptive":
+            thinking |= {"type": "enabled", "budget_tokens": settings.BUDGETS["medium"]}
+        may_have_outgrown_limit = thinking != given or limit == dialect.max_output_tokens
+        if (
+            may_have_outgrown_limit
+            and isinstance(limit, int)
+            and isinstance(budget := thinking.get("budget_tokens"), int)
+        ):
+            fitted = settings.budget_below(budget, limit)
+            thinking = thinking | {"budget_tokens": fitted} if fitted else {"type": "disabled"}
+        if dialect.binds_thinking and thinking.get("type") != "disabled" and "block_binding" not in thinking:
+            thinking = with_loose_binding(thinking or {"type": "adaptive"})
+        if thinking and thinking != given:
+            notes.add("setting_changed", "thinking", "it was put in the form that this model accepts")
+            request["thinking"] = thinking
+
+
+def betas_needed(request: JSONObject) -> tuple[str, ...]:
+    """Return the Anthropic betas without which this request would be rejected for a field that we may have added."""
+    thinking = request.get("thinking")
+    return (_BINDING_BETA,) if isinstance(thinking, dict) and "block_binding" in thinking else ()
+
+
+def with_loose_binding(thinking: JSONObject) -> JSONObject:
+    """Ask Claude to skip the thinking blocks that no longer match the history, instead of rejecting the request."""
+    return thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+
+
+CARRIER_MARKS = (
+    *QUOTED_PREFIXES,
+    MADE_UP_MARK.encode(),
+    b'"encrypted_index":""',
+    b'"encrypted_index": ""',
+)
+
+_SIGNED_BLOCKS = {"thinking": ("signature", CLAUDE), "redacted_thinking": ("data", CLAUDE_REDACTED)}
+
+
+def review(body: JSONObject, review: Review) -> None:
+    emptied, lost_thinking, last_step_is_foreign = set(), False, False
+    notes_before = len(review.notes)
+    review.is_summary = review.replaces_compaction and ask_for_summary(body, review.notes)
+    review.is_changed |= open_summaries(body, review.notes) or review.is_summary
+    numbered = list(objects(body, "messages"))
+    in_ids = review.shorten_ids(slot for at, message in numbered for slot in id_slots(message, f"messages[{at}]"))
+    for at, message in numbered:
+        if message.get("role") == "assistant":
+            last_step_is_foreign = _review_blocks(message, f"messages[{at}]", review)
+            if in_ids:
+                last_step_is_foreign |= _restore_from_ids(message, in_ids, review)
+            lost_thinking |= last_step_is_foreign
+            if last_step_is_foreign and not message["content"]:
+                emptied.add(at)
+    if review.has_carriers:
+        _repair_ids(body, review)
+    remove(body, "messages", emptied)
+    messages = [message for _, message in objects(body, "messages")]
+    if review.has_search and len(messages) == len(body["messages"]):
+        messages = body["messages"] = drop_unpaired_searches(messages, "messages", review.notes)
+    has_budget = text_at(body, "thinking", "type") == "enabled"
+    if has_budget and open_turn_lacks_thinking(messages, last_step_is_foreign):
+        if lost_thinking:
+            review.change("setting_dropped", "thinking", "the open tool turn does not begin with a thinking block")
+            del body["thinking"]
+            _drop_thinking_edits(body)
+        elif review.traits.family == "claude":
+            note_missing("messages", "Claude cannot think for the rest of this tool turn", review.notes)
+    is_history_changed = review.has_carriers or len(review.notes) > notes_before
+    if review.traits.binds_thinking and review.may_use_betas and review.is_changed and is_history_changed:
+        _loosen_binding(body, review)
+
+
+def _loosen_binding(body: JSONObject, review: Review) -> None:
+    """A thinking block is bound to the history before it, so Claude would reject this request and every later one."""
+    thinking = body.get("thinking") or {"type": "adaptive"}  # the models that bind their thinking think by default
+    if text_at(thinking, "type") not in ("enabled", "adaptive") or thinking.get("block_binding"):
+        return
+    blocks = (block for _, message in objects(body, "messages") for _, block in objects(message, "content"))
+    if any(text_at(block, "type") in _SIGNED_BLOCKS for block in blocks):
+        body["thinking"] = with_loose_binding(thinking)
+        review.change("setting_changed", "thinking.block_binding", "Claude may skip thinking that no longer fits")
+
+
+def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: bool) -> bool:
+    """True if a tool turn is under way that did not start with thinking. Anthropic then rejects a thinking budget."""
+    starts_with_thinking: bool | None = None  # of the earliest step seen so far, walking backwards
+    is_answered = False
+    for message in reversed(messages):
+        kinds = [text_at(block, "type") for _, block in objects(message, "content")]
+        if message.get("role") != "assistant":
+            is_answered |= "tool_result" in kinds
+        elif is_answered:
+            is_last_step = starts_with_thinking is None
+            starts_with_thinking, is_answered = bool(kinds) and kinds[0] in _SIGNED_BLOCKS, False
+            if is_last_step and last_step_is_foreign and not starts_with_thinking:
+                return True
+        else:
+            break
+    return starts_with_thinking is False
+
+
+def _review_blocks(message: JSONObject, path: str, review: Review) -> bool:
+    """Return True if a block was dropped."""
+    dropped = set()
+    restored: dict[int, list[JSONObject]] = {}  # by index, the blocks that take the place of one
+    for index, block in objects(message, "content"):
+        kind = text_at(block, "type")
+        if kind in SEARCH_TYPES and is_made_up_search(block):
+            review.change("content_dropped", f"{path}.content[{index}]", MADE_UP_SEARCH, is_routine=True)
+            review.has_carriers = review.has_search = True
+            dropped.add(index)
+        if block.get("citations"):
+            _drop_foreign_citations(block, f"{path}.content[{index}]", review)
+        field, prefix = _SIGNED_BLOCKS.get(kind, ("", ""))
+        if not field:
+            continue
+        found = locate(f"{path}.content[{index}].{field}", text_at(block, field), prefix)
+        decision = review.judge(found)
+        if decision is None:
+            continue
+        if decision.action == "drop_block" or not (decision.is_kept or block.get("thinking")):
+            dropped.add(index)
+        else:
+            restored[index] = reasoning_blocks(
+                Carried(found.carried.prefix, decision.signature), text_at(block, "thinking")
+            )
+    if dropped:  # another model's turn may hold a blank text block, which Anthropic rejects
+        blocks = objects(message, "content")
+        dropped |= {i for i, block in blocks if block.get("type") == "text" and not text_at(block, "text").strip()}
+    if dropped or restored:
+        kept = (restored.get(index, [block]) for index, block in enumerate(message["content"]) if index not in dropped)
+        message["content"] = [block for blocks in kept for block in blocks]
+    return bool(dropped)
+
+
+def reasoning_blocks(carried: Carried, text: str) -> list[JSONObject]:
+    if carried.prefix == HOSTED:
+        return hosted_blocks(carried)
+    if carried.prefix == CLAUDE_REDACTED:
+        return [{"type": "redacted_thinking", "data": carried.signature}]
+    return [{"type": "thinking", "thinking": text, "signature": carried.signature}]
+
+
+def _restore_from_ids(message: JSONObject, in_ids: dict[int, list[IdBlock]], review: Review) -> bool:
+    """Return True if a call's id carried reasoning, and none of it can go upstream."""
+    blocks = [block for _, block in objects(message, "content")]
+    step = [
+        Member(
+            text_length=len(text_at(block, "text")),
+            signature=text_at(block, "signature") or text_at(block, "data"),
+            is_call=block.get("type") == "tool_use",
+            blocks=in_ids.get(id(block)),
+        )
+        for block in blocks
+    ]
+    restored: dict[int, list[JSONObject]] = defaultdict(list)
+    for index, _, (carried, text, _) in review.place_blocks(step):
+        restored[id(blocks[index])] += reasoning_blocks(carried, text)
+    insert(message, "content", restored)
+    return any(member.blocks == [] for member in step)
+
+
+def _drop_foreign_citations(block: JSONObject, path: str, review: Review) -> None:
+    if ours := {index for index, citation in objects(block, "citations") if citation.get("encrypted_index") == ""}:
+        review.change("content_dropped", f"{path}.citations", "Anthropic takes back only its own citations")
+        remove(block, "citations", ours)
+        if not block["citations"]:
+            del block["citations"]
+
+
+def _repair_ids(body: JSONObject, review: Review) -> None:
+    """A history with carriers also holds the call ids of another upstream, which Anthropic may reject."""
+    ids = CallIds(Rules(), review.notes)
+    for at, message in objects(body, "messages"):
+        for index, block in objects(message, "content"):
+            if block.get("type") == "tool_use":
+                block["id"] = ids.for_call(text_at(block, "id"), f"messages[{at}].content[{index}].id")
+            elif block.get("type") == "tool_result":
+                ids.update_result(block, "tool_use_id")
+
+
+def _drop_thinking_edits(body: JSONObject) -> None:
+    """Claude Code asks for old thinking to be managed, which Anthropic rejects once thinking is off."""
+    if isinstance(management := body.get("context_management"), dict):
+        edits = objects(management, "edits")
+        remove(management, "edits", {i for i, edit in edits if text_at(edit, "type").startswith("clear_thinking")})

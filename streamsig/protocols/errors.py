@@ -1,0 +1,257 @@
+"""Read an upstream's error. Hosts borrow each other's shapes and codes, so one reader serves every protocol."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamsig.errors import STATUSES, ErrorKind, StreamsigError, UpstreamError
+from streamsig.formats.jsonio import JSONObject, dump_text, loads
+from streamsig.limits import Limits
+
+# The codes and wordings by which upstreams' errors are recognised. Each gap in a pattern has a bounded length.
+
+_CODES: dict[ErrorKind, str] = {
+    "context_overflow": """context_length_exceeded context_window_exceeded model_context_window_exceeded
+        exceed_context_size_error model_max_prompt_tokens_exceeded""",
+    "quota": """insufficient_quota billing_error billing_hard_limit_reached billing_not_active usage_limit_reached
+        usage_not_included exceeded_current_quota_error insufficient_balance insufficient_balance_error arrearage
+        quota_exhausted""",
+    "rate_limit": """rate_limit_error rate_limit_exceeded rate_limit_reached_error resource_exhausted
+        too_many_requests too_many_requests_error too_many_tokens_error
+        ThrottlingException ServiceQuotaExceededException""",
+    "overloaded": """overloaded_error unavailable server_is_overloaded slow_down service_unavailable_error
+        service_unavailable engine_overloaded_error ServiceUnavailableException ModelNotReadyException""",
+    "authentication": """authentication_error unauthenticated invalid_api_key api_key_invalid
+        UnrecognizedClientException ExpiredTokenException""",
+    "permission": "permission_error permission_denied AccessDeniedException",
+    "not_found": "not_found_error not_found model_not_found ResourceNotFoundException",
+    "too_large": "request_too_large",
+    "timeout": "timeout_error deadline_exceeded gateway_timeout vector_store_timeout ModelTimeoutException",
+    # From `invalid_prompt` on, these are the codes of OpenAI's `ResponseError` that no retry can help.
+    "invalid_request": """invalid_request invalid_request_error invalid_argument failed_precondition ValidationException
+        parameter_unknown content_filter content_policy_violation cyber_policy
+        invalid_prompt data_residency_mismatch bio_policy misalignment_policy_violation invalid_image
+        invalid_image_format invalid_base64_image invalid_image_url image_too_large image_too_small image_parse_error
+        image_content_policy_violation invalid_image_mode image_file_too_large unsupported_image_media_type
+        empty_image_file failed_to_download_image image_file_not_found""",
+}
+_KIND_OF_CODE = {code.lower(): kind for kind, codes in _CODES.items() for code in codes.split()}
+
+
+def kind_of_code(code: str) -> ErrorKind | None:
+    """Return what a code means. AWS may put a namespace before a `#`, and an address after a colon."""
+    name = code.partition(":")[0].rpartition("#")[2]
+    return _KIND_OF_CODE.get(name.lower().replace("-", "_"))
+
+
+def any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
+
+
+OVERFLOW = any_of(
+    r"(prompt|input|conversation) (is |was )?too long",  # Anthropic, Bedrock, Ollama
+    r"context[ _-]?(length|window|limit|size|overflow)",  # OpenAI, OpenRouter, vLLM, llama.cpp, Mistral, MiniMax
+    r"(input|prompt) (token count|tokens|length).{0,60}(exceed|too long|longer than)",  # Gemini, Copilot
+    r"maximum (prompt|input|model|sequence) length",  # xAI, vLLM
+    r"exceeded model token limit",  # Kimi
+    r"range of input length should be",  # Alibaba
+    r"reduce the length of the (messages|prompt|input)",  # Groq, Cerebras
+    r"(prompt|input) exceeds.{0,30}(length|token)",  # Z.ai, Bedrock
+    r"too many (input |prompt )?tokens|total tokens exceeds? the model",  # Cohere, Bedrock
+    r"tokens.{0,30}max_new_tokens.{0,10}must be|inputs.? must have less than \d+ tokens",  # Text Generation Inference
+    r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
+)
+RATE_LIMIT = any_of(
+    r"rate.?limit|too many requests|throttl",
+    r"tokens per (second|min|hour|day)|\bTP[MD]\b",  # OpenAI, Groq
+    r"too many tokens, please wait",  # Bedrock
+)
+"""A limit on tokens in a span of time can read like an overflow, but compacting is no cure for it."""
+SPENT_QUOTA = any_of(
+    r"credit balance is too low|reached your specified.{0,20}usage limits",  # Anthropic
+    r"insufficient (account )?(balance|credits?|funds)",  # DeepSeek, Z.ai, MiniMax, OpenRouter
+    r"used all available credits|monthly spending (limit|cap)",  # xAI, Gemini
+)
+"""Gemini says "exceeded your current quota" of a limit per minute too, so those words prove nothing."""
+
+# A tool's `add_signature`, a function's signature and the signature of an AWS request are other things.
+_SIGNATURE = r"(?<!request )(?<!function )\b(thought_?)?signatures?\b"
+_ENCRYPTED = r"encrypted.(content|reasoning|payload)"
+SIGNATURE_REFUSAL = any_of(
+    rf"\b(invalid|missing|corrupt(ed)?|not valid|malformed)\b(?! schema).{{0,60}}{_SIGNATURE}",
+    rf"{_SIGNATURE}.{{0,60}}(invalid|missing|required|not valid|base64|could not be|verification failed)",
+    r"(invalid|missing)_(thought_|thinking_)?signature",
+    r"invalid .?data.? in .?redacted_thinking",
+    r"thinking.? blocks?.{0,80}(cannot be modified|bound to|must match|different conversation)",
+    rf"{_ENCRYPTED}.{{0,200}}(could not be|cannot be|invalid|not match|different)",
+    rf"(invalid|(could not|failed to|unable to) (decrypt|verify)).{{0,40}}{_ENCRYPTED}",
+    r"item with id .?rs_\S{0,100} not found",
+    r"item was created under a different.{0,40}resource",  # Azure
+    r"reasoning.{0,5} was provided without its required|without its required .?reasoning.? item",
+)
+
+
+_KIND_OF_STATUS: dict[int, ErrorKind] = {
+    **{status: kind for kind, status in reversed(STATUSES.items())},
+    402: "quota",
+    408: "timeout",
+    529: "overloaded",
+}
+# The fields that hold a reason, or another error that does. OpenRouter has the provider's error in `metadata.raw`.
+_REASONS = """message Message msg error errors detail details error_description error_message errorMessage
+    status_msg base_resp originalMessage description fieldViolations metadata raw""".split()  # noqa: SIM905
+_LABELS = ("code", "status", "type", "status_code", "__type", "reason")
+_HTTP_ERRORS = frozenset(map(str, range(400, 600)))  # a host may give its status as a number or as text
+_SECONDS = re.compile(r"\d{1,9}(\.\d{1,9})?s")
+_HTML_TAG = re.compile(r"<[^<>]*>")
+_LONGEST_TEXT = 8000
+_MOST_MEMBERS = 20  # of one list
+_MOST_VALUES = 400
+_DEEPEST = 12
+
+
+@dataclass
+class _Report:
+    """What an error says, gathered from every level of it, outermost first."""
+
+    sentences: list[str] = field(default_factory=list)
+    codes: list[str] = field(default_factory=list)
+    status: int | None = None
+    retry_after: float | None = None
+    is_daily_limit: bool = False
+    values_read: int = 0
+
+    @property
+    def wording(self) -> str:
+        return ": ".join(dict.fromkeys(self.sentences))[:_LONGEST_TEXT]
+
+    def read(self, value: object, depth: int = 0) -> None:
+        self.values_read += 1
+        if self.values_read > _MOST_VALUES or depth > _DEEPEST:
+            return
+        if isinstance(value, str):
+            self._read_text(value, depth)
+        elif isinstance(value, dict):
+            self._read_object(value, depth)
+        elif isinstance(value, list):
+            for member in value[:_MOST_MEMBERS]:
+                self.read(member, depth + 1)
+
+    def _read_text(self, text: str, depth: int) -> None:
+        """A gateway often passes on its upstream's whole body as its own message."""
+        if text.lstrip().startswith(("{", "[")):
+            before = len(self.sentences)
+            with suppress(StreamsigError):
+                self.read(loads(text.encode(errors="replace")), depth + 1)
+            if len(self.sentences) > before:
+                return
+        if text.strip():
+            self.sentences.append(text[:_LONGEST_TEXT])
+
+    def _read_object(self, fields: JSONObject, depth: int) -> None:
+        for label in map(fields.get, _LABELS):
+            if isinstance(label, str) and label not in ("", "error"):
+                self.codes.append(label[:200])
+            if str(label) in _HTTP_ERRORS:
+                self.status = self.status or int(str(label))
+        # Google's RetryInfo and QuotaFailure.
+        if isinstance(delay := fields.get("retryDelay"), str) and _SECONDS.fullmatch(delay):
+            self.retry_after = float(delay[:-1])
+        self.is_daily_limit |= "PerDay" in str(fields.get("violations"))
+
+        # A validation error has the path of its field in `loc` (pydantic) or `field` (Google).
+        path = fields.get("loc") or fields.get("field")
+        if path and isinstance(path, (list, str)):
+            self.sentences.append(path if isinstance(path, str) else ".".join(map(str, path)))
+        for key in _REASONS:
+            if key in fields:
+                self.read(fields[key], depth + 1)
+        if isinstance(param := fields.get("param"), str) and " " in param:  # Xiaomi puts its reason here
+            self._read_text(param, depth + 1)
+
+
+def upstream_error(payload: Any, status: int | None = None, exception: str = "") -> UpstreamError:
+    """Return the error in a parsed event or body.
+
+    `status` is its HTTP status, if it had one. `exception` is Bedrock's name for it, which comes in a header.
+    """
+    report = _Report(codes=[exception] if exception else [])
+    report.read(payload)
+    status = status or report.status
+    kind = _kind_of(report, status)
+    if kind == "context_overflow" and status and status >= 500:  # a client would retry it instead of compacting
+        status = None
+    wording = report.wording or f"the upstream failed: {dump_text(payload) if payload else 'no reason given'}"
+    return UpstreamError(wording, kind=kind, status=status, retry_after=report.retry_after)
+
+
+def http_error(status: int, body: bytes, exception: str = "") -> UpstreamError:
+    """Return the error in an HTTP response, whose body may be JSON, HTML or anything else."""
+    return upstream_error(_payload_of(status, body), status, exception)
+
+
+def is_signature_refusal(status: int, body: bytes | str) -> bool:
+    """True if the upstream rejected a request because of its signatures, so that a retry without them may succeed."""
+    if status not in (400, 404, 422):
+        return False
+    report = _Report()
+    report.read(_payload_of(status, body.encode(errors="replace") if isinstance(body, str) else body))
+    return any(map(SIGNATURE_REFUSAL.search, (report.wording, *report.codes)))
+
+
+def _payload_of(status: int, body: bytes) -> object:
+    try:
+        return loads(body)
+    except StreamsigError:
+        text = body[:_LONGEST_TEXT].decode(errors="replace").strip()
+    if text.startswith("<"):
+        text = " ".join(_HTML_TAG.sub(" ", text).split())[:300]
+    return f"the upstream answered HTTP {status}: {text or 'no body'}"
+
+
+def _kind_of(report: _Report, status: int | None) -> ErrorKind | None:
+    kinds = [kind for code in report.codes if (kind := kind_of_code(code))]
+    kind = next((kind for kind in kinds if kind != "invalid_request"), None)
+    if kind is None and status:  # OpenAI labels most errors as invalid requests, and the status says more
+        kind = _KIND_OF_STATUS.get(status, "invalid_request" if 400 <= status < 500 else "server")
+    elif kind is None and kinds:
+        kind = "invalid_request"
+
+    wording = report.wording
+    if "quota" in kinds or report.is_daily_limit or SPENT_QUOTA.search(wording):
+        return "quota"
+    if kind in (None, "invalid_request", "too_large", "server"):
+        if RATE_LIMIT.search(wording):
+            return kind or "rate_limit"
+        if OVERFLOW.search(wording):
+            return "context_overflow"
+    return kind
+
+
+_REASON_KEYS = ("message", "detail", "msg", "error", "errors", "error_message", "error_msg", "errormessage")
+
+
+def raise_if_error(payload: JSONObject) -> None:
+    """Raise the error in an event that holds no output, if it reports one."""
+    label = payload.get("type") or payload.get("object")
+    is_labelled = isinstance(label, str) and label.lower().endswith("error")
+    if is_labelled or payload.get("error") or (not label and _is_bare_error(payload)):
+        raise upstream_error(payload)
+    if isinstance(status := payload.get("base_resp"), dict) and status.get("status_code"):  # MiniMax's form
+        raise upstream_error(status.get("status_msg"))
+
+
+def _is_bare_error(payload: JSONObject) -> bool:
+    if payload.get("success") is False or payload.get("status") in ("error", "failed") or payload == {"error": {}}:
+        return True
+    is_success = payload.get("code") in (0, 200)  # some hosts put a code and a message in every event
+    return not is_success and any(value and key.lower() in _REASON_KEYS for key, value in payload.items())
+
+
+def error_in(data: bytes, limits: Limits) -> UpstreamError:
+    """Return the error in a frame that calls itself one."""
+    try:
+        return upstream_error(loads(bytes(data), limits))
+    except StreamsigError:
+        return upstream_error(data.decode(errors="replace"))
