@@ -8,12 +8,13 @@ import msgspec
 
 from streamsig import conversation as neutral
 from streamsig.errors import RequestError, excerpt
+from streamsig.formats.access import objects, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
-from streamsig.requests.fields import ContentShape, Inert, kind_of
+from streamsig.requests.fields import ContentShape, Inert
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable, typed
-from streamsig.requests.review import IdSlot, is_made_up_search, objects
+from streamsig.requests.review import IdSlot, is_made_up_search
 
 OWN_TYPES = ("thinking", "redacted_thinking", "tool_use", "tool_result", "image", "document")
 """The types of block that are not also a type of part in Chat."""
@@ -111,7 +112,7 @@ class BlockReader:
         return [part for index, fields in numbered for part in self.parts(at, index, fields, is_assistant)]
 
     def parts(self, at: int, index: int, fields: JSONObject, is_assistant: bool) -> list[neutral.Part]:
-        kind, place = kind_of(fields), f"messages[{at}].content[{index}]"
+        kind, place = text_at(fields, "type"), f"messages[{at}].content[{index}]"
         if kind in _USUAL:
             return self.usual_parts(at, [self._read(fields, _USUAL[kind], place)], is_assistant, index)
         if kind == "redacted_thinking":

@@ -4,16 +4,16 @@ The request is edited in place, so that unknown fields survive. Every change add
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, TypeAlias
 
 from streamsig.conversation import SAMPLING
+from streamsig.formats.access import objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Traits, with_changes
 from streamsig.notes import Notes
 from streamsig.requests import attachments, settings
 from streamsig.requests.history import CONTINUE
-from streamsig.requests.review import text_at
 
 Places: TypeAlias = Mapping[str, str]
 """Where a protocol has each name of `refused_fields`, as dotted paths with spaces between them.
@@ -43,13 +43,6 @@ def drop_refused(request: JSONObject, places: Places, traits: Traits, notes: Not
         if is_dropped:
             notes.add("setting_dropped", name, "the upstream rejects it")
     return request
-
-
-def objects_at(value: object, keys: Sequence[str]) -> Iterator[JSONObject]:
-    """Yield every object at a path of keys, passing through the members of each list on the way."""
-    for member in value if isinstance(value, list) else (value,):
-        if isinstance(member, dict):
-            yield from objects_at(member.get(keys[0]), keys[1:]) if keys else (member,)
 
 
 UNSEEN_IMAGE = attachments.unseen("an image")

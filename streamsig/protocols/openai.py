@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from streamsig.conversation import Content, Conversation, Media, OutputFormat, Setting, Text, Tool, ToolName
 from streamsig.errors import ErrorKind, RequestError, StreamsigError, excerpt
 from streamsig.events import Usage
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, Record, complete_arguments, present
 from streamsig.formats.media import guess_media_type
 from streamsig.limits import Limits
@@ -12,7 +13,6 @@ from streamsig.requests import schemas, settings
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable
-from streamsig.requests.review import text_at
 
 _TYPES_AND_CODES: dict[ErrorKind, tuple[str, str]] = {
     "invalid_request": ("invalid_request_error", "invalid_prompt"),

@@ -44,11 +44,6 @@ class Joiner(ABC):
         return None if self.is_opening(event) else event
 
 
-def object_at(holder: JSONObject, key: str) -> JSONObject:
-    """Return the object under a key, or an empty one if there is none."""
-    return value if isinstance(value := holder.get(key), dict) else {}
-
-
 def copy_id(source: JSONObject, target: JSONObject) -> None:
     if source.get("id") and "id" in target:
         target["id"] = source["id"]

@@ -5,13 +5,13 @@ import re
 from msgspec.structs import asdict
 
 from streamsig.conversation import Location, Setting, WebKind, WebTool
+from streamsig.formats.access import objects, remove, text_at
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.models import Traits
 from streamsig.notes import Notes
 from streamsig.requests import web
-from streamsig.requests.fields import Inert, Shape, kind_of
+from streamsig.requests.fields import Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.review import objects, remove, text_at
 
 BASIC_SEARCH = "web_search_20250305"
 """Claude's first search tool. Later ones search through code execution, whose blocks cross to no other protocol."""
@@ -121,7 +121,7 @@ def _remove_tools(request: JSONObject, lacking: tuple[WebKind, ...]) -> list[tup
         lost.append(("web_search_options", "search"))
     emptied = set()
     for index, tool in objects(request, "tools"):
-        for name in [kind_of(tool)] if "type" in tool else list(tool):  # one Gemini tool can declare several
+        for name in [text_at(tool, "type")] if "type" in tool else list(tool):  # one Gemini tool can declare several
             if (kind := web_kind(name)) and kind in lacking and tool.pop(name, tool) is not None:
                 lost.append((f"tools[{index}]", kind))
                 if "type" in tool or not tool:
@@ -144,7 +144,7 @@ def _account_for(request: JSONObject, place: str, kind: WebKind, notes: Notes) -
 def _use_basic_search(request: JSONObject, notes: Notes) -> bool:
     is_changed = False
     for index, tool in objects(request, "tools"):
-        if web_kind(kind_of(tool)) == "search" and tool["type"] != BASIC_SEARCH:
+        if web_kind(text_at(tool, "type")) == "search" and tool["type"] != BASIC_SEARCH:
             notes.add("setting_changed", f"tools[{index}].type", "the provider has only the basic web search")
             tool["type"], is_changed = BASIC_SEARCH, True
             for newer_option in ("allowed_callers", "response_inclusion"):

@@ -12,11 +12,11 @@ from msgspec.structs import force_setattr, replace
 
 from streamsig import protocols
 from streamsig.errors import UsageError, excerpt
+from streamsig.formats.access import objects_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import TraitOverrides, Traits, check_overrides, traits_of, with_changes
 from streamsig.notes import Notes
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.endpoint import Betas
 from streamsig.providers.api import Api
 

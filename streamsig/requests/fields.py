@@ -126,12 +126,6 @@ def holds_content(value: object) -> bool:
     return any((key in _CONTENT and value[key]) or holds_content(value[key]) for key in others)
 
 
-def kind_of(fields: JSONObject, key: str = "type") -> str:
-    """Return the tag that says which shape an object has, or "" if it has none."""
-    kind = fields.get(key)
-    return kind if isinstance(kind, str) else ""
-
-
 def _check_required(request: JSONObject, shape: type[msgspec.Struct]) -> None:
     for key in _required_in(shape):
         if key not in request:

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from streamsig.conversation import MADE_UP_CALL, ToolName
 from streamsig.errors import excerpt
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
-from streamsig.requests.review import text_at
 
 _LONGEST_NAME = 64
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_-]")

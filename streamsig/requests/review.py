@@ -1,12 +1,13 @@
 """Helpers for editing, in place, a request that keeps its protocol. Each protocol's `review` does the walking."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from streamsig.conversation import MADE_UP_MARK
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.models import Traits
@@ -178,30 +179,3 @@ def is_made_up_search(fields: JSONObject) -> bool:
     """True for a block or an item that streamsig made, to show a client the search that another upstream ran."""
     is_search = fields.get("type") in SEARCH_TYPES
     return is_search and MADE_UP_MARK in (text_at(fields, "tool_use_id") or text_at(fields, "id"))
-
-
-def objects(holder: JSONObject, key: str) -> Iterator[tuple[int, JSONObject]]:
-    """Yield each object in a list with its index. Anything else is skipped, and left for the upstream to reject."""
-    members = holder.get(key)
-    if isinstance(members, list):
-        for index, member in enumerate(members):
-            if isinstance(member, dict):
-                yield index, member
-
-
-def text_at(holder: object, *keys: str) -> str:
-    """Return the string at a path of keys, or "" if there is none."""
-    for key in keys:
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return holder if isinstance(holder, str) else ""
-
-
-def insert(holder: JSONObject, key: str, additions: dict[int, list[JSONObject]]) -> None:
-    """Add members to a list. They are keyed by the identity of the member that they go before."""
-    if additions and isinstance(holder.get(key), list):
-        holder[key] = [each for member in holder[key] for each in (*additions.get(id(member), ()), member)]
-
-
-def remove(holder: JSONObject, key: str, indexes: set[int]) -> None:
-    if indexes:
-        holder[key] = [member for index, member in enumerate(holder[key]) if index not in indexes]

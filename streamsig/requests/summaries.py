@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from streamsig.errors import RequestError, SignatureError
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
 from streamsig.provenance.hosted import summary_in
-from streamsig.requests.review import text_at
 
 ASKED = "the upstream is asked for a summary in place of a compaction"
 OPENED = "a summary that streamsig made is the user's text"

@@ -4,6 +4,7 @@ from typing import Self
 
 from streamsig import protocols
 from streamsig.errors import RequestError, SignatureError
+from streamsig.formats.access import text_at
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, Traits, traits_of
 from streamsig.protocols import ProtocolName
@@ -14,7 +15,7 @@ from streamsig.provenance.inspection import carriers_in, inspect_carried, inspec
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.parsing import Allowance, load_request
-from streamsig.requests.review import Finding, LocatedSignature, Review, text_at
+from streamsig.requests.review import Finding, LocatedSignature, Review
 
 _PREFIX_BY_SHAPE = {"claude": CLAUDE, "gemini": GEMINI_NEXT, "gpt": RESPONSES}
 

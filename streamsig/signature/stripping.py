@@ -1,6 +1,7 @@
 """Remove reasoning from a request that keeps its protocol. Each function returns the new body, or None if unchanged."""
 
 from streamsig import protocols
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, traits_of
@@ -9,7 +10,7 @@ from streamsig.provenance.call_ids import FOREIGN_MARK
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.policy import Decision
 from streamsig.requests.parsing import Allowance, load_request
-from streamsig.requests.review import LocatedSignature, Review, text_at
+from streamsig.requests.review import LocatedSignature, Review
 from streamsig.signature.checking import Target, decide
 
 _ID_MARKS = (b"__ss", b'__s"', FOREIGN_MARK.encode())  # a suffix may have been cut inside its mark

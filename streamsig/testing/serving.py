@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import UsageError
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import load_object
 from streamsig.gateway.recorder import RECORDED_NAME
 from streamsig.gateway.upstreams import Upstream
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.errors import http_error
-from streamsig.requests.review import text_at
 from streamsig.testing.files import files_in
 from streamsig.testing.paths import ModelPath, model_path
 from streamsig.testing.recordings import Recording

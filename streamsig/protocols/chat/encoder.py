@@ -7,10 +7,10 @@ from collections import defaultdict
 from typing import Any
 
 from streamsig import events as ev
+from streamsig.formats.access import objects_at
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.formats.media import data_url
 from streamsig.protocols.chat.details import entries_of, fields_of
-from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.openai import custom_input, error_body, usage_body
 from streamsig.protocols.openings import Joiner, copy_id
 from streamsig.provenance.carried import GEMINI_NEXT

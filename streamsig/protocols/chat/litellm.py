@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 from streamsig.errors import MalformedError
+from streamsig.formats.access import objects, text_at
 from streamsig.formats.conform import convert
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.chat.details import TEXT, Entry, carried_of, entries_of
@@ -19,7 +20,6 @@ from streamsig.provenance.carried import (
     is_carried,
 )
 from streamsig.provenance.inspection import provider_other_than
-from streamsig.requests.review import objects, text_at
 
 T = TypeVar("T")
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from streamsig import conversation as neutral
 from streamsig.errors import RequestError
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.chat import assistant, litellm
 from streamsig.protocols.chat.details import Before
@@ -12,7 +13,6 @@ from streamsig.protocols.openai import File, contents_or_error
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at
-from streamsig.requests.review import text_at
 
 
 class Url(ContentShape):

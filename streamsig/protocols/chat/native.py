@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from streamsig.errors import MalformedError
+from streamsig.formats.access import objects, objects_at, remove, text_at
 from streamsig.formats.conform import convert
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
 from streamsig.protocols import content_blocks
 from streamsig.protocols.chat import details, litellm
 from streamsig.protocols.chat.details import fields_of
-from streamsig.protocols.dialects import Fitter, objects_at, replace_images
+from streamsig.protocols.dialects import Fitter, replace_images
 from streamsig.protocols.openai import relax_tool_choice
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
@@ -17,16 +18,7 @@ from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.requests import settings
 from streamsig.requests.long_ids import Member
 from streamsig.requests.names import CallIds, Rules
-from streamsig.requests.review import (
-    IdSlot,
-    LocatedSignature,
-    Review,
-    first_call_signature,
-    note_missing,
-    objects,
-    remove,
-    text_at,
-)
+from streamsig.requests.review import IdSlot, LocatedSignature, Review, first_call_signature, note_missing
 
 CARRIER_MARKS = (b'"reasoning_details"', b'"thought_signature"', *litellm.MARKS)
 

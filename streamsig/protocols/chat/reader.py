@@ -5,12 +5,13 @@ from typing import Literal
 from streamsig import conversation as neutral
 from streamsig.conversation import Setting, ToolName
 from streamsig.errors import RequestError
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.chat.messages import MessageReader
 from streamsig.protocols.openai import CustomTool, FunctionTool, Schema, read_format
 from streamsig.protocols.web_tools import choice_name, read_hosted_tool
-from streamsig.requests.fields import Inert, Shape, kind_of
+from streamsig.requests.fields import Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import sampling_of
 
@@ -134,7 +135,7 @@ def _tools(request: Request, job: TranslationJob) -> list[neutral.Tool]:
 
 def _tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.Tool | None:
     """Read a tool in OpenAI's nested form, or in a flat one: Cursor sends those of Responses and of Messages."""
-    kind, read = kind_of(fields), job.fields.read
+    kind, read = text_at(fields, "type"), job.fields.read
     if fields.get("function"):
         return read(fields, NestedFunction, place).function.neutral(f"{place}.function", job)
     if fields.get("custom"):

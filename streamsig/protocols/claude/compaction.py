@@ -3,11 +3,11 @@
 from itertools import groupby
 
 from streamsig.errors import RequestError
+from streamsig.formats.access import objects, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
 from streamsig.provenance.carried import SUMMARY
 from streamsig.requests import summaries
-from streamsig.requests.review import objects, text_at
 
 
 def ask_for_summary(body: JSONObject, notes: Notes) -> bool:

@@ -4,11 +4,12 @@ from collections import defaultdict
 
 from streamsig import events as ev
 from streamsig.errors import ErrorKind, StreamsigError
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, quote_ascii
 from streamsig.formats.media import data_url
 from streamsig.limits import UNLIMITED
 from streamsig.protocols.claude.search import shown_calls
-from streamsig.protocols.openings import Joiner, object_at
+from streamsig.protocols.openings import Joiner
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
 from streamsig.provenance.hosted import carry_summary
 from streamsig.streams.codec import WireEncoder, named_frame

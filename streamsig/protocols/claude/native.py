@@ -3,29 +3,19 @@
 from collections import defaultdict
 
 from streamsig.conversation import MADE_UP_MARK
+from streamsig.formats.access import insert, objects, objects_at, remove, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.claude.search import drop_unpaired_searches
 from streamsig.protocols.content_blocks import id_slots
-from streamsig.protocols.dialects import Fitter, objects_at, replace_images
+from streamsig.protocols.dialects import Fitter, replace_images
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests import settings
 from streamsig.requests.long_ids import Member
 from streamsig.requests.names import CallIds, Rules
-from streamsig.requests.review import (
-    MADE_UP_SEARCH,
-    SEARCH_TYPES,
-    Review,
-    insert,
-    is_made_up_search,
-    locate,
-    note_missing,
-    objects,
-    remove,
-    text_at,
-)
+from streamsig.requests.review import MADE_UP_SEARCH, SEARCH_TYPES, Review, is_made_up_search, locate, note_missing
 
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _OPTIONAL_FIELDS = {

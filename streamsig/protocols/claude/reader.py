@@ -7,13 +7,13 @@ import msgspec
 from streamsig import conversation as neutral
 from streamsig.conversation import Setting
 from streamsig.errors import RequestError
+from streamsig.formats.access import objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, UsualBlock, text_parts
-from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.web_tools import read_hosted_tool
-from streamsig.requests.fields import ContentShape, Inert, Shape, kind_of
+from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import sampling_of
 from streamsig.requests.summaries import note_automatic_compaction
@@ -170,10 +170,10 @@ def _messages(history: list[UsualMessage | Message], blocks: BlockReader) -> lis
 def _tools(tools: list[JSONObject], loaded: dict[str, None], job: TranslationJob) -> list[neutral.Tool]:
     """Return the tools to declare. A deferred tool is declared only once the client's search has loaded it."""
     # Other upstreams cannot run Anthropic's own tool search, so with that one nothing is deferred.
-    defers = not any(kind_of(fields).startswith("tool_search_tool") for fields in tools)
+    defers = not any(text_at(fields, "type").startswith("tool_search_tool") for fields in tools)
     declared, deferred = [], {}
     for index, fields in enumerate(tools):
-        if (kind := kind_of(fields)) not in ("", "custom"):
+        if (kind := text_at(fields, "type")) not in ("", "custom"):
             read_hosted_tool(kind, fields, f"tools[{index}]", job)
             continue
         tool = job.fields.read(fields, Tool, f"tools[{index}]")

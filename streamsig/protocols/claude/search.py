@@ -2,6 +2,7 @@
 
 from streamsig import events as ev
 from streamsig.conversation import Conversation, WebKind, WebTool
+from streamsig.formats.access import objects, remove, text_at
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text, present
 from streamsig.notes import Notes
 from streamsig.protocols.claude import wire
@@ -9,7 +10,7 @@ from streamsig.protocols.web_tools import BASIC_SEARCH, approximate_location
 from streamsig.provenance.hosted import is_claude_search
 from streamsig.requests import web
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.review import SEARCH_TYPES, objects, remove, text_at
+from streamsig.requests.review import SEARCH_TYPES
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.carriers import Sealed
 from streamsig.streams.context import RECORD_BYTES

@@ -6,8 +6,8 @@ Gemini CLI discards thought parts, so reasoning is also packed into the `thought
 from streamsig import events as ev
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import ErrorKind, StreamsigError
+from streamsig.formats.access import objects_at
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, quote_ascii
-from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.gemini import grounding
 from streamsig.protocols.openings import Joiner
 from streamsig.provenance.carried import GEMINI_NEXT, Carried

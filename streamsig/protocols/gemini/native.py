@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from streamsig.conversation import SAMPLING, Call, Message, Result, Text
 from streamsig.errors import SignatureError
+from streamsig.formats.access import insert, objects, objects_at, remove, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.dialects import UNSEEN_IMAGE, Fitter, objects_at
+from streamsig.protocols.dialects import UNSEEN_IMAGE, Fitter
 from streamsig.protocols.gemini.spelling import call_of, response_of, set_signature, signature_of, unwrapped
 from streamsig.provenance.call_ids import IdBlock, split_foreign
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, HOSTED, QUOTED_PREFIXES, Carried
@@ -22,12 +23,8 @@ from streamsig.requests.review import (
     LocatedSignature,
     Review,
     first_call_signature,
-    insert,
     locate,
     note_missing,
-    objects,
-    remove,
-    text_at,
 )
 from streamsig.requests.schemas import camel_case
 

@@ -1,6 +1,7 @@
 """Accept the different ways in which clients write the same Gemini request."""
 
 from streamsig.errors import RequestError, excerpt
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.requests.schemas import camel_case
 
@@ -61,7 +62,7 @@ def signature_of(part: JSONObject) -> tuple[tuple[str, ...], str]:
     if isinstance(signature := part.get("thoughtSignature"), str):
         return ("thoughtSignature",), signature
     for place in _SIGNATURE_PLACES:
-        if place[0] in part and isinstance(signature := _object_at(part, *place[:-1]).get(place[-1]), str):
+        if place[0] in part and isinstance(signature := object_at(part, *place[:-1]).get(place[-1]), str):
             return place, signature
     return (), ""
 
@@ -69,14 +70,8 @@ def signature_of(part: JSONObject) -> tuple[tuple[str, ...], str]:
 def set_signature(part: JSONObject, signature: str) -> None:
     """Remove the part's signature wherever it is, and put `signature`, unless empty, in `thoughtSignature`."""
     for place in _SIGNATURE_PLACES:
-        _object_at(part, *place[:-1]).pop(place[-1], None)
+        object_at(part, *place[:-1]).pop(place[-1], None)
     if part.get("extra_content") == {"google": {}}:
         del part["extra_content"]
     if signature:
         part["thoughtSignature"] = signature
-
-
-def _object_at(holder: object, *keys: str) -> JSONObject:
-    for key in keys:
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return holder if isinstance(holder, dict) else {}

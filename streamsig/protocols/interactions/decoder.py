@@ -6,12 +6,12 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, dump_text
 from streamsig.protocols.errors import raise_if_error
 from streamsig.protocols.interactions import wire
 from streamsig.protocols.interactions.searches import WebSteps
 from streamsig.protocols.interactions.wire import failed_status, raise_step_error, reported_error
-from streamsig.protocols.openings import object_at
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall

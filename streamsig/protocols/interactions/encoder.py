@@ -3,10 +3,11 @@
 from streamsig import events as ev
 from streamsig.conversation import MADE_UP_MARK
 from streamsig.errors import ErrorKind, StreamsigError
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, load_object, present, quote_ascii
 from streamsig.limits import UNLIMITED
 from streamsig.protocols.interactions import wire
-from streamsig.protocols.openings import Joiner, copy_id, object_at
+from streamsig.protocols.openings import Joiner, copy_id
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT
 from streamsig.streams.codec import WireEncoder, data_frame
 from streamsig.streams.context import Context

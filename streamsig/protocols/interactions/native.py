@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from streamsig.conversation import MADE_UP_MARK
+from streamsig.formats.access import object_at, objects, objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.dialects import Fitter, objects_at, replace_images
+from streamsig.protocols.dialects import Fitter, replace_images
 from streamsig.protocols.interactions.steps import is_made_up
 from streamsig.protocols.interactions.writer import signed, steps_of
-from streamsig.protocols.openings import object_at
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT, QUOTED_PREFIXES, Carried, is_carried
 from streamsig.requests.long_ids import Member
-from streamsig.requests.review import MADE_UP_SEARCH, IdSlot, Review, locate, objects, text_at
+from streamsig.requests.review import MADE_UP_SEARCH, IdSlot, Review, locate
 
 CARRIER_MARKS = (*QUOTED_PREFIXES, MADE_UP_MARK.encode())
 

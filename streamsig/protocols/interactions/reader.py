@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from streamsig import conversation as neutral
 from streamsig.conversation import Setting
 from streamsig.errors import RequestError
+from streamsig.formats.access import objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import EFFORTS
-from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.interactions.steps import CONTENT_TYPES, StepReader
 from streamsig.protocols.web_tools import read_hosted_tool
-from streamsig.requests.fields import Inert, Shape, kind_of
+from streamsig.requests.fields import Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import not_portable, sampling_of, typed
 from streamsig.requests.schemas import from_openapi
@@ -74,7 +74,7 @@ class Request(Shape):
 
 def recognises_request(body: JSONObject) -> bool:
     """True if the body has a field or a step that a Responses request, which also has `input`, would not."""
-    has_own_step = any(kind_of(step) in _OWN_TYPES for step in objects_at(body, ("input",)))
+    has_own_step = any(text_at(step, "type") in _OWN_TYPES for step in objects_at(body, ("input",)))
     return has_own_step or ("input" in body and any(field in body for field in _OWN_FIELDS))
 
 
@@ -113,12 +113,12 @@ def _current_tools(request: Request, steps: StepReader) -> list[tuple[str, JSONO
 
 
 def _identity(tool: JSONObject) -> tuple[str, str]:
-    return kind_of(tool) or "function", kind_of(tool, "name")
+    return text_at(tool, "type") or "function", text_at(tool, "name")
 
 
 def _functions(tools: list[tuple[str, JSONObject]], job: TranslationJob) -> Iterator[neutral.Tool]:
     for place, fields in tools:
-        kind = kind_of(fields) or "function"
+        kind = text_at(fields, "type") or "function"
         if kind == "function":
             tool = job.fields.read(fields, Function, place)
             yield neutral.Tool(neutral.ToolName(tool.name), tool.description or "", from_openapi(tool.parameters or {}))
@@ -162,9 +162,9 @@ def _output(request: Request, job: TranslationJob) -> neutral.OutputFormat | Non
         formats.append({"type": "text", "mime_type": request.response_mime_type})
     output = None
     for fields in formats:
-        if kind_of(fields) in ("image", "audio", "video"):
+        if text_at(fields, "type") in ("image", "audio", "video"):
             raise RequestError("response_format", f"another upstream cannot be asked for {fields['type']}")
-        is_bare_schema = kind_of(fields) != "text"  # the SDK still accepts this older form
+        is_bare_schema = text_at(fields, "type") != "text"  # the SDK still accepts this older form
         text = TextFormat(schema=fields) if is_bare_schema else job.fields.read(fields, TextFormat, "response_format")
         if text.mime_type not in (None, "text/plain", "application/json"):
             job.fields.drop("response_format.mime_type")

@@ -1,10 +1,9 @@
 """Report the steps of a hosted search or fetch: a call, and later its result."""
 
 from streamsig import events as ev
+from streamsig.formats.access import objects_at, text_at
 from streamsig.formats.jsonio import JSONObject, dumps, present
-from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.interactions import wire
-from streamsig.requests.review import text_at
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.carriers import Sealed
 from streamsig.streams.context import RECORD_BYTES

@@ -7,14 +7,14 @@ from typing import Any, Literal
 from streamsig import conversation as neutral
 from streamsig.conversation import MADE_UP_MARK
 from streamsig.errors import RequestError, excerpt
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.interactions import wire
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT, UNSIGNED, Carried
 from streamsig.provenance.packing import standard_alphabet
-from streamsig.requests.fields import ContentShape, kind_of
+from streamsig.requests.fields import ContentShape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at
-from streamsig.requests.review import text_at
 
 _USUAL_TYPES = {"image": "image/jpeg", "audio": "audio/wav", "video": "video/mp4", "document": "application/pdf"}
 CONTENT_TYPES = ("text", *_USUAL_TYPES)
@@ -67,7 +67,7 @@ class FunctionResult(Step):
 
 def is_made_up(step: JSONObject) -> bool:
     """True for a step with which we showed the client another upstream's search."""
-    return kind_of(step) in wire.WEB_STEPS and MADE_UP_MARK in text_at(step, "id") + text_at(step, "call_id")
+    return text_at(step, "type") in wire.WEB_STEPS and MADE_UP_MARK in text_at(step, "id") + text_at(step, "call_id")
 
 
 class StepReader:
@@ -78,7 +78,7 @@ class StepReader:
 
     def add(self, at: int, fields: JSONObject) -> None:
         place = self._job.place(at)
-        match kind := kind_of(fields):
+        match kind := text_at(fields, "type"):
             case "user_input":
                 content = self._read(fields, UserInput, place).content
                 self.messages.append(neutral.Message("user", [*_contents(at, f"{place}.content", content)]))
@@ -150,7 +150,7 @@ def _joined(contents: list[neutral.Content]) -> Iterator[neutral.Content]:
 
 def _is_content(value: object) -> bool:
     """False for a member of a tool's own JSON, even if it has a `type`. Reading it as content would lose fields."""
-    if not isinstance(value, dict) or (kind := kind_of(value)) not in CONTENT_TYPES:
+    if not isinstance(value, dict) or (kind := text_at(value, "type")) not in CONTENT_TYPES:
         return False
     has_payload = (
         isinstance(value.get("text"), str) if kind == "text" else text_at(value, "data") or text_at(value, "uri")

@@ -4,10 +4,10 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from streamsig import events as ev
 from streamsig.errors import StreamsigError, UpstreamError, excerpt
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.formats.unread import Output
 from streamsig.protocols.errors import upstream_error
-from streamsig.requests.review import text_at
 from streamsig.streams.codec import meaning_of
 
 SEARCH_CALL, SEARCH_RESULT = "google_search_call", "google_search_result"

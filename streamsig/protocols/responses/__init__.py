@@ -4,12 +4,12 @@ import re
 
 from streamsig.errors import MalformedError
 from streamsig.events import Usage
+from streamsig.formats.access import object_at
 from streamsig.formats.conform import convert
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only
 from streamsig.protocols.errors import raise_if_error
 from streamsig.protocols.openai import api_root, error_body, list_models
-from streamsig.protocols.openings import object_at
 from streamsig.protocols.protocol import Protocol
 from streamsig.protocols.responses import compaction, reader, wire, writer
 from streamsig.protocols.responses.decoder import ResponsesDecoder

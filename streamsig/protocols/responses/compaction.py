@@ -2,11 +2,11 @@
 
 from streamsig.conversation import MADE_UP_MARK
 from streamsig.errors import RequestError
+from streamsig.formats.access import objects, remove, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
 from streamsig.provenance.carried import SUMMARY
 from streamsig.requests import summaries
-from streamsig.requests.review import objects, remove, text_at
 
 
 def add_trigger(body: JSONObject) -> list[JSONObject]:

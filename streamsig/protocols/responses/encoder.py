@@ -10,10 +10,11 @@ from itertools import count
 from streamsig import events as ev
 from streamsig.conversation import ToolKind
 from streamsig.errors import StreamsigError
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, load_object, loads, quote_ascii
 from streamsig.limits import UNLIMITED
 from streamsig.protocols.openai import custom_input, error_body, usage_body
-from streamsig.protocols.openings import Joiner, copy_id, object_at
+from streamsig.protocols.openings import Joiner, copy_id
 from streamsig.protocols.responses.echo import echoed
 from streamsig.protocols.responses.search_items import actions_of
 from streamsig.provenance.carried import RESPONSES

@@ -6,16 +6,17 @@ from typing import Any, Literal
 
 from streamsig import conversation as neutral
 from streamsig.errors import RequestError, excerpt
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.openai import File, contents_or_error
 from streamsig.protocols.responses.native import is_models
 from streamsig.protocols.responses.tools import TOOL_SEARCH, Toolbox, plain_namespace
 from streamsig.provenance import gpt_shape
 from streamsig.provenance.carried import NEXT_PREFIXES, RESPONSES, UNSIGNED, Carried
-from streamsig.requests.fields import ContentShape, Inert, holds_content, kind_of
+from streamsig.requests.fields import ContentShape, Inert, holds_content
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, not_portable
-from streamsig.requests.review import is_made_up_search, text_at
+from streamsig.requests.review import is_made_up_search
 
 # Calls to OpenAI's built-in tools, which the client runs. Other upstreams lack the tools, but still need the results.
 _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
@@ -109,7 +110,9 @@ class ItemReader:
 
     def message(self, at: int, fields: JSONObject) -> neutral.Message | None:
         place = f"input[{at}]"
-        kind = kind_of(fields) or ("message" if fields.get("role") or not fields.get("id") else "item_reference")
+        kind = text_at(fields, "type") or (
+            "message" if fields.get("role") or not fields.get("id") else "item_reference"
+        )
         if kind == "message":
             item = self._read(fields, Message, place)
             role = "system" if item.role == "developer" else item.role
@@ -124,7 +127,7 @@ class ItemReader:
         if kind in ("additional_tools", "tool_search_output"):
             return self._more_tools(at, place, self._read(fields, MoreTools, place))
         if kind == "item_reference":
-            raise not_stored(place, f"Item with id {excerpt(kind_of(fields, 'id'))} not found.")
+            raise not_stored(place, f"Item with id {excerpt(text_at(fields, 'id'))} not found.")
         if kind == "compaction":
             raise not_portable(place, f"the content of this {kind} item")
         if is_made_up_search(fields):

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
+from streamsig.formats.access import insert, objects, objects_at, remove, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.dialects import Fitter, objects_at, replace_images
+from streamsig.protocols.dialects import Fitter, replace_images
 from streamsig.protocols.openai import relax_tool_choice
 from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.responses.writer import RULES, reasoning_items
@@ -14,18 +15,7 @@ from streamsig.provenance.carried import HOSTED, RESPONSES, is_carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests.long_ids import Member
 from streamsig.requests.names import CallIds
-from streamsig.requests.review import (
-    MADE_UP_SEARCH,
-    IdSlot,
-    Review,
-    insert,
-    is_made_up_search,
-    locate,
-    note_missing,
-    objects,
-    remove,
-    text_at,
-)
+from streamsig.requests.review import MADE_UP_SEARCH, IdSlot, Review, is_made_up_search, locate, note_missing
 
 _VALID_WITHOUT_ID = ("message", "function_call", "custom_tool_call")
 

@@ -5,9 +5,9 @@ from typing import Literal
 from streamsig import conversation as neutral
 from streamsig.conversation import Setting, ToolName
 from streamsig.errors import excerpt
+from streamsig.formats.access import objects_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
-from streamsig.protocols.dialects import objects_at
 from streamsig.protocols.openai import Schema, read_format
 from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.responses.history import ItemReader, in_original_order, not_stored

@@ -3,10 +3,11 @@
 from streamsig import conversation as neutral
 from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.openai import CustomTool, FunctionTool
 from streamsig.protocols.web_tools import read_hosted_tool
-from streamsig.requests.fields import Inert, Shape, kind_of
+from streamsig.requests.fields import Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.settings import distinct_tools
 
@@ -66,7 +67,7 @@ class Toolbox:
         """Add tools, and return the names that the upstream will know them by."""
         names, read = [], self._job.fields.read
         for index, fields in enumerate(tools):
-            here, kind = f"{place}[{index}]", kind_of(fields) or "function"
+            here, kind = f"{place}[{index}]", text_at(fields, "type") or "function"
             if kind == "namespace":
                 names += self._add_namespace(read(fields, Namespace, here), here, is_loaded)
             elif kind in ("function", "custom"):

@@ -1,15 +1,8 @@
 """Convert between JSON Schema and the OpenAPI dialect of Gemini's `parameters`."""
 
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.requests.schemas.references import (
-    References,
-    all_of,
-    in_words,
-    members,
-    properties_of,
-    with_subschemas,
-    without,
-)
+from streamsig.requests.schemas.references import References, all_of, in_words, members, with_subschemas, without
 
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 _KEYWORDS = (
@@ -101,6 +94,6 @@ def _in_openapi_terms(schema: JSONObject) -> JSONObject:
         places = members(schema, "prefixItems", dict) or members(schema, "items", dict)
         items = {"anyOf": places, "description": "One item of each kind, in this order."} if places else {}
         schema = without(schema, "prefixItems") | {"items": items}
-    if properties := properties_of(schema):
+    if properties := object_at(schema, "properties"):
         schema["properties"] = {name: value if isinstance(value, dict) else {} for name, value in properties.items()}
     return schema

@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from streamsig.errors import RequestError
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.limits import Limits
 
@@ -51,11 +52,6 @@ def all_schemas(root: JSONObject) -> Iterator[JSONObject]:
 def members(schema: JSONObject, keyword: str, kind: type[Any]) -> list[Any]:
     listed = schema.get(keyword)
     return [member for member in listed if isinstance(member, kind)] if isinstance(listed, list) else []
-
-
-def properties_of(schema: JSONObject) -> JSONObject:
-    properties = schema.get("properties")
-    return properties if isinstance(properties, dict) else {}
 
 
 def has_type(schema: JSONObject, kind: str) -> bool:
@@ -173,7 +169,7 @@ def all_of(schemas: list[JSONObject]) -> JSONObject:
 def _joined_properties(schemas: list[JSONObject]) -> JSONObject:
     variants: dict[str, list[object]] = {}
     for schema in schemas:
-        for name, value in properties_of(schema).items():
+        for name, value in object_at(schema, "properties").items():
             variants.setdefault(name, []).append(value)
     return {name: _either(values) for name, values in variants.items()}
 
@@ -185,7 +181,7 @@ def _either(values: list[object]) -> object:
 
 def _form_in_words(branch: JSONObject) -> str:
     """Return, for example, `kind="file", path, optional mode`."""
-    required, properties = dict.fromkeys(members(branch, "required", str)), properties_of(branch)
+    required, properties = dict.fromkeys(members(branch, "required", str)), object_at(branch, "properties")
     fields = []
     for name in properties | required:
         value = properties.get(name)

@@ -2,6 +2,7 @@
 
 import re
 
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.limits import Limits
 from streamsig.notes import Notes
@@ -14,7 +15,6 @@ from streamsig.requests.schemas.references import (
     has_type,
     in_words,
     members,
-    properties_of,
     with_subschemas,
     without,
 )
@@ -82,7 +82,7 @@ def can_be_strict(root: JSONObject) -> bool:
         root.get("type") == "object"
         and "anyOf" not in root
         and all(map(_openai_enforces, schemas))
-        and sum(len(properties_of(schema)) for schema in schemas) <= _OPENAI_MOST_PROPERTIES
+        and sum(len(object_at(schema, "properties")) for schema in schemas) <= _OPENAI_MOST_PROPERTIES
         and sum(len(members(schema, "enum", object)) for schema in schemas) <= _OPENAI_MOST_CHOICES
         and _levels(root) <= _OPENAI_DEEPEST
     )
@@ -99,14 +99,14 @@ def _openai_enforces(schema: JSONObject) -> bool:
         return False
     if not _is_object(schema):
         return True
-    requires_all = set(members(schema, "required", str)) == properties_of(schema).keys()
+    requires_all = set(members(schema, "required", str)) == object_at(schema, "properties").keys()
     return requires_all and schema.get("additionalProperties") is False
 
 
 def _levels(schema: object) -> int:
     if not isinstance(schema, dict):
         return 0
-    inside = (*properties_of(schema).values(), schema.get("items"), *members(schema, "anyOf", dict))
+    inside = (*object_at(schema, "properties").values(), schema.get("items"), *members(schema, "anyOf", dict))
     return _is_object(schema) + max(map(_levels, inside))
 
 
@@ -135,7 +135,7 @@ class SchemaRewriter:
             self._notes.add("setting_changed", place, "the schemas at the root were merged into one object")
         if not schema.keys().isdisjoint(("$ref", *COMBINATORS)):
             schema = References(schema, place, self._growth).merged(schema)
-        return schema | {"type": "object", "properties": properties_of(schema)}
+        return schema | {"type": "object", "properties": object_at(schema, "properties")}
 
     def for_openai_tool(self, schema: JSONObject, place: str) -> JSONObject:
         return _for_openai(self.for_tool(schema, place))
@@ -165,7 +165,7 @@ def _repaired(schema: JSONObject) -> JSONObject:
 
 def _with_required_lists(schema: JSONObject) -> JSONObject:
     """Move draft 3's `required: true` from a property to its object's list."""
-    properties = properties_of(schema).items()
+    properties = object_at(schema, "properties").items()
     flagged = [name for name, value in properties if isinstance(value, dict) and value.get("required") is True]
     if not isinstance(schema.get("required"), list):
         schema = without(schema, "required")
