@@ -1,7 +1,7 @@
-"""One try of a client's request at one upstream, and which try comes next."""
+"""One try of a client's request at one upstream."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +11,6 @@ from streamsig.errors import (
     NoSearchError,
     RequestError,
     StreamsigError,
-    TruncatedError,
     UpstreamError,
     excerpt,
 )
@@ -21,7 +20,7 @@ from streamsig.gateway.hooks import AttemptHooks
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.outgoing import counting_of
 from streamsig.gateway.recorder import seed_of
-from streamsig.gateway.replies import Answer, Reply, replay_stamps
+from streamsig.gateway.replies import UpstreamResponse, replay_stamps
 from streamsig.gateway.routing import Route
 from streamsig.gateway.settings import Setup
 from streamsig.limits import UNLIMITED
@@ -62,18 +61,18 @@ class ClientRequest(Struct, frozen=True):
 class Attempt:
     """Holds everything that depends on the upstream. Making one raises if the upstream cannot take the request."""
 
-    def __init__(self, setup: Setup, asked: ClientRequest, route: Route, mends: tuple[Mend, ...] = ()) -> None:
-        self._setup, self._asked, self.route, self._mends = setup, asked, route, mends
-        upstream, incoming = route.upstream, asked.incoming
-        self._model = route.model_for(asked.model)
-        if not (self._model or asked.model):
+    def __init__(self, setup: Setup, request: ClientRequest, route: Route, mends: tuple[Mend, ...] = ()) -> None:
+        self._setup, self._request, self.route, self._mends = setup, request, route, mends
+        upstream, incoming = route.upstream, request.incoming
+        self._model = route.model_for(request.model)
+        if not (self._model or request.model):
             raise RequestError("model", "is required")
         self._counting = counting_of(upstream) if incoming.operation == "count" else None
         if incoming.operation == "count" and not self._counting:
             raise StreamsigError(f"a {upstream.protocol} upstream cannot count tokens", kind="not_found")
         # What is refused depends on the account too, and counting and compacting take fewer fields than generating.
         operation = "generate" if incoming.operation == "stream" else incoming.operation
-        self._memory_key = upstream, self._model or asked.model, operation
+        self._memory_key = upstream, self._model or request.model, operation
 
         self._is_relayed_compaction = incoming.operation == "compact" and incoming.client == upstream.protocol
         self.turn = self._translate()
@@ -81,12 +80,12 @@ class Attempt:
             self._is_relayed_compaction = False
             self.turn = self._translate()
         has_own_path = self._counting or self._is_relayed_compaction
-        request = route.requests.build(self.turn, incoming.operation if has_own_path else None)
-        self.url, self.body, self._first_body = request.url, request.body, request.body
-        self.headers = safe_headers(incoming.headers, _TRACE_HEADERS) | request.headers
+        outgoing = route.requests.build(self.turn, incoming.operation if has_own_path else None)
+        self.url, self.body, self._first_body = outgoing.url, outgoing.body, outgoing.body
+        self.headers = safe_headers(incoming.headers, _TRACE_HEADERS) | outgoing.headers
         self.secrets = route.secrets
         self.hooks = AttemptHooks(setup.watch, setup.edit, self.secrets)
-        self.answer: Answer | None = None
+        self.answer: UpstreamResponse | None = None
         self.stamps: Stamps | None = None
         self._reading: tuple[Transcoder, WholeAnswer] | None = None
         self._compaction_usage: Usage | None = None
@@ -96,7 +95,7 @@ class Attempt:
         self.headers |= headers
         self.secrets = self.hooks.secrets = self.route.secrets_with(headers)
 
-    def begin_answer(self, status: int, headers: Mapping[str, str]) -> Answer:
+    def begin_answer(self, status: int, headers: Mapping[str, str]) -> UpstreamResponse:
         if not self._reading:  # the answers of a paused turn share one transcoder
             self.stamps = replay_stamps(headers, seed_of(self.body) if self._setup.repeatable else None)
             transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=self.stamps)
@@ -107,7 +106,7 @@ class Attempt:
         translate = self._translate_count if self._counting else whole.translate
         if self._is_relayed_compaction:
             translate = self._relay_compaction
-        self.answer = Answer(status, headers, transcoder, self.turn.stream, self.secrets, translate)
+        self.answer = UpstreamResponse(status, headers, transcoder, self.turn.stream, self.secrets, translate)
         return self.answer
 
     def resume(self) -> None:
@@ -128,7 +127,7 @@ class Attempt:
             mends.append(_NO_COMPACTION[error.status])
         for mend in mends:
             try:
-                attempt = Attempt(self._setup, self._asked, self.route, (*self._mends, mend))
+                attempt = Attempt(self._setup, self._request, self.route, (*self._mends, mend))
             except NoSearchError:  # another upstream may be able to search
                 log.warning("%s: the upstream refused %s: %r", self.name, mend.refused, error.message)
                 raise
@@ -156,15 +155,15 @@ class Attempt:
         return changes
 
     def _translate(self) -> Turn:
-        setup, asked, upstream = self._setup, self._asked, self.route.upstream
-        incoming = asked.incoming
+        setup, request, upstream = self._setup, self._request, self.route.upstream
+        incoming = request.incoming
         body_decides_streaming = incoming.operation == "generate" and not incoming.model
         turn = translate_parsed(
-            asked.parsed,
+            request.parsed,
             client=incoming.client,
             upstream=upstream.protocol,
-            model=self._model or (asked.model if incoming.client == upstream.protocol else None),
-            requested_model=asked.model,
+            model=self._model or (request.model if incoming.client == upstream.protocol else None),
+            requested_model=request.model,
             stream=None if body_decides_streaming else incoming.operation == "stream",
             traits=setup.traits,
             provider=self.route.provider,
@@ -194,70 +193,3 @@ class Attempt:
             raise_if_error(answer)
             raise MalformedError(f"the upstream's count has no {theirs.count_field}")
         return body if ours is theirs else dumps({**ours.extra_fields, ours.count_field: count})
-
-
-_HOW_TO_SEARCH = "To get search, give streamsig an upstream that can run it, marked `search = true` in the routing file"
-_TEMPORARY_KINDS = ("rate_limit", "overloaded", "timeout", "server")
-
-
-class Failed(Struct, frozen=True):
-    """An attempt that ended before the client had any content."""
-
-    attempt: Attempt
-    error: StreamsigError
-    reply: Reply
-    """What the client gets for it, unless its stream has started."""
-
-    @property
-    def allows_fallback(self) -> bool:
-        """False for a bad request, a wrong key, and an error that a hook raised about the answer."""
-        is_bad_answer = isinstance(self.error, UpstreamError | TruncatedError | MalformedError)
-        return (is_bad_answer or not self.attempt.answer) and self.error.kind in (*_TEMPORARY_KINDS, "quota")
-
-
-class Candidates:
-    """The routes that one request may take. After the first, it takes those for search or the fallbacks."""
-
-    def __init__(self, routes: Sequence[Route]) -> None:
-        self.failures: list[Failed] = []
-        self._routes = routes
-        self._no_search: NoSearchError | None = None
-
-    def __iter__(self) -> Iterator[Route]:
-        yield self._routes[0]
-        for route in self._routes[1:]:
-            if self.failures and not self.failures[0].allows_fallback:
-                return
-            if route.upstream.fallback if self.failures else route.upstream.search:
-                yield route
-
-    def has_fallback_after(self, route: Route) -> bool:
-        return route is not self._routes[-1] and self._routes[-1].upstream.fallback
-
-    def log_fallback_to(self, route: Route) -> None:
-        if self.failures:
-            last = self.failures[-1]
-            log.warning("%s: falling back to %r after %r", last.attempt.name, route.given, last.error.message)
-
-    def pass_over(self, route: Route, error: StreamsigError) -> None:
-        """Note that the route cannot take the request. Raises the error unless another route may be tried."""
-        if self.failures:
-            log.warning("the fallback %r cannot take the request: %r", route.given, error.message)
-        elif isinstance(error, NoSearchError):
-            self._no_search = error
-        else:
-            raise error
-
-    def most_useful_failure(self) -> Failed:
-        """Prefer an error that a retry may cure, then an upstream's own words, then the earlier upstream.
-
-        A fallback's objection to the request says nothing about the first upstream. After its overflow, an agent would
-        throw history away for nothing. Raises NoSearchError if no upstream could be asked.
-        """
-        if self._no_search and not self.failures:
-            raise NoSearchError(self._no_search.field, message=f"{self._no_search.message}. {_HOW_TO_SEARCH}")
-        return max(self.failures, key=_usefulness)
-
-
-def _usefulness(failed: Failed) -> tuple[bool, ...]:
-    return failed.allows_fallback, failed.error.kind in _TEMPORARY_KINDS, isinstance(failed.error, UpstreamError)

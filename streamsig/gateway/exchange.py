@@ -6,12 +6,13 @@ from typing import Any, TypeAlias, TypeVar
 
 from streamsig.errors import RequestError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps
-from streamsig.gateway.attempt import Attempt, Candidates, ClientRequest, Failed
+from streamsig.gateway.attempt import Attempt, ClientRequest
+from streamsig.gateway.candidates import Candidates, Failed
 from streamsig.gateway.client_stream import ClientStream
-from streamsig.gateway.hooks import Call, Report
+from streamsig.gateway.hooks import Report, RunHook
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import Recorder
-from streamsig.gateway.replies import Answer, Authorize, Finish, Output, Reply, Send, error_reply
+from streamsig.gateway.replies import Authorize, End, Output, Reply, Send, UpstreamResponse, error_reply
 from streamsig.gateway.routing import Routes, listed
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.upstreams import has_changing_credentials
@@ -19,14 +20,14 @@ from streamsig.protocols.openings import may_be_stored
 from streamsig.requests.parsing import ParsedRequest
 
 _Result = TypeVar("_Result")
-_Steps: TypeAlias = Generator[Send | Authorize | Call, Any, _Result]
+_Steps: TypeAlias = Generator[Send | Authorize | RunHook, Any, _Result]
 
 _CLIENT_WENT_AWAY = 499
 _LONGEST_MODEL_NAME = 256
 
 
 class Exchange:
-    """Set `body`, and call `next_step` with the outcome of the last step until it returns `Finish`. Then call `close`.
+    """Set `body`, and call `next_step` with the outcome of the last step until it returns `End`. Then call `close`.
 
     After each `Send`, pass the response's status and headers to `begin_answer`. Then pass its body to `feed`, until
     the body ends or `is_done`. Write all that these methods return to the client.
@@ -39,7 +40,7 @@ class Exchange:
         self._steps = self._run()
         self._model = ""
         self._attempt: Attempt | None = None
-        self._answer: Answer | None = None
+        self._answer: UpstreamResponse | None = None
         self._recorder: Recorder | None = None
         self._has_fallback = self._met_stale_connection = self._was_silent = self._is_closed = False
         self._sends = 0
@@ -47,13 +48,13 @@ class Exchange:
         self._error: StreamsigError | None = None
         self._start_time = time.monotonic()
 
-    def next_step(self, outcome: object = None) -> Send | Authorize | Call | Finish:
+    def next_step(self, outcome: object = None) -> Send | Authorize | RunHook | End:
         if self._is_closed:
             return self.interrupt(StreamsigError("the response was closed before its end"))
         try:
             return self._steps.send(outcome)
         except StopIteration as end:
-            return Finish(end.value)
+            return End(end.value)
         except StreamsigError as error:
             return self.interrupt(error)
 
@@ -67,15 +68,15 @@ class Exchange:
         self._status = 200 if self._stream.has_head else 500
         self._stop_recording(self._error)
 
-    def interrupt(self, error: StreamsigError) -> Finish:
+    def interrupt(self, error: StreamsigError) -> End:
         """Return the last step now. Unless its answer is complete, the client is told `error`."""
         if self._status:
-            return Finish([])
+            return End([])
         self._stop_recording(error)
         if self._answer and self._stream.content_time:
             self._stream.hold(self._answer.end_stream(error))
-            return Finish(self._end_stream(self._answer))
-        return Finish(self._fail(error, error_reply(error, self._incoming.client)))
+            return End(self._end_stream(self._answer))
+        return End(self._fail(error, error_reply(error, self._incoming.client)))
 
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> list[Output]:
         assert self._attempt
@@ -134,7 +135,7 @@ class Exchange:
         """How many bytes of the request `next_step` may have to translate."""
         return 0 if self._stream.content_time else len(self.body)
 
-    def close(self) -> list[Call]:
+    def close(self) -> list[RunHook]:
         """Return the `on_finish` calls, the first time only. A request that has not ended is reported as abandoned."""
         if self._is_closed:
             return []
@@ -142,20 +143,20 @@ class Exchange:
         del self._steps  # unfinished, it forms a cycle that keeps the request in memory until the next collection
         self._stop_recording(None)
         report = self._report()
-        return [Call("on_finish", hook, report) for hook in self._setup.on_finish]
+        return [RunHook("on_finish", hook, report) for hook in self._setup.on_finish]
 
     def _run(self) -> _Steps[list[Output]]:
         incoming, routes = self._incoming, self._setup.routes
         incoming.check()
-        asked = None if incoming.asks_about_models else self._read()
+        request = None if incoming.asks_about_models else self._read()
         if not isinstance(routes, Routes):
-            chosen = yield Call("choose", routes, incoming.for_hooks(self._model))
+            chosen = yield RunHook("choose", routes, incoming.for_hooks(self._model))
             if isinstance(chosen, StreamsigError):
                 raise chosen
             routes = self._setup.routes_of(listed(chosen))
-        if asked is None:
+        if request is None:
             return self._reply(routes.describe_models(incoming))
-        return (yield from self._try_routes(asked, Candidates(routes.serving(asked.model))))
+        return (yield from self._try_routes(request, Candidates(routes.serving(request.model))))
 
     def _read(self) -> ClientRequest:
         incoming, limits = self._incoming, self._setup.limits
@@ -169,11 +170,11 @@ class Exchange:
             parsed = ParsedRequest(dumps(inner), limits) if isinstance(inner, dict) else parsed
         return ClientRequest(incoming, parsed, model)
 
-    def _try_routes(self, asked: ClientRequest, candidates: Candidates) -> _Steps[list[Output]]:
+    def _try_routes(self, request: ClientRequest, candidates: Candidates) -> _Steps[list[Output]]:
         for route in candidates:
             self._has_fallback = candidates.has_fallback_after(route)
             try:
-                attempt = Attempt(self._setup, asked, route)
+                attempt = Attempt(self._setup, request, route)
                 candidates.log_fallback_to(route)
                 result = yield from self._send_and_mend(attempt)
             except StreamsigError as error:
@@ -267,7 +268,7 @@ class Exchange:
         self._status = reply.status
         return [reply]
 
-    def _end_stream(self, answer: Answer) -> list[Output]:
+    def _end_stream(self, answer: UpstreamResponse) -> list[Output]:
         self._status = 200
         return self._stream.release(answer.headers) + self._stream.close()
 

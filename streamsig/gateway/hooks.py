@@ -64,7 +64,7 @@ WatchHook: TypeAlias = Callable[[Event], object]
 EditHook: TypeAlias = Callable[[Event], Iterable[Event] | Awaitable[Iterable[Event]]]
 
 
-class Call(Struct, frozen=True):
+class RunHook(Struct, frozen=True):
     """A step of an exchange: call this hook, and await its result if it is async."""
 
     name: str
@@ -90,7 +90,7 @@ def guarded(name: str, hook: Callable[[Event], _Result]) -> Callable[[Event], _R
                 raise UsageError(f"the {name} hook returned a coroutine; give the async function itself")
             return result
         except Exception as error:
-            failure = Call(name, hook, event).failure(error)
+            failure = RunHook(name, hook, event).failure(error)
             if isinstance(event, Failure):  # the stream has its error already
                 return ()
             raise failure from None

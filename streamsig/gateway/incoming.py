@@ -10,7 +10,7 @@ from urllib.parse import parse_qs
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.gateway.hooks import Call, Request
+from streamsig.gateway.hooks import Request, RunHook
 from streamsig.gateway.upstreams import is_loopback
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Operation, Query
@@ -94,9 +94,9 @@ class Guard:
         self._tokens = [] if token is None or callable(token) else _checked_tokens(token)
         self._allowed_hosts = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
 
-    def question(self, incoming: Incoming) -> Call | None:
+    def question(self, incoming: Incoming) -> RunHook | None:
         """Return the call whose outcome `check` needs as `verdict`, if a function checks the callers."""
-        return Call("token", self._token_function, incoming.for_hooks()) if self._token_function else None
+        return RunHook("token", self._token_function, incoming.for_hooks()) if self._token_function else None
 
     def check(self, incoming: Incoming, peer: str | None, verdict: object = None) -> None:
         if isinstance(verdict, StreamsigError):

@@ -68,7 +68,7 @@ def error_reply(error: StreamsigError, client: ProtocolName) -> Reply:
     return Reply(error.status, protocols.error_body(error, client), headers)
 
 
-class Answer:
+class UpstreamResponse:
     """One response from an upstream. A stream is transcoded at once, and any other body is collected up to a limit.
 
     Keys are hidden in all that it returns but a model's own output, which must arrive unchanged. `translate` returns
@@ -193,7 +193,7 @@ class Answer:
         return self.error_reply(error, body if is_native else None)
 
 
-# What an exchange asks its driver to do. The other step is a hook's `Call`.
+# What an exchange asks its driver to do. The other step is `RunHook`.
 
 Head: TypeAlias = dict[str, str]
 """The headers of a stream, whose status is 200."""
@@ -224,7 +224,7 @@ class Authorize(Struct, frozen=True):
         return f"<Authorize {self.upstream!r}>"
 
 
-class Finish(Struct, frozen=True):
+class End(Struct, frozen=True):
     """Write these last outputs, and end the response."""
 
     outputs: list[Output]

@@ -10,8 +10,8 @@ import httpx
 
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway.exchange import Exchange
-from streamsig.gateway.hooks import Call, Choose, Upstreams
-from streamsig.gateway.replies import Authorize, Finish, Output
+from streamsig.gateway.hooks import Choose, RunHook, Upstreams
+from streamsig.gateway.replies import Authorize, End, Output
 from streamsig.gateway.settings import Settings, Setup
 from streamsig.http import credentials
 from streamsig.http.connections import AsyncConnections, AsyncDelivery, Connections, Delivery, Timeout
@@ -40,7 +40,7 @@ def async_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Setti
     return Setup(upstreams, needs_keys, **options, needs_thread=bool(async_hooks))
 
 
-def call(step: Call) -> object:
+def call(step: RunHook) -> object:
     """Return the hook's result, or the error for the client."""
     try:
         result = step.hook(step.argument)
@@ -52,7 +52,7 @@ def call(step: Call) -> object:
         return step.failure(error)
 
 
-async def acall(step: Call, shield: bool = False) -> object:
+async def acall(step: RunHook, shield: bool = False) -> object:
     """With `shield`, an async hook runs to its end even if the caller is cancelled."""
     try:
         result = step.hook(step.argument)
@@ -90,10 +90,10 @@ class Forward:
 
     def outputs(self) -> Generator[Output, None, None]:
         exchange, outcome = self._exchange, None
-        while not isinstance(step := exchange.next_step(outcome), Finish):
+        while not isinstance(step := exchange.next_step(outcome), End):
             outcome, delivery = None, Delivery(self._timeout)
             try:
-                if isinstance(step, Call):
+                if isinstance(step, RunHook):
                     outcome = call(step)
                 elif isinstance(step, Authorize):
                     is_replay = self._connections.is_replay
@@ -128,11 +128,11 @@ class AsyncForward:
         exchange, outcome = self._exchange, None
         while True:
             step = await self.pump.call(exchange.next_step, outcome, size=exchange.request_backlog)
-            if isinstance(step, Finish):
+            if isinstance(step, End):
                 break
             outcome, delivery = None, None
             try:
-                if isinstance(step, Call):
+                if isinstance(step, RunHook):
                     outcome = await acall(step)
                 elif isinstance(step, Authorize):
                     is_replay = self._connections.is_replay

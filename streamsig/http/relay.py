@@ -26,7 +26,7 @@ _Output = TypeVar("_Output", covariant=True)
 
 
 class Receiver(Protocol[_Output]):
-    """An `Answer` or an `Exchange`."""
+    """An `UpstreamResponse` or an `Exchange`."""
 
     @property
     def is_done(self) -> bool: ...

@@ -9,7 +9,7 @@ from httpx_sse import EventSource, ServerSentEvent
 
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway import replies
-from streamsig.gateway.replies import Answer, replay_stamps
+from streamsig.gateway.replies import UpstreamResponse, replay_stamps
 from streamsig.http.libraries import HTTPResponse, achunks_of, as_failure, chunks_of, read_errors, secrets_of
 from streamsig.http.relay import KEEPALIVE_SECONDS, AsyncPump, Paced, checked_interval, paced, pump
 from streamsig.protocols import ProtocolName
@@ -24,7 +24,7 @@ class _Wrapped:
         self.transcoder, self._source = transcoder, source
         response = self._response = _response_of(source)
         status, headers = (response.status_code, response.headers) if response else (200, {})
-        answer = self._answer = Answer(status, headers, transcoder, wants_stream, secrets_of(response))
+        answer = self._answer = UpstreamResponse(status, headers, transcoder, wants_stream, secrets_of(response))
         self._whole_body: bytes | None = None
         self.status_code = answer.client_status
         self.headers = (replies.EVENT_STREAM if answer.is_stream else replies.JSON) | answer.headers

@@ -7,7 +7,7 @@ import pytest
 from streamsig import TruncatedError, UsageError
 from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.incoming import Incoming
-from streamsig.gateway.replies import Finish, Reply, Send
+from streamsig.gateway.replies import End, Reply, Send
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.upstreams import Upstream
 
@@ -37,7 +37,7 @@ def test_a_rejected_signature_is_retried_once_and_then_reported(exchange):
     first, second, last = steps
     assert (first.url, first.headers["x-api-key"]) == ("http://upstream.test/v1/messages", "a-made-up-key")
     assert (b"c2lnbmVk" in first.body, b"c2lnbmVk" in second.body) == (True, False)
-    assert last == Finish([Reply(400, REJECTION, {"content-type": "application/json"})])
+    assert last == End([Reply(400, REJECTION, {"content-type": "application/json"})])
     assert "a-made-up-key" not in repr(first)
 
 
@@ -48,7 +48,7 @@ def test_a_retry_that_fails_after_the_headers_went_out_ends_the_stream_with_an_e
     assert exchange.has_ended
     assert isinstance(exchange.next_step(), Send)
     last = exchange.next_step(TruncatedError("no route"))
-    assert isinstance(last, Finish)
+    assert isinstance(last, End)
     assert last.outputs[0].startswith(b"event: error\n")
     assert b"no route" in last.outputs[0]
 
