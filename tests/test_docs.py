@@ -26,7 +26,7 @@ def blocks(page, language):
 def pages_with(language):
     """test_frameworks.py runs the page on frameworks, which needs their packages."""
     return pytest.mark.parametrize(
-        "page", [p for p in PAGES if blocks(p, language) and p.name != "frameworks.md"], ids=lambda page: page.name
+        "page", [p for p in PAGES if blocks(p, language) and p.name != "clients.md"], ids=lambda page: page.name
     )
 
 
@@ -81,7 +81,7 @@ def test_the_company_gateway_checks_keys_and_falls_back(monkeypatch):
 
     monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", send)
     names = {}
-    exec(blocks(ROOT / "docs/gateway.md", "python")[0], names)
+    exec(next(code for code in blocks(ROOT / "docs/gateway.md", "python") if "key-of-sales" in code), names)
     with TestClient(names["app"]) as client:
         assert client.post("/llm/v1/messages", json=HELLO, headers={"x-api-key": "a-guess"}).status_code == 401
         assert client.post("/llm/v1/messages", json=HELLO, headers={"x-api-key": "key-of-sales"}).is_success
@@ -92,7 +92,7 @@ def test_the_configurations_load(tmp_path):
     tables = [block for page in PAGES for block in blocks(page, "toml")]
     codex = next(tomllib.loads(block) for block in tables if "model_provider" in block)
     assert codex["model_provider"] in codex["model_providers"]
-    routing = blocks(ROOT / "docs/proxy.md", "toml")[-1]
+    routing = blocks(ROOT / "docs/gateway.md", "toml")[-1]
     (tmp_path / "routing.toml").write_text(routing)
     config = load_config(tmp_path / "routing.toml")
     assert [serves(upstream, "fast") for upstream in config.upstreams] == [False, True, True, True]

@@ -1,4 +1,4 @@
-"""The examples of docs/frameworks.md, through the proxy. Each is skipped unless its framework is installed."""
+"""The examples of docs/clients.md, through the proxy. Each is skipped unless its framework is installed."""
 
 import re
 
@@ -9,7 +9,7 @@ from tests.support.reading import ROOT
 from tests.support.streams import MODELS
 from tests.support.upstreams import FakeUpstream, Server, serve
 
-PAGE = (ROOT / "docs/frameworks.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/clients.md").read_text(encoding="utf-8")
 SHARED, *EXAMPLES = re.findall(r"^```python\n(.*?)^```$", PAGE, re.M | re.S)
 STEPS = [[("weather", {"city": "Oslo"}), ("weather", {"city": "Kyoto"})], [("weather", {"city": "Lima"})]]
 

@@ -134,5 +134,5 @@ def test_a_wrong_override_is_named(overrides, words):
 
 
 def test_every_trait_is_documented():
-    page = (ROOT / "docs/models.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/providers.md").read_text(encoding="utf-8")
     assert [name for name in Traits.__struct_fields__ if f"`{name}`" not in page] == []

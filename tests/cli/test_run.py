@@ -164,7 +164,7 @@ def test_the_user_gives_the_limits_of_an_unknown_model(start):
 
 
 def test_the_commands_in_the_docs_start_their_agent(start):
-    pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "README.md", ROOT / "docs/agents.md"))
+    pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "README.md", ROOT / "docs/clients.md"))
     commands = re.findall(r"(?:^|bin/)streamsig run (.*)", pages, re.M)
     keys = dict.fromkeys(("DEEPSEEK_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"), KEY)
     assert len(commands) >= 3
