@@ -31,38 +31,6 @@ _FROM_KEYBOARD = [number for number in signal.Signals if number.name in ("SIGINT
 _ENDING = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
 
-@contextmanager
-def caught_signals() -> Iterator[list[int]]:
-    """Yield a list that collects SIGTERM and SIGHUP. Ctrl-C does nothing here: the terminal sends it to the program."""
-    endings: list[int] = []
-
-    def catch(number: int, _: object) -> None:
-        if number in _ENDING:
-            endings.append(number)
-
-    # A signal that is ignored, as under nohup, stays ignored for the program too.
-    numbers = [number for number in _FROM_KEYBOARD + _ENDING if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, catch) for number in numbers}
-    try:
-        yield endings
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def run_to_end(command: Sequence[str], environment: Mapping[str, str], endings: Sequence[int]) -> int:
-    """Return the program's exit status. The first signal that appears in `endings` is passed on to it."""
-    with subprocess.Popen(command, env=environment) as process:
-        while process.poll() is None and not endings:
-            time.sleep(_POLL_SECONDS)
-        if endings:
-            process.send_signal(endings[0])
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_TO_END)
-            process.kill()
-    return process.returncode if process.returncode >= 0 else _SIGNALLED - process.returncode
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = f"%(prog)s {'|'.join(AGENTS)} [options] [-- the agent's arguments]"
     parser.add_argument("agent", choices=AGENTS, help="the agent's command, which must be on the PATH")
@@ -84,13 +52,13 @@ def run(options: argparse.Namespace) -> int:
         report(f"the window of {models.name} is not known: give --context-window, or a long conversation may get stuck")
 
     with (
-        caught_signals() as endings,
+        _caught_signals() as endings,
         _logging_to(options.log, options.verbose),
         _serving(proxy, options.timeout) as url,
         agent.prepare(Session(url, token, models, options.agent_arguments)) as launch,
     ):
         environment = agent.environment(os.environ, key_variables(config.upstreams), launch)
-        return run_to_end([program, *launch.arguments], environment, endings)
+        return _run_to_end([program, *launch.arguments], environment, endings)
 
 
 @contextmanager
@@ -121,3 +89,35 @@ def _serving(proxy: Proxy, timeout: float) -> Iterator[str]:
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    """Yield a list that collects SIGTERM and SIGHUP. Ctrl-C does nothing here: the terminal sends it to the program."""
+    endings: list[int] = []
+
+    def catch(number: int, _: object) -> None:
+        if number in _ENDING:
+            endings.append(number)
+
+    # A signal that is ignored, as under nohup, stays ignored for the program too.
+    numbers = [number for number in _FROM_KEYBOARD + _ENDING if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, catch) for number in numbers}
+    try:
+        yield endings
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _run_to_end(command: Sequence[str], environment: Mapping[str, str], endings: Sequence[int]) -> int:
+    """Return the program's exit status. The first signal that appears in `endings` is passed on to it."""
+    with subprocess.Popen(command, env=environment) as process:
+        while process.poll() is None and not endings:
+            time.sleep(_POLL_SECONDS)
+        if endings:
+            process.send_signal(endings[0])
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_END)
+            process.kill()
+    return process.returncode if process.returncode >= 0 else _SIGNALLED - process.returncode

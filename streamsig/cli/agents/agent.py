@@ -1,4 +1,4 @@
-"""The description of an agent, and the part of its environment that all agents share."""
+"""What all agents share: their description, their environment, and what they are told about the models."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -13,6 +13,7 @@ from streamsig.gateway.config import Config
 from streamsig.gateway.routing import served_model
 
 HOST = "127.0.0.1"
+_USUAL_OUTPUT_TOKENS = 32_000
 
 
 class Models(Struct, frozen=True):
@@ -69,9 +70,6 @@ def _direct_to_loopback(inherited: Mapping[str, str]) -> dict[str, str]:
     names = "NO_PROXY", "no_proxy"
     hosts = [host.strip() for name in names for host in inherited.get(name, "").split(",") if host.strip()]
     return dict.fromkeys(names, "*" if "*" in hosts else ",".join(dict.fromkeys([*hosts, HOST])))
-
-
-_USUAL_OUTPUT_TOKENS = 32_000
 
 
 def models_for(config: Config, arguments: Sequence[str], context_window: int | None) -> Models:
