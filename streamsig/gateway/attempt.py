@@ -31,7 +31,7 @@ from streamsig.requests.parsing import ParsedRequest
 from streamsig.signature.stripping import without_reasoning
 from streamsig.streams.context import Stamps
 from streamsig.translate.mends import Mend, mends_for, mends_shown_by
-from streamsig.translate.transcoder import Transcoder, allow_pauses, resume
+from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.turn import Turn, translate_parsed
 from streamsig.translate.whole import WholeAnswer
 
@@ -98,8 +98,8 @@ class Attempt:
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> UpstreamResponse:
         if not self._reading:  # the answers of a paused turn share one transcoder
             self.stamps = replay_stamps(headers, seed_of(self.body) if self._setup.repeatable else None)
-            transcoder = self.turn.transcoder(watch=self.hooks.watch, edit=self.hooks.edit, stamps=self.stamps)
-            allow_pauses(transcoder, _MOST_PAUSES)
+            transcoder = self.turn.transcoder(stamps=self.stamps, _guard=self.hooks)
+            transcoder.allow_pauses(_MOST_PAUSES)
             self._reading = transcoder, WholeAnswer(transcoder)
         self._shown_mends = mends_shown_by(headers)
         transcoder, whole = self._reading
@@ -112,7 +112,7 @@ class Attempt:
     def resume(self) -> None:
         """Become the request that continues the turn, which the upstream has paused."""
         assert self.answer
-        self.body, self.answer = resume(self.answer.transcoder, self.body), None
+        self.body, self.answer = self.answer.transcoder.resume(self.body), None
 
     @property
     def usage(self) -> Usage | None:

@@ -1,24 +1,21 @@
 """What a program's hooks are given, and how their faults are handled."""
 
-import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from streamsig.errors import StreamsigError, UsageError
+from streamsig.errors import StreamsigError
 from streamsig.events import Event, Failure, KeepAlive, Start, Usage
 from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.upstreams import Upstream
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.translate.pipelines import Edit, Watch
+from streamsig.translate.pipelines import Edit, HookGuard, Watch
 
 log = logging.getLogger("streamsig")
-
-_Result = TypeVar("_Result")
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -79,30 +76,12 @@ class RunHook(Struct, frozen=True):
         return StreamsigError(f"the {self.name} hook raised {type(error).__name__}")
 
 
-def guarded(name: str, hook: Callable[[Event], _Result]) -> Callable[[Event], _Result | tuple[()]]:
-    """Return an event hook whose faults end the client's stream with an error, and are not raised to the server."""
-
-    def run(event: Event) -> _Result | tuple[()]:
-        try:
-            result = hook(event)
-            if inspect.iscoroutine(result):
-                result.close()
-                raise UsageError(f"the {name} hook returned a coroutine; give the async function itself")
-            return result
-        except Exception as error:
-            failure = RunHook(name, hook, event).failure(error)
-            if isinstance(event, Failure):  # the stream has its error already
-                return ()
-            raise failure from None
-
-    return run
-
-
-class AttemptHooks:
+class AttemptHooks(HookGuard):
     """Keeps one attempt's events from `watch` and `edit` until it has content, since another may take its place."""
 
     def __init__(self, watch: Watch | None, edit: Edit | None, secrets: Secrets) -> None:
-        self._watch, self._edit, self.secrets = watch, edit, secrets
+        super().__init__(watch, edit, logs_faults=True)
+        self._watch, self._edit, self.secrets = self.watch, self.edit, secrets
         self.watch, self.edit = watch and self._watch_event, edit and self._edit_event
         self._has_content = False
         self._unwatched: list[Event] = []
@@ -124,8 +103,10 @@ class AttemptHooks:
             self._show_held()
 
     def _show_held(self) -> None:
-        while self._watch and self._unwatched:
-            self._watch(self._unwatched.pop(0))
+        held, self._unwatched = self._unwatched, []
+        for event in held:
+            if self._watch:
+                self._watch(event)
 
     def _edit_event(self, event: Event) -> Iterator[Event]:
         self._hold(event, self._unedited)

@@ -18,7 +18,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import safe_headers
 from streamsig.protocols.errors import http_error
 from streamsig.streams.context import RepeatableStamps, Stamps
-from streamsig.translate.transcoder import Transcoder, is_paused
+from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import WholeAnswer
 
 JSON = {"content-type": "application/json"}
@@ -103,7 +103,7 @@ class UpstreamResponse:
 
     @property
     def is_paused(self) -> bool:
-        return is_paused(self.transcoder) and not self.error
+        return self.transcoder.is_paused and not self.error
 
     @property
     def is_relayed(self) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from streamsig.errors import UsageError
-from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook, guarded
+from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook
 from streamsig.gateway.memory import Memory
 from streamsig.gateway.request_log import RequestLog
 from streamsig.gateway.routing import Route, Routes
@@ -70,8 +70,7 @@ class Setup:
         self.learnt: Memory[dict[str, object]] = Memory(_MENDS_LAST_SECONDS)
 
         self.on_finish: list[OnFinish] = [RequestLog(), on_finish] if on_finish else [RequestLog()]
-        self.watch = watch and guarded("watch", watch)
-        self.edit = edit and guarded("edit", lambda event: list(edit(event)))  # a generator must run inside the guard
+        self.watch, self.edit = watch, edit
         self.record_folder = Path(record) if record else None
         if self.record_folder:
             self.record_folder.mkdir(mode=0o700, parents=True, exist_ok=True)

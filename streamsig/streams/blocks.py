@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from streamsig import events as ev
-from streamsig.errors import LimitError, MalformedError, StreamsigError
+from streamsig.errors import MalformedError, StreamsigError
 from streamsig.provenance.carried import GEMINI_NEXT, UNSIGNED, Carried
 from streamsig.streams.calls import CallLedger, Cumulative, Quoted, StreamedCall
 from streamsig.streams.context import RECORD_BYTES, Context
@@ -49,12 +49,12 @@ class EventSink:
 
 
 class Blocks:
-    def __init__(self, context: Context, sink: Sink) -> None:
+    def __init__(self, context: Context, sink: Sink, wants_content: bool = True) -> None:
         self.context = context
         self.out: list[Any] = []  # what the sink has returned for each event
         self.started: ev.Start | None = None
         self.over = False
-        self.sends_arguments = True  # False if calls are only checked, which saves 18% of relaying them
+        self.wants_content = wants_content  # if not, arguments are only checked, which saves 18% of relaying them
         self.characters = 0  # of text so far, as the upstream counts them: with any <think> tag
         self.unsigned: Carried | Callable[[], Carried] = UNSIGNED
         """The carrier for reasoning that the upstream did not sign, or a function that makes it."""
@@ -210,7 +210,7 @@ class Blocks:
             return
         if call is self._call:
             call.add(text)
-            if self.sends_arguments:
+            if self.wants_content:
                 self.out.append(self._sink.arguments(text))
             if self._waiting:
                 self._resume()
@@ -281,7 +281,7 @@ class Blocks:
         self.over = True
 
     def fail(self, error: StreamsigError) -> None:
-        with suppress(LimitError):
+        with suppress(StreamsigError):  # a limit or a hook must not keep the failure from the client
             self._end_think_tags()
             if self._signatures and not self._call:
                 self._begin_part("nothing")

@@ -138,7 +138,7 @@ class WireDecoder(ABC, Generic[Wire]):
         self.searches = 0  # counted by the decoder, for an upstream whose usage has no such count
         self.pauses: Pauses | None = None  # None if a pause ends the turn
         self.was_whole = False  # the upstream sent a whole response instead of a stream
-        self.reads_content = True
+        self.reads_content = blocks.wants_content
         """False when frames are relayed, and only their order, usage and ending matter. That saves 31%."""
         self.expects_usual = False
         """True in a run of deltas. A subclass may then try a parser that accepts only the usual delta."""

@@ -57,8 +57,9 @@ class StreamReader(Generic[Out]):
         context: Context,
         sink: Sink,
         relay: Callable[[bytes | None, bytes | None], Out] | None = None,
+        reads_content: bool = True,
     ) -> None:
-        self.blocks = Blocks(context, sink)
+        self.blocks = Blocks(context, sink, reads_content)
         self.wire = protocols.get(protocol).decoder(self.blocks)
         self.error: StreamsigError | None = None
         self.error_output: Out | None = None
@@ -134,7 +135,7 @@ class StreamReader(Generic[Out]):
                 payload = load_object(data, self._context.limits)
         try:
             if self.wire.is_whole(payload):
-                self.wire.was_whole = self.wire.reads_content = self.blocks.sends_arguments = True
+                self.wire.was_whole = self.wire.reads_content = self.blocks.wants_content = True
                 self.wire.decode_whole(payload)
             else:
                 self.wire.decode(data)

@@ -1,7 +1,10 @@
 """What a transcoder does with each frame: encode its events for the client, or relay it unchanged."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from types import CoroutineType
 from typing import TypeAlias, TypeVar
 
 from streamsig import events as ev
@@ -15,40 +18,54 @@ from streamsig.streams.context import Context
 from streamsig.streams.summary import Summariser
 from streamsig.translate.decoding import StreamReader
 
+log = logging.getLogger("streamsig")
+
 Result = TypeVar("Result")
 Watch: TypeAlias = Callable[[ev.Event], object]
 Edit: TypeAlias = Callable[[ev.Event], Iterable[ev.Event]]
 
 
-def checked_edit(edit: Edit, event: ev.Event) -> list[ev.Event]:
-    """Run the hook at once, even a generator. Raises UsageError if that cannot be sent, or leaves no ending."""
+class HookGuard:
+    """Runs `watch` and `edit`. If one raises, the stream ends with an error that names the hook.
+
+    The exception is kept in `fault` for the transcoder's caller, or logged if `logs_faults` is set.
+    """
+
+    def __init__(self, watch: Watch | None, edit: Edit | None, logs_faults: bool = False) -> None:
+        self.fault: Exception | None = None
+        self.watch: Watch | None = watch and partial(self._run, "watch", watch)
+        self.edit: Edit | None = edit and partial(self._run, "edit", partial(_checked_edit, edit))
+        self._logs_faults = logs_faults
+
+    def _run(self, name: str, hook: Callable[[ev.Event], Result], event: ev.Event) -> Result | tuple[()]:
+        try:
+            result = () if self.fault else hook(event)
+            if type(result) is CoroutineType:
+                result.close()
+                raise UsageError(f"the {name} hook returned a coroutine; give the async function itself")
+            return result
+        except Exception as error:
+            has_failed = isinstance(event, ev.Failure)  # the stream has its error already
+            if isinstance(error, StreamsigError) and not has_failed:  # its words are meant for the client
+                raise
+            message = f"the {name} hook raised {type(error).__name__}"
+            if self._logs_faults:
+                log.error("%s", message, exc_info=error)
+            else:
+                self.fault = error
+            if has_failed:
+                return ()
+            raise StreamsigError(message) from self.fault
+
+
+def _checked_edit(edit: Edit, event: ev.Event) -> list[ev.Event]:
+    """Run the hook at once, even a generator. Raises UsageError if its events cannot be sent, or leave no ending."""
     edited = list(edit(event))
     if not all(isinstance(each, ev.Event) for each in edited):
         raise UsageError("the edit hook returned something that is not an event")
     if isinstance(event, ev.Finish) and not any(isinstance(each, ev.Finish | ev.Failure) for each in edited):
         raise UsageError("the edit hook dropped Finish, so the answer has no ending")
     return edited
-
-
-class HookGuard:
-    """Ends the stream with an error that names the hook if one raises, and keeps the exception for the caller."""
-
-    def __init__(self) -> None:
-        self.fault: Exception | None = None
-
-    def around(self, name: str, hook: Callable[[ev.Event], Result]) -> Callable[[ev.Event], Result | tuple[()]]:
-        def guarded(event: ev.Event) -> Result | tuple[()]:
-            try:
-                return () if self.fault else hook(event)
-            except Exception as error:
-                if isinstance(error, StreamsigError) and not isinstance(event, ev.Failure):
-                    raise
-                self.fault = error
-                if isinstance(event, ev.Failure):
-                    return ()
-                raise StreamsigError(f"the {name} hook raised {type(error).__name__}") from error
-
-        return guarded
 
 
 class Reencoder:
@@ -99,8 +116,9 @@ class Relay:
         self._is_relaying_error = False
         self._renumbers = False
         self._keeps_frames = not context.model
-        self.reader: StreamReader[bytes] = StreamReader(name, self._context, EventSink(self._on_event), self._relay)
-        self.reader.wire.reads_content = self.reader.blocks.sends_arguments = watch is not None
+        self.reader: StreamReader[bytes] = StreamReader(
+            name, self._context, EventSink(self._on_event), self._relay, reads_content=watch is not None
+        )
 
     @property
     def encoder(self) -> WireEncoder:

@@ -1,7 +1,6 @@
 """Transcode a stream from the upstream's protocol to the client's."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
-from functools import partial
 from typing import TypedDict, Unpack
 
 from streamsig import providers
@@ -13,7 +12,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.providers import Provider
 from streamsig.streams.context import Context, RequestFacts, Stamps
 from streamsig.translate.decoding import as_bytes
-from streamsig.translate.pipelines import Edit, HookGuard, Reencoder, Relay, Watch, checked_edit
+from streamsig.translate.pipelines import Edit, HookGuard, Reencoder, Relay, Watch
 
 
 class TranscoderOptions(TypedDict, total=False):
@@ -33,8 +32,6 @@ class Transcoder:
     `provider` puts its events in an envelope, a client of the same protocol gets them without it.
     """
 
-    _request_facts: RequestFacts | None = None
-
     def __init__(
         self,
         upstream: ProtocolName,
@@ -46,23 +43,22 @@ class Transcoder:
         edit: Edit | None = None,
         stamps: Stamps | None = None,
         provider: str | Provider | None = None,
+        _facts: RequestFacts | None = None,  # from a Turn
+        _guard: HookGuard | None = None,  # from the gateway, in place of `watch` and `edit`
     ) -> None:
         is_wrapped = provider is not None and providers.get(provider).api(upstream).wraps_events
-        facts = self._request_facts
-        context = Context(model, limits, facts, stamps)
+        context = self._context = Context(model, limits, _facts, stamps)
+        guard = self._guard = _guard or HookGuard(watch, edit)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
-        must_reencode = edit or is_wrapped or (facts and (facts.reencode or facts.is_summary))
+        must_reencode = guard.edit or is_wrapped or (_facts and (_facts.reencode or _facts.is_summary))
         self.is_native = upstream == client and not must_reencode
         """True if the upstream's events pass unchanged."""
         self.notes: list[Note] = context.notes
         """What was left out or changed."""
         self._is_closed = False
         self._unsent = b""  # the output of a call that raised a hook's exception
-        self._guard = HookGuard()
-        watch = watch and self._guard.around("watch", watch)
-        edit = edit and self._guard.around("edit", partial(checked_edit, edit))
-        self._relay = Relay(upstream, context, watch) if self.is_native else None
-        self._pipeline = self._relay or Reencoder(upstream, client, context, watch, edit)
+        self._relay = Relay(upstream, context, guard.watch) if self.is_native else None
+        self._pipeline = self._relay or Reencoder(upstream, client, context, guard.watch, guard.edit)
         self._reader = self._pipeline.reader
 
     @property
@@ -89,6 +85,26 @@ class Transcoder:
     def is_spent(self) -> bool:
         """True once the stream has failed or an edit has ended it, so that further input cannot matter."""
         return self._reader.is_spent
+
+    @property
+    def is_paused(self) -> bool:
+        """True if the upstream paused the turn and the client has been sent no ending. Call `resume` after `close`."""
+        return self._reader.is_paused
+
+    def allow_pauses(self, most: int) -> None:
+        """Let the turn go on after up to `most` pauses. Call it before `feed`.
+
+        The answer is then kept. So this does nothing for a request without a hosted tool, which cannot pause.
+        """
+        wire, facts = self._reader.wire, self._context.request_facts
+        if wire.can_pause and not self.is_native and (facts is None or facts.asks_for_search):
+            wire.allow_pauses(most)
+
+    def resume(self, body: bytes) -> bytes:
+        """Take the body that the upstream was last sent, and return the next. Feed its answer to this transcoder."""
+        following = self._reader.resume(body)
+        self._is_closed = False
+        return following
 
     def feed(self, chunk: bytes) -> bytes:
         """Return the client's bytes for every event that `chunk` completes."""
@@ -125,14 +141,14 @@ class Transcoder:
         """End the input, and return the last bytes. If the turn is unfinished, the client is told `cause`."""
         was_closed, self._is_closed = self._is_closed, True
         unsent, self._unsent = self._unsent, b""
-        if was_closed and cause and is_paused(self):  # the caller will not resume it
+        if was_closed and cause and self.is_paused:  # the caller will not resume it
             self._reader.fail(cause)
             return unsent + (self._reader.error_output or b"")
         return unsent if was_closed else self._raise_hook_fault(unsent + b"".join(self._reader.end(cause)))
 
     def keepalive(self) -> bytes:
         """Return bytes that this client takes as a sign of life. They are empty if none can be sent now."""
-        is_over = self.has_ended or (self._is_closed and not is_paused(self))
+        is_over = self.has_ended or (self._is_closed and not self.is_paused)
         return b"" if is_over else self._pipeline.encoder.keepalive(KeepAlive())
 
     def writes(self, output: bytes) -> list[bytes]:
@@ -167,38 +183,6 @@ class Transcoder:
             for piece in self.writes(self.close(_interrupted(error))):
                 yield piece
             raise
-
-
-class TurnTranscoder(Transcoder):
-    """The transcoder that a `Turn` makes. It knows the request that the stream answers."""
-
-    def __init__(
-        self, upstream: ProtocolName, client: ProtocolName, facts: RequestFacts, **options: Unpack[TranscoderOptions]
-    ) -> None:
-        self._request_facts = facts
-        super().__init__(upstream, client, **options)
-
-
-def allow_pauses(transcoder: Transcoder, most: int) -> None:
-    """Let a turn go on after up to `most` pauses. Call it before `feed`.
-
-    The answer is then kept, so this does nothing unless the request asked for a hosted tool, which alone can pause.
-    """
-    wire, facts = transcoder._reader.wire, transcoder._request_facts
-    if wire.can_pause and not transcoder.is_native and (facts is None or facts.asks_for_search):
-        wire.allow_pauses(most)
-
-
-def is_paused(transcoder: Transcoder) -> bool:
-    """True if the upstream paused the turn and the client has been sent no ending. Call `resume` after `close`."""
-    return transcoder._reader.is_paused
-
-
-def resume(transcoder: Transcoder, body: bytes) -> bytes:
-    """Take the body that the upstream was last sent, and return the next. Feed its answer to the same transcoder."""
-    following = transcoder._reader.resume(body)
-    transcoder._is_closed = False
-    return following
 
 
 def transcode(

@@ -26,8 +26,8 @@ from streamsig.requests.parsing import ParsedRequest
 from streamsig.requests.review import LocatedSignature, Review, Sentinels
 from streamsig.requests.settings import distinct_tools, reject_if_vendors_tool_is_needed
 from streamsig.streams.context import RequestFacts, Stamps
-from streamsig.translate.pipelines import Edit, Watch
-from streamsig.translate.transcoder import Transcoder, TurnTranscoder
+from streamsig.translate.pipelines import Edit, HookGuard, Watch
+from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import translate_whole
 
 
@@ -62,18 +62,24 @@ class Turn(Struct, frozen=True, kw_only=True):
         return self._facts.is_summary
 
     def transcoder(
-        self, *, watch: Watch | None = None, edit: Edit | None = None, stamps: Stamps | None = None
+        self,
+        *,
+        watch: Watch | None = None,
+        edit: Edit | None = None,
+        stamps: Stamps | None = None,
+        _guard: HookGuard | None = None,
     ) -> Transcoder:
         """Return a transcoder for the answer. It restores tool names and kinds, and echoes the requested model."""
-        return TurnTranscoder(
+        return Transcoder(
             self.upstream,
             self.client,
-            self._facts,
             model=self._echoed,
             limits=self.limits,
             watch=watch,
             edit=edit,
             stamps=stamps,
+            _facts=self._facts,
+            _guard=_guard,
         )
 
     def translate_response(self, body: bytes, *, stamps: Stamps | None = None) -> bytes:

@@ -10,7 +10,7 @@ from streamsig.limits import UNLIMITED, Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.streams.context import Stamps
-from streamsig.translate.transcoder import Transcoder, is_paused
+from streamsig.translate.transcoder import Transcoder
 
 _STREAM_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:\[\s*+\{|(?:data|event|error|id|retry)?:)")
 
@@ -55,7 +55,7 @@ class WholeAnswer:
         # Some upstreams stream though they were not asked to.
         payload = None if _STREAM_START.match(body) else load_object(body, limits)
         self._stream += transcoder.feed(body if payload is None else dumps(payload)) + transcoder.close()
-        if is_paused(transcoder):
+        if transcoder.is_paused:
             return None
         if transcoder.is_native and payload is None and not transcoder.error:
             return collect(transcoder.client, self._stream, notes=transcoder.notes)

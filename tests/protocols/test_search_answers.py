@@ -9,7 +9,7 @@ import streamsig
 from streamsig import events as ev
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.streams.context import RequestFacts
-from streamsig.translate.transcoder import TurnTranscoder
+from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import translate_whole
 from tests.support import searches as made
 from tests.support.searches import QUERY, RESULT, TEXT, URL, USE
@@ -94,7 +94,7 @@ def test_sealed_blocks_are_whole_and_in_order(form):
 def test_a_search_that_a_call_defers_rides_in_that_calls_id():
     body = made.claude_stream(USE, CALL, stop="tool_use")
     assert (sealed("claude", body), searches("claude", body)) == ([[USE]], [ev.Search((QUERY,))])
-    out = translate_whole(body, TurnTranscoder("claude", "chat", RequestFacts(carries_in_ids=True)))
+    out = translate_whole(body, Transcoder("claude", "chat", _facts=RequestFacts(carries_in_ids=True)))
     assert json.loads(out)["choices"][0]["message"]["tool_calls"][0]["id"].startswith("toolu_1__ss_")
 
 
@@ -138,7 +138,7 @@ def test_claude_gets_a_call_for_each_query():
 
 def test_cited_pages_are_sources_unless_no_search_was_asked_for():
     for asks_for_search, after in ((True, ["server_tool_use", "web_search_tool_result"]), (False, [])):
-        transcoder = TurnTranscoder("chat", "claude", RequestFacts(asks_for_search=asks_for_search))
+        transcoder = Transcoder("chat", "claude", _facts=RequestFacts(asks_for_search=asks_for_search))
         assert block_types(translate_whole(ANNOTATED, transcoder)) == ["text", *after]
 
 

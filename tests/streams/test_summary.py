@@ -7,7 +7,7 @@ from openai.types.responses import CompactedResponse
 from streamsig import UpstreamError
 from streamsig.provenance.hosted import summary_in
 from streamsig.streams.context import RequestFacts
-from streamsig.translate.transcoder import TurnTranscoder
+from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import translate_whole
 from tests.support.searches import TEXT, chat_stream, claude_whole, events_in, responses_whole
 
@@ -17,7 +17,7 @@ CALL = {"tool_calls": [{"index": 0, "id": "c", "function": {"name": "f", "argume
 
 
 def summarising(client, upstream="chat", **facts):
-    return TurnTranscoder(upstream, client, RequestFacts(is_summary=True, **facts))
+    return Transcoder(upstream, client, _facts=RequestFacts(is_summary=True, **facts))
 
 
 def test_a_responses_client_gets_progress_and_one_item():

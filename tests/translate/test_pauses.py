@@ -4,7 +4,7 @@ import pytest
 
 import streamsig
 from streamsig.streams.context import RequestFacts
-from streamsig.translate.transcoder import TurnTranscoder, allow_pauses, is_paused, resume
+from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import WholeAnswer
 from tests.support.searches import QUERY, RESULT, TEXT, URL, USE, claude_stream, claude_whole, events_in
 
@@ -16,7 +16,7 @@ CITED = {"type": "text", "text": "So far. ", "citations": [{"type": "x", "url": 
 
 def pausing(most=2, client="responses", **options):
     transcoder = streamsig.Transcoder("claude", client, **options)
-    allow_pauses(transcoder, most)
+    transcoder.allow_pauses(most)
     return transcoder
 
 
@@ -28,13 +28,13 @@ def answer(transcoder, body):
 def test_a_paused_turn_goes_on_in_one_stream(form):
     transcoder = pausing()
     out = answer(transcoder, form(THINKING, CITED, USE, stop="pause_turn", searches=0))
-    assert is_paused(transcoder) and transcoder.keepalive() and b"response.completed" not in out
-    second = resume(transcoder, BODY)
+    assert transcoder.is_paused and transcoder.keepalive() and b"response.completed" not in out
+    second = transcoder.resume(BODY)
     assert json.loads(second)["messages"] == [USER, {"role": "assistant", "content": [THINKING, CITED, USE]}]
 
     again = USE | {"id": "srvtoolu_2"}
     out += answer(transcoder, form(RESULT, again, stop="pause_turn"))
-    _, assistant = json.loads(resume(transcoder, second))["messages"]
+    _, assistant = json.loads(transcoder.resume(second))["messages"]
     assert assistant["content"] == [THINKING, CITED, USE, RESULT, again]
 
     out += answer(transcoder, form(RESULT | {"tool_use_id": "srvtoolu_2"}, TEXT))
@@ -50,7 +50,7 @@ def test_a_whole_answer_joins_its_parts():
     transcoder = pausing(client="chat")
     whole = WholeAnswer(transcoder)
     assert whole.translate(claude_whole(CITED, USE, stop="pause_turn")) is None
-    resume(transcoder, BODY)
+    transcoder.resume(BODY)
     completion = json.loads(whole.translate(claude_whole(RESULT, TEXT)))
     assert completion["choices"][0]["message"]["content"] == "So far. Nine to five."
     assert completion["usage"]["prompt_tokens"] == 20
@@ -59,11 +59,11 @@ def test_a_whole_answer_joins_its_parts():
 def test_the_turn_ends_with_a_note_after_the_last_pause_allowed():
     transcoder = pausing(most=1)
     answer(transcoder, claude_stream(USE, stop="pause_turn"))
-    resume(transcoder, BODY)
+    transcoder.resume(BODY)
     assert b"response.completed" in answer(transcoder, claude_stream(RESULT, stop="pause_turn"))
-    assert not is_paused(transcoder) and [note.code for note in transcoder.notes] == ["ending"]
+    assert not transcoder.is_paused and [note.code for note in transcoder.notes] == ["ending"]
     with pytest.raises(streamsig.UsageError):
-        resume(transcoder, BODY)
+        transcoder.resume(BODY)
 
 
 @pytest.mark.parametrize("is_resumed", [True, False])
@@ -71,16 +71,16 @@ def test_a_continuation_that_fails_is_the_clients_error(is_resumed):
     transcoder = pausing()
     answer(transcoder, claude_stream(USE, stop="pause_turn"))
     if is_resumed:
-        resume(transcoder, BODY)
+        transcoder.resume(BODY)
     last = events_in(transcoder.close(streamsig.UpstreamError("Overloaded")))[-1]
     assert last["response"]["error"]["message"] == "Overloaded"
-    assert transcoder.usage.input_tokens == 10 and not is_paused(transcoder)
+    assert transcoder.usage.input_tokens == 10 and not transcoder.is_paused
 
 
 def test_the_kept_answer_counts_against_the_limit_only_if_a_search_was_asked_for():
     stream, limits = claude_stream(*[TEXT] * 100), streamsig.Limits(max_held_bytes=20_000)
     for asks_for_search in (True, False):
-        transcoder = TurnTranscoder("claude", "chat", RequestFacts(asks_for_search=asks_for_search), limits=limits)
-        allow_pauses(transcoder, 1)
+        transcoder = Transcoder("claude", "chat", _facts=RequestFacts(asks_for_search=asks_for_search), limits=limits)
+        transcoder.allow_pauses(1)
         answer(transcoder, stream)
         assert isinstance(transcoder.error, streamsig.LimitError) == asks_for_search
