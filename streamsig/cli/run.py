@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 
 from streamsig.cli.agents import AGENTS
 from streamsig.cli.agents.agent import HOST, Session, models_for
-from streamsig.cli.serve import add_proxy_arguments, build_proxy, config_of
+from streamsig.cli.serve import add_proxy_arguments, build_proxy, source_of
 from streamsig.cli.terminal import printable, report
 from streamsig.errors import UsageError
 from streamsig.gateway.routing import key_variables
@@ -43,8 +43,8 @@ def run(options: argparse.Namespace) -> int:
     check_extra()
     if options.context_window is not None and options.context_window < 1000:
         raise UsageError("--context-window is a number of tokens, such as 128000")
-    agent, config, token = AGENTS[options.agent], config_of(options), secrets.token_urlsafe()
-    proxy = build_proxy(options, config, token)
+    agent, source, token = AGENTS[options.agent], source_of(options), secrets.token_urlsafe()
+    config, proxy = source.config, build_proxy(options, source, token)
     if not (program := shutil.which(options.agent)):
         raise UsageError(f"{options.agent} is not on the PATH: install it, as with npm install -g {agent.package}")
     models = models_for(config, options.agent_arguments, options.context_window)

@@ -1,4 +1,4 @@
-"""Chooses the upstreams for a model, and answers the requests that need none."""
+"""Chooses the upstreams for a model, and answers questions about them without asking any."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +17,10 @@ from streamsig.models import TraitOverrides, traits_of
 
 # The names that Claude Code, Gemini CLI and Codex ask for in their side calls.
 _SMALL_MODEL = re.compile(r"\bhaiku\b|\bflash-lite\b|\bgpt-.*\b(?:mini|nano)\b")
+_CLOUD_SECRETS = {
+    "aws": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    "google": ("GOOGLE_APPLICATION_CREDENTIALS",),
+}
 
 
 class Route:
@@ -94,12 +98,6 @@ def listed(upstreams: object) -> tuple[Upstream, ...]:
     if not (given and isinstance(given, Sequence) and all(isinstance(one, Upstream) for one in given)):
         raise UsageError("give an Upstream, a list of them, or a function that returns either")
     return tuple(given)
-
-
-_CLOUD_SECRETS = {
-    "aws": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    "google": ("GOOGLE_APPLICATION_CREDENTIALS",),
-}
 
 
 class ServedModel(Struct, frozen=True):

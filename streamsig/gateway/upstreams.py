@@ -22,57 +22,12 @@ from streamsig.protocols import ProtocolName
 from streamsig.providers import Provider, Service
 from streamsig.providers.api import Api
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_CONNECTION_HEADERS = ("host", "content-length", "transfer-encoding", "content-encoding", "connection", "upgrade")
-
-
-@lru_cache(maxsize=256)
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.lower().removesuffix(".") == "localhost"
-
-
-def may_use_proxy(url: str) -> bool:
-    """False for this machine. A proxy would see the key and the prompt, and then call its own machine."""
-    host = (urlsplit(url).hostname or "").removesuffix(".")
-    with suppress(OSError):
-        host = socket.inet_ntoa(socket.inet_aton(host))  # this expands short forms such as 127.1
-    return not (is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost"))
-
-
-def check_base_url(url: str) -> None:
-    """The errors do not quote the URL, which may hold a password."""
-    if not url.strip():  # it is probably an unset variable, and the key is not meant for the vendor
-        raise UsageError("base_url is empty: give a URL, or leave it out for the vendor's own API")
-    if not url.isprintable() or set(url) & set(" #\\"):  # parsers disagree on the host of such a URL
-        raise UsageError("base_url is not a URL: it holds a space, #, a backslash or a character that is not printable")
-    try:
-        parts = urlsplit(url)
-        host, _ = (parts.hostname or "").encode("idna"), parts.port  # both raise if they are not valid
-    except ValueError:
-        raise UsageError("base_url is not a URL: its host or port is not valid") from None
-    if not (host and parts.scheme in ("http", "https")):
-        raise UsageError("base_url must start with http:// or https://, and name a host")
-
-
-def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Return the headers under lower-case names. The errors quote no value and no odd name: either may be a key."""
-    if not isinstance(headers, Mapping):
-        raise UsageError("headers must map names to values")
-    for name, value in headers.items():
-        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
-            raise UsageError("headers: a name is empty, or has a character such as a space or a colon")
-        if name.lower() in _CONNECTION_HEADERS:
-            raise UsageError(f"headers: {name} is set by the connection")
-        if not (isinstance(value, str) and value.strip().isascii() and value.strip().isprintable()):
-            raise UsageError(f"headers: the value of {name} must be one line of ASCII text")
-    return {name.lower(): value.strip() for name, value in headers.items()}
-
+log = logging.getLogger("streamsig")
 
 KeyFunction: TypeAlias = Callable[[], str | Awaitable[str]]
 
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONNECTION_HEADERS = ("host", "content-length", "transfer-encoding", "content-encoding", "connection", "upgrade")
 _REGION = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 _PROJECT = re.compile(r"(?:[a-z0-9][a-z0-9.-]*:)?[A-Za-z0-9][\w-]*", re.ASCII)  # old ones start with a domain
 
@@ -119,12 +74,12 @@ class Upstream(Struct, frozen=True):
         if self.project is not None and not _PROJECT.fullmatch(self.project):
             raise UsageError("project must be a project's id or number: letters, digits and hyphens")
         if self.base_url is not None:
-            check_base_url(self.base_url)
+            _check_base_url(self.base_url)
         if self.provider is not None:
             provider = providers.get(self.provider)
             provider.api(self.protocol)
             if url := provider.urls[self.protocol]:
-                check_base_url(url)
+                _check_base_url(url)
         owner = key_owner(self)
         if self.credentials is not None and (not owner.cloud or self.api_key is not None or self.key_env):
             raise UsageError("credentials is for Bedrock and Vertex, in the place of api_key and key_env")
@@ -140,6 +95,35 @@ class Upstream(Struct, frozen=True):
     def __repr__(self) -> str:
         place = urlsplit(self.base_url).hostname if self.base_url else key_owner(self).name
         return f"<Upstream {self.protocol} at {place}>"
+
+
+def _check_base_url(url: str) -> None:
+    """The errors do not quote the URL, which may hold a password."""
+    if not url.strip():  # it is probably an unset variable, and the key is not meant for the vendor
+        raise UsageError("base_url is empty: give a URL, or leave it out for the vendor's own API")
+    if not url.isprintable() or set(url) & set(" #\\"):  # parsers disagree on the host of such a URL
+        raise UsageError("base_url is not a URL: it holds a space, #, a backslash or a character that is not printable")
+    try:
+        parts = urlsplit(url)
+        host, _ = (parts.hostname or "").encode("idna"), parts.port  # both raise if they are not valid
+    except ValueError:
+        raise UsageError("base_url is not a URL: its host or port is not valid") from None
+    if not (host and parts.scheme in ("http", "https")):
+        raise UsageError("base_url must start with http:// or https://, and name a host")
+
+
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the headers under lower-case names. The errors quote no value and no odd name: either may be a key."""
+    if not isinstance(headers, Mapping):
+        raise UsageError("headers must map names to values")
+    for name, value in headers.items():
+        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
+            raise UsageError("headers: a name is empty, or has a character such as a space or a colon")
+        if name.lower() in _CONNECTION_HEADERS:
+            raise UsageError(f"headers: {name} is set by the connection")
+        if not (isinstance(value, str) and value.strip().isascii() and value.strip().isprintable()):
+            raise UsageError(f"headers: the value of {name} must be one line of ASCII text")
+    return {name.lower(): value.strip() for name, value in headers.items()}
 
 
 def serves(upstream: Upstream, model: str) -> bool:
@@ -165,7 +149,7 @@ def api_of(upstream: Upstream) -> Api:
 
 
 def given_headers(upstream: Upstream) -> dict[str, str]:
-    return checked_headers(key_owner(upstream).headers) | checked_headers(upstream.headers)
+    return _checked_headers(key_owner(upstream).headers) | _checked_headers(upstream.headers)
 
 
 def base_of(upstream: Upstream) -> SplitResult:
@@ -180,7 +164,20 @@ def base_of(upstream: Upstream) -> SplitResult:
     return urlsplit(url.replace("{region}", upstream.region or ""))
 
 
-log = logging.getLogger("streamsig")
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
+
+
+def may_use_proxy(url: str) -> bool:
+    """False for this machine. A proxy would see the key and the prompt, and then call its own machine."""
+    host = (urlsplit(url).hostname or "").removesuffix(".")
+    with suppress(OSError):
+        host = socket.inet_ntoa(socket.inet_aton(host))  # this expands short forms such as 127.1
+    return not (is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost"))
 
 
 def has_changing_credentials(upstream: Upstream) -> bool:
@@ -193,7 +190,7 @@ def with_key(upstream: Upstream, needs_key: bool, warn: Callable[[str], object] 
     upstream = _with_location(upstream)
     key = upstream.api_key
     if key is None:
-        key = _key_from_environment(upstream, needs_key, warn)
+        key = _find_key(upstream, needs_key, warn)
     elif key == "" and needs_key:
         _require_key(upstream)
     return replace(upstream, api_key=checked_key(key) if isinstance(key, str) else key)
@@ -205,34 +202,42 @@ def checked_key(key: str) -> str:
     return key.strip()
 
 
-def _key_from_environment(upstream: Upstream, needs_key: bool, warn: Callable[[str], object]) -> str | None:
-    """Return the key, "" if none is to be sent, or None if the cloud's credentials are to be used."""
-    owner, base, key_env = key_owner(upstream), base_of(upstream), upstream.key_env
+def _find_key(upstream: Upstream, needs_key: bool, warn: Callable[[str], object]) -> str | None:
+    """Return the key, "" if none is to be sent, or None if the cloud's library is to sign each request."""
     if upstream.credentials is not None:
         return None
-    if key := key_env and _from_environment([key_env]):
-        return key
-    if key_env and not key_env.isidentifier():  # it may be the key itself, so it is not quoted
-        raise UsageError(f"key_env of the {upstream.protocol} upstream must be the name of a variable that is set")
-    if key_env:
-        raise UsageError(f"the {upstream.protocol} upstream needs a key: set {key_env}")
-
-    key = _from_environment(owner.key_variables)
-    if not (is_loopback(base.hostname or "") or owner.match_origin(base.geturl())):
-        if key:
+    if upstream.key_env:
+        return _key_in_named_variable(upstream.protocol, upstream.key_env)
+    owner, base = key_owner(upstream), base_of(upstream)
+    usual_key = _from_environment(owner.key_variables)
+    may_get_usual_key = is_loopback(base.hostname or "") or owner.match_origin(base.geturl())
+    if not may_get_usual_key:
+        if usual_key:
             advice = "if it needs a key, name the variable with --key-env or key_env"
             warn(f"{owner.key_variables[0]} is not sent to {base.scheme}://{base.hostname}: {advice}")
         return ""
-    if owner.cloud and (upstream.project or not key):  # in Google's SDK too, a project outranks a key's variable
-        if owner.cloud.project_variables and not (upstream.project or upstream.base_url) and needs_key:
-            advice = f"give --project or project, or set {owner.cloud.project_variables[0]}"
-            raise UsageError(f"without a key, {owner.name} needs a project: {advice}")
+    if owner.cloud and (upstream.project or not usual_key):  # in Google's SDK too, a project outranks the usual key
         if needs_key:
-            check_library(owner)
+            _require_cloud_login(upstream, owner)
         return None
-    if needs_key and not key:
+    if needs_key and not usual_key:
         _require_key(upstream)
-    return key or ""
+    return usual_key or ""
+
+
+def _key_in_named_variable(protocol: ProtocolName, variable: str) -> str:
+    if key := _from_environment([variable]):
+        return key
+    if not variable.isidentifier():  # the user may have put the key itself here, so it is not quoted
+        raise UsageError(f"key_env of the {protocol} upstream must be the name of a variable that is set")
+    raise UsageError(f"the {protocol} upstream needs a key: set {variable}")
+
+
+def _require_cloud_login(upstream: Upstream, owner: Service) -> None:
+    if owner.cloud and owner.cloud.project_variables and not (upstream.project or upstream.base_url):
+        advice = f"give --project or project, or set {owner.cloud.project_variables[0]}"
+        raise UsageError(f"without a key, {owner.name} needs a project: {advice}")
+    check_library(owner)
 
 
 def _require_key(upstream: Upstream) -> None:

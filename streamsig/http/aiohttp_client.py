@@ -4,6 +4,7 @@ It serves only the usual case: a pooled connection on asyncio, with no HTTP prox
 """
 
 import asyncio
+import re
 import socket
 import ssl
 import time
@@ -24,16 +25,16 @@ if TYPE_CHECKING:
     import aiohttp
     import yarl
 
-_OLDEST_AIOHTTP = (3, 13)
+_OLDEST_AIOHTTP = (3, 13, 4)
 _LONGEST_HEADER = 64 * 1024
 _CHECK_SECONDS = 2.0  # how often a silent answer is checked for a fault or a timeout
-_delivery: ContextVar["DirectDelivery"] = ContextVar("delivery")
+_delivery: ContextVar["AiohttpDelivery"] = ContextVar("delivery")
 
 
 def has_aiohttp() -> bool:
     """False also for an old version, which another package may have installed."""
     with suppress(ImportError):
-        return tuple(map(int, import_module("aiohttp").__version__.split(".")[:2])) >= _OLDEST_AIOHTTP
+        return tuple(map(int, re.findall(r"\d+", import_module("aiohttp").__version__))) >= _OLDEST_AIOHTTP
     return False
 
 
@@ -49,7 +50,7 @@ def new_session(certificates: ssl.SSLContext) -> "aiohttp.ClientSession":
     )
 
 
-class DirectDelivery:
+class AiohttpDelivery:
     """One request. It raises httpx's errors, so that callers and messages are the same for both libraries."""
 
     def __init__(self, session: "aiohttp.ClientSession", step: Send, timeout: Mapping[str, Any]) -> None:
@@ -124,11 +125,8 @@ class DirectDelivery:
 
 
 def _unread_bytes(content: "aiohttp.StreamReader") -> bytes:
-    """Return what arrived before a fault. aiohttp's public methods raise first, so this needs a private one.
-
-    If that method changes, the client loses these last bytes, and still gets the error.
-    """
-    with suppress(Exception):
+    """Return what arrived before a fault. aiohttp's public methods raise first, so this needs a private one."""
+    with suppress(Exception):  # if the method goes away, the client must still get the error; a test will fail
         return content._read_nowait(-1)
     return b""
 

@@ -14,7 +14,7 @@ from streamsig.errors import UsageError
 from streamsig.gateway.replies import Send
 from streamsig.gateway.routing import Routes
 from streamsig.gateway.upstreams import may_use_proxy
-from streamsig.http.aiohttp_client import DirectDelivery, has_aiohttp, new_session
+from streamsig.http.aiohttp_client import AiohttpDelivery, has_aiohttp, new_session
 from streamsig.http.libraries import achunks_of
 from streamsig.http.timers import asyncio_loop
 
@@ -107,7 +107,7 @@ class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
             self._loops[loop] = await anext(lifetime), lifetime
         transports, session = self._loops[loop][0]
         if session and not (step.needs_new_connection or self._proxy_for(step.url)[1]):
-            return DirectDelivery(session, step, timeout)
+            return AiohttpDelivery(session, step, timeout)
         return _HttpxDelivery(self._transport_in(transports, step), step, timeout)
 
     async def aclose(self) -> None:

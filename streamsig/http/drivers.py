@@ -18,67 +18,7 @@ from streamsig.http.connections import AsyncConnections, AsyncDelivery, Connecti
 from streamsig.http.libraries import as_failure, chunks_of, read_errors
 from streamsig.http.relay import AsyncPump, pump
 
-# Call a program's hooks. In the async forms a hook may be async.
-
 _EVENT_HOOKS = ("watch", "edit")
-
-
-def sync_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Settings) -> Setup:
-    options: dict[str, Any] = dict(settings)
-    for name, hook in {"choose": upstreams, **options}.items():
-        if _is_async(hook):
-            raise _needs_async_form(name)
-    return Setup(upstreams, needs_keys, **options)
-
-
-def async_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Settings) -> Setup:
-    """A transcoder cannot await. So with an async event hook it runs in a thread, and calls back into the loop."""
-    options: dict[str, Any] = dict(settings)
-    async_hooks = [name for name in _EVENT_HOOKS if _is_async(options.get(name))]
-    for name in async_hooks:
-        options[name] = _called_from_thread(options[name])
-    return Setup(upstreams, needs_keys, **options, needs_thread=bool(async_hooks))
-
-
-def call(step: RunHook) -> object:
-    """Return the hook's result, or the error for the client."""
-    try:
-        result = step.hook(step.argument)
-        if inspect.iscoroutine(result):
-            result.close()
-            raise _needs_async_form(step.name)
-        return result
-    except Exception as error:
-        return step.failure(error)
-
-
-async def acall(step: RunHook, shield: bool = False) -> object:
-    """With `shield`, an async hook runs to its end even if the caller is cancelled."""
-    try:
-        result = step.hook(step.argument)
-        if isinstance(result, Awaitable):
-            with anyio.CancelScope(shield=shield):
-                result = await result
-        return result
-    except Exception as error:
-        return step.failure(error)
-
-
-def _is_async(hook: object) -> bool:
-    functions = (hook, type(hook).__call__) if callable(hook) else ()
-    return any(inspect.iscoroutinefunction(one) or inspect.isasyncgenfunction(one) for one in functions)
-
-
-def _needs_async_form(name: str) -> UsageError:
-    return UsageError(f"the {name} hook is async, which needs Proxy, AsyncTransport or async_sdk_client")
-
-
-def _called_from_thread(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    async def run(event: object) -> object:
-        result = hook(event)
-        return [edited async for edited in result] if inspect.isasyncgen(result) else await result
-
-    return lambda event: anyio.from_thread.run(run, event)
 
 
 class Forward:
@@ -94,7 +34,7 @@ class Forward:
             outcome, delivery = None, Delivery(self._timeout)
             try:
                 if isinstance(step, RunHook):
-                    outcome = call(step)
+                    outcome = _call(step)
                 elif isinstance(step, Authorize):
                     is_replay = self._connections.is_replay
                     outcome = {} if is_replay else credentials.fresh_headers(step.upstream, step.url, step.body)
@@ -115,7 +55,7 @@ class Forward:
         if self._response:
             self._response.close()
         for step in self._exchange.close():
-            call(step)
+            _call(step)
 
 
 class AsyncForward:
@@ -170,3 +110,61 @@ def _failure(error: Exception, delivery: Delivery | AsyncDelivery | None, exchan
     if delivery and delivery.met_stale_connection(error):
         exchange.report_stale_connection()
     return as_failure(error)
+
+
+def sync_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Settings) -> Setup:
+    options: dict[str, Any] = dict(settings)
+    for name, hook in {"choose": upstreams, **options}.items():
+        if _is_async(hook):
+            raise _needs_async_form(name)
+    return Setup(upstreams, needs_keys, **options)
+
+
+def async_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Settings) -> Setup:
+    """A transcoder cannot await. So with an async event hook it runs in a thread, and calls back into the loop."""
+    options: dict[str, Any] = dict(settings)
+    async_hooks = [name for name in _EVENT_HOOKS if _is_async(options.get(name))]
+    for name in async_hooks:
+        options[name] = _called_from_thread(options[name])
+    return Setup(upstreams, needs_keys, **options, needs_thread=bool(async_hooks))
+
+
+def _call(step: RunHook) -> object:
+    """Return the hook's result, or the error for the client."""
+    try:
+        result = step.hook(step.argument)
+        if inspect.iscoroutine(result):
+            result.close()
+            raise _needs_async_form(step.name)
+        return result
+    except Exception as error:
+        return step.failure(error)
+
+
+async def acall(step: RunHook, shield: bool = False) -> object:
+    """With `shield`, an async hook runs to its end even if the caller is cancelled."""
+    try:
+        result = step.hook(step.argument)
+        if isinstance(result, Awaitable):
+            with anyio.CancelScope(shield=shield):
+                result = await result
+        return result
+    except Exception as error:
+        return step.failure(error)
+
+
+def _is_async(hook: object) -> bool:
+    functions = (hook, type(hook).__call__) if callable(hook) else ()
+    return any(inspect.iscoroutinefunction(one) or inspect.isasyncgenfunction(one) for one in functions)
+
+
+def _needs_async_form(name: str) -> UsageError:
+    return UsageError(f"the {name} hook is async, which needs Proxy, AsyncTransport or async_sdk_client")
+
+
+def _called_from_thread(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    async def run(event: object) -> object:
+        result = hook(event)
+        return [edited async for edited in result] if inspect.isasyncgen(result) else await result
+
+    return lambda event: anyio.from_thread.run(run, event)

@@ -15,8 +15,8 @@ from streamsig.errors import UsageError
 from streamsig.http.libraries import HTTPResponse, read_errors, socket_of
 from streamsig.http.timers import spawn
 
+KEEPALIVE_SECONDS = 10.0
 _LARGE_BYTES = 256 * 1024  # translating less takes a few milliseconds
-
 # How long to read on after the last event. A connection can be reused only if its body was read to the end.
 _LINGER_SECONDS = 0.25
 
@@ -114,31 +114,25 @@ class AsyncPump(Generic[_Output]):
         return outputs
 
 
-# Add keep-alives to an async generator's outputs.
-#
-# The generator runs in a task of its own, so that a wait for its next output can time out without cancelling it. That
-# task belongs to the event loop, because an async generator must not yield inside a task group.
-
-KEEPALIVE_SECONDS = 10.0
-
-_Paced = TypeVar("_Paced")
-
-
 def checked_interval(keepalive: float | None) -> float | None:
     if keepalive and not keepalive > 0:
         raise UsageError("keepalive must be above 0 seconds, or None")
     return keepalive
 
 
-class Paced(Generic[_Paced]):
-    """Reads one output ahead. After each `interval` seconds without one, it yields what `keepalive` returns."""
+class Paced(Generic[_Result]):
+    """Reads one output ahead. After each `interval` seconds without one, it yields what `keepalive` returns.
+
+    The source runs in a task of its own, so that a wait for it can time out without cancelling it. That task belongs
+    to the event loop, because an async generator must not yield inside a task group.
+    """
 
     def __init__(
-        self, source: AsyncGenerator[_Paced, None], interval: float, keepalive: Callable[[], Sequence[_Paced]]
+        self, source: AsyncGenerator[_Result, None], interval: float, keepalive: Callable[[], Sequence[_Result]]
     ) -> None:
         self._interval, self._keepalive = interval, keepalive
-        self._keepalives: deque[_Paced] = deque()
-        self._send, self._receive = anyio.create_memory_object_stream[_Paced]()
+        self._keepalives: deque[_Result] = deque()
+        self._send, self._receive = anyio.create_memory_object_stream[_Result]()
         self._scope = anyio.CancelScope()
         self._finished = anyio.Event()
         self._is_output_waiting = False
@@ -148,7 +142,7 @@ class Paced(Generic[_Paced]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> _Paced:
+    async def __anext__(self) -> _Result:
         while not self._keepalives:
             try:
                 with anyio.move_on_after(self._interval):
@@ -166,7 +160,7 @@ class Paced(Generic[_Paced]):
             await self._finished.wait()
         self._receive.close()
 
-    async def _read(self, source: AsyncGenerator[_Paced, None]) -> None:
+    async def _read(self, source: AsyncGenerator[_Result, None]) -> None:
         try:
             with self._scope:
                 async with aclosing(source):
@@ -182,6 +176,6 @@ class Paced(Generic[_Paced]):
 
 
 def paced(
-    source: AsyncGenerator[_Paced, None], interval: float | None, keepalive: Callable[[], Sequence[_Paced]]
-) -> Paced[_Paced] | AsyncGenerator[_Paced, None]:
+    source: AsyncGenerator[_Result, None], interval: float | None, keepalive: Callable[[], Sequence[_Result]]
+) -> Paced[_Result] | AsyncGenerator[_Result, None]:
     return Paced(source, interval, keepalive) if interval else source

@@ -1,4 +1,4 @@
-"""Serve the proxy with uvicorn, which comes with the extra "proxy"."""
+"""Serve the proxy in one process or several, with uvicorn, which comes with the extra "proxy"."""
 
 import asyncio
 import gc
@@ -26,7 +26,8 @@ if sys.platform != "win32":
 if TYPE_CHECKING:
     import uvicorn
 
-GRACE_SECONDS = 5  # how long open streams may go on after SIGTERM or SIGINT; Docker kills after ten
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_GRACE_SECONDS = 5  # how long open streams may go on after SIGTERM or SIGINT; Docker kills after ten
 _DAY_SECONDS = 24 * 3600
 # With Python's usual 700, the objects of open streams are scanned again and again, though few of them are garbage.
 _ALLOCATIONS_PER_COLLECTION = 50_000
@@ -54,7 +55,7 @@ def address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def server_for(proxy: Proxy, timeout: float, grace_seconds: int = GRACE_SECONDS) -> "uvicorn.Server":
+def server_for(proxy: Proxy, timeout: float, grace_seconds: int = _GRACE_SECONDS) -> "uvicorn.Server":
     """Tune this process for serving, and return the server.
 
     Its `run([listener])` blocks until `should_exit` is set or, in the main thread, until SIGTERM or SIGINT. A
@@ -120,12 +121,6 @@ def _allow_many_connections() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-if TYPE_CHECKING:
-    import uvicorn
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_workers(server: "uvicorn.Server", listener: socket.socket, count: int) -> None:
