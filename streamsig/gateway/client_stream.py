@@ -1,4 +1,8 @@
-"""One client's stream, which several attempts may write to until its content begins."""
+"""One client's stream, which several attempts may write to until its content begins.
+
+The events before the content are the prelude. If a client has one attempt's prelude and that attempt fails, the next
+attempt's events are edited to continue it, since a stream may open only once.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +22,7 @@ _LONGEST_PRELUDE = 1024 * 1024  # more counts as content, so that nothing is hel
 
 
 class ClientStream:
-    """Holds an attempt's pieces until they are released. If an opening has gone out, later attempts continue it."""
+    """Holds an attempt's pieces until they are released."""
 
     def __init__(self, client: ProtocolName, wants_array: bool) -> None:
         self.has_head = False
@@ -34,11 +38,11 @@ class ClientStream:
     def restart(self) -> None:
         """Drop what is held, and expect another attempt's stream."""
         self._held: list[bytes] = []
-        self._held_events: list[JSONObject] = []
+        self._held_prelude: list[JSONObject] = []
         self._prelude_bytes = 0
         self._has_error = False
-        self._reading = Framer(UNLIMITED)
-        self._joining = Framer(UNLIMITED) if self._joiner.has_opened else None
+        self._prelude_framer = Framer(UNLIMITED)
+        self._continuing_framer = Framer(UNLIMITED) if self._joiner.has_opened else None
 
     def hold(self, pieces: list[bytes]) -> None:
         self._held += pieces
@@ -48,16 +52,16 @@ class ClientStream:
 
     def release(self, headers: dict[str, str]) -> list[Output]:
         """Return what is held. If the head has not gone out, it comes first, with these headers."""
-        outputs: list[Output] = [] if self.has_head else [(JSON if self._array else EVENT_STREAM) | headers]
-        pieces, events, self._held, self._held_events = self._held, self._held_events, [], []
-        if self._joining:
-            pieces = [joined for piece in pieces if (joined := b"".join(self._join(self._joining, piece)))]
-        elif not self.content_time:
-            for event in events:
+        head: list[Output] = [] if self.has_head else [(JSON if self._array else EVENT_STREAM) | headers]
+        pieces, self._held = self._held, []
+        if framer := self._continuing_framer:  # an earlier attempt opened the stream
+            pieces = [edited for piece in pieces if (edited := b"".join(self._continued(framer, piece)))]
+        elif not self.content_time:  # a later attempt may have to continue this prelude
+            for event in self._held_prelude:
                 self._joiner.count(event)
-        self.has_head = True
-        self.is_direct = bool(self.content_time) and not (self._joining or self._array)
-        return [*outputs, *(map(self._array.write, pieces) if self._array else pieces)]
+        self.has_head, self._held_prelude = True, []
+        self.is_direct = bool(self.content_time) and not (framer or self._array)
+        return [*head, *(map(self._array.write, pieces) if self._array else pieces)]
 
     def early_keepalive(self, model: str, may_open: bool) -> list[Output]:
         """Return a keep-alive before any answer has begun. If the protocol has none that early, open the stream."""
@@ -84,15 +88,15 @@ class ClientStream:
         self._prelude_bytes += len(piece)
         if self._prelude_bytes > _LONGEST_PRELUDE:
             return True
-        for data, _ in self._reading.feed(piece):
+        for data, _ in self._prelude_framer.feed(piece):
             if event := _parse(data):
                 self._has_error = self._protocol.shows_error(event)
                 if self._has_error or not self._joiner.is_prelude(event):
                     return not self._has_error
-                self._held_events.append(event)
+                self._held_prelude.append(event)
         return False
 
-    def _join(self, framer: Framer, piece: bytes) -> Iterator[bytes]:
+    def _continued(self, framer: Framer, piece: bytes) -> Iterator[bytes]:
         for data, raw in framer.feed(piece):
             if not (event := _parse(data)):
                 yield raw or b""

@@ -1,4 +1,7 @@
-"""Decides each step of one request: what to send upstream, whether to try again, and what the client gets."""
+"""The steps of one request: what to send upstream, whether to try again, and what the client gets.
+
+`Exchange._run` lists the steps. It does no I/O: a driver in `http/` carries out each step that it yields.
+"""
 
 import time
 from collections.abc import Generator, Mapping
@@ -42,8 +45,8 @@ class Exchange:
         self._attempt: Attempt | None = None
         self._answer: UpstreamResponse | None = None
         self._recorder: Recorder | None = None
-        self._has_fallback = self._met_stale_connection = self._was_silent = self._is_closed = False
-        self._sends = 0
+        self._has_fallback = self._met_stale_connection = self._is_closed = False
+        self._sends = self._silences = 0
         self._status: int | None = None
         self._error: StreamsigError | None = None
         self._start_time = time.monotonic()
@@ -57,93 +60,6 @@ class Exchange:
             return End(end.value)
         except StreamsigError as error:
             return self.interrupt(error)
-
-    def report_stale_connection(self) -> None:
-        """Say that the connection was a reused one, and closed. If no answer came, the request is sent once more."""
-        self._met_stale_connection = True
-
-    def report_exception(self, error: Exception) -> None:
-        """Say that an exception is leaving the driver, so that the request is not reported as abandoned."""
-        self._error = StreamsigError(f"the request ended with an unexpected {type(error).__name__}")
-        self._status = 200 if self._stream.has_head else 500
-        self._stop_recording(self._error)
-
-    def interrupt(self, error: StreamsigError) -> End:
-        """Return the last step now. Unless its answer is complete, the client is told `error`."""
-        if self._status:
-            return End([])
-        self._stop_recording(error)
-        if self._answer and self._stream.content_time:
-            self._stream.hold(self._answer.end_stream(error))
-            return End(self._end_stream(self._answer))
-        return End(self._fail(error, error_reply(error, self._incoming.client)))
-
-    def begin_answer(self, status: int, headers: Mapping[str, str]) -> list[Output]:
-        assert self._attempt
-        answer = self._answer = self._attempt.begin_answer(status, headers)
-        if self._recorder:
-            self._recorder.begin(status, headers)
-        may_be_replaced = self._has_fallback and not self._stream.content_time
-        return self._stream.release(answer.headers) if answer.is_stream and not may_be_replaced else []
-
-    def feed(self, chunk: bytes) -> list[Output] | list[bytes]:
-        answer, stream = self._answer, self._stream
-        assert answer
-        if self._recorder:
-            self._recorder.write(chunk)
-        pieces = answer.feed(chunk)
-        if stream.is_direct or not pieces:
-            return pieces
-        self._hold(pieces)
-        may_be_replaced = not stream.content_time and (answer.transcoder.error or self._has_fallback)
-        return [] if may_be_replaced else stream.release(answer.headers)
-
-    def keepalive(self) -> list[Output]:
-        """Return a keep-alive. The first call sends no headers, so that a slow refusal can still keep its status."""
-        attempt, answer, stream = self._attempt, self._answer, self._stream
-        was_silent, self._was_silent = self._was_silent, True
-        if self._status or not (attempt and attempt.turn.stream) or not (stream.has_head or was_silent):
-            return []
-        if answer and answer.has_ended:  # the last event may be held, and must not be lost
-            return []
-        if answer and answer.transcoder.started and not attempt.hooks.holds_opening:
-            stream.hold(answer.keepalive())
-            return stream.release(answer.headers)
-        needs_real_id = attempt.turn.client == attempt.turn.upstream and may_be_stored(self.body)
-        return stream.early_keepalive(self._model, may_open=not needs_real_id)
-
-    @property
-    def is_done(self) -> bool:
-        """True if the rest of this answer need not be read."""
-        return self._answer is None or self._answer.is_done
-
-    @property
-    def has_ended(self) -> bool:
-        return self._answer is not None and self._answer.has_ended
-
-    @property
-    def is_relayed(self) -> bool:
-        return self._answer is not None and self._answer.is_relayed
-
-    @property
-    def backlog(self) -> int:
-        """How many bytes of the answer the next call may have to work through."""
-        return self._answer.backlog if self._answer else 0
-
-    @property
-    def request_backlog(self) -> int:
-        """How many bytes of the request `next_step` may have to translate."""
-        return 0 if self._stream.content_time else len(self.body)
-
-    def close(self) -> list[RunHook]:
-        """Return the `on_finish` calls, the first time only. A request that has not ended is reported as abandoned."""
-        if self._is_closed:
-            return []
-        self._is_closed = True
-        del self._steps  # unfinished, it forms a cycle that keeps the request in memory until the next collection
-        self._stop_recording(None)
-        report = self._report()
-        return [RunHook("on_finish", hook, report) for hook in self._setup.on_finish]
 
     def _run(self) -> _Steps[list[Output]]:
         incoming, routes = self._incoming, self._setup.routes
@@ -221,6 +137,94 @@ class Exchange:
         failure: StreamsigError | None = yield step
         self._stop_recording(failure)
         return failure
+
+    def report_stale_connection(self) -> None:
+        """Say that the connection was a reused one, and closed. If no answer came, the request is sent once more."""
+        self._met_stale_connection = True
+
+    def report_exception(self, error: Exception) -> None:
+        """Say that an exception is leaving the driver, so that the request is not reported as abandoned."""
+        self._error = StreamsigError(f"the request ended with an unexpected {type(error).__name__}")
+        self._status = 200 if self._stream.has_head else 500
+        self._stop_recording(self._error)
+
+    def interrupt(self, error: StreamsigError) -> End:
+        """Return the last step now. Unless its answer is complete, the client is told `error`."""
+        if self._status:
+            return End([])
+        self._stop_recording(error)
+        if self._answer and self._stream.content_time:
+            self._stream.hold(self._answer.end_stream(error))
+            return End(self._end_stream(self._answer))
+        return End(self._fail(error, error_reply(error, self._incoming.client)))
+
+    def begin_answer(self, status: int, headers: Mapping[str, str]) -> list[Output]:
+        assert self._attempt
+        answer = self._answer = self._attempt.begin_answer(status, headers)
+        if self._recorder:
+            self._recorder.begin(status, headers)
+        may_be_replaced = self._has_fallback and not self._stream.content_time
+        return self._stream.release(answer.headers) if answer.is_stream and not may_be_replaced else []
+
+    def feed(self, chunk: bytes) -> list[Output] | list[bytes]:
+        answer, stream = self._answer, self._stream
+        assert answer
+        if self._recorder:
+            self._recorder.write(chunk)
+        pieces = answer.feed(chunk)
+        if stream.is_direct or not pieces:
+            return pieces
+        self._hold(pieces)
+        may_be_replaced = not stream.content_time and (answer.transcoder.error or self._has_fallback)
+        return [] if may_be_replaced else stream.release(answer.headers)
+
+    def keepalive(self) -> list[Output]:
+        """Return a sign of life for a client that waits for a stream. Call this after each interval of silence."""
+        attempt, answer, stream = self._attempt, self._answer, self._stream
+        self._silences += 1
+        if self._status or self.has_ended or not (attempt and attempt.turn.stream):
+            return []
+        if self._silences == 1 and not stream.has_head:  # sending status 200 now would hide a slow refusal's status
+            return []
+        if answer and answer.transcoder.started and not attempt.hooks.holds_opening:
+            stream.hold(answer.keepalive())
+            return stream.release(answer.headers)
+        # No answer has begun. Opening the stream makes up an id, which an upstream that stores would not know later.
+        needs_real_id = attempt.turn.client == attempt.turn.upstream and may_be_stored(self.body)
+        return stream.early_keepalive(self._model, may_open=not needs_real_id)
+
+    @property
+    def is_done(self) -> bool:
+        """True if the rest of this answer need not be read."""
+        return self._answer is None or self._answer.is_done
+
+    @property
+    def has_ended(self) -> bool:
+        return self._answer is not None and self._answer.has_ended
+
+    @property
+    def is_relayed(self) -> bool:
+        return self._answer is not None and self._answer.is_relayed
+
+    @property
+    def backlog(self) -> int:
+        """How many bytes of the answer the next call may have to work through."""
+        return self._answer.backlog if self._answer else 0
+
+    @property
+    def request_backlog(self) -> int:
+        """How many bytes of the request `next_step` may have to translate."""
+        return 0 if self._stream.content_time else len(self.body)
+
+    def close(self) -> list[RunHook]:
+        """Return the `on_finish` calls, the first time only. A request that has not ended is reported as abandoned."""
+        if self._is_closed:
+            return []
+        self._is_closed = True
+        del self._steps  # unfinished, it forms a cycle that keeps the request in memory until the next collection
+        self._stop_recording(None)
+        report = self._report()
+        return [RunHook("on_finish", hook, report) for hook in self._setup.on_finish]
 
     def _conclude(self, attempt: Attempt, failure: StreamsigError | None) -> list[Output] | Failed | None:
         """Return the client's last outputs, a failure that it has not been told of, or None if the turn is paused."""

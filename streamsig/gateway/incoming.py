@@ -15,11 +15,13 @@ from streamsig.gateway.upstreams import is_loopback
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Operation, Query
 
-ENDPOINTS = {name: protocols.get(name).endpoint for name in protocols.NAMES}
+Token: TypeAlias = str | Collection[str] | Callable[[Request], object | Awaitable[object]]
 
-_LONGEST_QUERY = 8192
+ENDPOINTS = {name: protocols.get(name).endpoint for name in protocols.NAMES}
 ROUTED_CHARACTERS = 320  # a route and its model are at the path's end, and searching more could take quadratic time
+_LONGEST_QUERY = 8192
 _MODELS_PATH = re.compile(r"/models(?:/(?:models/)?(?P<model>.+))?/?$")
+_parse_query: Callable[[str], Query] = lru_cache(maxsize=16)(parse_qs)
 
 
 class Incoming:
@@ -76,14 +78,6 @@ def _route(path: str) -> tuple[ProtocolName, Operation | None, str | None] | Non
             if found := pattern.search(path):
                 return client, operation, found.groupdict().get("model")
     return None
-
-
-@lru_cache(maxsize=16)
-def _parse_query(query: str) -> Query:
-    return parse_qs(query)
-
-
-Token: TypeAlias = str | Collection[str] | Callable[[Request], object | Awaitable[object]]
 
 
 class Guard:

@@ -1,4 +1,4 @@
-"""Turns an upstream's answer into the status, headers and body that a client is sent."""
+"""The steps that an exchange gives its driver, and how an upstream's response becomes what the client is sent."""
 
 import math
 import re
@@ -26,6 +26,7 @@ EVENT_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache"
 
 # Clients act on these response headers. The others may hold cookies and account details.
 _KEPT_HEADER = re.compile(r"(retry-after|(x-|anthropic-)?ratelimit)[a-z0-9_-]{0,60}|x-should-retry")
+_is_kept = lru_cache(maxsize=256)(_KEPT_HEADER.fullmatch)
 _REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "apim-request-id")
 _MAX_ERROR_BYTES = 256 * 1024
 _ERROR_FIELD = re.compile(rb'"error": ?["{]')  # what follows the last event is relayed without being decoded
@@ -40,9 +41,39 @@ class Reply(Struct, frozen=True):
     headers: dict[str, str] = {}
 
 
-@lru_cache(maxsize=256)
-def _is_kept(name: str) -> bool:
-    return bool(_KEPT_HEADER.fullmatch(name))
+Head: TypeAlias = dict[str, str]
+"""The headers of a stream, whose status is 200."""
+Output: TypeAlias = Reply | Head | bytes
+"""A client gets one `Reply`, or a `Head` and then bytes."""
+
+
+class Send(Struct, frozen=True):
+    """POST this request to an upstream. The outcome is None, or why it could not be sent or its answer not be read."""
+
+    url: str
+    headers: dict[str, str]
+    body: bytes
+    needs_new_connection: bool = False
+
+    def __repr__(self) -> str:
+        return f"<Send {len(self.body)} bytes>"  # the headers hold a key, and the body holds signatures
+
+
+class Authorize(Struct, frozen=True):
+    """Fetch the credentials for one request. The outcome is their headers, or an error."""
+
+    upstream: Upstream
+    url: str
+    body: bytes
+
+    def __repr__(self) -> str:
+        return f"<Authorize {self.upstream!r}>"
+
+
+class End(Struct, frozen=True):
+    """Write these last outputs, and end the response."""
+
+    outputs: list[Output]
 
 
 def _kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -191,40 +222,3 @@ class UpstreamResponse:
         error = http_error(self.status, body, self._exception)
         is_native = self.transcoder.upstream == self.transcoder.client and protocols.is_error(body, DEFAULT_LIMITS)
         return self.error_reply(error, body if is_native else None)
-
-
-# What an exchange asks its driver to do. The other step is `RunHook`.
-
-Head: TypeAlias = dict[str, str]
-"""The headers of a stream, whose status is 200."""
-Output: TypeAlias = Reply | Head | bytes
-"""A client gets one `Reply`, or a `Head` and then bytes."""
-
-
-class Send(Struct, frozen=True):
-    """POST this request to an upstream. The outcome is None, or why it could not be sent or its answer not be read."""
-
-    url: str
-    headers: dict[str, str]
-    body: bytes
-    needs_new_connection: bool = False
-
-    def __repr__(self) -> str:
-        return f"<Send {len(self.body)} bytes>"  # the headers hold a key, and the body holds signatures
-
-
-class Authorize(Struct, frozen=True):
-    """Fetch the credentials for one request. The outcome is their headers, or an error."""
-
-    upstream: Upstream
-    url: str
-    body: bytes
-
-    def __repr__(self) -> str:
-        return f"<Authorize {self.upstream!r}>"
-
-
-class End(Struct, frozen=True):
-    """Write these last outputs, and end the response."""
-
-    outputs: list[Output]
