@@ -1,7 +1,8 @@
 """Put a history in the order that its upstream accepts, and keep only the reasoning that this upstream can read.
 
-Afterwards, each step of the model is one assistant message that holds the results of its own calls. Nothing after
-those results affects the message, so appending a turn to the history only appends to the translation.
+After `arrange`, each step of the model is one assistant message that holds the results of its own calls. Nothing after
+those results affects the message, so appending a turn to the history only appends to the translation. The other public
+functions apply rules that only some upstreams have, and each writer calls those that it needs.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import CallIds
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import note_decision, note_missing
+
+CONTINUE = "(continue)"
 
 _USUAL_PARTS: dict[str, set[type[Part]]] = {
     "system": {Text},
@@ -171,11 +174,6 @@ def _entry_in(carried: Carried) -> JSONObject | None:
         return None
 
 
-# Fit an arranged history to the rules that only some upstreams have. Each writer calls those that it needs.
-
-CONTINUE = "(continue)"
-
-
 def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> None:
     """Drop reasoning that ends a step, for an upstream that rejects it."""
     for message in conversation.messages:
@@ -213,11 +211,6 @@ def drop_empty_text(conversation: Conversation, job: TranslationJob, is_empty: C
     conversation.messages = messages
 
 
-# Note the reasoning that an upstream expects back, and that the client did not return.
-#
-# A step that another model made has a note already, from when its reasoning was dropped, and gets none here.
-
-
 def check_open_turn(conversation: Conversation, job: TranslationJob, consequence: str) -> None:
     """Add a note if a tool turn is under way, and none of its steps came back with reasoning."""
     first_step = None
@@ -234,6 +227,7 @@ def check_open_turn(conversation: Conversation, job: TranslationJob, consequence
 
 
 def note_step(step: Message, job: TranslationJob, consequence: str) -> None:
+    """Note that a step came back without its reasoning, unless that was dropped here and so has a note already."""
     if not step.lost_reasoning:
         note_missing(job.place(step.answered[0][0].at), consequence, job.notes)
 

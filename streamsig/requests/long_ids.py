@@ -77,34 +77,59 @@ class Placement(NamedTuple):
     block: IdBlock
 
 
-def placements(step: list[Member], traits: Traits) -> Iterator[Placement]:
-    """Yield the place, in order, of each block that the usual field has not brought back or overruled."""
-    calls = [index for index, member in enumerate(step) if member.is_call]
-    in_ids = {block.carried.signature: call for call in calls for block in step[call].blocks or ()}
-    returned = {member.signature: index for index, member in enumerate(step) if member.signature}
-    last_long_id = max(in_ids.values(), default=0)
-    is_overruled = any(index < last_long_id and signature not in in_ids for signature, index in returned.items())
-    on_parts = {member.part_signature for member in step} - {""}
-    starts = [0, *accumulate(member.text_length for member in step)]
+def place_blocks(step: list[Member], traits: Traits) -> tuple[list[Placement], list[Carried]]:
+    """Return the blocks in a step's ids that must be put back, with their places, and those that are overruled.
 
-    cursor = 0
+    A client may also return reasoning in its protocol's usual field, and that field wins. A block that came back there
+    needs no place. A block is overruled if the field holds other reasoning in its stead.
+    """
+    on_parts = {member.part_signature for member in step} - {""}
+    has_other_thoughts = _has_other_thoughts(step)
+    placed, overruled = [], []
+    for placement in _original_places(step, traits):
+        carried, rival = placement.block.carried, step[placement.position].part_signature
+        if carried.signs_next_part and carried.signature in on_parts:
+            continue
+        is_part_signed = bool(rival) and not placement.offset and not is_sentinel(rival)
+        if not (is_part_signed if carried.signs_next_part else has_other_thoughts):
+            placed.append(placement)
+        elif carried.signature:
+            overruled.append(carried)
+    return placed, overruled
+
+
+def _has_other_thoughts(step: list[Member]) -> bool:
+    """True if a signed thought that no id holds stands before a call whose id holds blocks."""
+    in_ids = {block.carried.signature for member in step for block in member.blocks or ()}
+    last_long_id = max((index for index, member in enumerate(step) if member.blocks), default=0)
+    return any(member.signature and member.signature not in in_ids for member in step[:last_long_id])
+
+
+def _original_places(step: list[Member], traits: Traits) -> Iterator[Placement]:
+    """Yield where each block stood in the answer, except for the thoughts that the client has returned itself.
+
+    A block stood after the previous call and the previous block, and it records how much text came before it.
+    """
+    returned = {member.signature: index for index, member in enumerate(step) if member.signature}
+    text_before = [0, *accumulate(member.text_length for member in step)]  # for each member
+    calls = [index for index, member in enumerate(step) if member.is_call]
+    position = 0
     for call in calls:
         blocks = step[call].blocks or []
         for block in blocks:
             signature, signs_part = block.carried.signature, block.carried.signs_next_part
             if signature in returned and not signs_part:
-                cursor = max(cursor, min(returned[signature] + 1, call))
+                position = max(position, min(returned[signature] + 1, call))
                 continue
-            before = min(block.text_before, starts[call])
+            wanted = min(block.text_before, text_before[call])
             if signs_part and block is blocks[-1] and call == calls[0] and traits.needs_call_signature:
-                before = starts[call]  # such a model always signs this call, and the client may have added text
-            while cursor < call and starts[cursor + 1] <= before and (starts[cursor] < before or signs_part):
-                cursor += 1
-            offset, rival = max(before - starts[cursor], 0), step[cursor].part_signature
-            is_signed = signature in on_parts or bool(rival and not offset and not is_sentinel(rival))
-            if not (is_signed if signs_part else is_overruled):
-                yield Placement(cursor, offset, block)
-        cursor = call + 1
+                wanted = text_before[call]  # such a model always signs this call, and the client may have added text
+            while position < call and text_before[position + 1] <= wanted:
+                if text_before[position] == wanted and not signs_part:
+                    break  # a thought stays before members without text, but a part's signature must touch its part
+                position += 1
+            yield Placement(position, max(wanted - text_before[position], 0), block)
+        position = call + 1
 
 
 def restore(messages: list[Message], history_field: str, traits: Traits, notes: Notes, allowance: Allowance) -> None:
@@ -152,11 +177,9 @@ def _restore_step(
     step: list[Message], blocks: dict[int, list[IdBlock]], traits: Traits, history_field: str, notes: Notes
 ) -> None:
     parts = [part for message in step for part in message.parts]
-    found = list(placements(list(_members(parts, blocks)), traits))
+    found, overruled = place_blocks(list(_members(parts, blocks)), traits)
     at = next(part.at for part in parts if type(part) is Call and blocks[id(part)])
-    kept = {part.carried.signature for part in parts if type(part) is Reasoning}
-    kept.update((placement.block.carried.signature for placement in found), [""])
-    if any(block.carried.signature not in kept for part in parts for block in blocks.get(id(part), ())):
+    if overruled:
         notes.add("signature_dropped", f"{history_field}[{at}]", OVERRULED)
     by_part: dict[int, list[Placement]] = defaultdict(list)
     for placement in found:

@@ -20,6 +20,10 @@ class Rules(Struct, frozen=True):
     call_id: re.Pattern[str] = re.compile(r"[A-Za-z0-9_-]+")
 
 
+GEMINI_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
+"""Both of Gemini's protocols have these."""
+
+
 class ToolNames:
     """Assigns names in order of arrival, so that a tool declared later never renames an earlier one."""
 

@@ -16,49 +16,6 @@ from streamsig.provenance.carried import CHAT, HOSTED, Carried
 from streamsig.provenance.hosted import hosted_json
 from streamsig.provenance.packing import decode_base64
 
-
-class Allowance:
-    def __init__(self, limits: Limits, body: bytes = b"") -> None:
-        self._limits = limits
-        self._documents = [body]
-        # Each measure is closer to the number of values than the one before, and slower. Few requests need the last.
-        self._measures = [len, count_punctuation, _count_values]
-        self._total = len(body)
-
-    def admit(self, document: bytes) -> None:
-        """Count JSON that is about to be parsed. Raises LimitError if the request has now passed a limit."""
-        self._documents.append(document)
-        self._total += self._measures[0](document)
-        while self._total > self._limits.max_json_values:
-            if len(self._measures) == 1:
-                raise blame_request(self._limits.too_many_values())
-            del self._measures[0]
-            self._total = sum(map(self._measures[0], self._documents))
-        if len(document) > self._limits.max_json_depth:
-            try:
-                check_shape(document, self._limits)
-            except LimitError as error:
-                raise blame_request(error) from None
-
-    def admit_carrier(self, carried: Carried) -> None:
-        if carried.prefix in (CHAT, HOSTED) and carried.signature:
-            try:
-                self.admit(hosted_json(carried) if carried.prefix == HOSTED else decode_base64(carried.signature))
-            except SignatureError:
-                return  # the policy drops a damaged carrier
-
-
-def blame_request(error: LimitError) -> LimitError:
-    """Return the same error with a 4xx status."""
-    return LimitError(error.message, kind="invalid_request")
-
-
-def _count_values(document: bytes) -> int:
-    nesting = Nesting(counts_values=True)
-    nesting.follow(document)
-    return nesting.values
-
-
 T = TypeVar("T")
 
 _PROBLEM = re.compile(r"(?P<problem>.*?)(?: - at `\$(?P<path>[^`]*)`)?", re.S)
@@ -71,7 +28,7 @@ def load_request(body: bytes, limits: Limits) -> JSONObject:
     try:
         return load_object(body, limits)
     except LimitError as error:
-        raise blame_request(error) from None
+        raise _blame_request(error) from None
     except MalformedError as error:
         raise RequestError("body", error.message) from None
 
@@ -89,6 +46,50 @@ class ParsedRequest:
         """Return JSON that the caller may edit. Every call after the first parses the body again."""
         fields, self._unused = self._unused, None
         return load_request(self.body, self.limits) if fields is None else fields
+
+
+class Allowance:
+    """Counts the JSON inside a request's strings, such as arguments and carriers, against the request's limits."""
+
+    def __init__(self, limits: Limits, body: bytes = b"") -> None:
+        self._limits = limits
+        self._documents = [body]
+        # Each measure is closer to the number of values than the one before, and slower. Few requests need the last.
+        self._measures = [len, count_punctuation, _count_values]
+        self._total = len(body)
+
+    def admit(self, document: bytes) -> None:
+        """Count JSON that is about to be parsed. Raises LimitError if the request has now passed a limit."""
+        self._documents.append(document)
+        self._total += self._measures[0](document)
+        while self._total > self._limits.max_json_values:
+            if len(self._measures) == 1:
+                raise _blame_request(self._limits.too_many_values())
+            del self._measures[0]
+            self._total = sum(map(self._measures[0], self._documents))
+        if len(document) > self._limits.max_json_depth:
+            try:
+                check_shape(document, self._limits)
+            except LimitError as error:
+                raise _blame_request(error) from None
+
+    def admit_carrier(self, carried: Carried) -> None:
+        if carried.prefix in (CHAT, HOSTED) and carried.signature:
+            try:
+                self.admit(hosted_json(carried) if carried.prefix == HOSTED else decode_base64(carried.signature))
+            except SignatureError:
+                return  # the policy drops a damaged carrier
+
+
+def _blame_request(error: LimitError) -> LimitError:
+    """Return the same error with a 4xx status."""
+    return LimitError(error.message, kind="invalid_request")
+
+
+def _count_values(document: bytes) -> int:
+    nesting = Nesting(counts_values=True)
+    nesting.follow(document)
+    return nesting.values
 
 
 def request_too_large(limits: Limits) -> LimitError:

@@ -1,4 +1,4 @@
-"""Helpers for editing, in place, a request that keeps its protocol. Each protocol's `review` does the walking."""
+"""Helpers for editing, in place, a request that keeps its protocol. Each protocol's `native.py` walks it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -16,10 +16,10 @@ from streamsig.provenance.call_ids import MARK_START, IdBlock, split_foreign
 from streamsig.provenance.carried import GEMINI_NEXT, HOSTED, Carried
 from streamsig.provenance.gemini_shape import SENTINEL
 from streamsig.provenance.policy import Decision
-from streamsig.requests.long_ids import OVERRULED, IdUse, Member, Placement, placements, shorten_ids
+from streamsig.requests.long_ids import OVERRULED, IdUse, Member, Placement, place_blocks, shorten_ids
 from streamsig.requests.parsing import Allowance
 
-MISSING = "the client did not return the reasoning, so "
+_MISSING = "the client did not return the reasoning, so "
 MADE_UP_SEARCH = "streamsig made this record of a search for the client alone"
 
 SEARCH_TYPES = ("server_tool_use", "web_search_tool_result", "web_fetch_tool_result", "web_search_call")
@@ -129,11 +129,8 @@ class Review:
 
     def place_blocks(self, step: list[Member]) -> list[Placement]:
         """Return the places of the blocks in a step's ids, and note those that the usual field overrules."""
-        found = list(placements(step, self.traits))
-        kept = {"", *(placement.block.carried.signature for placement in found)}
-        kept.update(signature for member in step for signature in (member.signature, member.part_signature))
-        in_ids = (block.carried for member in step for block in member.blocks or ())
-        self.note_overruled(carried for carried in in_ids if carried.signature not in kept)
+        found, overruled = place_blocks(step, self.traits)
+        self.note_overruled(overruled)
         return found
 
     def note_overruled(self, lost: Iterable[Carried]) -> None:
@@ -157,7 +154,7 @@ def note_decision(decision: Decision, carried: Carried, place: str, notes: Notes
 
 
 def note_missing(place: str, consequence: str, notes: Notes) -> None:
-    notes.add("signature_missing", place, MISSING + consequence)
+    notes.add("signature_missing", place, _MISSING + consequence)
 
 
 def first_call_signature(late_signature: str, place: str, notes: Notes) -> str:

@@ -142,16 +142,13 @@ def tool_choice_for(
     return choice.mode, names
 
 
-# Fit the format of the answer to the upstream. A format that it cannot enforce is asked for in the system text.
-
-
 def format_for(
     conversation: Conversation,
     job: TranslationJob,
     can_enforce: Callable[[JSONObject], bool],
     has_json_mode: bool = True,
 ) -> OutputFormat | None:
-    """Return the format to send. Call this before writing the system text, which it may add to."""
+    """Return the format to send. What the upstream cannot enforce is added to the system text, so call this first."""
     output, traits = conversation.response_format.take(), job.traits
     if output is None:
         return None

@@ -20,7 +20,6 @@ from streamsig.conversation import (
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.chat import details, litellm
-from streamsig.protocols.chat.details import fields_of
 from streamsig.protocols.chat.native import separate_users_from_tools
 from streamsig.protocols.openai import filename_of, output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
@@ -32,8 +31,45 @@ from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
 from streamsig.requests.settings import ask_for_json, format_for, is_object
 
+RULES = Rules(call_id=re.compile(r".{1,40}"))
 
-def request_fields(conversation: Conversation, job: TranslationJob) -> JSONObject:
+_SAMPLING = ("temperature", "top_p", "seed", "presence_penalty", "frequency_penalty")
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_MOST_STOP_SEQUENCES = 4
+_ROUTER_LIMITS = ("allowed_domains", "blocked_domains", "max_uses")
+
+
+def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
+    router_tools, search_options = _web_tools(conversation, job)
+    if job.target.family != "gemini":
+        attachments.move_generated_media(conversation, job)
+    attachments.fit_media(conversation, job, _accepts)
+    fit_prefill(conversation, job)
+    settings.fit_forced_tools(conversation, job)
+    answer = format_for(conversation, job, is_object)
+    if answer and answer.schema is None and not any("json" in text.lower() for text in conversation.system):
+        conversation.system.append(ask_for_json(job))
+
+    usual_limit_field = "max_completion_tokens" if job.target.family == "gpt" else "max_tokens"
+    request = present(
+        model=job.required_model(),
+        **tool_fields(conversation, job, is_chat=True, web_tools=router_tools),
+        web_search_options=search_options,
+        **_thinking_fields(conversation, job),
+        response_format=output_format(answer, job, is_chat=True) if answer else None,
+        **{job.traits.token_limit_field or usual_limit_field: settings.max_tokens_for(conversation, job)},
+        **settings.sampling_for(conversation, job, _SAMPLING),
+        stop=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
+        stream=job.stream,
+        stream_options={"include_usage": True} if job.stream else None,
+        messages=_messages(conversation, job),
+    )
+    if not job.traits.takes_user_after_tool:
+        separate_users_from_tools(request, job.notes)
+    return request
+
+
+def _thinking_fields(conversation: Conversation, job: TranslationJob) -> JSONObject:
     """Return the fields that switch thinking on or off, or set its effort."""
     traits, thinking = job.traits, settings.wanted_thinking(conversation, job)
     if conversation.tools and not traits.takes_effort_with_tools:
@@ -72,29 +108,7 @@ def _switch(job: TranslationJob, is_on: bool) -> JSONObject:
             assert_never(other)
 
 
-def message_fields(reasoning: str, text: str, job: TranslationJob) -> JSONObject:
-    """Return the fields of an assistant message that hold its reasoning. They may replace its content."""
-    match field := job.traits.reasoning_field:
-        case "reasoning_content" | "reasoning":
-            return {field: reasoning or ("" if job.traits.takes_empty_reasoning else " ")}
-        case _ if not reasoning:
-            return {}
-        case "thinking_part":
-            thought = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
-            return {"content": [thought, {"type": "text", "text": text}] if text else [thought]}
-        case "think_tags":
-            return {"content": f"<think>\n{reasoning}\n</think>\n\n{text}"}
-        case "none":
-            job.fields.note_once("content_dropped", job.history_field, "the upstream takes no reasoning back")
-            return {}
-        case _:
-            assert_never(field)
-
-
-_ROUTER_LIMITS = ("allowed_domains", "blocked_domains", "max_uses")
-
-
-def declare(conversation: Conversation, job: TranslationJob) -> tuple[list[JSONObject], JSONObject | None]:
+def _web_tools(conversation: Conversation, job: TranslationJob) -> tuple[list[JSONObject], JSONObject | None]:
     """Return the members of `tools` and the `web_search_options`. An upstream takes only one of the two."""
     if web.can_search(job) and job.traits.search_dialect == "openrouter":
         tools = web.fit_web_tools(conversation, job, {"search": _ROUTER_LIMITS, "fetch": _ROUTER_LIMITS})
@@ -122,43 +136,6 @@ def _search_options(tool: WebTool) -> JSONObject:
         user_location={"type": "approximate", "approximate": present(**asdict(location))} if location else None,
         search_context_size=tool.context_size.take(),
     )
-
-
-RULES = Rules(call_id=re.compile(r".{1,40}"))
-
-_SAMPLING = ("temperature", "top_p", "seed", "presence_penalty", "frequency_penalty")
-_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
-_MOST_STOP_SEQUENCES = 4
-
-
-def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
-    router_tools, search_options = declare(conversation, job)
-    if job.target.family != "gemini":
-        attachments.move_generated_media(conversation, job)
-    attachments.fit_media(conversation, job, _accepts)
-    fit_prefill(conversation, job)
-    settings.fit_forced_tools(conversation, job)
-    answer = format_for(conversation, job, is_object)
-    if answer and answer.schema is None and not any("json" in text.lower() for text in conversation.system):
-        conversation.system.append(ask_for_json(job))
-
-    usual_limit_field = "max_completion_tokens" if job.target.family == "gpt" else "max_tokens"
-    request = present(
-        model=job.required_model(),
-        **tool_fields(conversation, job, is_chat=True, web_tools=router_tools),
-        web_search_options=search_options,
-        **request_fields(conversation, job),
-        response_format=output_format(answer, job, is_chat=True) if answer else None,
-        **{job.traits.token_limit_field or usual_limit_field: settings.max_tokens_for(conversation, job)},
-        **settings.sampling_for(conversation, job, _SAMPLING),
-        stop=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
-        stream=job.stream,
-        stream_options={"include_usage": True} if job.stream else None,
-        messages=_messages(conversation, job),
-    )
-    if not job.traits.takes_user_after_tool:
-        separate_users_from_tools(request, job.notes)
-    return request
 
 
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
@@ -195,75 +172,104 @@ def _add_breakpoints(messages: list[JSONObject]) -> None:
         part["cache_control"] = {"type": "ephemeral"}
 
 
-def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONObject:
-    texts: list[str] = []
-    unsigned: list[str] = []
-    calls: list[JSONObject] = []
-    images: list[JSONObject] = []
-    entries: list[JSONObject] = []
-    own_fields: JSONObject = {}  # signatures that this host keeps in message fields of its own
-    waiting: JSONObject | None = None  # the entry that signs the next part
-    for part in message.parts:
-        if type(part) is Reasoning:
-            made = details.entries_of(part.carried, part.text)
-            if made and (fields := fields_of(made[0])) is not None:
-                own_fields, made = own_fields | fields, []
-            entries += made
-            waiting = made[0] if part.carried.signs_next_part else waiting
-            if part.carried.prefix == CHAT and not (made and made[0].get("signature")):
-                unsigned.append(part.text)
-            continue
-        if type(part) is Text:
-            if part.text:
-                texts.append(f"\n\n{part.text}" if part.opens_message and texts else part.text)
-        elif type(part) is Call:
-            function = {"name": part.name, "arguments": arguments_text(part)}
-            calls.append({"id": part.id, "type": "function", "function": function})
-            if waiting:
-                waiting["id"] = part.id
-        elif type(part) is Media:
-            images.append(_media(part, job))
-        elif type(part) is not Result:  # results are in `answered`
-            assert_never(part)
-        waiting = None
+class _Step:
+    """An assistant message, sorted into the separate fields that Chat has for each kind of part."""
 
-    if calls and job.target.family == "gemini" and not own_fields:
-        _sign_calls(calls, entries, waiting, message, job)
-    written: JSONObject = {"role": "assistant", "content": "".join(texts) or (None if calls else "")}
-    needs_field = job.traits.needs_reasoning_content if calls else has_tools and job.traits.needs_reasoning_on_text
-    if "reasoning_opaque" in own_fields:  # Copilot reads the text that it signed from a field beside it
-        written |= present(reasoning_text="".join(unsigned) or None)
-    elif unsigned or needs_field:
-        written |= message_fields("".join(unsigned), "".join(texts), job)
-    if own_fields:
-        written |= own_fields
-    if entries:
-        for index, entry in enumerate(entries):
+    def __init__(self, message: Message, job: TranslationJob) -> None:
+        self.texts: list[str] = []
+        self.calls: list[JSONObject] = []
+        self.images: list[JSONObject] = []
+        self.thoughts: list[str] = []  # the text of unsigned reasoning
+        self.entries: list[JSONObject] = []  # for `reasoning_details`
+        self.host_fields: JSONObject = {}  # signatures that this host keeps in message fields of its own
+        self.next_signature: JSONObject | None = None  # the entry that signs a part which has not come yet
+        for part in message.parts:
+            if type(part) is Reasoning:
+                self._add_reasoning(part)
+                continue
+            if type(part) is Text:
+                if part.text:
+                    self.texts.append(f"\n\n{part.text}" if part.opens_message and self.texts else part.text)
+            elif type(part) is Call:
+                function = {"name": part.name, "arguments": arguments_text(part)}
+                self.calls.append({"id": part.id, "type": "function", "function": function})
+                if self.next_signature:
+                    self.next_signature["id"] = part.id
+            elif type(part) is Media:
+                self.images.append(_media(part, job))
+            elif type(part) is not Result:  # results are in `answered`
+                assert_never(part)
+            self.next_signature = None
+
+    def _add_reasoning(self, block: Reasoning) -> None:
+        entries = details.entries_of(block.carried, block.text)
+        if entries and (fields := details.fields_of(entries[0])) is not None:
+            self.host_fields |= fields
+            entries = []
+        self.entries += entries
+        if block.carried.signs_next_part:
+            self.next_signature = entries[0]
+        if block.carried.prefix == CHAT and not (entries and entries[0].get("signature")):
+            self.thoughts.append(block.text)
+
+
+def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONObject:
+    step = _Step(message, job)
+    if step.calls and job.target.family == "gemini" and not step.host_fields:
+        _sign_calls(step, message, job)
+    text, thought = "".join(step.texts), "".join(step.thoughts)
+    written: JSONObject = {"role": "assistant", "content": text or (None if step.calls else "")}
+    needs_field = job.traits.needs_reasoning_content if step.calls else has_tools and job.traits.needs_reasoning_on_text
+    if "reasoning_opaque" in step.host_fields:  # Copilot reads the text that it signed from a field beside it
+        written |= present(reasoning_text=thought or None)
+    elif step.thoughts or needs_field:
+        written |= _reasoning_fields(thought, text, job)
+    written |= step.host_fields
+    if step.entries:
+        for index, entry in enumerate(step.entries):
             entry.setdefault("index", index)
-        written["reasoning_details"] = entries
-    if calls:
-        written["tool_calls"] = calls
-    if images:
-        written["images"] = images
-    if entries and job.traits.needs_litellm_fields:
+        written["reasoning_details"] = step.entries
+    if step.calls:
+        written["tool_calls"] = step.calls
+    if step.images:
+        written["images"] = step.images
+    if step.entries and job.traits.needs_litellm_fields:
         litellm.add_fields(written)
     return written
 
 
-def _sign_calls(
-    calls: list[JSONObject], entries: list[JSONObject], late: JSONObject | None, step: Message, job: TranslationJob
-) -> None:
-    first_id = calls[0]["id"]
+def _reasoning_fields(reasoning: str, text: str, job: TranslationJob) -> JSONObject:
+    """Return the fields of an assistant message that hold its reasoning. They may replace its content."""
+    match field := job.traits.reasoning_field:
+        case "reasoning_content" | "reasoning":
+            return {field: reasoning or ("" if job.traits.takes_empty_reasoning else " ")}
+        case _ if not reasoning:
+            return {}
+        case "thinking_part":
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+            return {"content": [thought, {"type": "text", "text": text}] if text else [thought]}
+        case "think_tags":
+            return {"content": f"<think>\n{reasoning}\n</think>\n\n{text}"}
+        case "none":
+            job.fields.note_once("content_dropped", job.history_field, "the upstream takes no reasoning back")
+            return {}
+        case _:
+            assert_never(field)
+
+
+def _sign_calls(step: _Step, message: Message, job: TranslationJob) -> None:
+    """Give a Gemini model's first call the signature that it requires: one that arrived late, or else the sentinel."""
+    entries, first_id = step.entries, step.calls[0]["id"]
     if not any(entry.get("id") == first_id for entry in entries):
-        if late:
-            late["id"] = first_id
+        if step.next_signature:
+            step.next_signature["id"] = first_id
         elif job.traits.needs_call_signature:
-            sentinel = first_call_signature("", job.place(step.answered[0][0].at), job.notes)
-            note_step(step, job, "Gemini gets a sentinel in place of its signature")
+            sentinel = first_call_signature("", job.place(message.answered[0][0].at), job.notes)
+            note_step(message, job, "Gemini gets a sentinel in place of its signature")
             entries += details.entries_of(Carried(GEMINI_NEXT, sentinel), "", first_id)
     if details.is_googles_own_name(job.model or ""):
         data = {entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry}
-        for call in calls:
+        for call in step.calls:
             if signature := data.get(call["id"]):
                 call["extra_content"] = {"google": {"thought_signature": signature}}
 

@@ -13,6 +13,7 @@ from streamsig.protocols.gemini.native import CARRIER_MARKS, GeminiFitter, check
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT
 from streamsig.provenance.policy import SignatureSupport
+from streamsig.requests.names import GEMINI_RULES
 
 _METHODS: dict[Operation, str] = {
     "generate": "generateContent",
@@ -65,7 +66,7 @@ PROTOCOL = Protocol(
     history_field="contents",
     read=reader.read,
     write=writer.write,
-    rules=lambda target: writer.CLAUDE_RULES if target.is_antigravity_claude else writer.RULES,
+    rules=lambda target: writer.CLAUDE_RULES if target.is_antigravity_claude else GEMINI_RULES,
     signatures=SignatureSupport(
         prefixes=(GEMINI, GEMINI_NEXT),
         bare_prefix=GEMINI_NEXT,

@@ -25,7 +25,6 @@ from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
 from streamsig.requests.settings import enforced_format
 
-RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
 CLAUDE_RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}"))
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _WEB_KEYS = {"search": "googleSearch", "fetch": "urlContext"}

@@ -10,6 +10,7 @@ from streamsig.protocols.interactions.native import CARRIER_MARKS, InteractionsF
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT
 from streamsig.provenance.policy import SignatureSupport
+from streamsig.requests.names import GEMINI_RULES
 
 _PATH = r"/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?/interactions"
 _STORED = re.compile(f"{_PATH}/")  # the paths that get, cancel or delete a stored interaction
@@ -37,7 +38,7 @@ PROTOCOL = Protocol(
     history_field="input",
     read=reader.read,
     write=writer.write,
-    rules=lambda _: writer.RULES,
+    rules=lambda _: GEMINI_RULES,
     signatures=SignatureSupport(
         prefixes=(INTERACTIONS, INTERACTIONS_NEXT), bare_prefix=INTERACTIONS, vendor_family="gemini"
     ),

@@ -1,6 +1,5 @@
 """Write a conversation as an Interactions request."""
 
-import re
 from itertools import zip_longest
 from typing import assert_never
 
@@ -11,10 +10,8 @@ from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests import attachments, settings, web
 from streamsig.requests.history import check_open_turn, drop_empty_text, fit_prefill, open_with_user
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.names import Rules
 from streamsig.requests.settings import enforced_format
 
-RULES = Rules(re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"), re.compile(r".+"))
 _WEB: web.WebSupport = {"search": (), "fetch": ()}
 _WEB_TOOLS = {"search": "google_search", "fetch": "url_context"}
 _MODES = {"auto": "auto", "none": "none", "required": "any"}

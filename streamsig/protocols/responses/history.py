@@ -22,6 +22,7 @@ from streamsig.requests.review import is_made_up_search
 _BUILT_IN_CALLS = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", *(f"{kind}_output" for kind in _BUILT_IN_CALLS))
 _SERVER_ITEM_ENDINGS = ("_call", "mcp_list_tools", "mcp_approval_request")
+_OUR_ID = re.compile(r"rs_[\w-]+_(\d{1,4})")
 
 
 class Part(File):
@@ -224,16 +225,12 @@ def _call(at: int, item: FunctionCall | CustomCall, arguments: JSONObject | str)
     return neutral.Call(at, item.call_id or "", item.name, arguments, plain_namespace(item.namespace))
 
 
-# Return a call's Gemini signature to its call, if the client moved all reasoning to the start of the step.
-#
-# Such a client rebuilds the other items without their ids. The id that we gave a reasoning item ends with the item's
-# index in the answer, which shows where it stood.
-
-_OUR_ID = re.compile(r"rs_[\w-]+_(\d{1,4})")
-
-
 def in_original_order(items: list[JSONObject]) -> list[tuple[int, JSONObject]]:
-    """Return the items, each with its index in the request."""
+    """Return the items, each with its index in the request, and with each call's Gemini signature before its call.
+
+    Some clients move all reasoning to the start of the step, and rebuild the other items without their ids. The id that
+    we gave a reasoning item ends with the item's index in the answer, which shows where it stood.
+    """
     numbered = list(enumerate(items))
     if not any(_signs_next_part(item) and items[at + 1].get("role") == "assistant" for at, item in numbered[:-1]):
         return numbered

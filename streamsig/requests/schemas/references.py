@@ -9,6 +9,10 @@ from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.limits import Limits
 
+COMBINATORS = ("anyOf", "oneOf", "allOf")
+_FREE_GROWTH = 1024 * 1024
+_GROWTH_FACTOR = 10
+_DEEPEST = 60
 # Only these keywords hold further schemas. Under any other, an object is plain data.
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions", "defs")
 _IN_LIST = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
@@ -62,7 +66,7 @@ def without(schema: JSONObject, *keywords: str) -> JSONObject:
     return {key: value for key, value in schema.items() if key not in keywords}
 
 
-def with_remark(schema: JSONObject, remark: str) -> JSONObject:
+def _with_remark(schema: JSONObject, remark: str) -> JSONObject:
     return schema | {"description": f"{schema.get('description') or ''} ({remark})".lstrip()}
 
 
@@ -74,13 +78,7 @@ def in_words(schema: JSONObject, keywords: Iterable[str]) -> JSONObject:
     moved = {keyword: schema[keyword] for keyword in keywords}
     kept = {key: value for key, value in schema.items() if key not in moved}
     remarks = [f"{key}: {dump_text(value)}" for key, value in moved.items() if key not in _BOOKKEEPING]
-    return with_remark(kept, ", ".join(remarks)) if remarks else kept
-
-
-COMBINATORS = ("anyOf", "oneOf", "allOf")
-_FREE_GROWTH = 1024 * 1024
-_GROWTH_FACTOR = 10
-_DEEPEST = 60
+    return _with_remark(kept, ", ".join(remarks)) if remarks else kept
 
 
 class Growth:
@@ -115,10 +113,10 @@ class References:
         """Return the schema with its `$ref` replaced. `within` holds the references that are being written out."""
         reference, beside = schema["$ref"], without(schema, "$ref")
         if reference in within:
-            return with_remark({"type": "object"} | beside, f"shaped like the enclosing {reference}")
+            return _with_remark({"type": "object"} | beside, f"shaped like the enclosing {reference}")
         target = self._target(reference)
         if target is None:
-            return with_remark(beside, f"defined at {reference}")
+            return _with_remark(beside, f"defined at {reference}")
         self._growth.count(target, self._place)
         return all_of([beside, target]) if beside else target
 
@@ -141,7 +139,7 @@ class References:
             return branches[0] | result
         forms = "; or ".join(map(_form_in_words, branches))
         self._growth.count(forms, self._place)
-        return with_remark(result, f"use one of these forms: {forms}")
+        return _with_remark(result, f"use one of these forms: {forms}")
 
     def _target(self, reference: str) -> JSONObject | None:
         document, *steps = unquote(reference).split("/")

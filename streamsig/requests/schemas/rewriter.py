@@ -29,6 +29,49 @@ _OPENAI_KEYWORDS = (
 _OPENAI_MOST_PROPERTIES = 5000
 _OPENAI_MOST_CHOICES = 1000
 _OPENAI_DEEPEST = 10
+# Searching a schema's text is much faster than walking it, and most schemas need no repair.
+_REQUIRED_IS_NO_LIST = re.compile(r'"required":[tfn]')
+_MAY_LACK_ITEMS = re.compile(r'"array"(?!(?:,"\w+":(?:\d++|"[^"\\]*+")){0,3},"items":\{)')
+_UNICODE_CLASS = re.compile(r"\\[pP]\{")
+
+
+class SchemaRewriter:
+    """Make one for each request, so that the growth of all its schemas is counted together."""
+
+    def __init__(self, notes: Notes, limits: Limits) -> None:
+        self._notes, self._growth = notes, Growth(limits)
+
+    def for_tool(self, schema: JSONObject, place: str) -> JSONObject:
+        """Return a tool's schema with one object at its root, since upstreams reject a reference or a union there."""
+        return self._with_object_root(_repaired(schema), place)
+
+    def _with_object_root(self, schema: JSONObject, place: str) -> JSONObject:
+        if not schema.keys().isdisjoint(COMBINATORS):
+            self._notes.add("setting_changed", place, "the schemas at the root were merged into one object")
+        if not schema.keys().isdisjoint(("$ref", *COMBINATORS)):
+            schema = References(schema, place, self._growth).merged(schema)
+        return schema | {"type": "object", "properties": object_at(schema, "properties")}
+
+    def for_openai_tool(self, schema: JSONObject, place: str) -> JSONObject:
+        return _for_openai(self.for_tool(schema, place))
+
+    def for_openapi_tool(self, schema: JSONObject, place: str) -> JSONObject:
+        """Return a tool's schema for Gemini's `parameters`."""
+        schema = _repaired(schema)
+        root = self._with_object_root(schema, place)
+        narrowed = to_openapi(root, References(schema, place, self._growth))
+        if narrowed != root:
+            self._notes.add("setting_changed", place, "the schema was narrowed to what `parameters` takes")
+        return narrowed
+
+    def for_openai_output(self, schema: JSONObject, place: str) -> JSONObject:
+        return _for_openai(_repaired(schema))
+
+    def for_claude_output(self, schema: JSONObject, place: str) -> JSONObject:
+        """Return a schema for Claude's structured output, or for a strict tool."""
+        if has_map(schema):
+            self._notes.add("setting_changed", place, "Claude writes only the keys that the schema lists by name")
+        return closed(_repaired(schema))
 
 
 def closed(schema: JSONObject) -> JSONObject:
@@ -112,51 +155,6 @@ def _levels(schema: object) -> int:
 
 def _is_object(schema: JSONObject) -> bool:
     return has_type(schema, "object") or "properties" in schema
-
-
-# Searching a schema's text is much faster than walking it, and most schemas need no repair.
-_REQUIRED_IS_NO_LIST = re.compile(r'"required":[tfn]')
-_MAY_LACK_ITEMS = re.compile(r'"array"(?!(?:,"\w+":(?:\d++|"[^"\\]*+")){0,3},"items":\{)')
-_UNICODE_CLASS = re.compile(r"\\[pP]\{")
-
-
-class SchemaRewriter:
-    """Make one for each request, so that the growth of all its schemas is counted together."""
-
-    def __init__(self, notes: Notes, limits: Limits) -> None:
-        self._notes, self._growth = notes, Growth(limits)
-
-    def for_tool(self, schema: JSONObject, place: str) -> JSONObject:
-        """Return a tool's schema with one object at its root, since upstreams reject a reference or a union there."""
-        return self._with_object_root(_repaired(schema), place)
-
-    def _with_object_root(self, schema: JSONObject, place: str) -> JSONObject:
-        if not schema.keys().isdisjoint(COMBINATORS):
-            self._notes.add("setting_changed", place, "the schemas at the root were merged into one object")
-        if not schema.keys().isdisjoint(("$ref", *COMBINATORS)):
-            schema = References(schema, place, self._growth).merged(schema)
-        return schema | {"type": "object", "properties": object_at(schema, "properties")}
-
-    def for_openai_tool(self, schema: JSONObject, place: str) -> JSONObject:
-        return _for_openai(self.for_tool(schema, place))
-
-    def for_openapi_tool(self, schema: JSONObject, place: str) -> JSONObject:
-        """Return a tool's schema for Gemini's `parameters`."""
-        schema = _repaired(schema)
-        root = self._with_object_root(schema, place)
-        narrowed = to_openapi(root, References(schema, place, self._growth))
-        if narrowed != root:
-            self._notes.add("setting_changed", place, "the schema was narrowed to what `parameters` takes")
-        return narrowed
-
-    def for_openai_output(self, schema: JSONObject, place: str) -> JSONObject:
-        return _for_openai(_repaired(schema))
-
-    def for_claude_output(self, schema: JSONObject, place: str) -> JSONObject:
-        """Return a schema for Claude's structured output, or for a strict tool."""
-        if has_map(schema):
-            self._notes.add("setting_changed", place, "Claude writes only the keys that the schema lists by name")
-        return closed(_repaired(schema))
 
 
 def _repaired(schema: JSONObject) -> JSONObject:
