@@ -1,4 +1,4 @@
-"""Hides keys, which upstreams quote in their errors, also in a body that is being recorded."""
+"""Hide keys, which upstreams quote in their errors, from clients, logs and recordings."""
 
 import base64
 import re
@@ -15,6 +15,9 @@ _KEY_NAME = re.compile(r"key|token|secret|pass|auth|sig|^code$", re.I)  # of a h
 _LONG_RUN = re.compile(r"[\w-]{16,}")
 _ESCAPE = re.compile(rb"[\\%&]")
 _LONGEST_SPELLING = 12  # bytes for one byte of a key; `_spellings` allows no more
+# Bedrock's binary frames start with two lengths and their checksum, and end with a checksum of the whole.
+_PRELUDE_BYTES, _CHECKSUM_BYTES = 12, 4
+_ENCODED_EVENT = re.compile(rb'("bytes": ?")((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)')
 
 
 class Secrets:
@@ -67,34 +70,8 @@ class Secrets:
         return next((match.end() for match in matches if match.start() < cut < match.end()), cut)
 
 
-def _is_placeholder(value: str) -> bool:
-    """True for a key such as `none` or `ollama`. Hiding it would garble ordinary words."""
-    return len(value) < (8 if value.isalpha() else 6)
-
-
-@lru_cache(maxsize=64)
-def _compile(secrets: frozenset[bytes]) -> re.Pattern[bytes]:
-    """Return a pattern that matches each secret in any spelling."""
-    longest_first = sorted(secrets, key=len, reverse=True)
-    alternatives = [b"".join(map(_spellings, secret)) for secret in longest_first]
-    return re.compile(b"|".join(alternatives) or rb"(?!)", re.I)
-
-
-def _spellings(byte: int) -> bytes:
-    """Return a pattern for a byte as it is, or as JSON, a URL or HTML escapes it, perhaps more than once."""
-    plain = re.escape(bytes([byte]))
-    escapes = [rb"\\{1,4}u00%02x" % byte, rb"%%(?:25){0,2}%02x" % byte, rb"&\#x%x;" % byte, rb"&\#0?%d;" % byte]
-    backslashes = b"" if bytes([byte]).isalnum() else rb"\\{0,7}"
-    return b"(?:%b%b|%b)" % (backslashes, plain, b"|".join(escapes))
-
-
-# Bedrock's binary frames start with two lengths and their checksum, and end with a checksum of the whole.
-_PRELUDE_BYTES, _CHECKSUM_BYTES = 12, 4
-_ENCODED_EVENT = re.compile(rb'("bytes": ?")((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)')
-
-
 class BodyHider:
-    """Holds back an unfinished line or binary frame, because the next chunk may complete a key."""
+    """Hides keys in a body that comes in chunks. It holds back an unfinished line or frame, which may end in a key."""
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
@@ -139,3 +116,24 @@ class BodyHider:
         return _ENCODED_EVENT.sub(
             lambda found: found[1] + base64.b64encode(mask(base64.b64decode(found[2]))), mask(data)
         )
+
+
+def _is_placeholder(value: str) -> bool:
+    """True for a key such as `none` or `ollama`. Hiding it would garble ordinary words."""
+    return len(value) < (8 if value.isalpha() else 6)
+
+
+@lru_cache(maxsize=64)
+def _compile(secrets: frozenset[bytes]) -> re.Pattern[bytes]:
+    """Return a pattern that matches each secret in any spelling."""
+    longest_first = sorted(secrets, key=len, reverse=True)
+    alternatives = [b"".join(map(_spellings, secret)) for secret in longest_first]
+    return re.compile(b"|".join(alternatives) or rb"(?!)", re.I)
+
+
+def _spellings(byte: int) -> bytes:
+    """Return a pattern for a byte as it is, or as JSON, a URL or HTML escapes it, perhaps more than once."""
+    plain = re.escape(bytes([byte]))
+    escapes = [rb"\\{1,4}u00%02x" % byte, rb"%%(?:25){0,2}%02x" % byte, rb"&\#x%x;" % byte, rb"&\#0?%d;" % byte]
+    backslashes = b"" if bytes([byte]).isalnum() else rb"\\{0,7}"
+    return b"(?:%b%b|%b)" % (backslashes, plain, b"|".join(escapes))

@@ -1,4 +1,7 @@
-"""Work with both httpx and httpx2, which the vendors' SDKs use. They share an API but reject each other's objects."""
+"""Work with the responses of both httpx and httpx2, and inflate their bodies in bounded pieces.
+
+The vendors' SDKs use httpx2, which has httpx's API but rejects its objects.
+"""
 
 import socket
 import ssl
@@ -15,6 +18,8 @@ import httpx
 
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError, excerpt
 from streamsig.gateway.secrets import Secrets
+
+_PIECE_BYTES = 64 * 1024
 
 _Class = TypeVar("_Class", bound=Callable[..., object])
 
@@ -79,9 +84,54 @@ def _subclass(body_class: type, library: Any) -> type:
     return type(body_class.__name__, (body_class, library.SyncByteStream, library.AsyncByteStream), {})
 
 
-# Read HTTP bodies in bounded pieces. httpx inflates each chunk whole, and a kilobyte can hold a gigabyte.
+def chunks_of(response: HTTPResponse) -> Generator[bytes, None, None]:
+    if _needs_inflater(response):
+        inflater = Inflater(response.headers.get("content-encoding", ""))
+        for raw in response.iter_raw():
+            yield from inflater.feed(raw)
+    else:
+        yield from response.iter_bytes()
 
-_PIECE_BYTES = 64 * 1024
+
+def achunks_of(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
+    if _needs_inflater(response):
+        return ainflated(response.aiter_raw(), response.headers.get("content-encoding", ""))
+    return ainflated(response.aiter_bytes(), "identity")
+
+
+def _needs_inflater(response: HTTPResponse) -> TypeGuard[httpx.Response]:
+    """False if the body has been inflated already, or belongs to httpx2, which bounds its own pieces."""
+    return isinstance(response, httpx.Response) and not response.is_stream_consumed
+
+
+async def ainflated(source: AsyncIterator[bytes], content_encoding: str) -> AsyncGenerator[bytes, None]:
+    async with aclosing(cast("AsyncGenerator[bytes, None]", source)) as chunks:
+        inflater = Inflater(content_encoding)
+        async for raw in chunks:
+            for piece in inflater.feed(raw):
+                yield piece
+                if piece is not raw:  # inflating never awaits, so give other streams their turn
+                    await anyio.lowlevel.checkpoint()
+
+
+class Inflater:
+    """Stands in for httpx's own, which inflates each chunk whole, although a kilobyte can hold a gigabyte."""
+
+    def __init__(self, content_encoding: str) -> None:
+        encoding = content_encoding.strip().lower()
+        if encoding not in (*_CODECS, "", "identity"):
+            raise MalformedError(f"the content encoding {excerpt(encoding)} is not supported; use gzip or none")
+        self._codec = _CODECS[encoding]() if encoding in _CODECS else None
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        if (codec := self._codec) is None:
+            yield data
+            return
+        try:
+            for start in range(0, len(data), codec.input_bytes):
+                yield from codec.inflate(data[start : start + codec.input_bytes])
+        except codec.error as error:
+            raise MalformedError(f"the compressed body is damaged: {error}") from None
 
 
 class _Gzip:
@@ -147,51 +197,3 @@ def _optional_package(name: str) -> Any:
         return import_module(name)
     except ImportError:
         raise MalformedError(f"the body's content encoding needs the package {name}; or use gzip or none") from None
-
-
-class Inflater:
-    def __init__(self, content_encoding: str) -> None:
-        encoding = content_encoding.strip().lower()
-        if encoding not in (*_CODECS, "", "identity"):
-            raise MalformedError(f"the content encoding {excerpt(encoding)} is not supported; use gzip or none")
-        self._codec = _CODECS[encoding]() if encoding in _CODECS else None
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        if (codec := self._codec) is None:
-            yield data
-            return
-        try:
-            for start in range(0, len(data), codec.input_bytes):
-                yield from codec.inflate(data[start : start + codec.input_bytes])
-        except codec.error as error:
-            raise MalformedError(f"the compressed body is damaged: {error}") from None
-
-
-def _needs_inflater(response: HTTPResponse) -> TypeGuard[httpx.Response]:
-    """False if the body has been inflated already, or belongs to httpx2, which bounds its own pieces."""
-    return isinstance(response, httpx.Response) and not response.is_stream_consumed
-
-
-def chunks_of(response: HTTPResponse) -> Generator[bytes, None, None]:
-    if _needs_inflater(response):
-        inflater = Inflater(response.headers.get("content-encoding", ""))
-        for raw in response.iter_raw():
-            yield from inflater.feed(raw)
-    else:
-        yield from response.iter_bytes()
-
-
-def achunks_of(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
-    if _needs_inflater(response):
-        return ainflated(response.aiter_raw(), response.headers.get("content-encoding", ""))
-    return ainflated(response.aiter_bytes(), "identity")
-
-
-async def ainflated(source: AsyncIterator[bytes], content_encoding: str) -> AsyncGenerator[bytes, None]:
-    async with aclosing(cast("AsyncGenerator[bytes, None]", source)) as chunks:
-        inflater = Inflater(content_encoding)
-        async for raw in chunks:
-            for piece in inflater.feed(raw):
-                yield piece
-                if piece is not raw:  # inflating never awaits, so give other streams their turn
-                    await anyio.lowlevel.checkpoint()

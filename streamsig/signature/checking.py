@@ -1,4 +1,4 @@
-"""List the signatures in a request, and find why an upstream would reject its history."""
+"""Say whether an upstream accepts one signature, and why it would reject a request's history."""
 
 from typing import Self
 
