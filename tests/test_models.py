@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from streamsig import Traits, UsageError, traits_of
-from streamsig.models import TABLE
+from streamsig import Traits, UsageError, providers, traits_of
+from streamsig.models import TABLE, check_overrides
 from tests.support.reading import ROOT
 from tests.support.requests import thinking_of, translate, user
 
@@ -136,3 +136,10 @@ def test_a_wrong_override_is_named(overrides, words):
 def test_every_trait_is_documented():
     page = (ROOT / "docs/providers.md").read_text(encoding="utf-8")
     assert [name for name in Traits.__struct_fields__ if f"`{name}`" not in page] == []
+
+
+def test_overrides_that_were_checked_are_not_checked_again(monkeypatch):
+    checked = check_overrides({"*": {"max_output_tokens": "7"}})
+    monkeypatch.delattr("msgspec.convert")
+    assert traits_of("m", checked).max_output_tokens == 7
+    assert providers.get("groq").traits_of("m", checked).max_output_tokens == 7

@@ -1,4 +1,4 @@
-"""Find a model's row in the table, and apply the user's overrides to it."""
+"""Read a model's name, find its row in the table, and apply the user's overrides."""
 
 import re
 from collections.abc import Mapping
@@ -13,6 +13,9 @@ from msgspec.structs import replace
 from streamsig.errors import UsageError, excerpt
 from streamsig.models.table import TABLE
 from streamsig.models.traits import Traits
+
+TraitOverrides: TypeAlias = Mapping[str, Traits | Mapping[str, object]]
+"""Maps shell-style patterns to a whole model's traits, or to the traits that should change."""
 
 _SERIES = (
     *("gemini-nano-banana", "gemini-omni", "gemini-robotics", "gpt-oss"),  # these come before the names they extend
@@ -44,40 +47,19 @@ _VERSION = re.compile(
     re.VERBOSE,
 )
 _WORD = re.compile(r"[a-z]+")
-NEWEST = (10, 0)
+_NEWEST = (10, 0)  # the version of a name that has none
+_LONGEST_NAME = 256
 
 
-class ModelName(NamedTuple):
+class _CheckedOverrides(dict[str, Traits | Mapping[str, object]]):
+    """What `check_overrides` returns, so that a request need not check them again."""
+
+
+class _Name(NamedTuple):
     series: str
     version: tuple[int, int]
-    """`NEWEST` if the name has no version."""
     variant: frozenset[str]
     """The other words, such as "opus" or "flash"."""
-
-
-def parse_name(model: str) -> ModelName | None:
-    """Return what a name says, whatever its host put around it, or None if it names no series that we know."""
-    model = model.lower()
-    own_name = model.rpartition("/")[2]
-    if found := _SERIES_NAME.search(own_name):
-        return _described(_OTHER_NAMES.get(found[0], found[0]), own_name[found.end() :])
-    for word in reversed(_WORD.findall(model)):
-        if series := _SERIES_OF_VENDOR.get(word):
-            return _described(series, model.rpartition(word)[2])
-    return None
-
-
-def _described(series: str, rest: str) -> ModelName:
-    rest = _HOST_SUFFIX.split(rest, maxsplit=1)[0]
-    found = _VERSION.search(rest)
-    version = (int(found["major"]), int(found["minor"] or 0)) if found else NEWEST
-    return ModelName(series, version, frozenset(_WORD.findall(rest)))
-
-
-TraitOverrides: TypeAlias = Mapping[str, Traits | Mapping[str, object]]
-"""Maps shell-style patterns to a whole model's traits, or to the traits that should change."""
-
-_LONGEST_NAME = 256
 
 
 def traits_of(model: str | None, overrides: TraitOverrides | None = None) -> Traits:
@@ -86,11 +68,16 @@ def traits_of(model: str | None, overrides: TraitOverrides | None = None) -> Tra
     The first `Traits` value in `overrides` that matches stands in for the table. Every mapping that matches then
     changes what it names. Where two name the same trait, the longer pattern wins, and then the earlier one.
     """
-    name = (model or "")[:_LONGEST_NAME]
+    return with_overrides(_look_up((model or "")[:_LONGEST_NAME]), model, overrides)
+
+
+def with_overrides(traits: Traits, model: str | None, overrides: TraitOverrides | None) -> Traits:
     if not overrides:
-        return _look_up(name)
-    matching = {pattern: value for pattern, value in check_overrides(overrides).items() if fnmatchcase(name, pattern)}
-    traits = next((value for value in matching.values() if isinstance(value, Traits)), _look_up(name))
+        return traits
+    checked = overrides if isinstance(overrides, _CheckedOverrides) else check_overrides(overrides)
+    name = (model or "")[:_LONGEST_NAME]
+    matching = {pattern: value for pattern, value in checked.items() if fnmatchcase(name, pattern)}
+    traits = next((value for value in matching.values() if isinstance(value, Traits)), traits)
     strongest_first = sorted(matching, key=lambda pattern: -len(pattern.replace("*", "")))
     for pattern in reversed(strongest_first):
         if not isinstance(changes := matching[pattern], Traits):
@@ -110,10 +97,10 @@ def check_overrides(overrides: TraitOverrides) -> dict[str, Traits | Mapping[str
     """Return the overrides with each value in its trait's type. Raises a UsageError that names what is wrong."""
     if not isinstance(overrides, Mapping) or not all(isinstance(pattern, str) for pattern in overrides):
         raise UsageError('traits must map patterns to traits, as in {"my-model*": {"max_output_tokens": 8000}}')
-    return {
-        pattern: value if isinstance(value, Traits) else _checked_changes(pattern, value)
+    return _CheckedOverrides(
+        (pattern, value if isinstance(value, Traits) else _checked_changes(pattern, value))
         for pattern, value in overrides.items()
-    }
+    )
 
 
 def _checked_changes(pattern: str, changes: Mapping[str, object]) -> dict[str, object]:
@@ -135,9 +122,28 @@ def _checked_changes(pattern: str, changes: Mapping[str, object]) -> dict[str, o
 @lru_cache(maxsize=256)
 def _look_up(model: str) -> Traits:
     """Return the newest row that is no newer than the model, or else the first row of its series."""
-    name = parse_name(model)
+    name = _parse_name(model)
     if name is None:
         return Traits()
-    rows = {row: traits for key, traits in TABLE.items() if (row := parse_name(key)) and row.series == name.series}
+    rows = {row: traits for key, traits in TABLE.items() if (row := _parse_name(key)) and row.series == name.series}
     fitting = [row for row in rows if row.version <= name.version and row.variant <= name.variant]
     return rows[max(fitting, key=lambda row: (row.version, len(row.variant)), default=next(iter(rows)))]
+
+
+def _parse_name(model: str) -> _Name | None:
+    """Return what a name says, whatever its host put around it, or None if it names no series that we know."""
+    model = model.lower()
+    own_name = model.rpartition("/")[2]
+    if found := _SERIES_NAME.search(own_name):
+        return _described(_OTHER_NAMES.get(found[0], found[0]), own_name[found.end() :])
+    for word in reversed(_WORD.findall(model)):
+        if series := _SERIES_OF_VENDOR.get(word):
+            return _described(series, model.rpartition(word)[2])
+    return None
+
+
+def _described(series: str, rest: str) -> _Name:
+    rest = _HOST_SUFFIX.split(rest, maxsplit=1)[0]
+    found = _VERSION.search(rest)
+    version = (int(found["major"]), int(found["minor"] or 0)) if found else _NEWEST
+    return _Name(series, version, frozenset(_WORD.findall(rest)))

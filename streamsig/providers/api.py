@@ -4,9 +4,8 @@ import re
 
 from msgspec import Struct
 
-from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.endpoint import PLAIN_MODEL_NAME, Counting, Endpoint, Operation
+from streamsig.protocols.endpoint import Counting, Endpoint, Operation
 
 
 class Envelope(Struct, frozen=True):
@@ -56,10 +55,3 @@ class Api:
 class BearerApi(Api):
     def is_bearer(self, key: str, project: str | None) -> bool:
         return True
-
-
-def path_segment(model: str) -> str:
-    """Return the model's name for a URL. Odd names are rejected."""
-    if not PLAIN_MODEL_NAME.fullmatch(model):
-        raise RequestError("model", f"{excerpt(model)} is not the name of a model")
-    return model

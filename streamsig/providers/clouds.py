@@ -8,8 +8,23 @@ from msgspec.structs import replace
 
 from streamsig.errors import RequestError, UsageError, excerpt
 from streamsig.formats.jsonio import JSONObject, dumps
-from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only, versioned
-from streamsig.providers.api import Api, BearerApi, Envelope, path_segment
+from streamsig.protocols.endpoint import PLAIN_MODEL_NAME, Counting, Endpoint, Operation, only, versioned
+from streamsig.providers.api import Api, BearerApi, Envelope
+
+_BEDROCK_VERSION = "bedrock-2023-05-31"
+_BEDROCK_ACTIONS: dict[Operation, str] = {
+    "generate": "invoke",
+    "stream": "invoke-with-response-stream",
+    "count": "count-tokens",
+}
+_BEDROCK_ID = re.compile(r"(?:arn:[a-z0-9:-]+/)?[A-Za-z0-9][A-Za-z0-9._:-]*")  # only an ARN has a slash
+_COUNTED_OUTPUT = 200_000  # Invoke requires `max_tokens`, above any thinking budget, and a count's request has none
+
+VERTEX_URL = "https://aiplatform.googleapis.com"
+_VERTEX_VERSION = "vertex-2023-10-16"
+_MULTI_REGIONS = ("us", "eu")
+_API_KEY_PREFIXES = ("AIza", "AQ.")
+_TOKEN_PREFIX = "ya29."
 
 
 class Azure(Api):
@@ -23,26 +38,16 @@ class Azure(Api):
         return key.startswith("eyJ")  # an Entra token is a JWT
 
 
-# Claude through Bedrock's Invoke API, as Anthropic's SDK calls it. `formats/eventstream.py` reads its streams.
-
-_BEDROCK_VERSION = "bedrock-2023-05-31"
-_ACTIONS: dict[Operation, str] = {
-    "generate": "invoke",
-    "stream": "invoke-with-response-stream",
-    "count": "count-tokens",
-}
-_MODEL_ID = re.compile(r"(?:arn:[a-z0-9:-]+/)?[A-Za-z0-9][A-Za-z0-9._:-]*")  # only an ARN has a slash
-_COUNTED_OUTPUT = 200_000  # Invoke requires `max_tokens`, above any thinking budget, and a count's request has none
-
-
 class Invoke(BearerApi):
+    """Claude through Bedrock's own API. `formats/eventstream.py` reads its streams."""
+
     path = re.compile(r"/model/(?P<model>[^/]+)/invoke[a-z-]*$")
     count_path = re.compile(r"/model/.+/count-tokens$")
 
     def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
-        if not _MODEL_ID.fullmatch(model):
+        if not _BEDROCK_ID.fullmatch(model):
             raise RequestError("model", f"{excerpt(model)} is not the id or ARN of a Bedrock model")
-        return f"{root}/model/{quote(model, safe=':')}/{_ACTIONS[operation]}"
+        return f"{root}/model/{quote(model, safe=':')}/{_BEDROCK_ACTIONS[operation]}"
 
     def is_wrapped(self, request: JSONObject) -> bool:
         return False
@@ -66,13 +71,6 @@ def _count_request(wrapped: JSONObject, model: str) -> JSONObject:
     return {"input": {"invokeModel": {"body": base64.b64encode(body).decode()}}}
 
 
-GLOBAL_URL = "https://aiplatform.googleapis.com"
-_VERTEX_VERSION = "vertex-2023-10-16"
-_MULTI_REGIONS = ("us", "eu")
-_API_KEY_PREFIXES = ("AIza", "AQ.")
-_TOKEN_PREFIX = "ya29."
-
-
 class VertexClaude(BearerApi):
     path = re.compile(r"/models/(?P<model>[^/]+):(streamR|r)awPredict$")
     count_path = re.compile(r"/models/count-tokens:rawPredict$")
@@ -83,7 +81,9 @@ class VertexClaude(BearerApi):
         return _publisher_url(base_url, "v1", region, project, "anthropic")
 
     def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
-        name = "count-tokens" if operation == "count" else path_segment(model)
+        name = "count-tokens" if operation == "count" else model
+        if not PLAIN_MODEL_NAME.fullmatch(name):
+            raise RequestError("model", f"{excerpt(name)} is not the name of a model")
         return f"{root}/models/{name}:{'streamRawPredict' if operation == 'stream' else 'rawPredict'}"
 
     def is_wrapped(self, request: JSONObject) -> bool:
@@ -137,9 +137,9 @@ def _publisher_url(base_url: str, version: str, region: str | None, project: str
     if _has_resource_path(base_url):
         return base_url
     region = region or "global"
-    if base_url == GLOBAL_URL and region in _MULTI_REGIONS:
+    if base_url == VERTEX_URL and region in _MULTI_REGIONS:
         base_url = f"https://aiplatform.{region}.rep.googleapis.com"
-    elif base_url == GLOBAL_URL and region != "global":
+    elif base_url == VERTEX_URL and region != "global":
         base_url = f"https://{region}-aiplatform.googleapis.com"
     location = f"/projects/{project}/locations/{region}" if project else ""
     return f"{versioned(base_url, version)}{location}/publishers/{publisher}"

@@ -1,4 +1,4 @@
-"""A service that speaks one or more protocols."""
+"""A service that speaks one or more protocols: where it is, its dialect, and the betas that it accepts."""
 
 import re
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from streamsig.errors import UsageError, excerpt
 from streamsig.formats.access import objects_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import TraitOverrides, Traits, check_overrides, traits_of, with_changes
+from streamsig.models.lookup import with_overrides
 from streamsig.notes import Notes
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Betas
@@ -23,7 +24,6 @@ from streamsig.providers.api import Api
 REGION = r"(?P<region>[a-z0-9-]+)"
 _PLAIN = Api()
 _USUAL_PORTS = {"http": 80, "https": 443}
-_EVERY_MODEL = "**"  # the same as "*", which the user's overrides may hold already
 
 
 class Cloud(Struct, frozen=True, kw_only=True):
@@ -104,10 +104,7 @@ class Service(Provider, frozen=True):
 
     def traits_of(self, model: str | None, overrides: TraitOverrides | None = None) -> Traits:
         """Return the model's traits at this provider. The user's overrides outrank the dialect."""
-        if not self.dialect:
-            return traits_of(model, overrides)
-        traits = self._with_dialect(traits_of(model), model)
-        return traits_of(model, {**overrides, _EVERY_MODEL: traits}) if overrides else traits
+        return with_overrides(self._with_dialect(traits_of(model), model), model, overrides)
 
     def dialect_for(self, model: str | None, traits: Traits) -> Traits:
         """Return default traits, changed by as much of the dialect as the overrides have left in `traits`."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from streamsig.providers.antigravity import Antigravity
 from streamsig.providers.api import BearerApi
-from streamsig.providers.clouds import GLOBAL_URL, Azure, Invoke, VertexClaude, VertexGemini, VertexInteractions
+from streamsig.providers.clouds import VERTEX_URL, Azure, Invoke, VertexClaude, VertexGemini, VertexInteractions
 from streamsig.providers.provider import REGION, Cloud, Service
 
 _BEARER = BearerApi()
@@ -215,7 +215,7 @@ _CLOUDS = (
     ),
     Service(
         "vertex",
-        {"gemini": GLOBAL_URL, "claude": GLOBAL_URL, "interactions": GLOBAL_URL},
+        {"gemini": VERTEX_URL, "claude": VERTEX_URL, "interactions": VERTEX_URL},
         ("GOOGLE_API_KEY",),
         dialect={"*": {"search_dialect": "vertex"}},
         betas=(*_CLOUD_BETAS, *_CONTEXT_BETAS, "per-turn-control-*", "web-search-*"),
