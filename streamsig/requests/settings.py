@@ -52,22 +52,29 @@ def is_off(thinking: Thinking) -> bool:
 
 
 def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
-    """Return the nearest effort that the model accepts. Of two that are equally near, the higher wins."""
+    """Return the effort to send, which is the nearest that the model accepts."""
     wanted = thinking.effort
     if wanted and thinking.budget is not None:
         job.note("setting_dropped", "reasoning", "the model takes the effort, and not also a budget")
     if wanted is None and thinking.budget is not None:
-        wanted = next((effort for most, effort in _EFFORT_UP_TO if thinking.budget <= most), "high")
+        wanted = effort_of_budget(thinking.budget)
     if wanted is None or wanted in job.traits.efforts:
         return wanted
-    rank = EFFORTS.index(wanted)
-    choices = [effort for effort in reversed(EFFORTS) if effort in job.traits.efforts and effort != "none"]
-    nearest = min(choices, key=lambda effort: abs(EFFORTS.index(effort) - rank), default=None)
-    if nearest:
+    if nearest := nearest_effort(wanted, job.traits.efforts):
         job.note("setting_changed", "reasoning", f"the model does not take the effort {wanted}; it gets {nearest}")
     else:
         job.note("setting_dropped", "reasoning", "the model takes no effort")
     return nearest
+
+
+def effort_of_budget(budget: int) -> Effort:
+    return next((effort for most, effort in _EFFORT_UP_TO if budget <= most), "high")
+
+
+def nearest_effort(wanted: Effort, efforts: Collection[Effort]) -> Effort | None:
+    """Return the nearest of `efforts`, or the higher of two that are equally near. It is "none" only if wanted."""
+    choices = [effort for effort in reversed(EFFORTS) if effort in efforts and (effort != "none" or wanted == "none")]
+    return min(choices, key=lambda effort: abs(EFFORTS.index(effort) - EFFORTS.index(wanted)), default=None)
 
 
 def budget_for(thinking: Thinking, job: TranslationJob) -> int:
@@ -108,9 +115,14 @@ def sampling_for(conversation: Conversation, job: TranslationJob, taken: Collect
         if name in taken and job.traits.takes_sampling:
             sampling[name] = value
         else:
-            is_routine = name == "top_k" or value in _AGENTS_SAMPLING.get(name, ())
+            is_routine = is_usual_sampling(name, value)
             job.note("setting_dropped", name, "the upstream would refuse it in this request", is_routine)
     return sampling
+
+
+def is_usual_sampling(name: str, value: object) -> bool:
+    """True for a sampling setting that agents send with every request, so that leaving it out is routine."""
+    return name == "top_k" or value in _AGENTS_SAMPLING.get(name, ())
 
 
 def stop_for(conversation: Conversation, job: TranslationJob, most: int) -> list[str] | None:
@@ -159,9 +171,13 @@ def format_for(
         return output
     job.note("setting_changed", "response_format", "the model cannot be held to this format, and is asked in words")
     output.strict.take()
-    matching = f" that matches this JSON Schema: {dump_text(schema)}" if schema else "."
-    conversation.system.append(f"Use no code fence, and answer with nothing but JSON{matching}")
+    conversation.system.append(json_in_words(schema))
     return OutputFormat() if takes_format and has_json_mode and schema and is_object(schema) else None
+
+
+def json_in_words(schema: JSONObject | None) -> str:
+    matching = f" that matches this JSON Schema: {dump_text(schema)}" if schema else "."
+    return f"Use no code fence, and answer with nothing but JSON{matching}"
 
 
 def enforced_format(
