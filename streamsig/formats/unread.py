@@ -1,26 +1,23 @@
-"""Find the fields that a type does not read, so that output in them cannot vanish in silence."""
+"""The fields that a type does not read. Output in them must not vanish in silence, nor slow the parser."""
 
 import operator
 import re
-from collections.abc import Callable
 from functools import cache, lru_cache, reduce
 from itertools import compress
 from types import UnionType
-from typing import Any, NamedTuple, TypeAlias, Union, get_args, get_origin
+from typing import Any, NamedTuple, Union, get_args, get_origin
 
 import msgspec
-from msgspec import inspect
 from msgspec.structs import astuple
 
 from streamsig.formats.jsonio import Record
 
-_describe = cache(inspect.type_info)
 _fields_of = cache(msgspec.structs.fields)
 _PLAIN_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 class Output(Record, forbid_unknown_fields=True):
-    """An object that holds output. The parser rejects its unknown fields, which `without_unread` then reports."""
+    """An object that holds output. The parser rejects its unknown fields, which `conform.convert` then reports."""
 
 
 class UnreadField(NamedTuple):
@@ -28,38 +25,6 @@ class UnreadField(NamedTuple):
     name: str
     has_content: bool
     """True if its value was a string, list or object that is not empty."""
-
-
-Report: TypeAlias = Callable[[UnreadField], None]
-
-
-def without_unread(value: Any, shape: Any, report: Report) -> Any:
-    """Return parsed JSON with only the fields of `shape`, in either spelling. Report an `Output`'s other fields."""
-    return _strip(value, _describe(shape), report)
-
-
-def _strip(value: Any, shape: inspect.Type, report: Report) -> Any:
-    if not isinstance(value, list | dict):
-        return value
-    if isinstance(shape, inspect.UnionType):
-        for member in shape.types:
-            value = _strip(value, member, report)
-    elif isinstance(shape, inspect.ListType) and isinstance(value, list):
-        return [_strip(item, shape.item_type, report) for item in value]
-    elif isinstance(shape, inspect.StructType) and isinstance(value, dict):
-        return _strip_object(value, shape, report) if value.get(shape.tag_field, shape.tag) == shape.tag else value
-    return value
-
-
-def _strip_object(value: dict[str, Any], shape: inspect.StructType, report: Report) -> dict[str, Any]:
-    fields = {name: field for field in shape.fields for name in (field.name, field.encode_name)}
-    kept = {shape.tag_field: shape.tag} if shape.tag_field else {}
-    for name, member in value.items():
-        if (field := fields.get(name)) and kept.get(field.encode_name) is None:
-            kept[field.encode_name] = _strip(member, field.type, report)
-        elif shape.forbid_unknown_fields and name != shape.tag_field:
-            report(UnreadField(shape.cls, name, bool(member) and isinstance(member, str | list | dict)))
-    return kept
 
 
 @lru_cache(maxsize=64)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from streamsig.errors import SignatureError, StreamsigError
 from streamsig.formats.conform import convert
 from streamsig.formats.jsonio import JSONObject, dumps, loads
-from streamsig.provenance.carried import HOSTED, SUMMARY, Carried, is_carried
-from streamsig.provenance.packing import decode_base64, is_pack
+from streamsig.provenance.carried import HOSTED, SUMMARY, Carried
+from streamsig.provenance.packing import decode_base64, holds_a_carrier
 
 _BLOCKS = list[JSONObject]
 _INTERACTIONS_STEPS = ("google_search_call", "google_search_result", "url_context_call", "url_context_result")
@@ -50,8 +50,7 @@ def check_hosted(carried: Carried) -> None:
     blocks, is_listed = hosted_blocks(carried), _IS_LISTED.get(carried.issuer)
     if not (blocks and is_listed and all(map(is_listed, blocks))):
         raise SignatureError("it holds something other than a search or a fetch")
-    values = (block.get(key) for block in blocks for key in ("signature", "thoughtSignature"))
-    if any(isinstance(value, str) and (is_carried(value) or is_pack(value)) for value in values):
+    if any(map(holds_a_carrier, blocks)):
         raise SignatureError("it holds another carrier")
 
 

@@ -83,7 +83,8 @@ def entry_of(carried: Carried) -> JSONObject:
 
 
 def holds_a_carrier(entry: JSONObject) -> bool:
-    values = entry.get("signature"), entry.get("data")
+    """True if an entry, block or part has a carrier in the place of a signature."""
+    values = map(entry.get, ("signature", "thoughtSignature", "data"))
     return any(isinstance(value, str) and (is_carried(value) or is_pack(value)) for value in values)
 
 

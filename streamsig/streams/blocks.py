@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from streamsig import events as ev
 from streamsig.errors import MalformedError, StreamsigError
 from streamsig.provenance.carried import GEMINI_NEXT, UNSIGNED, Carried
-from streamsig.streams.calls import CallLedger, Cumulative, Quoted, StreamedCall
+from streamsig.streams.calls import CallLedger, StreamedCall
 from streamsig.streams.context import RECORD_BYTES, Context
 from streamsig.streams.search import Searches
 from streamsig.streams.think_tags import ThinkTags
@@ -202,19 +202,19 @@ class Blocks:
             self._queue_call(call)
 
     def arguments(self, call: StreamedCall, text: str) -> None:
-        if text and (call.repair or not call.size or text[0] == "{"):
-            text = self._repaired(call, text)
-            if not call.size:
-                text = call.opening_in(text)
+        """Send a fragment of a call's arguments, or keep it until the call opens."""
+        # Only a first fragment, or one that starts an object again, can show that the arguments need a repair.
+        if text and (not call.size or text[0] == "{" or call.repair):
+            text = call.tidied(text, self.context)
         if not text:
             return
         if call is self._call:
             call.add(text)
             if self.wants_content:
                 self.out.append(self._sink.arguments(text))
-            if self._waiting:
+            if self._waiting:  # this fragment may have completed the call that they wait for
                 self._resume()
-        elif call.waiting is not None:
+        elif call.waiting is not None:  # it has no name yet, repeats an id, or stands behind the open call
             self.context.budget.hold(RECORD_BYTES + len(text))
             call.add(text)
             call.waiting.append(text)
@@ -222,19 +222,6 @@ class Blocks:
                 self._judge_repeat(call)
         elif not text.isspace():
             raise MalformedError("arguments arrived for a call that had ended")
-
-    def _repaired(self, call: StreamedCall, text: str) -> str:
-        if not call.repair:
-            if not call.size and text.lstrip().startswith('"'):
-                call.repair = Quoted(self.context)
-            elif 0 < call.size <= len(text) and hash(first := text[: call.size]) == call.first_hash:
-                call.repair = Cumulative(self.context, first)
-            else:
-                return text
-        text = call.repair.add(text)
-        if call.repair.is_over:
-            call.repair = None
-        return text
 
     def end_call(self, call: StreamedCall) -> None:
         call.ended = True
@@ -330,20 +317,24 @@ class Blocks:
         self._call = call
 
     def _close_call(self, call: StreamedCall) -> None:
-        """End the open call. Only here does a call get `{}`: if it was given that, or ended well with nothing."""
+        """End the open call: send what a repair still holds, and tell the client if the arguments are complete."""
         if held := call.end_repair(self._is_cut or call.was_cut):
             call.add(held)
             self.out.append(self._sink.arguments(held))
-        is_complete = call.settle()
+        is_complete = call.settle() and (call.size > 0 or self._takes_no_arguments(call))
         self._call = None
         self._ledger.unclosed.discard(call)
-        if not call.size:
-            ended_before_the_cut = call.ended and (call.has_lone_braces or bool(self._waiting))
-            is_complete = not call.was_cut and (ended_before_the_cut or not self._is_cut)
-            if is_complete:
-                self.out.append(self._sink.arguments("{}"))
+        if is_complete and not call.size:
+            self.out.append(self._sink.arguments("{}"))
         self._has_cut_call |= not is_complete
         self.emit(ev.CallEnd(is_complete))
+
+    def _takes_no_arguments(self, call: StreamedCall) -> bool:
+        """Return True if a call that got no arguments has none, and False if a cut may have taken them."""
+        if call.was_cut:
+            return False
+        # In a turn that was cut, the upstream must have ended the call, and then given `{}` or gone on to other output.
+        return not self._is_cut or (call.ended and (call.has_lone_braces or bool(self._waiting)))
 
     def _close_finished_call(self) -> bool:
         """Close the open call if it has ended or its JSON is complete. Return True if no call is open now."""

@@ -15,8 +15,12 @@ from streamsig.limits import Limits
 from streamsig.provenance.call_ids import MARK
 from streamsig.streams.context import RECORD_BYTES, Context
 
+_UNNAMED = CallStart("", "")
 
-class Repair(ABC):
+
+class _Repair(ABC):
+    """Rewrites arguments that a host sends in a form which, joined as it comes, is not a JSON object."""
+
     def __init__(self, context: Context) -> None:
         self.is_over = False  # further fragments are ordinary ones
         self._context = context
@@ -40,7 +44,7 @@ class Repair(ABC):
         return "".join(held)
 
 
-class Quoted(Repair):
+class _Quoted(_Repair):
     """The arguments are a JSON string. If it holds an object, they were encoded twice."""
 
     def __init__(self, context: Context) -> None:
@@ -60,7 +64,7 @@ class Quoted(Repair):
         return text
 
 
-class Cumulative(Repair):
+class _Cumulative(_Repair):
     """The second fragment repeats the first, so each may hold all the arguments so far.
 
     But `{"a":` and `{"a":1}` may also begin a nested object. Fragments are held while they can be read that way.
@@ -95,9 +99,6 @@ class Cumulative(Repair):
         return self._latest[self._sent :] if is_whole else joined
 
 
-_UNNAMED = CallStart("", "")
-
-
 class StreamedCall:
     """A decoder's handle on a call. It knows whether the arguments are a JSON object, without keeping them."""
 
@@ -108,8 +109,8 @@ class StreamedCall:
         self.size = 0
         self.has_lone_braces = False
         """True if `{}` came first. It is not sent or counted yet, because it may be a placeholder."""
-        self.first_hash = 0  # of the first fragment, to see whether the second repeats it
-        self.repair: Repair | None = None
+        self._first_hash = 0  # of the first fragment, to see whether the second repeats it
+        self.repair: _Repair | None = None
         self.ended = False
         self.was_cut = False  # nothing showed that it was finished, so it must not get `{}`
         self.waiting: list[str] | None = []
@@ -122,11 +123,23 @@ class StreamedCall:
         if self._check:
             self._check.add(text)
 
-    def opening_in(self, text: str) -> str:
+    def tidied(self, fragment: str, context: Context) -> str:
+        """Return what a fragment adds to the arguments now. It may add nothing, while a repair holds it."""
+        if not self.repair:
+            if not self.size and fragment.lstrip().startswith('"'):
+                self.repair = _Quoted(context)
+            elif 0 < self.size <= len(fragment) and hash(first := fragment[: self.size]) == self._first_hash:
+                self.repair = _Cumulative(context, first)
+        if self.repair:
+            fragment = self.repair.add(fragment)
+            self.repair = None if self.repair.is_over else self.repair
+        return fragment if self.size else self._opening_in(fragment)
+
+    def _opening_in(self, text: str) -> str:
         """Return what begins the arguments: `text` less a leading `{}`, which may be a placeholder, unless blank."""
         if text.lstrip().startswith("{}"):
             self.has_lone_braces, text = True, text.lstrip().removeprefix("{}")
-        self.first_hash = hash(text)
+        self._first_hash = hash(text)
         return "" if text.isspace() else text
 
     def end_repair(self, is_cut: bool) -> str:
@@ -187,6 +200,8 @@ class StreamedCall:
 
 
 class CallLedger:
+    """Keeps track of a turn's calls, so that each has an id of its own and a repeated call runs only once."""
+
     def __init__(self, context: Context) -> None:
         self.unclosed: set[StreamedCall] = set()
         self.repeats: dict[StreamedCall, StreamedCall] = {}  # each waits to be compared with the earlier call

@@ -9,7 +9,10 @@ from streamsig.streams.context import RECORD_BYTES, Context
 
 
 class Sealed:
-    """A call waits for its result. Searches that overlap share a carrier, so that their blocks keep their order."""
+    """Gathers the issuer's own blocks for a hosted search, and sends them in a `hosted:` carrier.
+
+    A call waits for its result. Searches that overlap share a carrier, so that their blocks keep their order.
+    """
 
     def __init__(self, blocks: Blocks, protocol: str) -> None:
         self.held: list[JSONObject] = []
@@ -51,6 +54,8 @@ class Sealed:
 
 
 class IdCarrier:
+    """Puts the reasoning since the last call into the next call's id, for a client that may lose the usual field."""
+
     def __init__(self, context: Context) -> None:
         self.is_on = bool(context.request_facts and context.request_facts.carries_in_ids)
         self._budget = context.budget

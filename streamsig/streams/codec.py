@@ -1,4 +1,4 @@
-"""The base classes of every protocol's decoder and encoder."""
+"""The base classes of every protocol's decoder and encoder, and the stop reasons that they all know."""
 
 import re
 from abc import ABC, abstractmethod
@@ -12,12 +12,62 @@ from streamsig import events as ev
 from streamsig.errors import FailedStopError, MalformedError, UsageError, excerpt
 from streamsig.events import Usage
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, load_object
-from streamsig.formats.unread import UnreadField, fields_with_values, parser_that_skips, without_unread
+from streamsig.formats.unread import UnreadField, fields_with_values, parser_that_skips
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import RECORD_BYTES, Context
 
+Wire = TypeVar("Wire")
+Shape = TypeVar("Shape")
+Meaning: TypeAlias = Literal["end", "length", "filter", "failure", "none"]
+
+# Hosts borrow each other's stop reasons, so one vocabulary serves every protocol.
+_WORDS: dict[Meaning, str] = {
+    "end": """stop end end_turn stop_sequence tool_use tool_call tool_calls function_call complete completed
+        eos eos_token normal requires_action""",
+    "length": "continuation incomplete limit time_limit requires_continuation budget_exceeded",
+    "none": "null none unspecified",  # some hosts put such a word in every event
+    "filter": "language spii model_armor escalation",
+    "failure": """other no_image image_other unexpected_tool_call too_many_tool_calls missing_thought_signature
+        pup_limited_disabled insufficient_system_resource repetition""",
+}
+_MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
+_UPPER_CASE = {word.upper(): meaning for word, meaning in _MEANINGS.items()}  # Gemini's spelling
+_STEMS: dict[Meaning, re.Pattern[str]] = {
+    "filter": re.compile("filter|safety|refus|sensitive|block|prohibit|recitation|guardrail|moderat|toxic|censor"),
+    "failure": re.compile("err|fail|abort|cancel|time.?out|interrupt|malformed|overload|exception|rate.?limit|quota"),
+    "length": re.compile("length|max.*token|token.?limit|context|truncat"),
+}
+_LONGEST_REASON = 100
+
+_MOST_NOTED = 1000
+_MOST_SKIPPED = 24
+_LONGEST_SKIPPED_NAME = 64
+_METADATA = """object created created_at createTime system_fingerprint service_tier provider obfuscation nonce
+    logprobs token_ids prompt_token_ids prompt_logprobs prompt_text matched_stop stop_reason stop_sequence stop_details
+    seed channel request_id requestId trace_id traceId metadata modelStatus timings time_info sla_metrics perf_metrics
+    content_filter_results content_filter_offsets prompt_filter_results moderation copilot_usage output_sensitive_type
+    context_management container amazon-bedrock-invocationMetrics"""
+_HOLD_NO_OUTPUT = frozenset(_METADATA.split())
+
+_DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
+_MOST_MISSES = 100
+_LONGEST_MODEL = 2048  # some protocols repeat the name with every token
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def meaning_of(raw: str) -> Meaning | None:
+    """Return what a stop reason means, in any letter case, or None if it is unknown."""
+    if not raw:
+        return None
+    if meaning := _MEANINGS.get(raw) or _UPPER_CASE.get(raw):
+        return meaning
+    word = raw[:_LONGEST_REASON].strip().lower().removeprefix("finish_reason_")
+    return _MEANINGS.get(word) or next((meaning for meaning, stem in _STEMS.items() if stem.search(word)), None)
+
 
 class Pauses:
+    """What a decoder keeps so that a turn which the upstream paused can go on in a further answer."""
+
     def __init__(self, context: Context, most: int) -> None:
         self.left = most
         self.is_paused = False
@@ -39,52 +89,8 @@ class Pauses:
             yield load_object(data, self._context.limits)
 
 
-# What stop reasons mean. Hosts borrow each other's words, so one vocabulary serves every protocol.
-
-Meaning: TypeAlias = Literal["end", "length", "filter", "failure", "none"]
-
-_WORDS: dict[Meaning, str] = {
-    "end": """stop end end_turn stop_sequence tool_use tool_call tool_calls function_call complete completed
-        eos eos_token normal requires_action""",
-    "length": "continuation incomplete limit time_limit requires_continuation budget_exceeded",
-    "none": "null none unspecified",  # some hosts put such a word in every event
-    "filter": "language spii model_armor escalation",
-    "failure": """other no_image image_other unexpected_tool_call too_many_tool_calls missing_thought_signature
-        pup_limited_disabled insufficient_system_resource repetition""",
-}
-_MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
-_UPPER_CASE = {word.upper(): meaning for word, meaning in _MEANINGS.items()}  # Gemini's spelling
-_STEMS: dict[Meaning, re.Pattern[str]] = {
-    "filter": re.compile("filter|safety|refus|sensitive|block|prohibit|recitation|guardrail|moderat|toxic|censor"),
-    "failure": re.compile("err|fail|abort|cancel|time.?out|interrupt|malformed|overload|exception|rate.?limit|quota"),
-    "length": re.compile("length|max.*token|token.?limit|context|truncat"),
-}
-_LONGEST = 100
-
-
-def meaning_of(raw: str) -> Meaning | None:
-    """Return what a stop reason means, in any letter case, or None if it is unknown."""
-    if not raw:
-        return None
-    if meaning := _MEANINGS.get(raw) or _UPPER_CASE.get(raw):
-        return meaning
-    word = raw[:_LONGEST].strip().lower().removeprefix("finish_reason_")
-    return _MEANINGS.get(word) or next((meaning for meaning, stem in _STEMS.items() if stem.search(word)), None)
-
-
-_MOST_NOTED = 1000
-_MOST_SKIPPED = 24
-_LONGEST_SKIPPED_NAME = 64
-_METADATA = """object created created_at createTime system_fingerprint service_tier provider obfuscation nonce
-    logprobs token_ids prompt_token_ids prompt_logprobs prompt_text matched_stop stop_reason stop_sequence stop_details
-    seed channel request_id requestId trace_id traceId metadata modelStatus timings time_info sla_metrics perf_metrics
-    content_filter_results content_filter_offsets prompt_filter_results moderation copilot_usage output_sensitive_type
-    context_management container amazon-bedrock-invocationMetrics"""
-_HOLD_NO_OUTPUT = frozenset(_METADATA.split())
-
-
-class UnreadFields:
-    """An event with an unknown field takes eight times as long, and many hosts add theirs to every event."""
+class _UnreadFields:
+    """Notes a stream's unknown fields, and learns to skip them: an event that has one takes eight times as long."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -107,15 +113,6 @@ class UnreadFields:
     def parser(self, shape: Any) -> Callable[[bytes], Any]:
         """Return a parser of `shape` that accepts the fields which have been added."""
         return parser_that_skips(shape, self._skipped).decode
-
-
-Wire = TypeVar("Wire")
-Shape = TypeVar("Shape")
-
-_DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
-_MOST_MISSES = 100
-_LONGEST_MODEL = 2048  # some protocols repeat the name with every token
-_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class Counts(Protocol):
@@ -144,7 +141,7 @@ class WireDecoder(ABC, Generic[Wire]):
         """True in a run of deltas. A subclass may then try a parser that accepts only the usual delta."""
         self._misses_left = _MOST_MISSES
         self._ending: ev.StopReason = "end"
-        self.unread = UnreadFields(self.context)
+        self.unread = _UnreadFields(self.context)
         self._parse: Callable[[bytes], Wire] = self.parser.decode
         self._max_unchecked_bytes = 2 * self.context.limits.max_json_depth  # anything shorter cannot be too deep
 
@@ -210,7 +207,7 @@ class WireDecoder(ABC, Generic[Wire]):
 
     def read_as(self, payload: JSONObject, shape: type[Shape]) -> Shape:
         """Return the payload as `shape`, with a note for each field of output that `shape` does not know."""
-        return self.context.convert(without_unread(payload, shape, self.unread.add), shape)
+        return self.context.convert(payload, shape, self.unread.add)
 
     def note_unread_except(self, record: msgspec.Struct, *read: str) -> None:
         """Note each field that holds something and is not in `read`. Use it where one class serves several types."""

@@ -1,24 +1,31 @@
-"""What the decoder and the encoder of one stream share."""
+"""What the decoder and the encoder of one stream share: its budget, its stamps, its notes and its request."""
 
 import hashlib
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 from msgspec import Struct
 
 from streamsig.conversation import ToolName
-from streamsig.formats.conform import convert_leniently
+from streamsig.formats.conform import Slips, convert
 from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.unread import UnreadField
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.notes import Note, Notes
 
+Shape = TypeVar("Shape")
+
 RECORD_BYTES = 320
 """The memory that a small object costs. It is charged for each one, so that many empty ones reach the limit too."""
+_REPLAY_TIME = 1_700_000_000
+_MOST_NOTES = 200
 
 
 class Budget:
+    """How much one stream may still hold back."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self.left = limits.max_held_bytes
@@ -54,11 +61,8 @@ class HeldText:
         return text
 
 
-_REPLAY_TIME = 1_700_000_000
-
-
 class Stamps:
-    """Random ids and the real time."""
+    """The source of the ids and times that a stream has to make up: random ids and the real time."""
 
     def new_id(self) -> str:
         return os.urandom(12).hex()
@@ -82,11 +86,6 @@ class RepeatableStamps(Stamps):
 
     def now(self) -> int:
         return _REPLAY_TIME
-
-
-Shape = TypeVar("Shape")
-
-_MOST_NOTES = 200
 
 
 class RequestFacts(Struct, frozen=True):
@@ -126,9 +125,11 @@ class Context:
         self.notes = Notes(_MOST_NOTES)
         self.note = self.notes.add
 
-    def convert(self, value: object, shape: type[Shape]) -> Shape:
-        """Return the upstream's JSON as `shape`, with its harmless slips of type mended."""
-        return convert_leniently(value, shape, self.limits, self._note_bad_count)
+    def convert(
+        self, value: object, shape: type[Shape], report_unread: Callable[[UnreadField], None] = lambda _: None
+    ) -> Shape:
+        """Return the upstream's JSON as `shape`, in spite of its slips."""
+        return convert(value, shape, Slips(self.limits, report_unread, self._note_bad_count))
 
     def _note_bad_count(self, name: str) -> None:
         note = Note("content_dropped", "usage", f"{name} has a value of the wrong type")

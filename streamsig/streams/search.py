@@ -10,11 +10,14 @@ from msgspec.structs import replace
 from streamsig.events import Search, Source
 from streamsig.streams.context import RECORD_BYTES, Budget, Context
 
-MADE_UP_SEARCH = "_ss_"
-"""The id of every search that we show a client holds this, so that it is never taken for the vendor's own."""
+_PAGE = 4096
+_FIRST_BYTES = bytes(not 0x80 <= byte < 0xC0 for byte in range(256))  # maps a character's first byte to 1
+_HIGH_SURROGATE, _LOW_SURROGATE = re.compile("[\ud800-\udbff]"), re.compile("[\udc00-\udfff]")
 
 
 class Searches:
+    """Keeps track of searches and citations, so that every cited page is also the source of a search."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._has_searched = False
@@ -49,13 +52,6 @@ class Searches:
         return late
 
 
-# Convert the offsets of citations. Gemini counts bytes of UTF-8, and the other protocols count characters.
-
-_PAGE = 4096
-_FIRST_BYTES = bytes(not 0x80 <= byte < 0xC0 for byte in range(256))  # maps a character's first byte to 1
-_HIGH_SURROGATE, _LOW_SURROGATE = re.compile("[\ud800-\udbff]"), re.compile("[\udc00-\udfff]")
-
-
 class _Page(NamedTuple):
     first_byte: int
     first_character: int
@@ -63,7 +59,10 @@ class _Page(NamedTuple):
 
 
 class Offsets:
-    """Keeps where characters start, in pages. A page of ASCII needs no conversion and is not kept."""
+    """Converts offsets: Gemini counts bytes of UTF-8, and the other protocols count characters.
+
+    It keeps where characters start, in pages. A page of ASCII needs no conversion and is not kept.
+    """
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget

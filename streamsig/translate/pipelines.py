@@ -136,21 +136,21 @@ class Relay:
         return frame
 
     def fail_at(self, error: StreamsigError, data: bytes, raw: bytes | None) -> None:
-        """End the turn at an event that the decoder rejected. The client gets that event, our own error, or both."""
-        reader, is_stop_reason = self.reader, isinstance(error, FailedStopError)
-        frame = self._frame(data, raw)
-        if not self._client_sees(error, data):
-            if is_stop_reason and not reader.wire.was_whole:  # its event may hold output too
+        """End the turn at an event that raised `error`, in such a way that the client knows that it failed."""
+        reader, frame = self.reader, self._frame(data, raw)
+        is_stop_reason = isinstance(error, FailedStopError)  # it comes in an ordinary event, which may hold output too
+        if self._client_sees(error, data):  # the upstream's event is enough, so we write no error of our own
+            self._is_relaying_error = True
+            reader.fail(error)
+            reader.is_spent = False  # the upstream may have more to say about its error
+            if not is_stop_reason:
+                frame = reader.error_output = self._encoder.relay_error(data, frame)
+            reader.blocks.out.append(frame)
+        else:  # we write the error, and any output in the upstream's event goes before it
+            if is_stop_reason and not reader.wire.was_whole:
                 self._last_frame = frame
                 reader.blocks.out.append(frame)
             reader.fail(error)
-            return
-        self._is_relaying_error = True
-        reader.fail(error)
-        reader.is_spent = False  # the upstream may have more to say about its error
-        if not is_stop_reason:  # a stop reason comes in an ordinary event, and others follow it
-            frame = reader.error_output = self._encoder.relay_error(data, frame)
-        reader.blocks.out.append(frame)
 
     def _client_sees(self, error: StreamsigError, data: bytes) -> bool:
         """True if the event that raised `error` tells the client, by itself, that the turn failed."""

@@ -72,24 +72,36 @@ class CallDecoder:
                 self._end(slot)
 
     def _slot_for(self, piece: wire.ToolCall, name: str, arguments: str) -> _Slot:
-        at_index, with_id = self._by_index.get(piece.index), self._by_id.get(piece.id or "")
-        slot = (with_id or at_index) if piece.index is None else (at_index or with_id)
-        if slot is None and not (name or piece.id) and self.latest and self._is_awaited(self.latest, arguments):
-            slot = self.latest
-        elif slot is None or (name and not self._continues(slot, piece, name, arguments)):
-            if slot and slot is at_index and not (piece.index is None and piece.id):
-                self._end(slot)
-            self.begin_latest()
-            self._blocks.context.budget.hold(RECORD_BYTES)
-            slot = self.latest = _Slot(StreamedCall(self._blocks.context.limits))
-            self._unended.append(slot)
-            self.count += 1
+        """Return the call that a fragment continues or begins, and let the fragment's index and id stand for it."""
+        slot = self._continued_slot(piece, name, arguments) or self._new_slot()
         if piece.id and not slot.id:
             self._blocks.context.budget.hold(len(piece.id))
             slot.id, self._by_id[piece.id] = piece.id, slot
         if piece.index not in self._by_index:
             self._blocks.context.budget.hold(RECORD_BYTES)
         self._by_index[piece.index] = self._by_index[None] = slot
+        return slot
+
+    def _continued_slot(self, piece: wire.ToolCall, name: str, arguments: str) -> _Slot | None:
+        at_index, with_id = self._by_index.get(piece.index), self._by_id.get(piece.id or "")
+        has_index = piece.index is not None  # without one, `at_index` is merely the latest call, so the id comes first
+        slot = (at_index or with_id) if has_index else (with_id or at_index)
+        if slot is None:  # some hosts number the fragments, and not the calls
+            is_bare = not (name or piece.id)
+            return self.latest if is_bare and self.latest and self._is_awaited(self.latest, arguments) else None
+        if not name or self._continues(slot, piece, name, arguments):
+            return slot
+        # A new call takes this one's place, which ends it. Only calls that are told apart by id alone may overlap.
+        if slot is at_index and (has_index or not piece.id):
+            self._end(slot)
+        return None
+
+    def _new_slot(self) -> _Slot:
+        self.begin_latest()
+        self._blocks.context.budget.hold(RECORD_BYTES)
+        slot = self.latest = _Slot(StreamedCall(self._blocks.context.limits))
+        self._unended.append(slot)
+        self.count += 1
         return slot
 
     def _continues(self, slot: _Slot, piece: wire.ToolCall, name: str, arguments: str) -> bool:

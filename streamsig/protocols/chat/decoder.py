@@ -1,13 +1,11 @@
 """Decode a Chat Completions stream: chunks of deltas, then a finish reason, perhaps usage, and `[DONE]`."""
 
-from typing import Any
-
 import msgspec
 from msgspec.structs import replace
 
 from streamsig import events as ev
 from streamsig.errors import TruncatedError
-from streamsig.events import Citation
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject
 from streamsig.formats.media import split_data_url
 from streamsig.formats.unread import fields_with_values
@@ -18,51 +16,6 @@ from streamsig.protocols.chat.reasoning import ReasoningDecoder
 from streamsig.protocols.errors import raise_if_error, upstream_error
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.codec import WireDecoder, meaning_of
-
-# Decode the web sources of a Chat answer. They come as annotations, or as lists that each chunk repeats.
-
-
-class Sources:
-    def __init__(self, blocks: Blocks) -> None:
-        self._blocks = blocks
-        self._cited_urls: set[str] = set()
-        self._citations: object = None
-        self._search_results: object = None
-
-    def cite(self, source: wire.UrlCitation) -> None:
-        span = source.start_index or 0, source.end_index or 0
-        self._blocks.cite(Citation(source.url, source.title or "", *span, source.content or ""))
-        self._cited_urls.add(source.url)
-
-    def update(self, citations: object, search_results: object) -> None:
-        """Keep the latest of each list, because a list may grow until the last chunk."""
-        self._citations = citations or self._citations
-        self._search_results = search_results or self._search_results
-
-    def end(self) -> None:
-        """Cite the listed sources in their order, which the answer's marks such as [1] refer to."""
-        by_url = {source.url: source for source in self._read(self._citations) + self._read(self._search_results)}
-        for url, source in by_url.items():
-            if url not in self._cited_urls:
-                self.cite(source)
-
-    def _read(self, listed: object) -> list[wire.UrlCitation]:
-        sources = []
-        for entry in listed if isinstance(listed, list) else filter(None, [listed]):
-            match entry:
-                case {"url": str(url), "title": str(title)} | {"link": str(url), "title": str(title)} if url:
-                    sources.append(wire.UrlCitation(url, title, content=_quote_in(entry)))
-                case {"url": str(url)} | {"link": str(url)} | str(url) if url.startswith(("http://", "https://")):
-                    sources.append(wire.UrlCitation(url))
-                case _:
-                    self._blocks.context.note("content_dropped", "citations", "a source is not a web page")
-        return sources
-
-
-def _quote_in(entry: Any) -> str | None:
-    quote = entry.get("snippet") or entry.get("content")
-    return quote if isinstance(quote, str) else None
-
 
 _PLAIN_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _SIGNED_REASONING = ("reasoning_details", "thinking_blocks", "thinking", "reasoning_items")
@@ -77,7 +30,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         super().__init__(blocks)
         self._reasoning = ReasoningDecoder(blocks)
         self._calls = CallDecoder(blocks, self._reasoning.signatures)
-        self._sources = Sources(blocks)
+        self._sources = _Sources(blocks)
         self._has_output = False
         self._streamed: set[str] = set()  # the fields that deltas have brought, other than plain text and calls
         self._content_size = 0
@@ -276,6 +229,46 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             self.leave_out("audio", "audio")
         if delta.function_call and (delta.function_call.name or delta.function_call.arguments):
             self._calls.add(wire.ToolCall(function=delta.function_call))
+
+
+class _Sources:
+    """The web sources of an answer. They come as annotations, or as lists that each chunk repeats."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks = blocks
+        self._cited_urls: set[str] = set()
+        self._citations: object = None
+        self._search_results: object = None
+
+    def cite(self, source: wire.UrlCitation) -> None:
+        span = source.start_index or 0, source.end_index or 0
+        self._blocks.cite(ev.Citation(source.url, source.title or "", *span, source.content or ""))
+        self._cited_urls.add(source.url)
+
+    def update(self, citations: object, search_results: object) -> None:
+        """Keep the latest of each list, because a list may grow until the last chunk."""
+        self._citations = citations or self._citations
+        self._search_results = search_results or self._search_results
+
+    def end(self) -> None:
+        """Cite the listed sources in their order, which the answer's marks such as [1] refer to."""
+        by_url = {source.url: source for source in self._read(self._citations) + self._read(self._search_results)}
+        for url, source in by_url.items():
+            if url not in self._cited_urls:
+                self.cite(source)
+
+    def _read(self, listed: object) -> list[wire.UrlCitation]:
+        sources = []
+        for entry in listed if isinstance(listed, list) else filter(None, [listed]):
+            match entry:
+                case {"url": str(url), "title": str(title)} | {"link": str(url), "title": str(title)} if url:
+                    quote = text_at(entry, "snippet") or text_at(entry, "content")
+                    sources.append(wire.UrlCitation(url, title, content=quote))
+                case {"url": str(url)} | {"link": str(url)} | str(url) if url.startswith(("http://", "https://")):
+                    sources.append(wire.UrlCitation(url))
+                case _:
+                    self._blocks.context.note("content_dropped", "citations", "a source is not a web page")
+        return sources
 
 
 def _has_output(delta: wire.Delta) -> bool:

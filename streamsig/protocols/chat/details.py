@@ -18,6 +18,9 @@ from streamsig.provenance.carried import (
 from streamsig.provenance.packing import carry_entry, entry_of
 
 TEXT, SUMMARY, ENCRYPTED = "reasoning.text", "reasoning.summary", "reasoning.encrypted"
+SIGNATURE_FIELDS = ("reasoning_opaque", "encrypted_content")
+"""Message fields in which some hosts send a signature. They travel as an entry in a `chat:` carrier."""
+_ENTRY_TYPE = "streamsig.fields"
 
 _FORMATS = {
     CLAUDE: "anthropic-claude-v1",
@@ -106,12 +109,6 @@ def entries_of(carried: Carried, text: str, part_id: str = "") -> list[JSONObjec
 def is_googles_own_name(model: str) -> bool:
     """False for a router's `google/` names. Only Google's own endpoint reads signatures from `extra_content`."""
     return not model.startswith("google/")
-
-
-# Signatures that a host sends in a message field of its own. They travel as an entry in a `chat:` carrier.
-
-SIGNATURE_FIELDS = ("reasoning_opaque", "encrypted_content")
-_ENTRY_TYPE = "streamsig.fields"
 
 
 def carry_fields(fields: JSONObject) -> Carried:

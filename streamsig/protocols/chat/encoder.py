@@ -19,6 +19,7 @@ from streamsig.streams.codec import WireEncoder, data_frame, joined_length
 from streamsig.streams.context import Context, HeldText
 
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_calls", "length": "length", "filter": "content_filter"}
+_DELTAS = ("choices", "delta")
 
 _CHUNK = b'%b,"choices":[{"index":0,"delta":%b,"finish_reason":null}]}\n\n'
 _TEXT = _CHUNK % (b"%b", b'{"content":%b}')
@@ -157,6 +158,7 @@ class ChatEncoder(WireEncoder):
 
 
 def assemble(chunks: list[JSONObject]) -> JSONObject:
+    """Return the whole completion for the chunks that the encoder wrote."""
     pieces: defaultdict[str, list[Any]] = defaultdict(list)
     for chunk in chunks:
         for field, value in chunk["choices"][0]["delta"].items():
@@ -185,9 +187,6 @@ def _call(fragments: list[JSONObject]) -> JSONObject:
     if "extra_content" in fragments[-1]:
         call["extra_content"] = fragments[-1]["extra_content"]
     return call
-
-
-_DELTAS = ("choices", "delta")
 
 
 class ChatJoiner(Joiner):

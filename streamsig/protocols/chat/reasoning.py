@@ -73,35 +73,45 @@ class ReasoningDecoder:
         self.signatures.clear()
 
     def _add_fragment(self, entry: details.Entry, fields: JSONObject, first_call_id: str | None) -> None:
+        """Read one member of `reasoning_details`: the start of an entry, or more of the previous one."""
         blocks, previous = self._blocks, self._previous
         already_sent = max(self._plain_characters - self._entry_characters, 0)
         continues = bool(self._fields) and entry.index == previous.index and entry.type in (None, previous.type)
         if continues:
             entry.type, entry.format = previous.type, entry.format or previous.format
-        elif previous.is_of_other_format:
-            blocks.end_reasoning()
-        elif previous.summary and entry.summary and not already_sent:
-            blocks.reasoning("\n\n")
-        given = {key: value for key, value in fields.items() if value not in (None, "")}
-        earlier = self._fields if continues else {}
-        news = {
-            key: value for key, value in given.items() if key not in ("text", "summary") and earlier.get(key) != value
-        }
-        earlier.update(given)
-        self._previous, self._fields = entry, earlier
-
+        else:
+            self._fields = {}
+            if previous.is_of_other_format:  # it goes back as an entry of its own, so it is a block of its own
+                blocks.end_reasoning()
+            elif previous.summary and entry.summary and not already_sent:
+                blocks.reasoning("\n\n")
+        self._previous = entry
+        new_fields = self._merge(fields)
         self._entry_characters += len(entry.words)
         blocks.reasoning(entry.words[already_sent:])
-        if continues and not (news or entry.is_signed):
-            return
-        if not entry.is_signed:
-            if continues:  # the fields have grown
-                blocks.context.budget.hold(RECORD_BYTES * len(news) + len(dumps(news)))
-            # Making the carrier for each fragment would take quadratic time.
-            blocks.unsigned = partial(details.carried_of, entry, self._fields)
-            return
 
-        carried = details.carried_of(entry, self._fields)
+        if entry.is_signed:
+            self._send_signature(entry, first_call_id)
+        elif not continues:
+            self._carry_if_unsigned(entry)
+        elif new_fields:
+            blocks.context.budget.hold(RECORD_BYTES * len(new_fields) + len(dumps(new_fields)))
+            self._carry_if_unsigned(entry)
+
+    def _merge(self, fields: JSONObject) -> JSONObject:
+        """Add a fragment's fields to its entry's. Return those, other than text, that the entry did not have."""
+        given = {key: value for key, value in fields.items() if value not in (None, "")}
+        changed = {key: value for key, value in given.items() if self._fields.get(key) != value}
+        self._fields.update(given)
+        return {key: value for key, value in changed.items() if key not in ("text", "summary")}
+
+    def _carry_if_unsigned(self, entry: details.Entry) -> None:
+        """Say how to make the carrier if no signature comes. Making it at each fragment would take quadratic time."""
+        self._blocks.unsigned = partial(details.carried_of, entry, self._fields)
+
+    def _send_signature(self, entry: details.Entry, first_call_id: str | None) -> None:
+        """End a signed entry. Gemini's signature of a call or an image waits for that part, if it names one."""
+        blocks, carried = self._blocks, details.carried_of(entry, self._fields)
         part_id = entry.id or first_call_id
         if carried.prefix == GEMINI_NEXT and part_id and part_id not in self.signatures:
             blocks.context.budget.hold(RECORD_BYTES + len(part_id) + len(carried.signature))

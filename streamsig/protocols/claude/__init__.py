@@ -5,7 +5,8 @@ import re
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.claude import reader, wire, writer
 from streamsig.protocols.claude.decoder import ClaudeDecoder
-from streamsig.protocols.claude.encoder import ClaudeEncoder, ClaudeJoiner, assemble, error_body
+from streamsig.protocols.claude.encoder import ClaudeEncoder, ClaudeJoiner, error_body
+from streamsig.protocols.claude.message import assemble
 from streamsig.protocols.claude.native import CARRIER_MARKS, ClaudeFitter, betas_needed, review
 from streamsig.protocols.endpoint import Betas, Counting, Endpoint, Operation, only, versioned
 from streamsig.protocols.protocol import Protocol

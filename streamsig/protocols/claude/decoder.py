@@ -1,6 +1,5 @@
 """Decode an Anthropic Messages stream, in which numbered content blocks start, receive deltas and stop."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -8,9 +7,9 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, excerpt
-from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, arguments_text, complete_arguments, dump_text, dumps
-from streamsig.limits import Limits
+from streamsig.formats.jsonio import JSONObject, arguments_text, dump_text, dumps
 from streamsig.protocols.claude import wire
+from streamsig.protocols.claude.message import continue_history
 from streamsig.protocols.claude.search import RESULT_TYPES, TOOLS, SearchDecoder
 from streamsig.protocols.errors import raise_if_error
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, Carried
@@ -18,45 +17,6 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 from streamsig.streams.context import RECORD_BYTES
-
-
-def continue_history(request: JSONObject, events: Iterable[JSONObject], limits: Limits) -> None:
-    """Add the content of these events, which the decoder has accepted, to the assistant's last message."""
-    content = _content(events, limits)
-    messages = request["messages"]
-    if messages and messages[-1]["role"] == "assistant":
-        earlier = messages.pop()["content"]
-        content = ([{"type": "text", "text": earlier}] if isinstance(earlier, str) else earlier) + content
-    messages.append({"role": "assistant", "content": content})
-
-
-def _content(events: Iterable[JSONObject], limits: Limits) -> list[JSONObject]:
-    content: list[JSONObject] = []
-    positions: dict[int, int] = {}  # in `content`, by a block's index
-    pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)  # by position and field
-    for event in events:
-        match event:
-            case {"type": "message", "content": list(blocks)} | {"message": {"content": list(blocks)}}:
-                content = blocks
-            case {"type": "content_block_start", "index": int(index), "content_block": dict(block)}:
-                positions[index] = len(content)
-                content.append(block)
-            case {"type": "content_block_delta", "index": int(index), "delta": dict(delta)} if index in positions:
-                if citation := delta.get("citation"):
-                    cited = content[positions[index]]
-                    cited["citations"] = cited.get("citations") if isinstance(cited.get("citations"), list) else []
-                    cited["citations"].append(citation)
-                for field, piece in delta.items():
-                    if field != "type" and piece and isinstance(piece, str):
-                        pieces[positions[index], field].append(piece)
-    for (position, field), texts in pieces.items():
-        block, text = content[position], "".join(texts)
-        if field == "partial_json":
-            block["input"] = complete_arguments(text, limits) or {}
-        else:
-            block[field] = text if field == "signature" else f"{block.get(field) or ''}{text}"
-    return [block for block in content if block.get("type") != "text" or block.get("text")]  # Claude rejects empty text
-
 
 _FIELDS_READ = {
     "text": ("text", "citations"),
@@ -67,7 +27,6 @@ _FIELDS_READ = {
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _input_counts = attrgetter(*_INPUT_COUNTS)
 _KNOWN_DELTAS = ("text_delta", "citations_delta", "thinking_delta", "signature_delta", "input_json_delta")
-_parse_usual = msgspec.json.Decoder(wire.UsualDelta).decode
 
 
 class _OpenBlock(msgspec.Struct):
@@ -92,30 +51,9 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self._has_had_block = False
         self._searches = SearchDecoder(blocks)
 
-    def decode(self, data: bytes) -> None:
-        if self.expects_usual:  # saves 6% of a stream
-            try:
-                event = _parse_usual(data)
-            except DECODE_ERRORS:
-                pass
-            else:
-                if block := self._open.get(event.index):
-                    delta = event.delta
-                    if not self.reads_content:
-                        return None
-                    if type(delta) is wire.UsualText and block.type == "text":
-                        return self.blocks.text(delta.text)
-                    if type(delta) is wire.UsualThinking and block.type == "thinking":
-                        return self.blocks.reasoning(delta.thinking)
-                    if type(delta) is wire.UsualArguments and block.call:
-                        return self.blocks.arguments(block.call, delta.partial_json)
-            self.expects_usual = False
-        return super().decode(data)
-
     def handle(self, event: wire.Event) -> None:
         # An `isinstance` that fails on a Struct is slow. Comparing `kind` saves 1%.
         if event.kind == "block_delta":
-            self.expect_usual()
             block, delta = self._open.get(event.index), event.delta
             if block is None:
                 raise MalformedError(f"content_block_delta for block {event.index}, which is not open")

@@ -1,19 +1,16 @@
 """Encode events as an Anthropic Messages stream."""
 
-from collections import defaultdict
-
 from streamsig import events as ev
+from streamsig.conversation import MADE_UP_MARK
 from streamsig.errors import ErrorKind, StreamsigError
 from streamsig.formats.access import object_at
-from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, quote_ascii
+from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.formats.media import data_url
-from streamsig.limits import UNLIMITED
 from streamsig.protocols.claude.search import shown_calls
 from streamsig.protocols.openings import Joiner
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
 from streamsig.provenance.hosted import carry_summary
 from streamsig.streams.codec import WireEncoder, named_frame
-from streamsig.streams.search import MADE_UP_SEARCH
 
 _STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
 # The type of any other kind of error is its name followed by "_error".
@@ -114,7 +111,7 @@ class ClaudeEncoder(WireEncoder):
     def search(self, event: ev.Search) -> bytes:
         frames: list[bytes] = []
         for tool, arguments, content in shown_calls(event):
-            call_id = f"srvtoolu{MADE_UP_SEARCH}{self.context.stamps.new_id()}"
+            call_id = f"srvtoolu{MADE_UP_MARK}{self.context.stamps.new_id()}"
             call = {"type": "server_tool_use", "id": call_id, "name": tool, "input": {}}
             result = {"type": f"{tool}_tool_result", "tool_use_id": call_id, "content": content}
             frames += self._open(dumps(call)), self.arguments(arguments), _STOP % self._index
@@ -179,34 +176,6 @@ def _usage(usage: ev.Usage | None) -> JSONObject:
     return counts
 
 
-def assemble(events: list[JSONObject]) -> JSONObject:
-    message: JSONObject = {}
-    pieces: defaultdict[str, list[str]] = defaultdict(list)
-    for event in events:
-        match event["type"]:
-            case "message_start":
-                message = event["message"]
-            case "content_block_start":
-                message["content"].append(event["content_block"])
-            case "content_block_delta":
-                _, (field, value) = event["delta"].items()  # a delta is its type and one other field
-                if field == "citation":
-                    message["content"][-1].setdefault("citations", []).append(value)
-                else:
-                    pieces[field].append(value)
-            case "content_block_stop":
-                block = message["content"][-1]
-                if block["type"] in ("tool_use", "server_tool_use"):
-                    block["input"] = complete_arguments("".join(pieces.pop("partial_json", ())), UNLIMITED)
-                    if block["input"] is None:  # the stop reason reports the cut
-                        message["content"].pop()
-                block |= {field: "".join(texts) for field, texts in pieces.items()}
-                pieces.clear()
-            case "message_delta":
-                message |= {**event["delta"], "usage": event["usage"]}
-    return message
-
-
 class ClaudeJoiner(Joiner):
     def __init__(self) -> None:
         super().__init__()
@@ -220,7 +189,7 @@ class ClaudeJoiner(Joiner):
 
     def continued(self, event: JSONObject) -> JSONObject | None:
         if self.is_opening(event):
-            self._opening_usage = object_at(object_at(event, "message"), "usage")
+            self._opening_usage = object_at(event, "message", "usage")
             return None
         if event.get("type") == "message_delta":  # it may lack the input's counts, which the opening had
             event["usage"] = self._opening_usage | object_at(event, "usage")

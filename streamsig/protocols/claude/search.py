@@ -20,9 +20,12 @@ RESULT_TYPES = ("web_search_tool_result", "web_fetch_tool_result")
 _ERRORS = ("invalid_tool_input", "max_uses_exceeded", "too_many_requests")
 _SEARCH_ERRORS = (*_ERRORS, "unavailable", "query_too_long", "request_too_large")
 _FETCH_ERRORS = (*_ERRORS, "unavailable", "url_too_long", "url_not_allowed", "unsupported_content_type")
+_TYPES = {"search": BASIC_SEARCH, "fetch": "web_fetch_20250910"}
 
 
 class SearchDecoder:
+    """Pairs each search or fetch with its result, and reports the two as one event."""
+
     def __init__(self, blocks: Blocks) -> None:
         self.sealed = Sealed(blocks, "claude")
         self._blocks = blocks
@@ -35,7 +38,7 @@ class SearchDecoder:
         if not isinstance(given, dict):
             context.note("content_dropped", "server_tool_use", "its input is not a complete JSON object")
             return
-        query, url = _text(given.get("query")), _text(given.get("url"))
+        query, url = text_at(given, "query"), text_at(given, "url")
         context.budget.hold(RECORD_BYTES + len(call_id) + len(query) + len(url))
         self._unanswered[call_id] = ev.Search(
             (query,) if query else (), (ev.Source(url),) if url else (), is_fetch=start.name == "web_fetch"
@@ -45,13 +48,13 @@ class SearchDecoder:
 
     def add_result(self, start: wire.Block) -> None:
         """Read a result. Its call may have come in the turn before."""
-        call_id, content = _text(start.tool_use_id), start.content
+        call_id, content = text_at(start.tool_use_id), start.content
         asked = self._unanswered.pop(call_id, ev.Search())
         if block := _to_send_back(start, tool_use_id=call_id, content=content):
             self.sealed.add_result(call_id, block)
         entries = [entry for entry in (content if isinstance(content, list) else [content]) if isinstance(entry, dict)]
-        sources = tuple(_source(entry) for entry in entries if _text(entry.get("url")))
-        error = "".join(_text(entry.get("error_code")) for entry in entries)
+        sources = tuple(_source(entry) for entry in entries if text_at(entry, "url"))
+        error = "".join(text_at(entry, "error_code") for entry in entries)
         is_fetch = start.type == "web_fetch_tool_result"
         self._blocks.search(ev.Search(asked.queries, sources or asked.sources, error, is_fetch))
 
@@ -73,13 +76,8 @@ def _to_send_back(start: wire.Block, **fields: object) -> JSONObject | None:
 
 def _source(result: JSONObject) -> ev.Source:
     page = result["content"] if isinstance(result.get("content"), dict) else result
-    source = page.get("source")
-    text = source.get("data") if isinstance(source, dict) and source.get("type") == "text" else ""
-    return ev.Source(result["url"], _text(page.get("title")), _text(text))
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else ""
+    text = text_at(page, "source", "data") if text_at(page, "source", "type") == "text" else ""
+    return ev.Source(result["url"], text_at(page, "title"), text)
 
 
 def shown_calls(search: ev.Search) -> list[tuple[str, str, object]]:
@@ -105,9 +103,6 @@ def _fetched(page: ev.Source, error: str) -> JSONObject:
     source = {"type": "text", "media_type": "text/plain", "data": page.text}
     document = {"type": "document", "title": page.title or None, "source": source}
     return {"type": "web_fetch_result", "url": page.url, "content": document}
-
-
-_TYPES = {"search": BASIC_SEARCH, "fetch": "web_fetch_20250910"}
 
 
 def declare(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:

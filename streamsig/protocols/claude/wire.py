@@ -132,26 +132,6 @@ Event: TypeAlias = MessageStart | BlockStart | BlockDelta | BlockStop | MessageD
 EVENT_TYPES = tuple(event.__struct_config__.tag for event in get_args(Event))
 
 
-class UsualText(Output, tag="text_delta"):
-    text: str
-
-
-class UsualThinking(Output, tag="thinking_delta"):
-    thinking: str
-
-
-class UsualArguments(Output, tag="input_json_delta"):
-    partial_json: str
-
-
-class UsualDelta(Output):
-    """A delta with one payload of its own type, so that no other field has to be tested."""
-
-    type: Literal["content_block_delta"]
-    index: int
-    delta: UsualText | UsualThinking | UsualArguments
-
-
 def recognises(payload: JSONObject) -> bool:
     is_error = payload.get("type") == "error" and "error" in payload and "sequence_number" not in payload
     is_ping = payload.get("type") == "ping"  # gateways send it in streams of any protocol

@@ -163,6 +163,7 @@ def _usage(usage: ev.Usage) -> JSONObject:
 
 
 def assemble(chunks: list[JSONObject]) -> JSONObject:
+    """Return the whole response for the chunks that the encoder wrote."""
     runs: list[list[JSONObject]] = []
     for chunk in chunks:
         (part,) = chunk["candidates"][0]["content"]["parts"]

@@ -183,6 +183,7 @@ def _usage(usage: ev.Usage) -> JSONObject:
 
 
 def assemble(events: list[JSONObject]) -> JSONObject:
+    """Return the whole interaction for the events that the encoder wrote."""
     steps: list[JSONObject] = []
     step: JSONObject = {}
     deltas: list[JSONObject] = []

@@ -1,4 +1,4 @@
-"""The fields that we read in the stream events and whole responses of Gemini's Interactions API."""
+"""The fields and failures that we read in the stream events and whole responses of Gemini's Interactions API."""
 
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -13,6 +13,7 @@ from streamsig.streams.codec import meaning_of
 SEARCH_CALL, SEARCH_RESULT = "google_search_call", "google_search_result"
 FETCH_CALL, FETCH_RESULT = "url_context_call", "url_context_result"
 WEB_STEPS = (SEARCH_CALL, SEARCH_RESULT, FETCH_CALL, FETCH_RESULT)
+_HTTP_STATUS_OF_RPC_CODE = {3: 400, 4: 504, 5: 404, 7: 403, 8: 429, 9: 400, 14: 503, 16: 401}
 
 
 class Annotation(Record):
@@ -178,9 +179,6 @@ def holds_error(payload: JSONObject) -> bool:
     if payload.get("event_type") == "interaction.completed":
         return text_at(payload, "interaction", "status") == "failed"
     return payload.get("event_type") == "error" or (bool(payload.get("error")) and "event_type" not in payload)
-
-
-_HTTP_STATUS_OF_RPC_CODE = {3: 400, 4: 504, 5: 404, 7: 403, 8: 429, 9: 400, 14: 503, 16: 401}
 
 
 def reported_error(interaction: Interaction) -> StreamsigError | None:

@@ -6,7 +6,7 @@ import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, TruncatedError, excerpt
-from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject
+from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.errors import raise_if_error, upstream_error
 from streamsig.protocols.responses import items, search_items, wire
 from streamsig.provenance.carried import RESPONSES, Carried
@@ -21,7 +21,6 @@ _ITEM_OF_TEXT = {
     **dict.fromkeys(("response.output_text.done", "response.refusal.done"), "message"),
     **dict.fromkeys(("response.reasoning_summary_text.done", "response.reasoning_text.done"), "reasoning"),
 }
-_parse_usual = msgspec.json.Decoder(wire.UsualDelta).decode
 
 
 class ResponsesDecoder(WireDecoder[wire.Event]):
@@ -39,27 +38,10 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
         self._unsigned: set[int] = set()  # the indexes of reasoning items that ended without ciphertext
         self._signed_early: set[int] = set()  # those that had ciphertext when they were added
 
-    def decode(self, data: bytes) -> None:
-        if self.expects_usual:  # saves 6% of a stream
-            try:
-                event = _parse_usual(data)
-            except DECODE_ERRORS:
-                pass
-            else:
-                item = self._open.get(event.output_index)
-                if type(item) is items.Message and event.delta:
-                    return item.add(event.content_index, event.delta)
-                if type(item) is items.OpenItem:
-                    return None
-            self.expects_usual = False
-        return super().decode(data)
-
     def handle(self, event: wire.Event) -> None:
         # isinstance is slow for a subclass of a Struct. Testing first for the two commonest events saves 4%.
         if type(event) is wire.TextDelta or type(event) is wire.SummaryDelta or isinstance(event, wire.Delta):
             (self._open.get(event.output_index) or self._open_for_delta(event)).delta(event)
-            if type(event) is wire.TextDelta:
-                self.expect_usual()
             return
         if isinstance(event, wire.ItemEvent) and event.output_index < 0:
             event.output_index = self._find_index(event)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 
 from streamsig import events as ev
-from streamsig.conversation import ToolKind
+from streamsig.conversation import MADE_UP_MARK, ToolKind
 from streamsig.errors import StreamsigError
 from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps, load_object, loads, quote_ascii
@@ -22,9 +22,9 @@ from streamsig.provenance.hosted import carry_summary
 from streamsig.streams.carriers import IdCarrier
 from streamsig.streams.codec import WireEncoder, joined_length, named_frame
 from streamsig.streams.context import RECORD_BYTES, Context
-from streamsig.streams.search import MADE_UP_SEARCH
 
 _LONGEST_ID = 2048
+_SIGNS_OF_LIFE = ("response.in_progress", "response.queued", "keepalive", "ping", None)
 _INCOMPLETE = {"length": b'{"reason":"max_output_tokens"}', "filter": b'{"reason":"content_filter"}'}
 # Codex retries a failed response unless it knows the code to be final.
 _FINAL_KINDS = ("authentication", "permission", "not_found", "too_large")
@@ -219,7 +219,7 @@ class ResponsesEncoder(WireEncoder):
         frames = []
         status, steps = (b"failed", _SEARCH_STEPS[:-1]) if event.error else (b"completed", _SEARCH_STEPS)
         for action in actions_of(event):
-            item_id = dumps(f"ws{MADE_UP_SEARCH}{self.context.stamps.new_id()}")
+            item_id = dumps(f"ws{MADE_UP_MARK}{self.context.stamps.new_id()}")
             item = b'"type":"web_search_call","action":%b' % dumps(action)
             frames.append(self._add(b"ws", item, b'"status":"in_progress"', item_id))
             frames += [step % (next(self._numbers), self._where) for step in steps]
@@ -308,9 +308,6 @@ class ResponsesEncoder(WireEncoder):
 def assemble(events: list[JSONObject]) -> JSONObject:
     response: JSONObject = events[-1]["response"]
     return response
-
-
-_SIGNS_OF_LIFE = ("response.in_progress", "response.queued", "keepalive", "ping", None)
 
 
 class ResponsesJoiner(Joiner):

@@ -13,11 +13,12 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import RECORD_BYTES, Budget
 
-# Keep the text that an `added` event holds. Hosts put there all of a part, its beginning, or a copy of its deltas.
 
+class _Announced:
+    """The texts that `added` events gave for one list of parts.
 
-class Announced:
-    """The texts of one list of parts, which wait until other events show whether they are needed."""
+    Hosts put there all of a part, its beginning, or a copy of its deltas. A text waits until later events show which.
+    """
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -79,7 +80,7 @@ class Message(OpenItem):
         self._first_character = blocks.characters
         self._has_annotations = False
         self._last_delta, self._size = "", 0  # of that part
-        self._announced = Announced(blocks.context.budget)
+        self._announced = _Announced(blocks.context.budget)
 
     def announce(self, index: int, text: str, is_summary: bool) -> None:
         if index > self._part:
@@ -95,10 +96,9 @@ class Message(OpenItem):
     def delta(self, event: wire.Delta) -> None:
         if not isinstance(event, (wire.TextDelta, wire.RefusalDelta)):
             raise _misplaced(event)
-        if text := event.delta:
-            self.add(event.content_index, text)
-
-    def add(self, index: int, text: str) -> None:
+        index, text = event.content_index, event.delta
+        if not text:
+            return
         if index != self._part:
             self._send(self._announced.take(index, text))
             if index != self._part:  # unless the announced text has begun it
@@ -143,11 +143,11 @@ class Reasoning(OpenItem):
         super().__init__(blocks, item)
         self._id = item.id or ""
         self._summary = self._content = -1  # the index of the last part of each list that had text
-        self._announced: dict[bool, Announced] = {}  # True gives the summary's
+        self._announced: dict[bool, _Announced] = {}  # True gives the summary's
 
     def announce(self, index: int, text: str, is_summary: bool) -> None:
         if text and index > (self._summary if is_summary else self._content):
-            self._announced.setdefault(is_summary, Announced(self.blocks.context.budget)).add(index, text)
+            self._announced.setdefault(is_summary, _Announced(self.blocks.context.budget)).add(index, text)
 
     def send_announced(self) -> None:
         for is_summary, announced in self._announced.items():

@@ -1,6 +1,6 @@
 """The fields that we read in the stream events of OpenAI Responses."""
 
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
@@ -222,19 +222,6 @@ Event: TypeAlias = (
     | (TextDone | RefusalDone | SummaryDone | ReasoningDone | ArgumentsDone | InputDone | PartDone | SummaryPartDone)
 )
 EVENT_TYPES = tuple(event.__struct_config__.tag for event in get_args(Event))
-
-
-class UsualDelta(Output, kw_only=True):
-    """A delta of text with no other output. Its fields are in the order in which OpenAI writes them."""
-
-    type: Literal["response.output_text.delta"]
-    content_index: int = 0
-    delta: str
-    item_id: str | None = None
-    logprobs: tuple[()] | None = None
-    obfuscation: str | None = None
-    output_index: int
-    sequence_number: int = 0
 
 
 def is_whole(payload: JSONObject) -> bool:
