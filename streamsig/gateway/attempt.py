@@ -32,7 +32,7 @@ from streamsig.signature.stripping import without_reasoning
 from streamsig.streams.context import Stamps
 from streamsig.translate.mends import Mend, mends_for, mends_shown_by
 from streamsig.translate.transcoder import Transcoder
-from streamsig.translate.turn import Turn, translate_parsed
+from streamsig.translate.turn import Destination, Origin, Turn, translate_parsed
 from streamsig.translate.whole import WholeAnswer
 
 log = logging.getLogger("streamsig")
@@ -158,21 +158,12 @@ class Attempt:
         setup, request, upstream = self._setup, self._request, self.route.upstream
         incoming = request.incoming
         body_decides_streaming = incoming.operation == "generate" and not incoming.model
-        turn = translate_parsed(
-            request.parsed,
-            client=incoming.client,
-            upstream=upstream.protocol,
-            model=self._model or (request.model if incoming.client == upstream.protocol else None),
-            requested_model=request.model,
-            stream=None if body_decides_streaming else incoming.operation == "stream",
-            traits=setup.traits,
-            provider=self.route.provider,
-            headers=incoming.headers,
-            project=upstream.project,
-            learned=self._learnt_with(self._mends),
-            carry_in_ids=setup.carry_in_ids,
-            compact=incoming.operation == "compact" and not self._is_relayed_compaction,
-        )
+        stream = None if body_decides_streaming else incoming.operation == "stream"
+        compact = incoming.operation == "compact" and not self._is_relayed_compaction
+        origin = Origin(incoming.client, request.model, stream, incoming.headers, setup.carry_in_ids, compact)
+        model = self._model or (request.model if incoming.client == upstream.protocol else None)
+        destination = Destination(upstream.protocol, self.route.provider, model, upstream.project, setup.traits)
+        turn = translate_parsed(request.parsed, origin, destination, self._learnt_with(self._mends))
         if not any(mend.drops_reasoning for mend in self._mends):
             return turn
         stripped = without_reasoning(turn.body, turn.upstream, traits={"*": turn.traits}, limits=UNLIMITED)

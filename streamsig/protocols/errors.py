@@ -1,4 +1,8 @@
-"""Read an upstream's error. Hosts borrow each other's shapes and codes, so one reader serves every protocol."""
+"""Read an upstream's error, and tell its kind by its status, codes and wording.
+
+Hosts borrow each other's shapes and codes, so one reader serves every protocol. Each gap in a pattern has a bounded
+length.
+"""
 
 import re
 from contextlib import suppress
@@ -9,7 +13,10 @@ from streamsig.errors import STATUSES, ErrorKind, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import JSONObject, dump_text, loads
 from streamsig.limits import Limits
 
-# The codes and wordings by which upstreams' errors are recognised. Each gap in a pattern has a bounded length.
+
+def any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
+
 
 _CODES: dict[ErrorKind, str] = {
     "context_overflow": """context_length_exceeded context_window_exceeded model_context_window_exceeded
@@ -39,17 +46,7 @@ _CODES: dict[ErrorKind, str] = {
 _KIND_OF_CODE = {code.lower(): kind for kind, codes in _CODES.items() for code in codes.split()}
 
 
-def kind_of_code(code: str) -> ErrorKind | None:
-    """Return what a code means. AWS may put a namespace before a `#`, and an address after a colon."""
-    name = code.partition(":")[0].rpartition("#")[2]
-    return _KIND_OF_CODE.get(name.lower().replace("-", "_"))
-
-
-def any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
-
-
-OVERFLOW = any_of(
+_OVERFLOW = any_of(
     r"(prompt|input|conversation) (is |was )?too long",  # Anthropic, Bedrock, Ollama
     r"context[ _-]?(length|window|limit|size|overflow)",  # OpenAI, OpenRouter, vLLM, llama.cpp, Mistral, MiniMax
     r"(input|prompt) (token count|tokens|length).{0,60}(exceed|too long|longer than)",  # Gemini, Copilot
@@ -62,13 +59,13 @@ OVERFLOW = any_of(
     r"tokens.{0,30}max_new_tokens.{0,10}must be|inputs.? must have less than \d+ tokens",  # Text Generation Inference
     r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
 )
-RATE_LIMIT = any_of(
+_RATE_LIMIT = any_of(
     r"rate.?limit|too many requests|throttl",
     r"tokens per (second|min|hour|day)|\bTP[MD]\b",  # OpenAI, Groq
     r"too many tokens, please wait",  # Bedrock
 )
 """A limit on tokens in a span of time can read like an overflow, but compacting is no cure for it."""
-SPENT_QUOTA = any_of(
+_SPENT_QUOTA = any_of(
     r"credit balance is too low|reached your specified.{0,20}usage limits",  # Anthropic
     r"insufficient (account )?(balance|credits?|funds)",  # DeepSeek, Z.ai, MiniMax, OpenRouter
     r"used all available credits|monthly spending (limit|cap)",  # xAI, Gemini
@@ -78,7 +75,7 @@ SPENT_QUOTA = any_of(
 # A tool's `add_signature`, a function's signature and the signature of an AWS request are other things.
 _SIGNATURE = r"(?<!request )(?<!function )\b(thought_?)?signatures?\b"
 _ENCRYPTED = r"encrypted.(content|reasoning|payload)"
-SIGNATURE_REFUSAL = any_of(
+_SIGNATURE_REFUSAL = any_of(
     rf"\b(invalid|missing|corrupt(ed)?|not valid|malformed)\b(?! schema).{{0,60}}{_SIGNATURE}",
     rf"{_SIGNATURE}.{{0,60}}(invalid|missing|required|not valid|base64|could not be|verification failed)",
     r"(invalid|missing)_(thought_|thinking_)?signature",
@@ -101,6 +98,7 @@ _KIND_OF_STATUS: dict[int, ErrorKind] = {
 # The fields that hold a reason, or another error that does. OpenRouter has the provider's error in `metadata.raw`.
 _REASONS = """message Message msg error errors detail details error_description error_message errorMessage
     status_msg base_resp originalMessage description fieldViolations metadata raw""".split()  # noqa: SIM905
+_REASON_KEYS = ("message", "detail", "msg", "error", "errors", "error_message", "error_msg", "errormessage")
 _LABELS = ("code", "status", "type", "status_code", "__type", "reason")
 _HTTP_ERRORS = frozenset(map(str, range(400, 600)))  # a host may give its status as a number or as text
 _SECONDS = re.compile(r"\d{1,9}(\.\d{1,9})?s")
@@ -197,7 +195,7 @@ def is_signature_refusal(status: int, body: bytes | str) -> bool:
         return False
     report = _Report()
     report.read(_payload_of(status, body.encode(errors="replace") if isinstance(body, str) else body))
-    return any(map(SIGNATURE_REFUSAL.search, (report.wording, *report.codes)))
+    return any(map(_SIGNATURE_REFUSAL.search, (report.wording, *report.codes)))
 
 
 def _payload_of(status: int, body: bytes) -> object:
@@ -211,7 +209,7 @@ def _payload_of(status: int, body: bytes) -> object:
 
 
 def _kind_of(report: _Report, status: int | None) -> ErrorKind | None:
-    kinds = [kind for code in report.codes if (kind := kind_of_code(code))]
+    kinds = [kind for code in report.codes if (kind := _kind_of_code(code))]
     kind = next((kind for kind in kinds if kind != "invalid_request"), None)
     if kind is None and status:  # OpenAI labels most errors as invalid requests, and the status says more
         kind = _KIND_OF_STATUS.get(status, "invalid_request" if 400 <= status < 500 else "server")
@@ -219,17 +217,20 @@ def _kind_of(report: _Report, status: int | None) -> ErrorKind | None:
         kind = "invalid_request"
 
     wording = report.wording
-    if "quota" in kinds or report.is_daily_limit or SPENT_QUOTA.search(wording):
+    if "quota" in kinds or report.is_daily_limit or _SPENT_QUOTA.search(wording):
         return "quota"
     if kind in (None, "invalid_request", "too_large", "server"):
-        if RATE_LIMIT.search(wording):
+        if _RATE_LIMIT.search(wording):
             return kind or "rate_limit"
-        if OVERFLOW.search(wording):
+        if _OVERFLOW.search(wording):
             return "context_overflow"
     return kind
 
 
-_REASON_KEYS = ("message", "detail", "msg", "error", "errors", "error_message", "error_msg", "errormessage")
+def _kind_of_code(code: str) -> ErrorKind | None:
+    """Return what a code means. AWS may put a namespace before a `#`, and an address after a colon."""
+    name = code.partition(":")[0].rpartition("#")[2]
+    return _KIND_OF_CODE.get(name.lower().replace("-", "_"))
 
 
 def raise_if_error(payload: JSONObject) -> None:

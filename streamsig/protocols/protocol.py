@@ -8,9 +8,7 @@ from msgspec import Struct
 from streamsig.conversation import Conversation
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
-from streamsig.models import Traits
-from streamsig.notes import Notes
-from streamsig.protocols.dialects import Fitter, drop_refused
+from streamsig.protocols.dialects import Fitter
 from streamsig.protocols.endpoint import Endpoint
 from streamsig.protocols.openings import Joiner
 from streamsig.provenance.policy import SignatureSupport, Target
@@ -66,14 +64,6 @@ class Protocol(Struct, frozen=True, kw_only=True):
         conversation = self.read(request, job)
         long_ids.restore(conversation.messages, self.history_field, job.traits, job.notes, job.allowance)
         return conversation
-
-    def write_request(self, conversation: Conversation, job: TranslationJob) -> JSONObject:
-        """Write a request, without the optional fields that the upstream rejects."""
-        return drop_refused(self.write(conversation, job), self.fitter.optional_fields, job.traits, job.notes)
-
-    def fit_in_place(self, request: JSONObject, dialect: Traits, notes: Notes) -> bool:
-        """Apply the traits in which `dialect` differs from the defaults. Return True if the request changed."""
-        return self.fitter(request, self.history_field, dialect, notes).fit()
 
     def shows_error(self, payload: JSONObject) -> bool:
         """True if this protocol's clients see a failure in an event or whole response."""

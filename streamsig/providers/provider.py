@@ -18,6 +18,7 @@ from streamsig.models import TraitOverrides, Traits, check_overrides, traits_of,
 from streamsig.models.lookup import with_overrides
 from streamsig.notes import Notes
 from streamsig.protocols import ProtocolName
+from streamsig.protocols.dialects import NO_RULES
 from streamsig.protocols.endpoint import Betas
 from streamsig.providers.api import Api
 
@@ -108,7 +109,7 @@ class Service(Provider, frozen=True):
 
     def dialect_for(self, model: str | None, traits: Traits) -> Traits:
         """Return default traits, changed by as much of the dialect as the overrides have left in `traits`."""
-        dialect = self._with_dialect(Traits(), model)
+        dialect = self._with_dialect(NO_RULES, model)
         kept = {name: getattr(traits, name) for changes in self._changes_for(model) for name in changes}
         kept["refused_fields"] = tuple(name for name in dialect.refused_fields if name in traits.refused_fields)
         return replace(dialect, **kept)

@@ -6,29 +6,55 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamsig import protocols, providers
-from streamsig.errors import RequestError, UsageError, excerpt
+from streamsig.errors import UsageError
 from streamsig.events import Usage
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, Traits, traits_of, with_changes
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.endpoint import Endpoint, safe_headers
+from streamsig.protocols.dialects import NO_RULES
+from streamsig.protocols.endpoint import safe_headers
+from streamsig.protocols.protocol import Protocol
 from streamsig.protocols.web_tools import fit_web_tools_in_place
 from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.providers import Provider, Service
 from streamsig.providers.api import Api, Envelope
 from streamsig.providers.provider import filter_betas
-from streamsig.requests.history import arrange
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.requests.review import LocatedSignature, Review, Sentinels
-from streamsig.requests.settings import distinct_tools, reject_if_vendors_tool_is_needed
 from streamsig.streams.context import RequestFacts, Stamps
 from streamsig.translate.pipelines import Edit, HookGuard, Watch
+from streamsig.translate.rewriting import rewrite
 from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import translate_whole
+
+
+class Origin(Struct, frozen=True):
+    """What a client said beside its request's body."""
+
+    protocol: ProtocolName
+    model: str | None = None
+    """The model that it asked for in its URL."""
+    stream: bool | None = None
+    """None if the body decides."""
+    headers: Mapping[str, str] = {}
+    carry_in_ids: bool = True
+    compact: bool = False
+    """True if the request came to the protocol's path for compaction, and is to ask for a summary."""
+
+
+class Destination(Struct, frozen=True):
+    """The upstream that a request is translated for."""
+
+    protocol: ProtocolName
+    provider: Service | None = None
+    model: str | None = None
+    """The model that replaces the one that the client asked for."""
+    project: str | None = None
+    traits: TraitOverrides | None = None
 
 
 class Turn(Struct, frozen=True, kw_only=True):
@@ -122,153 +148,100 @@ def translate_request(
     if antigravity and provider is not None and providers.get(provider) is not providers.ANTIGRAVITY:
         raise UsageError("give antigravity or provider, not both")
     provider = providers.ANTIGRAVITY if antigravity else provider
+    lowered = {name.lower(): value for name, value in (headers or {}).items()}
     return translate_parsed(
         ParsedRequest(body, limits or DEFAULT_LIMITS),
-        client=client,
-        upstream=upstream,
-        model=model,
-        requested_model=requested_model,
-        stream=stream,
-        traits=traits,
-        provider=None if provider is None else providers.get(provider),
-        headers=headers and {name.lower(): value for name, value in headers.items()},
-        project=project,
-        carry_in_ids=carry_in_ids,
+        Origin(client, requested_model, stream, lowered, carry_in_ids),
+        Destination(upstream, None if provider is None else providers.get(provider), model, project, traits),
     )
 
 
 def translate_parsed(
-    parsed: ParsedRequest,
-    *,
-    client: ProtocolName,
-    upstream: ProtocolName,
-    model: str | None = None,
-    requested_model: str | None = None,
-    stream: bool | None = None,
-    traits: TraitOverrides | None = None,
-    provider: Service | None = None,
-    headers: Mapping[str, str] | None = None,
-    project: str | None = None,
-    carry_in_ids: bool = True,
-    learned: Mapping[str, object] | None = None,
-    compact: bool = False,
+    parsed: ParsedRequest, origin: Origin, destination: Destination, mended: Mapping[str, object] | None = None
 ) -> Turn:
     """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn.
 
-    `learned` holds the changes of traits that the upstream's refusals have taught. They outrank all others.
-    `compact` says that the request came to the protocol's path for compaction, and is to ask for a summary.
+    `mended` holds the changes of traits that the upstream's refusals call for. They outrank all others.
     """
-    source, destination = protocols.get(client), protocols.get(upstream)
-    api = provider.api(upstream) if provider else Api()
-    request, limits = parsed.take_fields(), parsed.limits
-    retained = None
-    if compact:
+    source, protocol = protocols.get(origin.protocol), protocols.get(destination.protocol)
+    api = destination.provider.api(destination.protocol) if destination.provider else Api()
+    request, mended, retained = parsed.take_fields(), mended or {}, None
+    if origin.compact:
         if not source.add_compaction_trigger:
-            raise UsageError(f"{client} has no path for compaction")
-        retained, learned = source.add_compaction_trigger(request), {**(learned or {}), "compacts": False}
-    if stream is None:
-        stream = source.has_model_in_url or request.get("stream") is True
+            raise UsageError(f"{origin.protocol} has no path for compaction")
+        retained, mended = source.add_compaction_trigger(request), {**mended, "compacts": False}
+    requested_model = origin.model or parsed.model or None
+    stream = (source.has_model_in_url or request.get("stream") is True) if origin.stream is None else origin.stream
 
-    requested_model = requested_model or parsed.model or None
-    upstream_model, is_native = model or requested_model, upstream == client
-    target, model_traits = _describe_model(upstream, upstream_model, bool(model or is_native), provider, traits)
-    model_traits = with_changes(model_traits, learned or {})
-    if model_traits.searches is False:
-        target = replace(target, may_search=False)
-    rules = destination.rules(target)
-    job = TranslationJob(target, source.history_field, rules, upstream_model, model_traits, stream, limits, parsed.body)
+    is_same_protocol = origin.protocol == destination.protocol
+    model = destination.model or requested_model
+    target, traits = _describe_upstream(destination, model, is_same_protocol, mended)
+    rules = protocol.rules(target)
+    job = TranslationJob(target, source.history_field, rules, model, traits, stream, parsed.limits, parsed.body)
 
-    # Antigravity's own clients send the envelope and follow its rules for Claude. For others, we do both.
-    needs_envelope = not api.is_wrapped(request if is_native else {})
-    if is_native and not (needs_envelope and target.is_antigravity_claude):
-        review = _edit_in_place(request, job, is_model_given=model is not None)
-        is_changed = review.is_changed | fit_web_tools_in_place(request, model_traits, job.notes)
-        dialect = provider.dialect_for(upstream_model, model_traits) if provider and provider.dialect else Traits()
-        is_changed |= destination.fit_in_place(request, with_changes(dialect, learned or {}), job.notes)
-        facts = RequestFacts(
-            reencode=review.is_summary or (needs_envelope and api.wraps_events), is_summary=review.is_summary
-        )
-        echoed = None if upstream_model == requested_model else requested_model
+    # Antigravity's own clients send its envelope and follow its rules for Claude. For other clients, we do both.
+    needs_envelope = not api.is_wrapped(request if is_same_protocol else {})
+    is_native = is_same_protocol and not (needs_envelope and target.is_antigravity_claude)
+    if is_native:
+        review = _edit_in_place(request, job, is_model_given=destination.model is not None)
+        is_changed, dialect = review.is_changed, with_changes(_dialect_of(destination.provider, job), mended)
+        must_reencode = review.is_summary or (needs_envelope and api.wraps_events)
+        facts = RequestFacts(reencode=must_reencode, is_summary=review.is_summary)
     else:
-        request, facts = _rewrite(request, client, job)
-        facts = facts if carry_in_ids else replace(facts, carries_in_ids=False)
-        is_changed, echoed = True, requested_model
-    endpoint = destination.endpoint
-    sent_headers = _protocol_headers(
-        endpoint, headers if headers and is_native else {}, destination.betas_needed(request)
-    )
-    if provider and provider.betas is not None and endpoint.betas:
-        is_changed |= filter_betas(request, sent_headers, endpoint.betas, provider, job.notes)
-    if needs_envelope:
-        request, is_changed = api.wrap(request, Envelope(upstream_model, project, sent_headers)), True
+        (request, facts), is_changed, dialect = rewrite(request, origin.protocol, job), True, traits
+        facts = facts if origin.carry_in_ids else replace(facts, carries_in_ids=False)
+    is_changed |= protocol.fitter(request, protocol.history_field, dialect, traits, job.notes).fit()
 
+    headers = _protocol_headers(protocol, request, origin.headers if is_same_protocol else {})
+    if destination.provider and destination.provider.betas is not None and protocol.endpoint.betas:
+        is_changed |= filter_betas(request, headers, protocol.endpoint.betas, destination.provider, job.notes)
+    if needs_envelope:
+        request, is_changed = api.wrap(request, Envelope(model, destination.project, headers)), True
     return Turn(
         body=dumps(request) if is_changed else parsed.body,
-        headers=sent_headers,
+        headers=headers,
         notes=job.notes,
-        client=client,
-        upstream=upstream,
-        model=upstream_model,
-        traits=model_traits,
+        client=origin.protocol,
+        upstream=destination.protocol,
+        model=model,
+        traits=traits,
         stream=stream,
-        limits=limits,
-        provider=provider,
-        _echoed=echoed,
+        limits=parsed.limits,
+        provider=destination.provider,
+        _echoed=None if is_native and model == requested_model else requested_model,
         _facts=facts if retained is None else replace(facts, retained=retained),
     )
 
 
-def _describe_model(
-    upstream: ProtocolName,
-    model: str | None,
-    is_trusted: bool,
-    provider: Service | None,
-    traits: TraitOverrides | None,
+def _describe_upstream(
+    destination: Destination, model: str | None, is_same_protocol: bool, mended: Mapping[str, object]
 ) -> tuple[Target, Traits]:
-    """Return whose signatures the model reads, and its traits. `is_trusted` says that it is the model that answers."""
+    """Return whose signatures the model reads, and its traits."""
+    name, provider = destination.protocol, destination.provider
     look_up = provider.traits_of if provider else traits_of
-    support, model_traits = protocols.get(upstream).signatures, look_up(model, traits)
-    is_antigravity = provider is not None and provider.api(upstream).is_antigravity
-    target = Target(upstream, support, model_traits.family if model else support.vendor_family, is_antigravity)
-    if target.has_other_vendors_model and not (is_trusted or is_antigravity or model_traits != look_up(model)):
+    support, traits = protocols.get(name).signatures, look_up(model, destination.traits)
+    is_antigravity = provider is not None and provider.api(name).is_antigravity
+    target = Target(name, support, traits.family if model else support.vendor_family, is_antigravity)
+    is_chosen = bool(destination.model) or is_same_protocol or is_antigravity
+    if target.has_other_vendors_model and not is_chosen and traits == look_up(model):
         # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
-        return Target(upstream, support), look_up(None)
-    return target, model_traits
+        target, traits = Target(name, support), look_up(None)
+    traits = with_changes(traits, mended)
+    return replace(target, may_search=False) if traits.searches is False else target, traits
 
 
-def _protocol_headers(endpoint: Endpoint, client_headers: Mapping[str, str], betas: tuple[str, ...]) -> dict[str, str]:
+def _dialect_of(provider: Service | None, job: TranslationJob) -> Traits:
+    """Return the only rules that apply to a request that keeps its protocol: its provider's, and not its model's."""
+    return provider.dialect_for(job.model, job.traits) if provider and provider.dialect else NO_RULES
+
+
+def _protocol_headers(protocol: Protocol, request: JSONObject, client_headers: Mapping[str, str]) -> dict[str, str]:
     """Return the protocol's version and betas: the client's, and those that the request's fields need."""
+    endpoint = protocol.endpoint
     headers = {**endpoint.headers, **safe_headers(client_headers, endpoint.relayed_headers)}
     if endpoint.betas:
-        endpoint.betas.add(headers, betas)
+        endpoint.betas.add(headers, protocol.betas_needed(request))
     return headers
-
-
-def _rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> tuple[JSONObject, RequestFacts]:
-    """Read the request into a conversation, and write that in the upstream's protocol."""
-    try:
-        conversation = protocols.get(client).read_conversation(request, job)
-        conversation.web_tools += job.web_tools
-        conversation.tools = distinct_tools(conversation.tools, job)
-        reject_if_vendors_tool_is_needed(conversation, job)
-        call_ids = arrange(conversation, job)
-        written = protocols.get(job.target.protocol).write_request(conversation, job)
-    except RecursionError:
-        raise RequestError("tools", "a schema is nested too deeply to convert") from None
-    for place in conversation.untaken_settings():
-        job.fields.drop(place)
-    for name, tool in job.names.by_upstream_name.items():
-        if name != tool.name:
-            job.note("renamed", "tools", f"{excerpt(tool.name)} is called {excerpt(name)} upstream")
-    return written, RequestFacts(
-        job.names.by_upstream_name,
-        call_ids,
-        reencode=True,
-        carries_in_ids=conversation.may_lose_reasoning,
-        echo=conversation.echo,
-        is_summary=conversation.is_summary,
-        asks_for_search=bool(conversation.web_tools),
-    )
 
 
 def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: bool) -> Review:
@@ -290,4 +263,5 @@ def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: boo
     if is_model_given and request.get("model", job.model if protocol.has_model_in_url else None) != job.model:
         request["model"], review.is_changed = job.model, True
     protocol.review(request, review)
+    review.is_changed |= fit_web_tools_in_place(request, job.traits, job.notes)
     return review

@@ -8,7 +8,7 @@ from streamsig import Limits, RequestError
 from streamsig.provenance.hosted import carry_summary
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.signature import without_carried_reasoning
-from streamsig.translate.turn import translate_parsed
+from streamsig.translate.turn import Destination, Origin, translate_parsed
 from tests.support.requests import translate, user
 
 UPSTREAMS = ("claude", "gemini", "responses", "chat")
@@ -51,7 +51,7 @@ def test_claudes_instructions_replace_the_prompt():
 @pytest.mark.parametrize("upstream", UPSTREAMS)
 def test_the_compact_path_asks_for_a_summary(upstream):
     parsed = ParsedRequest(b'{"model": "gpt-5.5", "input": "Q"}', Limits())
-    turn = translate_parsed(parsed, client="responses", upstream=upstream, compact=True)
+    turn = translate_parsed(parsed, Origin("responses", compact=True), Destination(upstream))
     assert turn.compacts and not turn.stream and b"Summarise" in turn.body
 
 

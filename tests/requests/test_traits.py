@@ -28,6 +28,11 @@ def written(upstream, traits=None, model="m", **fields):
     return body, turn.notes
 
 
+def fit(upstream, body, dialect):
+    protocol = protocols.get(upstream)
+    return protocol.fitter(body, protocol.history_field, dialect, dialect, Notes()).fit()
+
+
 def compact(body):
     return json.dumps(body, separators=(",", ":"))
 
@@ -74,8 +79,6 @@ RULES = [
         {"reasoning_effort": "high"},
         lambda body: "high" in compact(body) or "udget" in compact(body),
     ),
-]
-TRANSLATED_RULES = [
     ({"call_id_length": 9}, {"messages": STEP}, lambda body: "a_long_call_id" in compact(body)),
     ({"takes_json_schema": False}, {"response_format": SCHEMA_FORMAT}, has_schema_format),
     ({"takes_json_with_tools": False}, {"response_format": SCHEMA_FORMAT, "tools": TOOLS}, has_schema_format),
@@ -83,7 +86,7 @@ TRANSLATED_RULES = [
 
 
 @pytest.mark.parametrize("upstream", UPSTREAMS)
-@pytest.mark.parametrize(("changes", "fields", "has_fault"), RULES + TRANSLATED_RULES)
+@pytest.mark.parametrize(("changes", "fields", "has_fault"), RULES)
 def test_a_trait_holds_in_every_writer(upstream, changes, fields, has_fault):
     plain, plain_notes = written(upstream, **fields)
     fitted, notes = written(upstream, changes, **fields)
@@ -97,7 +100,7 @@ def test_a_trait_holds_in_place(upstream, changes, fields, has_fault):
     body = written(upstream, **fields)[0] | {"unknown": 1}
     if upstream == "chat" and "takes_images" in changes:  # our writer moves the image out of the result
         body["messages"] = json.loads(compact(fields["messages"]))
-    assert protocols.get(upstream).fit_in_place(body, with_changes(Traits(), changes), Notes())
+    assert fit(upstream, body, with_changes(Traits(), changes))
     assert (has_fault(body), body["unknown"]) == (False, 1)
 
 
@@ -106,7 +109,7 @@ def test_a_dialect_leaves_alone_a_request_that_fits_it(upstream):
     body = written(upstream, max_tokens=100)[0]
     before = compact(body)
     dialect = Traits(max_output_tokens=200, token_limit_field="max_tokens", takes_prefill=False, takes_images=False)
-    assert (protocols.get(upstream).fit_in_place(body, dialect, Notes()), compact(body)) == (False, before)
+    assert (fit(upstream, body, dialect), compact(body)) == (False, before)
 
 
 @pytest.mark.parametrize("upstream", UPSTREAMS)
@@ -121,7 +124,7 @@ def test_roles_fit_in_place():
     dialect = Traits(
         takes_later_system=False, takes_developer_role=False, takes_user_after_tool=False, call_id_length=9
     )
-    protocols.get("chat").fit_in_place(body, dialect, Notes())
+    fit("chat", body, dialect)
     assert [message["role"] for message in body["messages"]] == ["system", "assistant", "tool", "assistant", "user"]
     call_id = body["messages"][1]["tool_calls"][0]["id"]
     assert (len(call_id), body["messages"][2]["tool_call_id"]) == (9, call_id)
@@ -323,8 +326,8 @@ def test_a_model_that_binds_thinking_is_asked_to_skip_blocks_that_no_longer_matc
     ],
 )
 def test_claudes_thinking_changes_form_in_place(dialect, given, expected):
-    body = {"max_tokens": 8000, "thinking": given}
-    protocols.get("claude").fit_in_place(body, dialect, Notes())
+    body = {"max_tokens": 8000, "thinking": given, "messages": [{"content": [{"type": "thinking"}]}]}
+    fit("claude", body, dialect)
     assert body["thinking"] == expected
 
 

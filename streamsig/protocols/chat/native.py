@@ -1,63 +1,95 @@
-"""Edit a Chat request in place: review its signatures, and fit it to a dialect."""
+"""Edit a Chat request in place: review the signatures of a client's own, and fit any to its model."""
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from streamsig.errors import MalformedError
-from streamsig.formats.access import objects, objects_at, remove, text_at
+from streamsig.formats.access import object_at, objects, objects_at, remove, text_at
 from streamsig.formats.conform import convert
 from streamsig.formats.jsonio import JSONObject
+from streamsig.models import Effort, Traits
 from streamsig.notes import Notes
 from streamsig.protocols import content_blocks
 from streamsig.protocols.chat import details, litellm
 from streamsig.protocols.chat.details import fields_of
-from streamsig.protocols.dialects import Fitter, replace_images
-from streamsig.protocols.openai import relax_tool_choice
+from streamsig.protocols.dialects import Fitter, replace_images, with_text
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
-from streamsig.requests import settings
 from streamsig.requests.long_ids import Member
-from streamsig.requests.names import CallIds, Rules
 from streamsig.requests.review import IdSlot, LocatedSignature, Review, first_call_signature, note_missing
 
 CARRIER_MARKS = (b'"reasoning_details"', b'"thought_signature"', *litellm.MARKS)
 
 _GOOGLE_PLACE = ("extra_content", "google", "thought_signature")
+_OPTIONAL_FIELDS = {
+    "strict": "tools.strict tools.function.strict response_format.json_schema.strict",
+    "cache_control": """cache_control tools.cache_control messages.cache_control messages.content.cache_control
+        messages.content.content.cache_control""",
+    "reasoning": "reasoning messages.reasoning",
+    "reasoning_effort": "reasoning_effort reasoning.effort",
+    "summary": "reasoning.summary thinking.display",
+    "reasoning_content": "messages.reasoning_content",
+    "reasoning_details": "messages.reasoning_details",
+    "reasoning_opaque": "messages.reasoning_opaque messages.reasoning_text",
+    "encrypted_content": "messages.encrypted_content",
+    "extra_content": "messages.tool_calls.extra_content",
+}
 
 
 def review(body: JSONObject, review: Review) -> None:
-    messages = list(objects(body, "messages"))
+    messages, model = list(objects(body, "messages")), text_at(body, "model")
     last_question = max((at for at, message in messages if message.get("role") == "user"), default=-1)
-    in_ids = review.shorten_ids(slot for at, message in messages for slot in _id_slots(message, f"messages[{at}]"))
+    in_ids = review.shorten_ids(_id_slots(body))
     emptied = set()
     for at, message in messages:
         if message.get("role") != "assistant":
             continue
         path = f"messages[{at}]"
-        has_lost = _review_entries(message, path, review) | _review_calls(message, path, review)
-        if litellm.has_fields(message):
-            has_lost |= _review_litellm_fields(message, path, text_at(body, "model"), review)
-        if in_ids:
-            has_lost |= _restore_from_ids(message, in_ids, text_at(body, "model"), review)
-        if review.strips_unsigned:
-            has_lost |= _strip_plain_reasoning(message, path, review)
+        has_lost = _review_reasoning(message, path, model, in_ids, review)
         if has_lost and not (message.get("content") or message.get("tool_calls") or message.get("reasoning_details")):
             emptied.add(at)
-        if has_lost and review.traits.needs_reasoning_content and message.get("tool_calls"):
-            message.setdefault("reasoning_content", "")
         if review.traits.needs_call_signature and _lacks_call_signature(message):
-            if at > last_question and not (has_lost or _litellm_signature(message)):
-                note_missing(path, "Gemini cannot continue its reasoning", review.notes)
-            if has_lost or review.wants_sentinel(at > last_question):
-                signature = first_call_signature(_litellm_signature(message), f"{path}.tool_calls[0]", review.notes)
-                _add_block(message, Carried(GEMINI_NEXT, signature), "", _first_call(message), text_at(body, "model"))
-                review.is_changed = True
+            _sign_first_call(message, path, model, review, has_lost, is_current_turn=at > last_question)
         if review.traits.needs_litellm_fields and litellm.add_fields(message):
             review.change("content_added", path, "LiteLLM reads signatures from its own fields", is_routine=True)
     remove(body, "messages", emptied)
 
 
-def _id_slots(message: JSONObject, path: str) -> Iterator[IdSlot]:
+def _review_reasoning(
+    message: JSONObject, path: str, model: str, in_ids: dict[int, list[IdBlock]], review: Review
+) -> bool:
+    """Review each place where an assistant message can hold reasoning. Return True if any was dropped."""
+    has_lost = _review_entries(message, path, review) | _review_calls(message, path, review)
+    if litellm.has_fields(message):
+        has_lost |= _review_litellm_fields(message, path, model, review)
+    if in_ids:
+        has_lost |= _restore_from_ids(message, in_ids, model, review)
+    if review.strips_unsigned:
+        has_lost |= _strip_plain_reasoning(message, path, review)
+    if has_lost and review.traits.needs_reasoning_content and message.get("tool_calls"):
+        message.setdefault("reasoning_content", "")
+    return has_lost
+
+
+def _sign_first_call(
+    message: JSONObject, path: str, model: str, review: Review, has_lost: bool, is_current_turn: bool
+) -> None:
+    """Give an unsigned first call the signature that LiteLLM kept for it, or else Gemini's sentinel."""
+    kept_by_litellm = _litellm_signature(message)
+    if is_current_turn and not (has_lost or kept_by_litellm):
+        note_missing(path, "Gemini cannot continue its reasoning", review.notes)
+    if has_lost or review.wants_sentinel(is_current_turn):
+        signature = first_call_signature(kept_by_litellm, f"{path}.tool_calls[0]", review.notes)
+        _add_block(message, Carried(GEMINI_NEXT, signature), "", _first_call(message), model)
+        review.is_changed = True
+
+
+def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
+    return (slot for at, message in objects(body, "messages") for slot in _id_slots_in(message, f"messages[{at}]"))
+
+
+def _id_slots_in(message: JSONObject, path: str) -> Iterator[IdSlot]:
     if "tool_call_id" in message:
         yield IdSlot(path, message, "tool_call_id", is_call=False)
     for field in ("tool_calls", "reasoning_details"):
@@ -223,58 +255,83 @@ def _add_block(message: JSONObject, carried: Carried, text: str, signed_call: JS
         signed_call["extra_content"] = {"google": {"thought_signature": carried.signature}}
 
 
-_OPTIONAL_FIELDS = {
-    "strict": "tools.strict tools.function.strict response_format.json_schema.strict",
-    "cache_control": """cache_control tools.cache_control messages.cache_control messages.content.cache_control
-        messages.content.content.cache_control""",
-    "reasoning": "reasoning messages.reasoning",
-    "reasoning_effort": "reasoning_effort reasoning.effort",
-    "summary": "reasoning.summary thinking.display",
-    "reasoning_content": "messages.reasoning_content",
-    "reasoning_details": "messages.reasoning_details",
-    "reasoning_opaque": "messages.reasoning_opaque messages.reasoning_text",
-    "encrypted_content": "messages.encrypted_content",
-    "extra_content": "messages.tool_calls.extra_content",
-}
-
-
 class ChatFitter(Fitter):
     optional_fields = _OPTIONAL_FIELDS
-    token_limits = ("max_tokens", "max_completion_tokens")
+    token_limits = "max_tokens max_completion_tokens"
+
+    def id_slots(self) -> Iterator[IdSlot]:
+        return _id_slots(self.request)
 
     def replace_tool_images(self, history: list[object]) -> bool:
         return replace_images(objects_at(history, ()), "tool", "content")
 
-    def relax_tool_choice(self) -> bool:
-        return relax_tool_choice(self.request)
+    def instruct(self, sentence: str) -> None:
+        if isinstance(messages := self.request.get("messages"), list):
+            if not (messages and text_at(messages[0], "role") in ("system", "developer")):
+                messages.insert(0, {"role": "system"})
+            messages[0]["content"] = with_text(messages[0].get("content"), sentence)
+
+    def output_schema(self) -> JSONObject | None:
+        is_json = text_at(self.request, "response_format", "type").startswith("json")
+        return object_at(self.request, "response_format", "json_schema", "schema") if is_json else None
+
+    def remove_format(self, keeps_json_mode: bool) -> None:
+        del self.request["response_format"]
+        if keeps_json_mode:
+            self.request["response_format"] = {"type": "json_object"}
+
+    def write_effort(self, effort: Effort) -> None:
+        if effort == "none":
+            self.request |= thinking_switch(self.model, is_on=False)
+        elif self.model.thinking_switch == "reasoning":
+            self.request["reasoning"] = object_at(self.request, "reasoning") | {"effort": effort}
+        else:
+            self.request["reasoning_effort"] = effort
 
     def fit_own_fields(self) -> None:
         request, dialect, notes = self.request, self.dialect, self.notes
-        for name in self.token_limits:
-            if dialect.token_limit_field and name != dialect.token_limit_field and name in request:
-                notes.add("renamed", name, f"the upstream calls it {dialect.token_limit_field}")
-                request.setdefault(dialect.token_limit_field, request.pop(name))
-        self._fit_reasoning()
+        for _, name in self.slots(self.token_limits) if dialect.token_limit_field else ():
+            if name != dialect.token_limit_field:
+                notes.add("renamed", name, f"the upstream calls it {dialect.token_limit_field}", is_routine=True)
+                request.setdefault(str(dialect.token_limit_field), request.pop(name))
+        if not dialect.takes_effort_with_tools and request.get("tools") and not self.is_thinking_off():
+            notes.add("setting_changed", "reasoning", "over Chat, this model takes tools only without reasoning")
+            self.set_effort("none" if "none" in self.model.efforts else None)
+        if dialect.needs_reasoning_content or dialect.needs_reasoning_on_text:
+            self._add_blank_reasoning()
         if not dialect.takes_user_after_tool:
             separate_users_from_tools(request, notes)
-        if dialect.call_id_length:
-            ids = CallIds(Rules(), notes, dialect.call_id_length)
-            for message in objects_at(request, ("messages",)):
-                for call in objects_at(message, ("tool_calls",)):
-                    call["id"] = ids.for_call(text_at(call, "id"), "messages")
-                if "tool_call_id" in message:
-                    ids.update_result(message, "tool_call_id")
 
-    def _fit_reasoning(self) -> None:
-        request, dialect, notes = self.request, self.dialect, self.notes
-        if request.get("tools") and not dialect.takes_effort_with_tools and request.get("reasoning_effort") != "none":
-            notes.add("setting_changed", "reasoning_effort", settings.NO_EFFORT_WITH_TOOLS)
-            request["reasoning_effort"] = "none"
-        steps = objects_at(request, ("messages",)) if dialect.needs_reasoning_content else ()
-        if lacking := [step for step in steps if step.get("tool_calls") and step.get("reasoning_content") is None]:
-            notes.add("content_added", "messages", "this model needs a reasoning field on each message with calls")
-            for step in lacking:
-                step["reasoning_content"] = "" if dialect.takes_empty_reasoning else " "
+    def _add_blank_reasoning(self) -> None:
+        dialect, field = self.dialect, self.dialect.reasoning_field
+        on_text = dialect.needs_reasoning_on_text and self.request.get("tools")
+        lacking = [
+            message
+            for _, message in objects(self.request, "messages")
+            if message.get("role") == "assistant" and message.get(field) is None and "reasoning_opaque" not in message
+            if (dialect.needs_reasoning_content if message.get("tool_calls") else on_text)
+        ]
+        if lacking and field in ("reasoning_content", "reasoning"):
+            self.notes.add("content_added", "messages", f"this model needs a {field} field", is_routine=True)
+            for message in lacking:
+                message[field] = "" if self.model.takes_empty_reasoning else " "
+
+
+def thinking_switch(traits: Traits, is_on: bool) -> JSONObject:
+    """Return the fields that switch a model's thinking on or off."""
+    match traits.thinking_switch:
+        case "effort":
+            return {} if is_on else {"reasoning_effort": "none"}
+        case "thinking":
+            return {"thinking": {"type": "enabled" if is_on else "disabled"}}
+        case "enable_thinking":
+            return {"enable_thinking": is_on}
+        case "template":
+            return {"chat_template_kwargs": {"enable_thinking": is_on}}
+        case "reasoning":
+            return {"reasoning": {"enabled": is_on}}
+        case other:
+            assert_never(other)
 
 
 def separate_users_from_tools(request: JSONObject, notes: Notes) -> None:

@@ -7,7 +7,7 @@ from streamsig.protocols.claude import reader, wire, writer
 from streamsig.protocols.claude.decoder import ClaudeDecoder
 from streamsig.protocols.claude.encoder import ClaudeEncoder, ClaudeJoiner, error_body
 from streamsig.protocols.claude.message import assemble
-from streamsig.protocols.claude.native import CARRIER_MARKS, ClaudeFitter, betas_needed, review
+from streamsig.protocols.claude.native import BINDING_BETA, CARRIER_MARKS, ClaudeFitter, betas_needed, review
 from streamsig.protocols.endpoint import Betas, Counting, Endpoint, Operation, only, versioned
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
@@ -18,7 +18,7 @@ _CACHE_MARKS = ("cache_control", "system.cache_control", "tools.cache_control", 
 _BETA_FIELDS = {
     "context_management": "context-management-2025-06-27",
     "speed": "fast-mode-2026-02-01",
-    "thinking.block_binding": "thinking-binding-controls-2026-08-01",
+    "thinking.block_binding": BINDING_BETA,
     **{f"{mark}.scope": "prompt-caching-scope-2026-01-05" for mark in _CACHE_MARKS},
 }
 

@@ -1,23 +1,38 @@
-"""Edit a Messages request in place: review its signatures, and fit it to a dialect."""
+"""Edit a Messages request in place: review the signatures of a client's own, and fit any to its model."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from streamsig.conversation import MADE_UP_MARK
-from streamsig.formats.access import insert, objects, objects_at, remove, text_at
+from streamsig.formats.access import insert, object_at, objects, objects_at, remove, text_at
 from streamsig.formats.jsonio import JSONObject
+from streamsig.models import Effort
+from streamsig.notes import Notes
 from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.claude.search import drop_unpaired_searches
 from streamsig.protocols.content_blocks import id_slots
-from streamsig.protocols.dialects import Fitter, replace_images
+from streamsig.protocols.dialects import Fitter, fit_ids, replace_images, with_text
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests import settings
 from streamsig.requests.long_ids import Member
 from streamsig.requests.names import CallIds, Rules
-from streamsig.requests.review import MADE_UP_SEARCH, SEARCH_TYPES, Review, is_made_up_search, locate, note_missing
+from streamsig.requests.review import (
+    MADE_UP_SEARCH,
+    SEARCH_TYPES,
+    IdSlot,
+    Review,
+    is_made_up_search,
+    locate,
+    note_missing,
+)
 
-_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+CARRIER_MARKS = (*QUOTED_PREFIXES, MADE_UP_MARK.encode(), b'"encrypted_index":""', b'"encrypted_index": ""')
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+
+_SIGNED_BLOCKS = {"thinking": ("signature", CLAUDE), "redacted_thinking": ("data", CLAUDE_REDACTED)}
+_FORMATS = "output_config.format output_format"
 _OPTIONAL_FIELDS = {
     "stop": "stop_sequences",
     "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
@@ -30,72 +45,13 @@ _OPTIONAL_FIELDS = {
 }
 
 
-class ClaudeFitter(Fitter):
-    optional_fields = _OPTIONAL_FIELDS
-    token_limits = ("max_tokens",)
-
-    def replace_tool_images(self, history: list[object]) -> bool:
-        return replace_images(objects_at(history, ("content",)), "tool_result", "content")
-
-    def relax_tool_choice(self) -> bool:
-        if is_forced := text_at(self.request, "tool_choice", "type") in ("any", "tool"):
-            self.request["tool_choice"]["type"] = "auto"
-            self.request["tool_choice"].pop("name", None)
-        return is_forced
-
-    def fit_own_fields(self) -> None:
-        request, dialect, notes = self.request, self.dialect, self.notes
-        given, limit = request.get("thinking"), request.get("max_tokens")
-        thinking = dict(given) if isinstance(given, dict) else {}
-        if dialect.thinking == "adaptive" and thinking.get("type") == "enabled":
-            thinking["type"] = "adaptive"
-            thinking.pop("budget_tokens", None)
-        elif dialect.thinking == "budget" and thinking.get("type") == "adaptive":
-            thinking |= {"type": "enabled", "budget_tokens": settings.BUDGETS["medium"]}
-        may_have_outgrown_limit = thinking != given or limit == dialect.max_output_tokens
-        if (
-            may_have_outgrown_limit
-            and isinstance(limit, int)
-            and isinstance(budget := thinking.get("budget_tokens"), int)
-        ):
-            fitted = settings.budget_below(budget, limit)
-            thinking = thinking | {"budget_tokens": fitted} if fitted else {"type": "disabled"}
-        if dialect.binds_thinking and thinking.get("type") != "disabled" and "block_binding" not in thinking:
-            thinking = with_loose_binding(thinking or {"type": "adaptive"})
-        if thinking and thinking != given:
-            notes.add("setting_changed", "thinking", "it was put in the form that this model accepts")
-            request["thinking"] = thinking
-
-
-def betas_needed(request: JSONObject) -> tuple[str, ...]:
-    """Return the Anthropic betas without which this request would be rejected for a field that we may have added."""
-    thinking = request.get("thinking")
-    return (_BINDING_BETA,) if isinstance(thinking, dict) and "block_binding" in thinking else ()
-
-
-def with_loose_binding(thinking: JSONObject) -> JSONObject:
-    """Ask Claude to skip the thinking blocks that no longer match the history, instead of rejecting the request."""
-    return thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-
-
-CARRIER_MARKS = (
-    *QUOTED_PREFIXES,
-    MADE_UP_MARK.encode(),
-    b'"encrypted_index":""',
-    b'"encrypted_index": ""',
-)
-
-_SIGNED_BLOCKS = {"thinking": ("signature", CLAUDE), "redacted_thinking": ("data", CLAUDE_REDACTED)}
-
-
 def review(body: JSONObject, review: Review) -> None:
     emptied, lost_thinking, last_step_is_foreign = set(), False, False
     notes_before = len(review.notes)
     review.is_summary = review.replaces_compaction and ask_for_summary(body, review.notes)
     review.is_changed |= open_summaries(body, review.notes) or review.is_summary
-    numbered = list(objects(body, "messages"))
-    in_ids = review.shorten_ids(slot for at, message in numbered for slot in id_slots(message, f"messages[{at}]"))
-    for at, message in numbered:
+    in_ids = review.shorten_ids(_id_slots(body))
+    for at, message in objects(body, "messages"):
         if message.get("role") == "assistant":
             last_step_is_foreign = _review_blocks(message, f"messages[{at}]", review)
             if in_ids:
@@ -103,8 +59,8 @@ def review(body: JSONObject, review: Review) -> None:
             lost_thinking |= last_step_is_foreign
             if last_step_is_foreign and not message["content"]:
                 emptied.add(at)
-    if review.has_carriers:
-        _repair_ids(body, review)
+    if review.has_carriers:  # such a history also holds the call ids of another upstream, which Anthropic may reject
+        fit_ids(_id_slots(body), CallIds(Rules(), review.notes))
     remove(body, "messages", emptied)
     messages = [message for _, message in objects(body, "messages")]
     if review.has_search and len(messages) == len(body["messages"]):
@@ -119,18 +75,17 @@ def review(body: JSONObject, review: Review) -> None:
             note_missing("messages", "Claude cannot think for the rest of this tool turn", review.notes)
     is_history_changed = review.has_carriers or len(review.notes) > notes_before
     if review.traits.binds_thinking and review.may_use_betas and review.is_changed and is_history_changed:
-        _loosen_binding(body, review)
+        _loosen_binding(body, review.notes, thinks_by_default=True)
 
 
-def _loosen_binding(body: JSONObject, review: Review) -> None:
+def _loosen_binding(body: JSONObject, notes: Notes, thinks_by_default: bool) -> None:
     """A thinking block is bound to the history before it, so Claude would reject this request and every later one."""
-    thinking = body.get("thinking") or {"type": "adaptive"}  # the models that bind their thinking think by default
+    thinking = body.get("thinking") or ({"type": "adaptive"} if thinks_by_default else {})
     if text_at(thinking, "type") not in ("enabled", "adaptive") or thinking.get("block_binding"):
         return
-    blocks = (block for _, message in objects(body, "messages") for _, block in objects(message, "content"))
-    if any(text_at(block, "type") in _SIGNED_BLOCKS for block in blocks):
+    if any(text_at(block, "type") in _SIGNED_BLOCKS for block in objects_at(body, ("messages", "content"))):
         body["thinking"] = with_loose_binding(thinking)
-        review.change("setting_changed", "thinking.block_binding", "Claude may skip thinking that no longer fits")
+        notes.add("setting_changed", "thinking.block_binding", "Claude may skip thinking that no longer fits")
 
 
 def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: bool) -> bool:
@@ -220,15 +175,8 @@ def _drop_foreign_citations(block: JSONObject, path: str, review: Review) -> Non
             del block["citations"]
 
 
-def _repair_ids(body: JSONObject, review: Review) -> None:
-    """A history with carriers also holds the call ids of another upstream, which Anthropic may reject."""
-    ids = CallIds(Rules(), review.notes)
-    for at, message in objects(body, "messages"):
-        for index, block in objects(message, "content"):
-            if block.get("type") == "tool_use":
-                block["id"] = ids.for_call(text_at(block, "id"), f"messages[{at}].content[{index}].id")
-            elif block.get("type") == "tool_result":
-                ids.update_result(block, "tool_use_id")
+def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
+    return (slot for at, message in objects(body, "messages") for slot in id_slots(message, f"messages[{at}]"))
 
 
 def _drop_thinking_edits(body: JSONObject) -> None:
@@ -236,3 +184,67 @@ def _drop_thinking_edits(body: JSONObject) -> None:
     if isinstance(management := body.get("context_management"), dict):
         edits = objects(management, "edits")
         remove(management, "edits", {i for i, edit in edits if text_at(edit, "type").startswith("clear_thinking")})
+
+
+def betas_needed(request: JSONObject) -> tuple[str, ...]:
+    """Return the Anthropic betas without which this request would be rejected for a field that we may have added."""
+    thinking = request.get("thinking")
+    return (BINDING_BETA,) if isinstance(thinking, dict) and "block_binding" in thinking else ()
+
+
+def with_loose_binding(thinking: JSONObject) -> JSONObject:
+    """Ask Claude to skip the thinking blocks that no longer match the history, instead of rejecting the request."""
+    return thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+
+
+class ClaudeFitter(Fitter):
+    optional_fields = _OPTIONAL_FIELDS
+    token_limits = "max_tokens"
+    has_json_mode = False
+
+    def id_slots(self) -> Iterator[IdSlot]:
+        return _id_slots(self.request)
+
+    def replace_tool_images(self, history: list[object]) -> bool:
+        return replace_images(objects_at(history, ("content",)), "tool_result", "content")
+
+    def instruct(self, sentence: str) -> None:
+        self.request["system"] = with_text(self.request.get("system") or [], sentence)
+
+    def output_schema(self) -> JSONObject | None:
+        return next((object_at(holder, key, "schema") for holder, key in self.slots(_FORMATS) if holder[key]), None)
+
+    def remove_format(self, keeps_json_mode: bool) -> None:
+        self.delete(self.slots(_FORMATS))
+
+    def write_effort(self, effort: Effort) -> None:
+        if effort == "none":
+            self.request["thinking"] = {"type": "disabled"}
+            _drop_thinking_edits(self.request)
+        elif self.model.thinking == "adaptive":
+            self.request["output_config"] = object_at(self.request, "output_config") | {"effort": effort}
+
+    def relax_tool_choice(self) -> None:
+        self.request["tool_choice"] = object_at(self.request, "tool_choice") | {"type": "auto"}
+        self.request["tool_choice"].pop("name", None)
+
+    def fit_own_fields(self) -> None:
+        dialect, given, limit = self.dialect, object_at(self.request, "thinking"), self.request.get("max_tokens")
+        thinking = dict(given)
+        if dialect.thinking == "adaptive" and thinking.get("type") == "enabled":
+            thinking["type"] = "adaptive"
+            thinking.pop("budget_tokens", None)
+        elif dialect.thinking == "budget" and thinking.get("type") == "adaptive":
+            thinking |= {"type": "enabled", "budget_tokens": settings.BUDGETS["medium"]}
+        budget, may_exceed_limit = (
+            thinking.get("budget_tokens"),
+            thinking != given or limit == dialect.max_output_tokens,
+        )
+        if may_exceed_limit and isinstance(limit, int) and isinstance(budget, int):
+            fitted = settings.budget_below(budget, limit)
+            thinking = thinking | {"budget_tokens": fitted} if fitted else {"type": "disabled"}
+        if thinking != given:
+            self.notes.add("setting_changed", "thinking", "it was put in the form that this model accepts")
+            self.request["thinking"] = thinking
+        if dialect.binds_thinking:
+            _loosen_binding(self.request, self.notes, thinks_by_default="none" not in self.model.efforts)

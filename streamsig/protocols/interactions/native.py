@@ -1,4 +1,4 @@
-"""Edit an Interactions request in place: review its signatures, and fit it to a dialect."""
+"""Edit an Interactions request in place: review the signatures of a client's own, and fit any to its model."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from itertools import groupby
 from streamsig.conversation import MADE_UP_MARK
 from streamsig.formats.access import object_at, objects, objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.dialects import Fitter, replace_images
+from streamsig.models import Effort
+from streamsig.protocols.dialects import Fitter, replace_images, with_text
 from streamsig.protocols.interactions.steps import is_made_up
 from streamsig.protocols.interactions.writer import signed, steps_of
 from streamsig.provenance.call_ids import IdBlock
@@ -16,6 +17,15 @@ from streamsig.requests.long_ids import Member
 from streamsig.requests.review import MADE_UP_SEARCH, IdSlot, Review, locate
 
 CARRIER_MARKS = (*QUOTED_PREFIXES, MADE_UP_MARK.encode())
+
+_OPTIONAL_FIELDS = {
+    **{name: f"generation_config.{name}" for name in ("temperature", "top_p", "seed")},
+    "stop": "generation_config.stop_sequences",
+    "reasoning_effort": "generation_config.thinking_level",
+    "summary": "generation_config.thinking_summaries",
+    "thinking": "generation_config.thinking_level generation_config.thinking_summaries",
+    "store": "",  # without `store: false`, the upstream would keep the conversation
+}
 
 
 def review(body: JSONObject, review: Review) -> None:
@@ -95,19 +105,13 @@ def _member(step: JSONObject, in_ids: dict[int, list[IdBlock]]) -> Member:
     return Member(text_length=length, is_call=is_call, blocks=in_ids.get(id(step)), part_signature=signature)
 
 
-_OPTIONAL_FIELDS = {
-    **{name: f"generation_config.{name}" for name in ("temperature", "top_p", "seed")},
-    "stop": "generation_config.stop_sequences",
-    "reasoning_effort": "generation_config.thinking_level",
-    "summary": "generation_config.thinking_summaries",
-    "thinking": "generation_config.thinking_level generation_config.thinking_summaries",
-    "store": "",  # without `store: false`, the upstream would keep the conversation
-}
-
-
 class InteractionsFitter(Fitter):
     optional_fields = _OPTIONAL_FIELDS
-    token_limits = ("generation_config.max_output_tokens",)
+    token_limits = "generation_config.max_output_tokens"
+    can_stop_thinking = False
+
+    def id_slots(self) -> Iterator[IdSlot]:
+        return _id_slots(self.request)
 
     def fit_roles(self, history: list[object]) -> dict[str, str]:
         steps = () if self.dialect.takes_later_system else objects_at(history, ())
@@ -125,12 +129,44 @@ class InteractionsFitter(Fitter):
     def replace_tool_images(self, history: list[object]) -> bool:
         return replace_images(objects_at(history, ()), "function_result", "result")
 
-    def relax_tool_choice(self) -> bool:
-        config = object_at(self.request, "generation_config")
-        if text_at(config, "tool_choice") == "any":
+    def move_result_media(self, history: list[object]) -> bool:
+        moved: list[object] = []
+        for is_result, run in groupby(history, lambda step: text_at(step, "type") == "function_result"):
+            moved += (steps := list(run))
+            media: list[JSONObject] = []
+            for step in objects_at(steps, ()) if is_result else ():
+                parts = list(objects_at(step, ("result",)))
+                if images := [part for part in parts if part.get("type") == "image"]:
+                    step["result"] = [part for part in parts if part.get("type") != "image"] or ""
+                    media += images
+            moved += [{"type": "user_input", "content": media}] if media else ()
+        is_changed, history[:] = len(moved) > len(history), moved
+        return is_changed
+
+    def instruct(self, sentence: str) -> None:
+        self.request["system_instruction"] = with_text(self.request.get("system_instruction"), sentence)
+
+    def output_schema(self) -> JSONObject | None:
+        wanted = object_at(self.request, "response_format")
+        if wanted.get("type") in ("object", "array"):  # the older form is a bare schema
+            return wanted
+        return object_at(wanted, "schema") if wanted.get("mime_type") == "application/json" else None
+
+    def remove_format(self, keeps_json_mode: bool) -> None:
+        self.delete(self.slots("response_format response_mime_type"))
+        if keeps_json_mode:
+            self.request["response_format"] = {"type": "text", "mime_type": "application/json"}
+
+    def write_effort(self, effort: Effort) -> None:
+        self.request["generation_config"] = object_at(self.request, "generation_config") | {"thinking_level": effort}
+
+    def forces_tool(self) -> bool:
+        choice = object_at(self.request, "generation_config").get("tool_choice")
+        return "any" in (choice, text_at(choice, "allowed_tools", "mode"))
+
+    def relax_tool_choice(self) -> None:
+        config = self.request["generation_config"]
+        if config["tool_choice"] == "any":
             config["tool_choice"] = "auto"
-        elif text_at(config, "tool_choice", "allowed_tools", "mode") == "any":
-            config["tool_choice"]["allowed_tools"]["mode"] = "validated"  # it keeps the allowed names
         else:
-            return False
-        return True
+            config["tool_choice"]["allowed_tools"]["mode"] = "validated"  # it keeps the allowed names
