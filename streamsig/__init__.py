@@ -27,7 +27,7 @@ from streamsig.translate.transcoder import Transcoder, TranscoderOptions, atrans
 from streamsig.translate.turn import Turn, translate_request
 from streamsig.translate.whole import translate_response
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Decoder",

@@ -16,10 +16,10 @@ LAYERS = {
     "parts": ["streams", "requests"],
     "vendors": ["protocols", "providers"],
     "translation": ["translate", "signature", "gateway"],
-    "io": ["http", "testing", "cli"],
+    "package": [""],  # its own `__init__.py`
+    "io": ["http", "testing", "cli", "__main__"],
 }
-# The package's own `__init__.py` has the empty name. It and `__main__.py` may import anything.
-RANK = {entry: rank for rank, entry in enumerate([*(e for layer in LAYERS.values() for e in layer), "", "__main__"])}
+RANK = {entry: rank for rank, entry in enumerate(entry for layer in LAYERS.values() for entry in layer)}
 
 HTTP_AND_ASYNC = {"httpx", "httpx2", "httpx_sse", "httpcore", "h11", "aiohttp", "starlette", "uvicorn"}
 HTTP_AND_ASYNC |= {"anyio", "asyncio", "trio", "http.client", "http.server", "urllib.request"}
