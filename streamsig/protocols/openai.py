@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 from streamsig.conversation import Content, Conversation, Media, OutputFormat, Setting, Text, Tool, ToolName
 from streamsig.errors import ErrorKind, RequestError, StreamsigError, excerpt
 from streamsig.events import Usage
-from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, Record, complete_arguments, present
 from streamsig.formats.media import guess_media_type
 from streamsig.limits import Limits
@@ -196,14 +195,6 @@ def tool_fields(
         choice = _tagged("allowed_tools", {"mode": mode, "tools": functions}, is_chat)
     parallel = conversation.parallel_tool_calls.take()
     return present(tools=tools, tool_choice=choice, parallel_tool_calls=parallel) if tools else {}
-
-
-def relax_tool_choice(request: JSONObject) -> bool:
-    """Let the model choose whether to call a tool. Return True if it was forced to."""
-    choice = request.get("tool_choice")
-    if is_forced := choice == "required" or text_at(choice, "type") in ("function", "custom", "any", "tool"):
-        request["tool_choice"] = "auto"
-    return is_forced
 
 
 def output_format(output: OutputFormat, job: TranslationJob, is_chat: bool) -> JSONObject:

@@ -19,8 +19,6 @@ from streamsig.requests.names import CallIds
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import note_decision, note_missing
 
-CONTINUE = "(continue)"
-
 _USUAL_PARTS: dict[str, set[type[Part]]] = {
     "system": {Text},
     "user": {Text, Media, Result},
@@ -32,7 +30,7 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
     """Arrange in place. Return the ids of the history's calls, both as the client and as the upstream knows them."""
     pairing = Pairing(_in_right_roles(conversation.messages, job))
     paired = set(map(id, pairing.results.values()))
-    ids = CallIds(job.rules, job.notes, job.traits.call_id_length)
+    ids = CallIds(job.rules, job.notes)
     known_ids: set[str] = set()
     conversation.messages = []
     for step in pairing.steps:
@@ -51,7 +49,7 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
         for reply in step.replies:
             for part in reply.parts:
                 if id(part) not in paired:
-                    _add_reply(conversation, Message(reply.role, _without_results(reply, paired, job)), job)
+                    _add_reply(conversation, Message(reply.role, _without_results(reply, paired, job)))
                     break
     return known_ids | ids.taken
 
@@ -92,14 +90,11 @@ def _without_results(reply: Message, paired: set[int], job: TranslationJob) -> l
     return rest
 
 
-def _add_reply(conversation: Conversation, reply: Message, job: TranslationJob) -> None:
+def _add_reply(conversation: Conversation, reply: Message) -> None:
     if reply.role == "system" and not conversation.messages:
         conversation.system += (part.text for part in reply.parts if type(part) is Text)
-        return
-    if reply.role == "system" and not job.traits.takes_later_system:
-        job.fields.note_once("content_moved", job.history_field, "a later system message became the user's")
-        reply.role = "user"
-    conversation.messages.append(reply)
+    else:
+        conversation.messages.append(reply)
 
 
 def _settle_reasoning(message: Message, job: TranslationJob) -> None:
@@ -187,15 +182,6 @@ def open_with_user(conversation: Conversation, job: TranslationJob) -> None:
     if not conversation.messages or conversation.messages[0].role == "assistant":
         job.note("content_added", job.place(0), "the history must open with a user message")
         conversation.messages.insert(0, Message("user", [Text("(start)")]))
-
-
-def fit_prefill(conversation: Conversation, job: TranslationJob) -> None:
-    """End the history with the user, if the model cannot continue an answer that was begun for it."""
-    if job.traits.takes_prefill or not conversation.messages:
-        return
-    if (last := conversation.messages[-1]).role == "assistant" and not last.answered:
-        job.note("content_added", job.history_field, "this model needs the history to end with the user")
-        conversation.messages.append(Message("user", [Text(CONTINUE)]))
 
 
 def drop_empty_text(conversation: Conversation, job: TranslationJob, is_empty: Callable[[str], bool]) -> None:

@@ -8,8 +8,6 @@ from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.models import EFFORTS, Effort
 from streamsig.requests.job import TranslationJob
 
-CANNOT_BE_FORCED = "this model cannot be forced to call a tool; it chooses"
-NO_EFFORT_WITH_TOOLS = "over Chat, this model takes tools only without reasoning"
 BUDGETS: dict[Effort, int] = {
     "none": 0,
     "minimal": 1024,
@@ -21,21 +19,6 @@ BUDGETS: dict[Effort, int] = {
 }
 _AGENTS_SAMPLING = {"temperature": (0, 1), "top_p": (0.95, 1)}  # Gemini CLI sends one of each with every request
 _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12_000, "medium"))
-
-
-def fit_forced_tools(conversation: Conversation, job: TranslationJob) -> None:
-    """Relax a choice that the model rejects. If it rejects it only while thinking, switch thinking off instead."""
-    choice, thinking, traits = conversation.tool_choice.value, conversation.reasoning.value, job.traits
-    if not (choice and choice.mode == "required" and (conversation.tools or conversation.web_tools)):
-        return
-    if traits.takes_forced_tools and (traits.takes_forced_tools_while_thinking or traits.thinking == "none"):
-        return
-    if not traits.takes_forced_tools or "none" not in traits.efforts:
-        job.note("setting_changed", "tool_choice", CANNOT_BE_FORCED)
-        choice.mode, choice.among = "auto", []
-    elif not (thinking and is_off(thinking)):
-        job.note("setting_changed", "reasoning", "it is off, because this model cannot be forced while it thinks")
-        conversation.reasoning.value = Thinking("none")
 
 
 def wanted_thinking(conversation: Conversation, job: TranslationJob) -> Thinking | None:
@@ -99,20 +82,16 @@ def budget_below(wanted: int, max_tokens: int) -> int | None:
 
 def max_tokens_for(conversation: Conversation, job: TranslationJob, least: int = 1) -> int | None:
     wanted = conversation.max_tokens.take()
-    if wanted is None:
-        return None
-    fitted = max(min(wanted, job.traits.max_output_tokens or wanted), least)
-    if fitted != wanted:
-        job.note(
-            "setting_changed", "max_tokens", f"the model does not take {wanted}; it gets {fitted}", is_routine=True
-        )
-    return fitted
+    if wanted is None or wanted >= least:
+        return wanted
+    job.note("setting_changed", "max_tokens", f"the model does not take {wanted}; it gets {least}", is_routine=True)
+    return least
 
 
 def sampling_for(conversation: Conversation, job: TranslationJob, taken: Collection[str]) -> dict[str, float]:
     sampling = {}
     for name, value in (conversation.sampling.take() or {}).items():
-        if name in taken and job.traits.takes_sampling:
+        if name in taken:
             sampling[name] = value
         else:
             is_routine = is_usual_sampling(name, value)
@@ -161,18 +140,16 @@ def format_for(
     has_json_mode: bool = True,
 ) -> OutputFormat | None:
     """Return the format to send. What the upstream cannot enforce is added to the system text, so call this first."""
-    output, traits = conversation.response_format.take(), job.traits
+    output = conversation.response_format.take()
     if output is None:
         return None
     schema = output.schema
-    takes_format = traits.takes_json_with_tools or not (conversation.tools or conversation.web_tools)
-    takes_format &= "response_format" not in traits.refused_fields
-    if takes_format and (has_json_mode if schema is None else traits.takes_json_schema and can_enforce(schema)):
+    if has_json_mode if schema is None else can_enforce(schema):
         return output
     job.note("setting_changed", "response_format", "the model cannot be held to this format, and is asked in words")
     output.strict.take()
     conversation.system.append(json_in_words(schema))
-    return OutputFormat() if takes_format and has_json_mode and schema and is_object(schema) else None
+    return OutputFormat() if has_json_mode and schema and is_object(schema) else None
 
 
 def json_in_words(schema: JSONObject | None) -> str:

@@ -147,7 +147,7 @@ def test_a_media_type_follows_the_first_bytes(upstream):
 @pytest.mark.parametrize("upstream", UPSTREAMS)
 def test_a_schema_that_cannot_be_enforced_is_given_in_the_prompt(upstream):
     body, _ = written(upstream, {"takes_json_schema": False}, response_format=SCHEMA_FORMAT)
-    assert compact(compact(SCHEMA))[1:-1] in compact(body)
+    assert compact(compact(SCHEMA["properties"]))[1:-1] in compact(body) and "nothing but JSON" in compact(body)
 
 
 @pytest.mark.parametrize("upstream", ["chat", "responses"])

@@ -14,18 +14,17 @@ from streamsig.conversation import (
     Reasoning,
     Result,
     Text,
-    Thinking,
     WebTool,
 )
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.protocols.chat import details, litellm
-from streamsig.protocols.chat.native import separate_users_from_tools
+from streamsig.protocols.chat.native import thinking_switch
 from streamsig.protocols.openai import filename_of, output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
 from streamsig.requests import attachments, settings, web
-from streamsig.requests.history import check_open_turn, fit_prefill, note_step
+from streamsig.requests.history import check_open_turn, note_step
 from streamsig.requests.job import TranslationJob, arguments_text
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
@@ -44,38 +43,29 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     if job.target.family != "gemini":
         attachments.move_generated_media(conversation, job)
     attachments.fit_media(conversation, job, _accepts)
-    fit_prefill(conversation, job)
-    settings.fit_forced_tools(conversation, job)
     answer = format_for(conversation, job, is_object)
     if answer and answer.schema is None and not any("json" in text.lower() for text in conversation.system):
         conversation.system.append(ask_for_json(job))
 
-    usual_limit_field = "max_completion_tokens" if job.target.family == "gpt" else "max_tokens"
-    request = present(
+    limit_field = "max_completion_tokens" if job.target.family == "gpt" else "max_tokens"
+    return present(
         model=job.required_model(),
         **tool_fields(conversation, job, is_chat=True, web_tools=router_tools),
         web_search_options=search_options,
         **_thinking_fields(conversation, job),
         response_format=output_format(answer, job, is_chat=True) if answer else None,
-        **{job.traits.token_limit_field or usual_limit_field: settings.max_tokens_for(conversation, job)},
+        **{limit_field: settings.max_tokens_for(conversation, job)},
         **settings.sampling_for(conversation, job, _SAMPLING),
         stop=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
         stream=job.stream,
         stream_options={"include_usage": True} if job.stream else None,
         messages=_messages(conversation, job),
     )
-    if not job.traits.takes_user_after_tool:
-        separate_users_from_tools(request, job.notes)
-    return request
 
 
 def _thinking_fields(conversation: Conversation, job: TranslationJob) -> JSONObject:
     """Return the fields that switch thinking on or off, or set its effort."""
     traits, thinking = job.traits, settings.wanted_thinking(conversation, job)
-    if conversation.tools and not traits.takes_effort_with_tools:
-        if not (thinking and settings.is_off(thinking) and "none" in traits.efforts):
-            job.note("setting_changed", "reasoning", settings.NO_EFFORT_WITH_TOOLS)
-        thinking = Thinking("none") if "none" in traits.efforts else None
     if traits.needs_reasoning_content and not (thinking and settings.is_off(thinking)):
         check_open_turn(conversation, job, "the model must reason again from the start")
     if thinking is None:
@@ -89,23 +79,7 @@ def _thinking_fields(conversation: Conversation, job: TranslationJob) -> JSONObj
         if thinking.effort is None and thinking.budget is None:
             job.note("setting_dropped", "reasoning", "this model is asked only by effort, so its default holds")
         return {}
-    return _switch(job, is_on=effort is None)
-
-
-def _switch(job: TranslationJob, is_on: bool) -> JSONObject:
-    match job.traits.thinking_switch:
-        case "effort":
-            return present(reasoning_effort=None if is_on else "none")
-        case "thinking":
-            return {"thinking": {"type": "enabled" if is_on else "disabled"}}
-        case "enable_thinking":
-            return {"enable_thinking": is_on}
-        case "template":
-            return {"chat_template_kwargs": {"enable_thinking": is_on}}
-        case "reasoning":
-            return {"reasoning": {"enabled": is_on}}
-        case other:
-            assert_never(other)
+    return thinking_switch(traits, is_on=effort is None)
 
 
 def _web_tools(conversation: Conversation, job: TranslationJob) -> tuple[list[JSONObject], JSONObject | None]:
@@ -141,10 +115,9 @@ def _search_options(tool: WebTool) -> JSONObject:
 def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     system = "\n\n".join(filter(None, conversation.system))
     messages: list[JSONObject] = [{"role": "system", "content": system}] if system else []
-    has_tools = bool(conversation.tools)
     for message in conversation.messages:
         if message.role == "assistant":
-            messages.append(_assistant(message, job, has_tools))
+            messages.append(_assistant(message, job))
             messages += _results(message, job)
         else:
             messages.append({"role": message.role, "content": _content(message.content, job)})
@@ -213,16 +186,15 @@ class _Step:
             self.thoughts.append(block.text)
 
 
-def _assistant(message: Message, job: TranslationJob, has_tools: bool) -> JSONObject:
+def _assistant(message: Message, job: TranslationJob) -> JSONObject:
     step = _Step(message, job)
     if step.calls and job.target.family == "gemini" and not step.host_fields:
         _sign_calls(step, message, job)
     text, thought = "".join(step.texts), "".join(step.thoughts)
     written: JSONObject = {"role": "assistant", "content": text or (None if step.calls else "")}
-    needs_field = job.traits.needs_reasoning_content if step.calls else has_tools and job.traits.needs_reasoning_on_text
     if "reasoning_opaque" in step.host_fields:  # Copilot reads the text that it signed from a field beside it
         written |= present(reasoning_text=thought or None)
-    elif step.thoughts or needs_field:
+    elif thought:
         written |= _reasoning_fields(thought, text, job)
     written |= step.host_fields
     if step.entries:
@@ -242,9 +214,7 @@ def _reasoning_fields(reasoning: str, text: str, job: TranslationJob) -> JSONObj
     """Return the fields of an assistant message that hold its reasoning. They may replace its content."""
     match field := job.traits.reasoning_field:
         case "reasoning_content" | "reasoning":
-            return {field: reasoning or ("" if job.traits.takes_empty_reasoning else " ")}
-        case _ if not reasoning:
-            return {}
+            return {field: reasoning}
         case "thinking_part":
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
             return {"content": [thought, {"type": "text", "text": text}] if text else [thought]}

@@ -11,7 +11,6 @@ from streamsig.requests.history import (
     check_open_turn,
     drop_empty_text,
     drop_trailing_reasoning,
-    fit_prefill,
     has_reasoning,
     open_with_user,
 )
@@ -28,7 +27,6 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     hosted_tools = declare(conversation, job)
     attachments.move_generated_media(conversation, job)
     attachments.fit_media(conversation, job, _accepts)
-    settings.fit_forced_tools(conversation, job)
     messages = _messages(conversation, job)
     output_format = _output_format(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
@@ -38,7 +36,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     max_tokens = settings.max_tokens_for(conversation, job) or job.traits.max_output_tokens or _USUAL_MAX_TOKENS
     choice = _tool_choice(conversation, job)
     thinking, effort = _thinking(conversation, job, max_tokens)
-    if thinking and thinking["type"] == "enabled" and (why := _why_no_budget(conversation, messages, choice)):
+    if thinking and thinking["type"] == "enabled" and (why := _why_no_budget(conversation, messages, choice, job)):
         job.note("setting_dropped", "reasoning", f"Claude takes no thinking budget {why}")
         thinking = None
         if why == _UNTHOUGHT_TURN:
@@ -64,7 +62,6 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
     drop_empty_text(conversation, job, _is_blank)
     drop_trailing_reasoning(conversation, job)
     open_with_user(conversation, job)
-    fit_prefill(conversation, job)
     last = conversation.messages[-1]
     if last.role == "assistant" and not last.answered and type(prefill := last.parts[-1]) is Text:
         prefill.text = prefill.text.rstrip()
@@ -201,10 +198,12 @@ def _bound_loosely(thinking: JSONObject | None, conversation: Conversation, job:
     return with_loose_binding(thinking) if thinking and thinking["type"] != "disabled" else thinking
 
 
-def _why_no_budget(conversation: Conversation, messages: list[JSONObject], choice: JSONObject | None) -> str | None:
-    if choice and choice["type"] in ("any", "tool"):
+def _why_no_budget(
+    conversation: Conversation, messages: list[JSONObject], choice: JSONObject | None, job: TranslationJob
+) -> str | None:
+    if choice and choice["type"] in ("any", "tool") and job.traits.takes_forced_tools:
         return "when it is forced to call a tool"
-    if messages[-1]["role"] == "assistant":
+    if messages[-1]["role"] == "assistant" and job.traits.takes_prefill:
         return "when its answer has been begun for it"
     last_step = next((message for message in reversed(conversation.messages) if message.role == "assistant"), None)
     if open_turn_lacks_thinking(messages, last_step_is_foreign=bool(last_step and last_step.lost_reasoning)):

@@ -19,7 +19,7 @@ from streamsig.conversation import (
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.gemini.native import reasoning_parts
 from streamsig.requests import attachments, schemas, settings, web
-from streamsig.requests.history import drop_empty_text, drop_trailing_reasoning, fit_prefill, note_step, open_with_user
+from streamsig.requests.history import drop_empty_text, drop_trailing_reasoning, note_step, open_with_user
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
@@ -41,8 +41,6 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     drop_empty_text(conversation, job, lambda text: not text)
     attachments.fit_media(conversation, job, lambda _: True)
     open_with_user(conversation, job)
-    fit_prefill(conversation, job)
-    settings.fit_forced_tools(conversation, job)
     contents: list[JSONObject] = []
     for message in conversation.messages:
         if message.role == "assistant":
@@ -133,7 +131,7 @@ def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
         outcome = {"error" if result.is_error else "output": result.text}
         response = {**_id(call, job), "name": call.name, "response": outcome}
         for media in result.media:
-            if job.traits.takes_result_media and media.data and (media.is_image or media.media_type.endswith("/pdf")):
+            if media.data and (media.is_image or media.media_type.endswith("/pdf")):
                 response.setdefault("parts", []).append(_content(media, job))
             else:
                 following.append(_content(media, job))

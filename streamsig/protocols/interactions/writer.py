@@ -8,7 +8,7 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests import attachments, settings, web
-from streamsig.requests.history import check_open_turn, drop_empty_text, fit_prefill, open_with_user
+from streamsig.requests.history import check_open_turn, drop_empty_text, open_with_user
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.settings import enforced_format
 
@@ -23,8 +23,6 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     drop_empty_text(conversation, job, lambda text: not text)
     attachments.fit_media(conversation, job, lambda _: True)
     open_with_user(conversation, job)
-    fit_prefill(conversation, job)
-    settings.fit_forced_tools(conversation, job)
     if job.traits.needs_call_signature:
         check_open_turn(conversation, job, "Gemini may reject the request")
     steps: list[JSONObject] = []
@@ -105,8 +103,7 @@ def _results(message: Message, job: TranslationJob) -> list[JSONObject]:
     for call, result in message.answered:
         inside: list[Content] = []
         for part in result.content:
-            fits = isinstance(part, Text) or (part.is_image and job.traits.takes_result_media)
-            (inside if fits else following).append(part)
+            (inside if isinstance(part, Text) or part.is_image else following).append(part)
         has_image = any(isinstance(part, Media) for part in inside)
         value = [_content(part, job) for part in inside if part != Text("")] if has_image else result.text
         step = {"type": "function_result", "call_id": _id(call), "name": call.name}

@@ -22,7 +22,7 @@ from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests import attachments, settings, web
-from streamsig.requests.history import check_open_turn, drop_trailing_reasoning, fit_prefill
+from streamsig.requests.history import check_open_turn, drop_trailing_reasoning
 from streamsig.requests.job import TranslationJob, arguments_text
 from streamsig.requests.names import Rules
 from streamsig.requests.settings import ask_for_json, format_for, is_object
@@ -37,13 +37,9 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     attachments.move_generated_media(conversation, job)
     drop_trailing_reasoning(conversation, job)
     attachments.fit_media(conversation, job, _accepts)
-    fit_prefill(conversation, job)
-    settings.fit_forced_tools(conversation, job)
     answer = format_for(conversation, job, is_object)
     if answer and answer.schema is None:  # OpenAI looks for the word in `input`, and not in `instructions`
-        opening = Message("system" if job.traits.takes_later_system else "user", [Text(ask_for_json(job))])
-        conversation.messages.insert(0, opening)
-    system_role = "developer" if job.traits.takes_developer_role else "system"  # the Codex backend rejects `system`
+        conversation.messages.insert(0, Message("system", [Text(ask_for_json(job))]))
     items: list[JSONObject] = []
     reasoning_ids: set[str] = set()
     for message in conversation.messages:
@@ -51,7 +47,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
             items += _step(message, reasoning_ids, job)
         else:
             content = [_content(part, job) for part in message.content]
-            role = system_role if message.role == "system" else "user"
+            role = "developer" if message.role == "system" else "user"  # the Codex backend rejects `system`
             items.append({"type": "message", "role": role, "content": content})
 
     thinking = settings.wanted_thinking(conversation, job)
