@@ -50,6 +50,8 @@ class Media(Record):
     data: str = ""
     url: str = ""
     filename: str = ""
+    stored_at: str = ""
+    """If only its own vendor has the file, the field that holds its id. It then has neither data nor a URL."""
 
     @property
     def is_image(self) -> bool:

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, TypeAlias, assert_never, final
-
-import msgspec
+from typing import Any, TypeAlias, assert_never, final
 
 from streamsig import conversation as neutral
 from streamsig.errors import RequestError, excerpt
@@ -13,7 +11,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
 from streamsig.requests.fields import ContentShape, Inert
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import media_at, not_portable, typed
+from streamsig.requests.parsing import media_at, typed
 from streamsig.requests.review import IdSlot, is_made_up_search
 
 OWN_TYPES = ("thinking", "redacted_thinking", "tool_use", "tool_result", "image", "document")
@@ -42,7 +40,7 @@ class Thinking(ContentShape, tag="thinking"):
 
 @final
 class ToolUse(ContentShape, tag="tool_use"):
-    name: Annotated[str, msgspec.Meta(min_length=1)]
+    name: str | None = None
     id: str | None = None
     input: JSONObject | None = None
     index: Inert = None
@@ -134,8 +132,8 @@ class BlockReader:
             if type(block) is Text:
                 parts += text_parts(at, block.text, is_assistant)
             elif type(block) is ToolUse:
-                self.loaded_tools[block.name] = None
-                parts.append(neutral.Call(at, block.id or "", block.name, block.input or {}))
+                self.loaded_tools[name := block.name or ""] = None
+                parts.append(neutral.Call(at, block.id or "", name, block.input or {}))
             elif type(block) is ToolResult:
                 if type(block.content) is str:
                     content: list[neutral.Content] = [neutral.Text(block.content)]
@@ -175,7 +173,7 @@ class BlockReader:
                 self.loaded_tools[name] = None
                 return [neutral.Text(f"The tool {name} is now available.")]
             case "container_upload":
-                raise not_portable(f"{place}.file_id", "an uploaded file")
+                return [neutral.Media(at, "", stored_at=f"{place}.file_id")]
         name = excerpt(typed(kind, str, f"{place}.type"))
         raise RequestError(f"{place}.type", f"{name} cannot be given to another upstream in this place")
 
@@ -192,7 +190,7 @@ class BlockReader:
             case "content":
                 return self.contents(at, f"{place}.content", self._read(fields, ContentSource, place).content)
             case "file":
-                raise not_portable(f"{place}.file_id", "an uploaded file")
+                return [neutral.Media(at, usual_type, stored_at=f"{place}.file_id")]
         raise RequestError(place, "has no data or URL")
 
 

@@ -11,7 +11,7 @@ from streamsig.limits import Limits
 from streamsig.requests import schemas, settings
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import media_at, not_portable
+from streamsig.requests.parsing import media_at
 
 _TYPES_AND_CODES: dict[ErrorKind, tuple[str, str]] = {
     "invalid_request": ("invalid_request_error", "invalid_prompt"),
@@ -85,9 +85,7 @@ class File(ContentShape):
         """Read the file, whose data may be a data URL, a link or bare base64."""
         if self.file_data or self.file_url:
             return [self._media(at, data) for data in (self.file_data, self.file_url) if data]
-        if self.file_id:
-            raise not_portable(f"{place}.file_id", "an uploaded file")
-        return []
+        return [Media(at, "", stored_at=f"{place}.file_id")] if self.file_id else []
 
     def _media(self, at: int, data: str) -> Media:
         media_type = guess_media_type(self.filename or "", "application/pdf")

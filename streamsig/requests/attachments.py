@@ -1,13 +1,20 @@
 """Fit the images and files of an arranged history to what an upstream accepts."""
 
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from streamsig.conversation import Content, Conversation, Media, Message, Reasoning, Text
-from streamsig.errors import RequestError, SignatureError, excerpt
+from streamsig.conversation import MADE_UP_CALL, Call, Content, Conversation, Media, Message, Reasoning, Result, Text
+from streamsig.errors import RequestError, SignatureError
 from streamsig.provenance.packing import decode_base64
 from streamsig.requests.job import TranslationJob
+from streamsig.requests.names import GEMINI_RULES
 
+FROM_RESULT = "From the result of tool call"
+FROM_MODEL = "The image that you made:"
+MOVED_MEDIA = (FROM_RESULT, FROM_MODEL)
+"""The openings of the user messages that we make for a tool's or the model's media. They are not the user's own."""
+
+_KINDS = {"image/": "an image", "application/pdf": "a PDF", "audio/": "audio", "video/": "a video"}
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 _FILE_MARKS = (  # each type, with an offset and the bytes that its files have there
     ("image/png", 0, b"\x89PNG"),
@@ -43,42 +50,94 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
         messages.append(message)
         if message.role == "assistant" and Media in map(type, message.parts):
             media = [part for part in message.parts if type(part) is Media]
-            job.note("content_moved", job.place(media[0].at), "the model's image follows in a user message")
+            job.note("content_moved", job.place(media[0].at), "the model's image follows in a user message", True)
             message.parts = [part for part in message.parts if type(part) is not Media]
             if all(type(part) is Reasoning for part in message.parts):
                 message.parts.append(Text("(image)"))
-            messages.append(Message("user", [Text("The image that you made:"), *media]))
+            messages.append(Message("user", [Text(FROM_MODEL), *media]))
     conversation.messages = messages
 
 
+def after_results(
+    answered: Sequence[tuple[Call, Result]], stays: Callable[[Media], bool], job: TranslationJob
+) -> list[Content]:
+    """Take out the media that a result cannot hold, and return it as the content of a user message."""
+    following: list[Content] = []
+    for call, result in answered:
+        if media := [part for part in result.media if not stays(part)]:
+            job.fields.note_once(
+                "content_moved", job.place(result.at), "a result's media follows in a user message", True
+            )
+            hides_id = call.id.startswith(MADE_UP_CALL) and job.rules is GEMINI_RULES  # Gemini never sees such an id
+            following += (Text(f"{FROM_RESULT} {call.name if hides_id else call.id}:"), *media)
+            result.content = [part for part in result.content if type(part) is Text or stays(part)]
+            if not (result.text or result.media):
+                result.content = [Text("(the result follows)")]
+    return following
+
+
 def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable[[Media], bool]) -> None:
-    """Reject media that the upstream does not accept. In a tool's result, a sentence takes its place instead."""
+    """Replace the media that the upstream cannot take with a sentence, or refuse it if the user has just sent it.
 
-    def fits(media: Media) -> bool:
-        _correct_type(media, job)
-        return accepts(media) and (job.traits.takes_images or not media.is_image)
+    Call this before any media is moved into a user message.
+    """
 
-    def shown(part: Content) -> Content:
-        if type(part) is not Media or fits(part):
+    def shown(part: Media, is_result: bool, is_fresh: bool = False) -> Content:
+        _correct_type(part, job)
+        if not part.stored_at and accepts(part) and (job.traits.takes_images or not part.is_image):
             return part
-        job.note("content_dropped", job.place(part.at), f"the model is told that it cannot see {_kind(part)}")
-        return Text(unseen(_kind(part)))
+        kind = kind_of(part.media_type) + (
+            " that another vendor stores" if part.stored_at else " by URL" if part.url else ""
+        )
+        if is_fresh:
+            receiver = "a text-only model" if accepts(part) and not part.stored_at else "this upstream"
+            raise refuse_fresh(part.stored_at or job.place(part.at), receiver, kind)
+        job.note("content_dropped", job.place(part.at), f"the model is told that it cannot see {kind}")
+        return Text(unseen(kind, is_result))
 
-    for message in conversation.messages:
-        for part in message.parts:
-            if type(part) is Media and not fits(part):
-                receiver = "a text-only model" if accepts(part) else f"a {job.target.protocol} upstream"
-                raise RequestError(job.place(part.at), f"{receiver} cannot be given {_kind(part)}")
+    messages, first_fresh = conversation.messages, None
+    for index, message in enumerate(messages):
+        for position, part in enumerate(message.parts):
+            if type(part) is Media:
+                if first_fresh is None:
+                    first_fresh = fresh_from([each.role == "assistant" and not each.answered for each in messages])
+                message.parts[position] = shown(part, False, index >= first_fresh and message.role != "assistant")
         for _, result in message.answered:
             for part in result.content:
                 if type(part) is Media:
-                    result.content = [shown(each) for each in result.content]
+                    result.content = [shown(each, True) if type(each) is Media else each for each in result.content]
                     break
 
 
-def unseen(kind: str) -> str:
-    """Return the sentence that stands in for a tool's media."""
-    return f"(The tool returned {kind}, which you cannot be shown.)"
+def fresh_from(is_final_answer: Sequence[bool]) -> int:
+    """Return where the messages begin that the model has yet to answer: after its last answer that made no call.
+
+    An answer that ends the history does not count, because the model is asked to continue it.
+    """
+    return next((index + 1 for index in reversed(range(len(is_final_answer) - 1)) if is_final_answer[index]), 0)
+
+
+def kind_of(media_type: str) -> str:
+    """Return words for a type of media, such as "an image". Clients look for them, so `refuse_fresh` does too."""
+    named = (kind for start, kind in _KINDS.items() if media_type.startswith(start))
+    return next(named, "a file")
+
+
+def unseen(kind: str, is_result: bool = True) -> str:
+    """Return the sentence that stands in for media."""
+    return f"({'The tool returned' if is_result else 'This message held'} {kind}, which you cannot be shown.)"
+
+
+def refuse_fresh(place: str, receiver: str, kind: str) -> RequestError:
+    """Return the error for media that the user has just sent.
+
+    On reading "Could not process image" or "Could not process PDF", Claude Code takes it out of its history.
+    """
+    noun = next((noun for noun in ("image", "PDF") if noun in kind), "attachment")
+    advice = "Take that message back or start a new conversation, or choose a model that accepts it."
+    return RequestError(
+        place, message=f"Could not process {noun} at {place}: {receiver} cannot be given {kind}. {advice}"
+    )
 
 
 def _correct_type(media: Media, job: TranslationJob) -> None:
@@ -91,9 +150,7 @@ def _correct_type(media: Media, job: TranslationJob) -> None:
         return
     for media_type, offset, mark in _FILE_MARKS:
         if start.startswith(mark, offset) and media_type != media.media_type:
-            job.fields.note_once("setting_changed", job.place(media.at), f"a mislabelled file is sent as {media_type}")
+            job.fields.note_once(
+                "setting_changed", job.place(media.at), f"a mislabelled file is sent as {media_type}", True
+            )
             media.media_type = media_type
-
-
-def _kind(media: Media) -> str:
-    return f"{excerpt(media.media_type)} {'at this URL' if media.url else 'content'}"

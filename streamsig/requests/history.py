@@ -15,7 +15,7 @@ from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, 
 from streamsig.provenance.packing import entry_of
 from streamsig.provenance.policy import decide
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.names import CallIds
+from streamsig.requests.names import PLACEHOLDER_NAME, CallIds
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import note_decision, note_missing
 
@@ -43,7 +43,9 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
             known_ids.add(call.id)
             if not ids.take(call.id):
                 call.id = ids.for_call(call.id or None, job.place(call.at))
-            call.name = job.names.upstream(call.name, call.namespace)
+            if not call.name:
+                job.note("renamed", job.place(call.at), f"a call had no name, and is called {PLACEHOLDER_NAME}", True)
+            call.name = job.names.upstream(call.name or PLACEHOLDER_NAME, call.namespace)
         if step.message.parts:
             conversation.messages.append(step.message)
         for reply in step.replies:

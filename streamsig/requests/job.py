@@ -6,7 +6,7 @@ from streamsig.conversation import Call, Media, Tool, WebTool
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.models import Traits
+from streamsig.models import Effort, Traits
 from streamsig.notes import Notes
 from streamsig.provenance.policy import Target
 from streamsig.requests.fields import Fields
@@ -28,6 +28,8 @@ class TranslationJob:
     limits: Limits = DEFAULT_LIMITS
     body: bytes = field(default=b"", repr=False)
     """The client's request, whose values count against the limits together with those parsed out of it."""
+    default_effort: Effort | None = None
+    """The effort for a request that gives neither an effort nor a budget."""
 
     def __post_init__(self) -> None:
         self.names, self.notes = ToolNames(self.rules), Notes()
@@ -68,10 +70,17 @@ class TranslationJob:
         self.allowance.admit(call.arguments.encode("utf-8", "surrogatepass"))
         arguments = complete_arguments(call.arguments or "{}", self.limits)
         if arguments is None:
-            self.note("content_moved", self.place(call.at), "arguments that are no JSON object were wrapped")
-            return {"unparsed_arguments": call.arguments}
+            self.note("content_moved", self.place(call.at), "arguments that are no JSON object were wrapped", True)
+            return wrapped_arguments(call.arguments)
         return arguments
 
+    def arguments_text(self, call: Call) -> str:
+        """Parsing every call would be slow, so text that ends as an object does is taken to be one."""
+        if isinstance(call.arguments, str) and call.arguments.rstrip().endswith("}"):
+            return call.arguments
+        return dump_text(self.arguments_object(call))
 
-def arguments_text(call: Call) -> str:
-    return (call.arguments or "{}") if isinstance(call.arguments, str) else dump_text(call.arguments)
+
+def wrapped_arguments(text: str) -> JSONObject:
+    """Return an object that holds arguments which are not one, such as those of a call that was cut short."""
+    return {"unparsed_arguments": text}

@@ -11,6 +11,9 @@ from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
 
+PLACEHOLDER_NAME = "unnamed_tool"
+"""The name of a call that was stored without one."""
+
 _LONGEST_NAME = 64
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -72,7 +75,7 @@ class CallIds:
         while call_id in self.taken or not self._fits(call_id):
             call_id = self._made_up(f"{len(self.taken)}:{call_id}")
         if given is not None and call_id != given:
-            self._notes.add("renamed", place, f"the id {excerpt(given)} became {call_id}")
+            self._notes.add("renamed", place, f"the id {excerpt(given)} became {call_id}", is_routine=True)
         self.taken.add(call_id)
         self._latest[given] = call_id
         return call_id

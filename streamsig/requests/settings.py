@@ -23,6 +23,10 @@ _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12
 
 def wanted_thinking(conversation: Conversation, job: TranslationJob) -> Thinking | None:
     thinking = conversation.reasoning.take()
+    if job.default_effort and job.traits.thinking != "none":
+        thinking = conversation.reasoning.value = thinking or Thinking()
+        if thinking.effort is None and thinking.budget is None:
+            thinking.effort = job.default_effort
     if thinking and job.traits.thinking == "none" and not is_off(thinking):
         job.note("setting_dropped", "reasoning", "the model does not reason")
     if thinking and (is_off(thinking) or job.traits.thinking == "none"):

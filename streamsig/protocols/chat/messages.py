@@ -197,12 +197,12 @@ def _google_signature(at: int, extra: ExtraContent, call_id: str | None, before:
 
 
 def _call(at: int, index: int, piece: ToolCall) -> neutral.Call:
-    function, custom = piece.function, piece.custom
-    if function and function.name and not (custom and (custom.name or custom.input)):
-        return neutral.Call(at, piece.id or "", function.name, function.arguments or "")
-    if custom and custom.name and not (function and (function.name or function.arguments)):
-        return neutral.Call(at, piece.id or "", custom.name, {"input": custom.input or ""})
-    raise RequestError(f"messages[{at}].tool_calls[{index}].function.name", "a call must name exactly one tool")
+    function, custom = piece.function or Function(), piece.custom or Custom()
+    if not (custom.name or custom.input):
+        return neutral.Call(at, piece.id or "", function.name or "", function.arguments or "")
+    if function.name or function.arguments:
+        raise RequestError(f"messages[{at}].tool_calls[{index}]", "is both a function's call and a custom tool's")
+    return neutral.Call(at, piece.id or "", custom.name or "", {"input": custom.input or ""})
 
 
 def _contents(at: int, place: str, part: Part) -> list[neutral.Content]:

@@ -25,7 +25,7 @@ from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
 from streamsig.requests import attachments, settings, web
 from streamsig.requests.history import check_open_turn, note_step
-from streamsig.requests.job import TranslationJob, arguments_text
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.review import first_call_signature
 from streamsig.requests.settings import ask_for_json, format_for, is_object
@@ -40,9 +40,9 @@ _ROUTER_LIMITS = ("allowed_domains", "blocked_domains", "max_uses")
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     router_tools, search_options = _web_tools(conversation, job)
+    attachments.fit_media(conversation, job, _accepts)
     if job.target.family != "gemini":
         attachments.move_generated_media(conversation, job)
-    attachments.fit_media(conversation, job, _accepts)
     answer = format_for(conversation, job, is_object)
     if answer and answer.schema is None and not any("json" in text.lower() for text in conversation.system):
         conversation.system.append(ask_for_json(job))
@@ -164,7 +164,7 @@ class _Step:
                 if part.text:
                     self.texts.append(f"\n\n{part.text}" if part.opens_message and self.texts else part.text)
             elif type(part) is Call:
-                function = {"name": part.name, "arguments": arguments_text(part)}
+                function = {"name": part.name, "arguments": job.arguments_text(part)}
                 self.calls.append({"id": part.id, "type": "function", "function": function})
                 if self.next_signature:
                     self.next_signature["id"] = part.id
@@ -246,15 +246,10 @@ def _sign_calls(step: _Step, message: Message, job: TranslationJob) -> None:
 
 def _results(message: Message, job: TranslationJob) -> list[JSONObject]:
     """A tool message holds only text, so media follows the last of them in a user message."""
-    messages: list[JSONObject] = []
-    following: list[Content] = []
-    for call, result in message.answered:
-        text = result.flagged_text
-        if media := result.media:
-            job.note("content_moved", job.place(result.at), "a result's media follows in a user message")
-            following += (Text(f"From the result of tool call {call.id}:"), *media)
-            text = text or "(the result follows)"
-        messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
+    following = attachments.after_results(message.answered, lambda _: False, job)
+    messages: list[JSONObject] = [
+        {"role": "tool", "tool_call_id": call.id, "content": result.flagged_text} for call, result in message.answered
+    ]
     if following:
         messages.append({"role": "user", "content": _content(following, job)})
     return messages

@@ -25,8 +25,8 @@ _MOST_STRICT_TOOLS = 20  # Anthropic's refusal says "The maximum number of stric
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     hosted_tools = declare(conversation, job)
-    attachments.move_generated_media(conversation, job)
     attachments.fit_media(conversation, job, _accepts)
+    attachments.move_generated_media(conversation, job)
     messages = _messages(conversation, job)
     output_format = _output_format(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]

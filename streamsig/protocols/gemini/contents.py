@@ -34,7 +34,7 @@ class FileData(Camel):
 
 
 class FunctionCall(Camel):
-    name: str
+    name: str | None = None
     id: str | None = None
     args: JSONObject | None = None
     thought_signature: str | None = None
@@ -127,9 +127,17 @@ def _user_message(at: int, fields: JSONObject, job: TranslationJob) -> neutral.M
     for part in content.parts or ():
         if part.function_response:
             parts.append(_result(at, part.function_response))
+        elif parts and type(last := parts[-1]) is neutral.Result and not part.text and _announces_media(last):
+            last.content += part.media(at)
+            continue
         if part.text or part.inline_data or part.file_data or not part.function_response:
             parts += part.contents(at)
     return neutral.Message("system" if content.role == "system" else "user", parts)
+
+
+def _announces_media(result: neutral.Result) -> bool:
+    """For older models, Gemini CLI puts a tool's media after its response. That media is not the user's."""
+    return any(type(part) is neutral.Text and part.text.startswith("Binary content ") for part in result.content[:1])
 
 
 class _ModelMessage:
@@ -157,7 +165,7 @@ class _ModelMessage:
             self._job.drop_content(f"contents[{at}].parts", "a thought's image")
             others = []
         if call := part.function_call:
-            others.insert(0, neutral.Call(at, call.id or "", call.name, call.args or {}))
+            others.insert(0, neutral.Call(at, call.id or "", call.name or "", call.args or {}))
         if part.function_response:
             others.append(_result(at, part.function_response))
         if any(outputs := _server_outputs(part)):

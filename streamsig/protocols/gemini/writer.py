@@ -33,13 +33,13 @@ _MOST_STOP_SEQUENCES = 5
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     web_tools = web.fit_web_tools(conversation, job, _web_support(job))
+    attachments.fit_media(conversation, job, lambda _: True)
     if job.target.is_antigravity_claude:
         attachments.move_generated_media(conversation, job)
         for message in conversation.messages:
             _fit_for_claude(message, job)
         drop_trailing_reasoning(conversation, job)
     drop_empty_text(conversation, job, lambda text: not text)
-    attachments.fit_media(conversation, job, lambda _: True)
     open_with_user(conversation, job)
     contents: list[JSONObject] = []
     for message in conversation.messages:
@@ -126,17 +126,20 @@ def _content(part: Content, job: TranslationJob) -> JSONObject:
 
 def _responses(message: Message, job: TranslationJob) -> list[JSONObject]:
     """Return one content that holds only the responses, and a second for media that cannot go inside them."""
-    responses, following = [], []
+    following = attachments.after_results(message.answered, _fits_in_response, job)
+    responses = []
     for call, result in message.answered:
         outcome = {"error" if result.is_error else "output": result.text}
         response = {**_id(call, job), "name": call.name, "response": outcome}
-        for media in result.media:
-            if media.data and (media.is_image or media.media_type.endswith("/pdf")):
-                response.setdefault("parts", []).append(_content(media, job))
-            else:
-                following.append(_content(media, job))
+        if media := result.media:
+            response["parts"] = [_content(part, job) for part in media]
         responses.append({"functionResponse": response})
-    return [{"role": "user", "parts": parts} for parts in (responses, following) if parts]
+    moved = [_content(part, job) for part in following]
+    return [{"role": "user", "parts": parts} for parts in (responses, moved) if parts]
+
+
+def _fits_in_response(media: Media) -> bool:
+    return bool(media.data) and (media.is_image or media.media_type == "application/pdf")
 
 
 def _id(call: Call, job: TranslationJob) -> JSONObject:

@@ -52,7 +52,7 @@ class Thought(Step):
 
 
 class FunctionCall(Step):
-    name: str
+    name: str | None = None
     id: str | None = None
     arguments: JSONObject | str | None = None
     signature: str | None = None
@@ -96,9 +96,9 @@ class StepReader:
                 self._add_output(at, None, self._thought(at, self._read(fields, Thought, place)))
             case "function_call":
                 call = self._read(fields, FunctionCall, place)
-                if not call.name:
-                    raise RequestError(f"{place}.name", "is required")
-                self._add_output(at, call.signature, neutral.Call(at, call.id or "", call.name, call.arguments or {}))
+                self._add_output(
+                    at, call.signature, neutral.Call(at, call.id or "", call.name or "", call.arguments or {})
+                )
             case "function_result":
                 self._extend("user", [self._result(at, self._read(fields, FunctionResult, place))])
             case _ if kind in CONTENT_TYPES:  # content without a step around it is the user's

@@ -99,13 +99,9 @@ def _model_steps(message: Message, job: TranslationJob) -> list[JSONObject]:
 def _results(message: Message, job: TranslationJob) -> list[JSONObject]:
     """Return a step for each result, then one for the media that cannot go inside them."""
     steps: list[JSONObject] = []
-    following: list[Content] = []
+    following = attachments.after_results(message.answered, lambda media: media.is_image, job)
     for call, result in message.answered:
-        inside: list[Content] = []
-        for part in result.content:
-            (inside if isinstance(part, Text) or part.is_image else following).append(part)
-        has_image = any(isinstance(part, Media) for part in inside)
-        value = [_content(part, job) for part in inside if part != Text("")] if has_image else result.text
+        value = [_content(part, job) for part in result.content if part != Text("")] if result.media else result.text
         step = {"type": "function_result", "call_id": _id(call), "name": call.name}
         steps.append(step | present(result=value, is_error=result.is_error or None))
     return [*steps, _step("user_input", following, job)] if following else steps

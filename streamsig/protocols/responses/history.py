@@ -60,14 +60,14 @@ class Reasoning(Item):
 
 
 class FunctionCall(Item):
-    name: str
+    name: str | None = None
     call_id: str | None = None
     namespace: str | None = None
     arguments: str | JSONObject | None = None
 
 
 class CustomCall(Item):
-    name: str
+    name: str | None = None
     call_id: str | None = None
     namespace: str | None = None
     input: str | None = None
@@ -220,9 +220,7 @@ def not_stored(field: str, openais_wording: str) -> RequestError:
 
 
 def _call(at: int, item: FunctionCall | CustomCall, arguments: JSONObject | str) -> neutral.Call:
-    if not item.name:
-        raise RequestError(f"input[{at}].name", "is required")
-    return neutral.Call(at, item.call_id or "", item.name, arguments, plain_namespace(item.namespace))
+    return neutral.Call(at, item.call_id or "", item.name or "", arguments, plain_namespace(item.namespace))
 
 
 def in_original_order(items: list[JSONObject]) -> list[tuple[int, JSONObject]]:

@@ -23,7 +23,7 @@ from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests import attachments, settings, web
 from streamsig.requests.history import check_open_turn, drop_trailing_reasoning
-from streamsig.requests.job import TranslationJob, arguments_text
+from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
 from streamsig.requests.settings import ask_for_json, format_for, is_object
 
@@ -34,9 +34,9 @@ _LEAST_OUTPUT_TOKENS = 16
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     searches = web.fit_web_tools(conversation, job, _web_support(conversation, job))
+    attachments.fit_media(conversation, job, _accepts)
     attachments.move_generated_media(conversation, job)
     drop_trailing_reasoning(conversation, job)
-    attachments.fit_media(conversation, job, _accepts)
     answer = format_for(conversation, job, is_object)
     if answer and answer.schema is None:  # OpenAI looks for the word in `input`, and not in `instructions`
         conversation.messages.insert(0, Message("system", [Text(ask_for_json(job))]))
@@ -100,7 +100,7 @@ def _step(message: Message, reasoning_ids: set[str], job: TranslationJob) -> lis
             content = [{"type": "output_text", "text": part.text}]
             items.append({"type": "message", "role": "assistant", "content": content})
         elif type(part) is Call:
-            arguments = arguments_text(part)
+            arguments = job.arguments_text(part)
             items.append({"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments})
         elif type(part) is Reasoning:
             is_repeated = part.carried.item_id in reasoning_ids  # OpenAI rejects that, and accepts an item with no id
