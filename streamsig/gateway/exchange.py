@@ -11,6 +11,7 @@ from streamsig.errors import RequestError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps
 from streamsig.gateway.attempt import Attempt, ClientRequest
 from streamsig.gateway.candidates import Candidates, Failed
+from streamsig.gateway.catalog import Catalog
 from streamsig.gateway.client_stream import ClientStream
 from streamsig.gateway.hooks import Report, RunHook
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
@@ -71,7 +72,7 @@ class Exchange:
                 raise chosen
             routes = self._setup.routes_of(listed(chosen))
         if request is None:
-            return self._reply(routes.describe_models(incoming))
+            return self._reply(Catalog(routes, self._setup.traits).describe(incoming))
         return (yield from self._try_routes(request, Candidates(routes.serving(request.model))))
 
     def _read(self) -> ClientRequest:

@@ -1,19 +1,13 @@
-"""Chooses the upstreams for a model, and answers questions about them without asking any."""
+"""Chooses the upstreams for a model."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from msgspec import Struct
-
 from streamsig.errors import StreamsigError, UsageError, excerpt
-from streamsig.formats.jsonio import dumps
-from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.outgoing import RequestBuilder, url_of
-from streamsig.gateway.replies import JSON, Reply
 from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.upstreams import Upstream, key_owner, provider_of, serves
-from streamsig.models import TraitOverrides, traits_of
 
 # The names that Claude Code, Gemini CLI and Codex ask for in their side calls.
 _SMALL_MODEL = re.compile(r"\bhaiku\b|\bflash-lite\b|\bgpt-.*\b(?:mini|nano)\b")
@@ -59,7 +53,7 @@ class Routes:
     def __init__(self, upstreams: object, route_to: Callable[[Upstream], Route]) -> None:
         self._routes = list(map(route_to, listed(upstreams)))
         general = [route for route in self._routes if route.upstream.fallback or not route.upstream.search]
-        self._first_choices = [route for route in general if not route.upstream.fallback] or general or self._routes
+        self.first_choices = [route for route in general if not route.upstream.fallback] or general or self._routes
         self.serving = lru_cache(maxsize=256)(self._serving)
 
     def urls(self) -> list[str]:
@@ -69,27 +63,12 @@ class Routes:
     def _serving(self, model: str) -> Sequence[Route]:
         """Return the first choice that matches, then those for search, then its fallbacks. Raises if there is none."""
         matches = [route for route in self._routes if serves(route.upstream, model)]
-        first = next((route for route in matches if route in self._first_choices), None)
+        first = next((route for route in matches if route in self.first_choices), None)
         if first is None:
             raise StreamsigError(f"model: no upstream serves {excerpt(model)}", kind="not_found")
         fallbacks = [route for route in matches[matches.index(first) :] if route.upstream.fallback]
         searchers = [route for route in matches if route.upstream.search and route not in fallbacks]
         return list(dict.fromkeys((first, *searchers, *fallbacks)))
-
-    def describe_models(self, incoming: Incoming) -> Reply:
-        """Answer from the configuration, with the list or with one model. The upstreams are not asked."""
-        list_models = ENDPOINTS[incoming.client].list_models
-        if incoming.model is None:
-            return Reply(200, dumps(list_models(self._model_names())), JSON)
-        self.serving(incoming.model)  # this raises if no upstream matches
-        [model] = next(value for value in list_models([incoming.model]).values() if isinstance(value, list))
-        return Reply(200, dumps(model), JSON)
-
-    def _model_names(self) -> list[str]:
-        upstreams = [route.upstream for route in self._first_choices]
-        names = [name for one in upstreams for name in (*one.match, one.model, one.small_model) if name]
-        plain_names = dict.fromkeys(name for name in names if not set(name) & set("*?["))
-        return [name for name in plain_names if any(serves(upstream, name) for upstream in upstreams)]
 
 
 def listed(upstreams: object) -> tuple[Upstream, ...]:
@@ -98,22 +77,6 @@ def listed(upstreams: object) -> tuple[Upstream, ...]:
     if not (given and isinstance(given, Sequence) and all(isinstance(one, Upstream) for one in given)):
         raise UsageError("give an Upstream, a list of them, or a function that returns either")
     return tuple(given)
-
-
-class ServedModel(Struct, frozen=True):
-    """The model that an upstream is asked for. A limit is None if it is not known."""
-
-    name: str
-    context_window: int | None
-    max_output_tokens: int | None
-
-
-def served_model(upstreams: Sequence[Upstream], requested: str, traits: TraitOverrides | None = None) -> ServedModel:
-    """Return the model that a request for this name gets. Raises StreamsigError if no upstream matches it."""
-    route = Routes(upstreams, lambda upstream: Route(upstream, upstream)).serving(requested)[0]
-    name = route.model_for(requested) or requested
-    found = (route.provider.traits_of if route.provider else traits_of)(name, traits)
-    return ServedModel(name, found.context_window, found.max_output_tokens)
 
 
 def key_variables(upstreams: Sequence[Upstream]) -> set[str]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from streamsig.events import Usage
 from streamsig.formats.jsonio import JSONObject
+from streamsig.models import Traits
 
 Operation: TypeAlias = Literal["generate", "stream", "count", "compact"]
 Query: TypeAlias = Mapping[str, list[str]]
@@ -47,6 +48,8 @@ class Betas(Struct, frozen=True):
 class Endpoint(Struct, frozen=True, kw_only=True):
     url: Callable[[str, str, Operation], str]
     """Takes a base URL, a model and an operation, and returns the URL to call."""
+    root: Callable[[str], str]
+    """Takes a base URL, and returns it with the version of the API. Its list of models is at `/models` there."""
     key_header: str
     key_prefix: str = ""
     key_parameter: str | None = None
@@ -67,7 +70,8 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     counting: Counting | None = None
     read_compaction: Callable[[JSONObject], Usage | None] | None = None
     """Checks the answer to a request that only compacts a history, and returns its usage."""
-    list_models: Callable[[list[str]], JSONObject]
+    list_models: Callable[[Mapping[str, Traits]], JSONObject]
+    """Takes the models by name, and returns their list with the limits that are known."""
 
 
 def only(request: JSONObject, fields: str) -> JSONObject:

@@ -1,5 +1,6 @@
 """What Responses and Chat Completions share: errors, usage, files, the model list and parts of a request."""
 
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from streamsig.conversation import Content, Conversation, Media, OutputFormat, Setting, Text, Tool, ToolName
@@ -8,6 +9,7 @@ from streamsig.events import Usage
 from streamsig.formats.jsonio import JSONObject, Record, complete_arguments, present
 from streamsig.formats.media import guess_media_type
 from streamsig.limits import Limits
+from streamsig.models import Traits
 from streamsig.requests import schemas, settings
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
@@ -59,8 +61,13 @@ def custom_input(arguments: str, limits: Limits) -> str:
     return text if isinstance(text, str) else arguments
 
 
-def list_models(names: list[str]) -> JSONObject:
-    models = [{"id": name, "object": "model", "created": 0, "owned_by": "streamsig"} for name in names]
+def list_models(served: Mapping[str, Traits]) -> JSONObject:
+    """OpenAI's list has no field for the limits, so they have the names of their traits."""
+    models = [
+        {"id": name, "object": "model", "created": 0, "owned_by": "streamsig"}
+        | present(context_window=traits.context_window, max_output_tokens=traits.max_output_tokens)
+        for name, traits in served.items()
+    ]
     return {"object": "list", "data": models}
 
 

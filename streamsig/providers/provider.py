@@ -21,6 +21,7 @@ from streamsig.protocols import ProtocolName
 from streamsig.protocols.dialects import NO_RULES
 from streamsig.protocols.endpoint import Betas
 from streamsig.providers.api import Api
+from streamsig.providers.probes import Probe
 
 REGION = r"(?P<region>[a-z0-9-]+)"
 _PLAIN = Api()
@@ -84,6 +85,7 @@ class Service(Provider, frozen=True):
     apis: Mapping[ProtocolName, Api] = {}
     """The protocols that it serves differently from their vendors."""
     cloud: Cloud | None = None
+    probe: Probe = Probe()
 
     def api(self, protocol: ProtocolName) -> Api:
         if protocol not in self.urls:

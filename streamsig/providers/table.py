@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamsig.providers.antigravity import Antigravity
 from streamsig.providers.api import BearerApi
 from streamsig.providers.clouds import VERTEX_URL, Azure, Invoke, VertexClaude, VertexGemini, VertexInteractions
+from streamsig.providers.probes import LLAMA_CPP, OLLAMA, OPENROUTER, VLLM, Probe
 from streamsig.providers.provider import REGION, Cloud, Service
 
 _BEARER = BearerApi()
@@ -57,6 +58,7 @@ _HOSTS = (
         ("OPENROUTER_API_KEY",),
         dialect={"*": _OPENROUTER_SERVICES | {"thinking_switch": "reasoning", "reasoning_field": "reasoning"}},
         apis={"claude": _BEARER},
+        probe=OPENROUTER,
     ),
     Service(
         "deepseek",
@@ -134,7 +136,7 @@ _HOSTS = (
 )
 
 
-def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, object]) -> Service:
+def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, object], probe: Probe) -> Service:
     root = f"http://127.0.0.1:{port}"
     return Service(
         name,
@@ -143,21 +145,29 @@ def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, ob
         dialect={"*": _NO_SERVICES | {"context_window": None} | dialect},  # whoever starts it chooses the window
         apis={"claude": _BEARER},
         is_known_by_url=False,  # any program may listen on that port
+        probe=probe,
     )
 
 
 _LOCAL_SERVERS = (
     replace(
-        _local_server("ollama", 11434, "OLLAMA_API_KEY", _OLDER_CHAT | _UNIFORM_REASONING),
+        _local_server("ollama", 11434, "OLLAMA_API_KEY", _OLDER_CHAT | _UNIFORM_REASONING, OLLAMA),
         other_origins=(r"http://(localhost|::1):11434", r"https://ollama\.com"),
         is_known_by_url=True,
     ),
     _local_server(
-        "llama.cpp", 8080, "LLAMA_API_KEY", {"thinking_switch": "template", "reasoning_field": "reasoning_content"}
+        "llama.cpp",
+        8080,
+        "LLAMA_API_KEY",
+        {"thinking_switch": "template", "reasoning_field": "reasoning_content"},
+        LLAMA_CPP,
     ),
-    _local_server("vllm", 8000, "VLLM_API_KEY", {"thinking_switch": "template", "reasoning_field": "reasoning"}),
+    _local_server("vllm", 8000, "VLLM_API_KEY", {"thinking_switch": "template", "reasoning_field": "reasoning"}, VLLM),
     # A gateway, whose models keep their vendors' windows and services.
-    replace(_local_server("litellm", 4000, "LITELLM_PROXY_API_KEY", {}), dialect={"*": {"needs_litellm_fields": True}}),
+    replace(
+        _local_server("litellm", 4000, "LITELLM_PROXY_API_KEY", {}, Probe()),
+        dialect={"*": {"needs_litellm_fields": True}},
+    ),
 )
 
 # The clouds reject a beta that they do not know. These lists follow the one that LiteLLM 1.115.1 keeps for each.

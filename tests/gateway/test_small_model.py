@@ -2,8 +2,8 @@
 
 import pytest
 
-from streamsig import StreamsigError, UsageError
-from streamsig.gateway.routing import ServedModel, key_variables, served_model
+from streamsig import UsageError
+from streamsig.gateway.routing import key_variables
 from streamsig.http import Upstream
 from tests.support.gateways import Gateway, fine
 
@@ -29,22 +29,12 @@ def test_the_small_model_takes_the_vendors_small_names(model, requested, expecte
     upstream = Upstream("chat", URL, model, api_key="", small_model="tiny")
     gateway = Gateway(upstream, lambda _: fine())
     assert f'"model":"{requested}"' in gateway.ask(model=requested).text
-    assert (
-        gateway.bodies[0]["model"] == gateway.reports[0].model == served_model([upstream], requested).name == expected
-    )
+    assert gateway.bodies[0]["model"] == gateway.reports[0].model == expected
 
 
 def test_an_empty_small_model_is_rejected():
     with pytest.raises(UsageError, match="small_model is empty"):
         Upstream("chat", small_model=" ")
-
-
-def test_the_served_model_has_its_limits_without_any_key():
-    upstreams = [Upstream("gemini", model="g", search=True), Upstream("chat", model="own", match=("claude-*",))]
-    traits = {"own": {"context_window": 32000, "max_output_tokens": 4000}}
-    assert served_model(upstreams, "claude-opus-5", traits) == ServedModel("own", 32000, 4000)
-    with pytest.raises(StreamsigError, match="no upstream serves"):
-        served_model(upstreams, "gpt-5")
 
 
 def test_every_variable_that_may_hold_a_key_is_named():

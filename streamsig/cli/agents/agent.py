@@ -1,16 +1,14 @@
 """What all agents share: their description, their environment, and what they are told about the models."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from streamsig.errors import StreamsigError
+from streamsig.gateway.catalog import Catalog
 from streamsig.gateway.config import Config
-from streamsig.gateway.routing import served_model
 
 HOST = "127.0.0.1"
 _USUAL_OUTPUT_TOKENS = 32_000
@@ -79,10 +77,9 @@ def models_for(config: Config, arguments: Sequence[str], context_window: int | N
     if takes_everything:
         choices = choices[:1]
     asked = _model_option(arguments)
-    served = [served_model([replace(one, match=("*",))], asked, config.traits) for one in choices]
-    if asked:
-        with suppress(StreamsigError):  # it may be an alias, which the agent expands before it asks
-            served = [served_model(config.upstreams, asked, config.traits)]
+    catalog = Catalog.of(config.upstreams, config.traits)
+    found = (asked and catalog.serving(asked)[:1]) or catalog.first_choices()[: len(choices)]
+    served = [model.traits for model in found]
     window = context_window or _least(model.context_window for model in served)
     output_tokens = _output_limit(_least(model.max_output_tokens for model in served), window)
     if not takes_everything:

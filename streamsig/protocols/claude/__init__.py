@@ -1,8 +1,10 @@
 """Anthropic Messages."""
 
 import re
+from collections.abc import Mapping
 
-from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject, present
+from streamsig.models import Traits
 from streamsig.protocols.claude import reader, wire, writer
 from streamsig.protocols.claude.decoder import ClaudeDecoder
 from streamsig.protocols.claude.encoder import ClaudeEncoder, ClaudeJoiner, error_body
@@ -27,8 +29,13 @@ def _url(base_url: str, model: str, operation: Operation) -> str:
     return versioned(base_url, "v1") + ("/messages/count_tokens" if operation == "count" else "/messages")
 
 
-def _list_models(names: list[str]) -> JSONObject:
-    models = [{"type": "model", "id": n, "display_name": n, "created_at": "1970-01-01T00:00:00Z"} for n in names]
+def _list_models(served: Mapping[str, Traits]) -> JSONObject:
+    models = [
+        {"type": "model", "id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+        | present(max_input_tokens=traits.context_window, max_tokens=traits.max_output_tokens)
+        for name, traits in served.items()
+    ]
+    names = list(served)
     first, last = (names[0], names[-1]) if names else (None, None)
     return {"data": models, "has_more": False, "first_id": first, "last_id": last}
 
@@ -39,6 +46,7 @@ ENDPOINT = Endpoint(
     relayed_headers=("anthropic-version", "anthropic-beta"),
     betas=Betas("anthropic-beta", _BETA_FIELDS),
     url=_url,
+    root=lambda base_url: versioned(base_url, "v1"),
     paths={"generate": re.compile(r"/v1/messages$"), "count": re.compile(r"/v1/messages/count_tokens$")},
     rank_client=lambda _path, _query, headers: 2 if "anthropic-version" in headers or "x-api-key" in headers else 0,
     counting=Counting(lambda request, _: only(request, _COUNTED), "input_tokens"),

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 
 from streamsig.errors import RequestError, excerpt
-from streamsig.formats.jsonio import JSONObject
+from streamsig.formats.jsonio import JSONObject, present
+from streamsig.models import Traits
 from streamsig.protocols.endpoint import PLAIN_MODEL_NAME, Counting, Endpoint, Operation, Query, versioned
 from streamsig.protocols.gemini import reader, spelling, wire, writer
 from streamsig.protocols.gemini.decoder import GeminiDecoder
@@ -38,15 +39,20 @@ def _count_request(request: JSONObject, model: str) -> JSONObject:
     return {"generateContentRequest": request | {"model": f"models/{model.removeprefix('models/')}"}}
 
 
-def _list_models(names: list[str]) -> JSONObject:
-    methods = list(_METHODS.values())
-    return {"models": [{"name": f"models/{n}", "displayName": n, "supportedGenerationMethods": methods} for n in names]}
+def _list_models(served: Mapping[str, Traits]) -> JSONObject:
+    models = [
+        {"name": f"models/{name}", "displayName": name, "supportedGenerationMethods": list(_METHODS.values())}
+        | present(inputTokenLimit=traits.context_window, outputTokenLimit=traits.max_output_tokens)
+        for name, traits in served.items()
+    ]
+    return {"models": models}
 
 
 ENDPOINT = Endpoint(
     key_header="x-goog-api-key",
     key_parameter="key",
     url=_url,
+    root=lambda base_url: versioned(base_url, "v1beta"),
     paths={op: re.compile(rf"/v1(?:beta|alpha)?/models/(?P<model>.+):{name}$") for op, name in _METHODS.items()},
     rank_client=_rank_client,
     wants_array=lambda query: query.get("alt") != ["sse"],

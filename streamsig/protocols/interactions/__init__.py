@@ -20,6 +20,7 @@ ENDPOINT = Endpoint(
     key_parameter="key",
     relayed_headers=("api-revision",),
     url=lambda base_url, _model, _operation: f"{versioned(base_url, 'v1beta')}/interactions",
+    root=lambda base_url: versioned(base_url, "v1beta"),
     paths={"generate": re.compile(f"{_PATH}$")},
     rank_client=lambda path, _query, _headers: 4 if _STORED.search(path) else 0,
     list_models=lambda names: {"models": [{"name": f"models/{name}"} for name in names]},

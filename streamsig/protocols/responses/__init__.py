@@ -43,6 +43,7 @@ ENDPOINT = Endpoint(
     key_prefix="Bearer ",
     relayed_headers=("openai-beta",),
     url=_url,
+    root=api_root,
     paths={operation: re.compile(f"{path}$") for operation, path in _PATHS.items()},
     websocket_operation="generate",
     counting=Counting(lambda request, _: only(request, _COUNTED), "input_tokens", {"object": "response.input_tokens"}),
