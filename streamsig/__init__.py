@@ -10,6 +10,7 @@ from streamsig.errors import (
     SignatureError,
     StreamsigError,
     TruncatedError,
+    UnsupportedContentError,
     UpstreamError,
     UsageError,
 )
@@ -52,6 +53,7 @@ __all__ = [
     "TranscoderOptions",
     "TruncatedError",
     "Turn",
+    "UnsupportedContentError",
     "UpstreamError",
     "Usage",
     "UsageError",

@@ -138,3 +138,7 @@ class RequestError(StreamsigError):
 
 class NoSearchError(RequestError):
     """The request needs a web search or fetch that this upstream cannot run as asked. Another upstream may."""
+
+
+class UnsupportedContentError(RequestError):
+    """The request is well formed, but holds content that this upstream cannot take. A fallback may serve it."""

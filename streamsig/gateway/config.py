@@ -3,18 +3,23 @@
 import io
 import json
 import os
+import re
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from streamsig import protocols, providers
 from streamsig.errors import UsageError, excerpt
+from streamsig.gateway.secrets import KEY_NAME
 from streamsig.gateway.upstreams import Upstream
 from streamsig.models import TraitOverrides, check_overrides
 from streamsig.protocols import ProtocolName
 from streamsig.providers import Service
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?P<default>:[-?=][^{}]{0,200})?\}", re.ASCII)
 
 
 class Config(Struct, frozen=True):
@@ -23,6 +28,8 @@ class Config(Struct, frozen=True):
     upstreams: list[Upstream]
     traits: TraitOverrides
     carry_in_ids: bool = True
+    key_variables: frozenset[str] = frozenset()
+    """The environment variables that `${VAR}` put into a key, or into a header that holds one."""
 
 
 # An upstream as TOML can spell it: without functions or objects.
@@ -57,7 +64,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     where, data = "the file", Path(path).read_bytes()
     try:
         text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
-        file = msgspec.convert(tomllib.loads(text), _File)
+        key_variables: set[str] = set()
+        file = msgspec.convert(_expanded(tomllib.loads(text), "", key_variables), _File)
         own_providers = {}
         for name, table in file.provider.items():
             where = f"provider {excerpt(name)}"
@@ -72,7 +80,28 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         raise UsageError(f"{path}: in {where}: {error}") from None
     if not upstreams:
         raise UsageError(f"{path} has no [[upstream]] table")
-    return Config(upstreams, traits, file.carry_in_ids)
+    return Config(upstreams, traits, file.carry_in_ids, frozenset(key_variables))
+
+
+def _expanded(value: object, field: str, key_variables: set[str]) -> Any:
+    """Replace `${VAR}` in every string, and `$${` by `${`. Doing so after parsing keeps a value's quotes as text."""
+    if isinstance(value, dict):
+        return {name: _expanded(member, name, key_variables) for name, member in value.items()}
+    if isinstance(value, list):
+        return [_expanded(member, field, key_variables) for member in value]
+
+    def replacement(found: re.Match[str]) -> str:
+        if not (name := found["name"]):
+            return "${"
+        if found["default"]:
+            raise UsageError(f"{field}: write ${{{name}}}, since a variable takes no default here")
+        if name not in os.environ:
+            raise UsageError(f"{field}: the variable {name} is not set")
+        if KEY_NAME.search(field):
+            key_variables.add(name)
+        return os.environ[name]
+
+    return _VARIABLE.sub(replacement, value) if isinstance(value, str) else value
 
 
 def _provider(name: str, table: dict[str, object]) -> Service:
@@ -87,8 +116,6 @@ def _upstream(table: dict[str, object], own_providers: dict[str, Service]) -> Up
     if isinstance(name := table.get("protocol"), str):
         table["protocol"] = name = name.strip().lower()
         protocols.get(name)  # its error lists the choices, and msgspec's does not
-    if isinstance(table.get("match"), str):
-        table["match"] = [table["match"]]
     checked = msgspec.convert(table, _UpstreamTable)
     fields = {name: getattr(checked, name) for name in table}
     if "provider" in fields:

@@ -131,7 +131,7 @@ class Exchange:
             if isinstance(credentials, StreamsigError):
                 return credentials
             attempt.add_credentials(credentials)
-        step = Send(attempt.url, attempt.headers, attempt.body, needs_new_connection)
+        step = Send(attempt.url, attempt.headers, attempt.body, needs_new_connection, attempt.route.upstream.timeout)
         if folder := self._setup.record_folder:
             self._recorder = Recorder(folder, step.url, step.body, attempt.secrets)
         self._sends += 1

@@ -1,6 +1,7 @@
 """Builds the URL, headers and body that an upstream is sent."""
 
 import base64
+from collections.abc import Mapping
 from functools import lru_cache, partial
 from urllib.parse import unquote
 
@@ -8,7 +9,7 @@ from msgspec import Struct
 
 from streamsig import protocols
 from streamsig.errors import UsageError
-from streamsig.formats.jsonio import dumps, load_object
+from streamsig.formats.jsonio import JSONObject, dumps, load_object
 from streamsig.gateway.upstreams import Upstream, api_of, base_of, given_headers, key_owner
 from streamsig.limits import UNLIMITED
 from streamsig.protocols.endpoint import Counting, Operation
@@ -44,6 +45,10 @@ class RequestBuilder:
 
     def build(self, turn: Turn, operation: Operation | None = None) -> UpstreamRequest:
         upstream, body, headers = self._upstream, turn.body, dict(turn.headers)
+        if upstream.extra_body and not operation:  # counting and compacting take fewer fields
+            request = load_object(body, UNLIMITED)
+            _merge(upstream.extra_body, api_of(upstream).unwrap(request))
+            body = dumps(request)
         operation = operation or ("stream" if turn.stream else "generate")
         if self._betas and self._own_betas:  # the user's betas join the client's, wherever the provider wants those
             self._betas.add(headers, self._own_betas)
@@ -56,6 +61,14 @@ class RequestBuilder:
         return UpstreamRequest(
             self._url(turn.model or "", operation), _USUAL_HEADERS | headers | self.own_headers, body
         )
+
+
+def _merge(extra: Mapping[str, object], request: JSONObject) -> None:
+    for name, value in extra.items():
+        if isinstance(value, dict) and isinstance(request.get(name), dict):
+            _merge(value, request[name])
+        else:
+            request[name] = value
 
 
 def counting_of(upstream: Upstream) -> Counting | None:

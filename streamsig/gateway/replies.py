@@ -54,6 +54,8 @@ class Send(Struct, frozen=True):
     headers: dict[str, str]
     body: bytes
     needs_new_connection: bool = False
+    timeout: float | None = None
+    """The upstream's own, which replaces the gateway's."""
 
     def __repr__(self) -> str:
         return f"<Send {len(self.body)} bytes>"  # the headers hold a key, and the body holds signatures

@@ -11,7 +11,7 @@ from streamsig.errors import StreamsigError
 from streamsig.formats.eventstream import FIRST_BYTES, is_event_stream
 
 _HIDDEN = b"(the key)"
-_KEY_NAME = re.compile(r"key|token|secret|pass|auth|sig|^code$", re.I)  # of a header or a parameter
+KEY_NAME = re.compile(r"key|token|secret|pass|auth|sig|^code$", re.I)  # of a header or a parameter
 _LONG_RUN = re.compile(r"[\w-]{16,}")
 _ESCAPE = re.compile(rb"[\\%&]")
 _LONGEST_SPELLING = 12  # bytes for one byte of a key; `_spellings` allows no more
@@ -26,7 +26,7 @@ class Secrets:
     def __init__(self, url: str = "", headers: Mapping[str, str] | None = None, others: Iterable[str] = ()) -> None:
         parts = urlsplit(url)
         fields = [*(headers or {}).items(), *parse_qsl(parts.query.replace("+", "%2B"))]
-        values = [value.split(" ", 1)[-1] for name, value in fields if _KEY_NAME.search(name)]  # drop "Bearer"
+        values = [value.split(" ", 1)[-1] for name, value in fields if KEY_NAME.search(name)]  # drop "Bearer"
         values += [unquote(parts.netloc.rpartition("@")[0]), unquote(parts.password or parts.username or "")]
         values += filter(_LONG_RUN.search, others)
         values = [value for value in values if not _is_placeholder(value)]

@@ -69,6 +69,8 @@ class Setup:
         self.carry_in_ids, self.repeatable = carry_in_ids, repeatable
         self.learnt: Memory[dict[str, object]] = Memory(_MENDS_LAST_SECONDS)
 
+        self.needs_usage = on_finish is not None
+        """True if a hook reads the token counts, which a Chat upstream streams only when it is asked to."""
         self.on_finish: list[OnFinish] = [RequestLog(), on_finish] if on_finish else [RequestLog()]
         self.watch, self.edit = watch, edit
         self.record_folder = Path(record) if record else None

@@ -1,11 +1,12 @@
 """An upstream as a program describes it, with the provider, URL and key that follow from that."""
 
 import ipaddress
+import json
 import logging
 import os
 import re
 import socket
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -18,6 +19,7 @@ from msgspec.structs import force_setattr, replace
 
 from streamsig import protocols, providers
 from streamsig.errors import UsageError
+from streamsig.models import EFFORTS, Effort
 from streamsig.protocols import ProtocolName
 from streamsig.providers import Provider, Service
 from streamsig.providers.api import Api
@@ -26,6 +28,7 @@ log = logging.getLogger("streamsig")
 
 KeyFunction: TypeAlias = Callable[[], str | Awaitable[str]]
 
+_NAMES = {"key_env": "a variable", "small_model": "a model", "pool": "a pool"}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONNECTION_HEADERS = ("host", "content-length", "transfer-encoding", "content-encoding", "connection", "upgrade")
 _REGION = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
@@ -45,8 +48,8 @@ class Upstream(Struct, frozen=True):
     key_env: str | None = None
     """The environment variable to read when there is no `api_key`. By default, the provider's usual one, but only
     for the provider's own host and loopback."""
-    match: tuple[str, ...] = ("*",)
-    """Shell-style patterns of the model names that this upstream serves."""
+    match: str | Sequence[str] = ("*",)
+    """Shell-style patterns of the model names that this upstream serves. It becomes a tuple."""
     provider: str | Provider | None = None
     """By default, the one that `base_url` belongs to, or else the protocol's vendor."""
     headers: Mapping[str, str] = {}
@@ -60,13 +63,26 @@ class Upstream(Struct, frozen=True):
     """It serves the search-only requests that the usual upstream cannot, and nothing else unless it is alone."""
     small_model: str | None = None
     """Replaces the name of a vendor's small model, which agents ask for to write titles and choose routes."""
+    name: str = ""
+    """For logs, errors and metrics. By default, the host of `base_url`, or else the provider."""
+    pool: str | None = None
+    """Matching upstreams of one pool share the traffic, and each conversation stays with one of them."""
+    timeout: float | None = None
+    """How many seconds it may be silent, in the place of the gateway's timeout."""
+    effort: Effort | None = None
+    """The effort of a translated request that gives no effort or budget."""
+    extra_body: Mapping[str, Any] = {}
+    """It is merged into each request, table by table, and its values win."""
 
     def __post_init__(self) -> None:
         protocols.get(self.protocol)
-        if isinstance(self.match, str):
-            raise UsageError("match takes a list of patterns, not one string")
-        if self.key_env is not None and not self.key_env.strip():
-            raise UsageError("key_env is empty: give the name of a variable, or leave it out")
+        for field, meaning in _NAMES.items():
+            if (value := getattr(self, field)) is not None and not (isinstance(value, str) and value.strip()):
+                raise UsageError(f"{field} is empty, or no string: give the name of {meaning}, or leave it out")
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and 0 < self.timeout < 1e9):
+            raise UsageError("timeout must be a number of seconds above 0")
+        if self.effort is not None and self.effort not in EFFORTS:
+            raise UsageError(f"effort must be one of {', '.join(EFFORTS)}")
         if not (self.api_key is None or isinstance(self.api_key, str) or callable(self.api_key)):
             raise UsageError("api_key must be a string, or a function that returns one")
         if self.region is not None and not _REGION.fullmatch(self.region):
@@ -83,18 +99,32 @@ class Upstream(Struct, frozen=True):
         owner = key_owner(self)
         if self.credentials is not None and (not owner.cloud or self.api_key is not None or self.key_env):
             raise UsageError("credentials is for Bedrock and Vertex, in the place of api_key and key_env")
-        if self.small_model is not None and not self.small_model.strip():
-            raise UsageError("small_model is empty: give the name of a model, or leave it out")
+        name = self.name or (urlsplit(self.base_url).hostname if self.base_url else owner.name)
+        if not (isinstance(name, str) and name.isprintable()):
+            raise UsageError("name must be one line of text")
+        force_setattr(self, "name", name)
         given_headers(self)
-        force_setattr(self, "headers", dict(self.headers))  # the gateway keeps what it builds from them
+        # These are copied, because the gateway keeps what it builds from them.
+        force_setattr(self, "match", (self.match,) if isinstance(self.match, str) else tuple(self.match))
+        force_setattr(self, "headers", dict(self.headers))
+        force_setattr(self, "extra_body", _json_copy(self.extra_body))
 
     def __hash__(self) -> int:
         key = self.api_key if isinstance(self.api_key, str) else None
-        return hash((self.protocol, self.base_url, self.model, key, *self.headers.values()))
+        return hash((self.name, self.protocol, self.base_url, self.model, key, *self.headers.values()))
 
     def __repr__(self) -> str:
-        place = urlsplit(self.base_url).hostname if self.base_url else key_owner(self).name
-        return f"<Upstream {self.protocol} at {place}>"
+        return f"<Upstream {self.protocol} at {self.name}>"
+
+
+def _json_copy(extra_body: object) -> object:
+    """The errors quote no value, since one may be a key."""
+    if not isinstance(extra_body, Mapping):
+        raise UsageError("extra_body must be a table of fields")
+    try:
+        return json.loads(json.dumps(dict(extra_body), allow_nan=False))
+    except (TypeError, ValueError, RecursionError):
+        raise UsageError("extra_body holds a value that JSON lacks, such as a date or an infinite number") from None
 
 
 def _check_base_url(url: str) -> None:

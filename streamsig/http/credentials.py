@@ -4,26 +4,27 @@ import inspect
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
-import anyio.to_thread
+import anyio
 from msgspec.structs import replace
 
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway.outgoing import RequestBuilder, UpstreamRequest, check_turn, key_headers
+from streamsig.gateway.replies import Authorize
 from streamsig.gateway.upstreams import (
     Upstream,
     check_library,
     checked_key,
     has_changing_credentials,
-    provider_of,
+    key_owner,
     with_key,
 )
+from streamsig.http.threads import in_thread, within
 from streamsig.translate.turn import Turn
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
-_AWS_LOCK, _GOOGLE_LOCK = threading.Lock(), threading.Lock()  # so that many requests cause one look-up or refresh
 
 
 def upstream_request(upstream: Upstream, turn: Turn) -> UpstreamRequest:
@@ -31,47 +32,62 @@ def upstream_request(upstream: Upstream, turn: Turn) -> UpstreamRequest:
     upstream = with_key(upstream, needs_key=True)
     check_turn(upstream, turn)
     request = RequestBuilder(upstream).build(turn)
-    return replace(request, headers=request.headers | fresh_headers(upstream, request.url, request.body))
-
-
-def fresh_headers(upstream: Upstream, url: str, body: bytes) -> dict[str, str]:
-    """Return the headers to add to one attempt. It may block, and raises StreamsigError if there are no credentials."""
     if not has_changing_credentials(upstream):
-        return {}
-    if callable(upstream.api_key):
-        with _reported("the key function"):
-            return _headers_for_key(upstream, upstream.api_key())
-    provider = provider_of(upstream)
-    assert provider and provider.cloud
-    check_library(provider)
-    with _reported(provider.cloud.library):
-        if provider.cloud.signer == "aws":
-            return _aws_signature(upstream, provider.cloud.service, url, body)
-        return _google_token(upstream)
+        return request
+    return replace(request, headers=request.headers | fresh_headers(Authorize(upstream, request.url, request.body)))
 
 
-async def afresh_headers(upstream: Upstream, url: str, body: bytes) -> dict[str, str]:
+def fresh_headers(step: Authorize, timeout: float | None = None) -> dict[str, str]:
+    """Return the headers to add to one attempt. It may block, and raises StreamsigError if there are no credentials.
+
+    It gives up after the upstream's own timeout, or else after `timeout`.
+    """
+    upstream, seconds = step.upstream, step.upstream.timeout or timeout
+    with _reported(upstream):
+        if callable(upstream.api_key):
+            return _headers_for_key(upstream, within(upstream.api_key, seconds))
+        return within(partial(_cloud_headers, step), seconds)
+
+
+async def afresh_headers(step: Authorize, timeout: float | None) -> dict[str, str]:
     """Like `fresh_headers`, without blocking the event loop. The key function may be async."""
-    if not has_changing_credentials(upstream):
-        return {}
-    if not callable(function := upstream.api_key):
-        return await anyio.to_thread.run_sync(fresh_headers, upstream, url, body, abandon_on_cancel=True)
-    with _reported("the key function"):
-        # trio rejects a coroutine as a thread's result, so the result is wrapped in a list.
-        [key] = await anyio.to_thread.run_sync(lambda: [function()], abandon_on_cancel=True)
+    upstream, function = step.upstream, step.upstream.api_key
+    with _reported(upstream), anyio.fail_after(upstream.timeout or timeout):
+        if not callable(function):
+            return await in_thread(partial(_cloud_headers, step), upstream, None)
+        key = function() if inspect.iscoroutinefunction(function) else await in_thread(function, upstream, None)
         return _headers_for_key(upstream, await key if inspect.isawaitable(key) else key)
 
 
 @contextmanager
-def _reported(source: str) -> Iterator[None]:
+def _reported(upstream: Upstream) -> Iterator[None]:
     """Only the exception's type is passed on, because the client sees the message and it may quote a secret."""
     try:
         yield
     except StreamsigError:
         raise
     except Exception as error:
-        message = f"the upstream's credentials could not be fetched: {source} raised {type(error).__name__}"
-        raise StreamsigError(message, status=502) from error
+        cloud = key_owner(upstream).cloud
+        source = cloud.library if cloud and not callable(upstream.api_key) else "the key function"
+        problem = f"the upstream's credentials could not be fetched: {source}"
+        if isinstance(error, TimeoutError):
+            raise StreamsigError(f"{problem} timed out", kind="timeout") from error
+        raise StreamsigError(f"{problem} raised {type(error).__name__}", status=502) from error
+
+
+def _cloud_headers(step: Authorize) -> dict[str, str]:
+    provider = key_owner(step.upstream)
+    assert provider.cloud
+    check_library(provider)
+    if provider.cloud.signer == "aws":
+        return _aws_signature(step.upstream, provider.cloud.service, step.url, step.body)
+    return _google_token(step.upstream)
+
+
+@lru_cache(maxsize=256)
+def _lock_for(_source: object) -> threading.Lock:
+    """Many requests then cause one look-up or refresh, and one that stalls delays no other credentials."""
+    return threading.Lock()
 
 
 def _headers_for_key(upstream: Upstream, key: object) -> dict[str, str]:
@@ -89,7 +105,7 @@ def _aws_signature(upstream: Upstream, service: str, url: str, body: bytes) -> d
 
     if not upstream.region:
         raise UsageError("AWS's signature needs a region: give --region or region")
-    with _AWS_LOCK:
+    with _lock_for(("aws", id(upstream.credentials))):
         credentials = upstream.credentials or _default_aws_credentials()
     request = AWSRequest("POST", url, data=body)
     SigV4Auth(credentials.get_frozen_credentials(), service, upstream.region).add_auth(request)
@@ -110,7 +126,7 @@ def _google_token(upstream: Upstream) -> dict[str, str]:
     from google.auth.transport.requests import Request
 
     headers: dict[str, str] = {}
-    with _GOOGLE_LOCK:
+    with _lock_for(("google", id(upstream.credentials))):
         credentials = upstream.credentials or _default_google_credentials()
         if not credentials.valid:
             credentials.refresh(Request())

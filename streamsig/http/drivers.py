@@ -1,6 +1,7 @@
 """Carry out an exchange's steps and call a program's hooks. The sync and async forms differ only in how they wait."""
 
 import inspect
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import aclosing, closing
 from typing import Any
@@ -11,7 +12,7 @@ import httpx
 from streamsig.errors import StreamsigError, UsageError
 from streamsig.gateway.exchange import Exchange
 from streamsig.gateway.hooks import Choose, RunHook, Upstreams
-from streamsig.gateway.replies import Authorize, End, Output
+from streamsig.gateway.replies import Authorize, End, Output, Send
 from streamsig.gateway.settings import Settings, Setup
 from streamsig.http import credentials
 from streamsig.http.connections import AsyncConnections, AsyncDelivery, Connections, Delivery, Timeout
@@ -19,6 +20,9 @@ from streamsig.http.libraries import as_failure, chunks_of, read_errors
 from streamsig.http.relay import AsyncPump, pump
 
 _EVENT_HOOKS = ("watch", "edit")
+# A connection that was closed while idle fails within one round trip. After longer, the upstream may have worked on the
+# request, and would bill a second copy too.
+_PROMPT_CLOSE_SECONDS = 0.4
 
 
 class Forward:
@@ -31,21 +35,22 @@ class Forward:
     def outputs(self) -> Generator[Output, None, None]:
         exchange, outcome = self._exchange, None
         while not isinstance(step := exchange.next_step(outcome), End):
-            outcome, delivery = None, Delivery(self._timeout)
+            outcome, delivery, start_time = None, None, time.monotonic()
             try:
                 if isinstance(step, RunHook):
                     outcome = _call(step)
                 elif isinstance(step, Authorize):
                     is_replay = self._connections.is_replay
-                    outcome = {} if is_replay else credentials.fresh_headers(step.upstream, step.url, step.body)
+                    outcome = {} if is_replay else credentials.fresh_headers(step, self._timeout.get("read"))
                 else:
+                    delivery = Delivery(_timeout_of(step, self._timeout))
                     request = delivery.request(step, is_async=False)
                     response = self._response = self._connections.transport_for(step).handle_request(request)
                     with closing(response):
                         yield from exchange.begin_answer(response.status_code, response.headers)
                         yield from pump(chunks_of(response), exchange, response)
             except read_errors() as error:
-                outcome = _failure(error, delivery, exchange)
+                outcome = _failure(error, delivery, exchange, start_time)
             except Exception as error:
                 exchange.report_exception(error)
                 raise
@@ -70,22 +75,22 @@ class AsyncForward:
             step = await self.pump.call(exchange.next_step, outcome, size=exchange.request_backlog)
             if isinstance(step, End):
                 break
-            outcome, delivery = None, None
+            outcome, delivery, start_time = None, None, time.monotonic()
             try:
                 if isinstance(step, RunHook):
                     outcome = await acall(step)
                 elif isinstance(step, Authorize):
                     is_replay = self._connections.is_replay
-                    outcome = {} if is_replay else await credentials.afresh_headers(step.upstream, step.url, step.body)
+                    outcome = {} if is_replay else await credentials.afresh_headers(step, self._timeout.get("read"))
                 else:
-                    delivery = self._delivery = await self._connections.delivery(step, self._timeout)
+                    delivery = self._delivery = await self._connections.delivery(step, _timeout_of(step, self._timeout))
                     for output in exchange.begin_answer(*await delivery.start()):
                         yield output
                     async with aclosing(self.pump.run(delivery.chunks(), delivery.has_arrived)) as outputs:
                         async for output in outputs:
                             yield output
             except read_errors() as error:
-                outcome = _failure(error, delivery, exchange)
+                outcome = _failure(error, delivery, exchange, start_time)
             except Exception as error:
                 exchange.report_exception(error)
                 raise
@@ -106,8 +111,16 @@ class AsyncForward:
             await delivery.aclose()
 
 
-def _failure(error: Exception, delivery: Delivery | AsyncDelivery | None, exchange: Exchange) -> StreamsigError:
-    if delivery and delivery.met_stale_connection(error):
+def _timeout_of(step: Send, usual: Timeout) -> Timeout:
+    if step.timeout is None:
+        return usual
+    return httpx.Timeout(step.timeout, connect=min(step.timeout, usual.get("connect") or step.timeout)).as_dict()
+
+
+def _failure(
+    error: Exception, delivery: Delivery | AsyncDelivery | None, exchange: Exchange, start_time: float
+) -> StreamsigError:
+    if delivery and delivery.met_stale_connection(error) and time.monotonic() - start_time < _PROMPT_CLOSE_SECONDS:
         exchange.report_stale_connection()
     return as_failure(error)
 

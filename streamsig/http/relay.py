@@ -70,6 +70,8 @@ class AsyncPump(Generic[_Output]):
     def __init__(self, receiver: Receiver[_Output], needs_thread: bool = False) -> None:
         self._receiver = receiver
         self._most_inline_bytes = -1 if needs_thread else _LARGE_BYTES
+        # An async hook keeps its stream's thread waiting, so that thread must not be one of those that the app shares.
+        self._limiter = anyio.CapacityLimiter(1) if needs_thread else None
         self._is_in_thread = False
 
     def keepalive(self) -> Sequence[_Output]:
@@ -82,7 +84,7 @@ class AsyncPump(Generic[_Output]):
             return method(*arguments)
         self._is_in_thread = True
         try:
-            return await anyio.to_thread.run_sync(method, *arguments)
+            return await anyio.to_thread.run_sync(method, *arguments, limiter=self._limiter)
         finally:
             self._is_in_thread = False
 

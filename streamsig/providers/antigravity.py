@@ -3,6 +3,7 @@
 import re
 
 from streamsig.errors import RequestError
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.protocols.endpoint import Counting, Endpoint, Operation, only
 from streamsig.providers.api import BearerApi, Envelope
@@ -30,10 +31,13 @@ class Antigravity(BearerApi):
             raise RequestError("model", "is required by Antigravity, and the request names none")
         return present(model=envelope.model, project=envelope.project, request=request)
 
+    def unwrap(self, wrapped: JSONObject) -> JSONObject:
+        return object_at(wrapped, "request")
+
     def counting(self, endpoint: Endpoint) -> Counting:
         return Counting(_count_request, "totalTokens")
 
 
 def _count_request(wrapped: JSONObject, model: str) -> JSONObject:
-    request = wrapped["request"] if isinstance(wrapped["request"], dict) else {}
+    request = object_at(wrapped, "request")
     return {"request": {"model": f"models/{model}", **only(request, "contents")}}

@@ -43,6 +43,10 @@ class Api:
     def wrap(self, request: JSONObject, envelope: Envelope) -> JSONObject:
         return request
 
+    def unwrap(self, wrapped: JSONObject) -> JSONObject:
+        """Return the object that holds the protocol's own fields."""
+        return wrapped
+
     def counting(self, endpoint: Endpoint) -> Counting | None:
         """Return how to count the tokens of a wrapped request."""
         return endpoint.counting

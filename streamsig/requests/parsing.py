@@ -42,10 +42,15 @@ class ParsedRequest:
         self.model: str = model if isinstance(model := fields.get("model"), str) else ""
         self._unused: JSONObject | None = fields
 
+    @property
+    def fields(self) -> JSONObject:
+        """The JSON, which the caller must not edit or keep."""
+        return load_request(self.body, self.limits) if self._unused is None else self._unused
+
     def take_fields(self) -> JSONObject:
         """Return JSON that the caller may edit. Every call after the first parses the body again."""
-        fields, self._unused = self._unused, None
-        return load_request(self.body, self.limits) if fields is None else fields
+        fields, self._unused = self.fields, None
+        return fields
 
 
 class Allowance:
