@@ -49,6 +49,7 @@ _VERSION = re.compile(
 _WORD = re.compile(r"[a-z]+")
 _NEWEST = (10, 0)  # the version of a name that has none
 _LONGEST_NAME = 256
+ADDITIVE_TRAITS = ("refused_fields", "needs_plain")
 
 
 class _CheckedOverrides(dict[str, Traits | Mapping[str, object]]):
@@ -86,11 +87,12 @@ def with_overrides(traits: Traits, model: str | None, overrides: TraitOverrides 
 
 
 def with_changes(traits: Traits, changes: Mapping[str, object]) -> Traits:
-    """Lay a provider's dialect or a mend over a model's traits. The refused fields of both add up."""
+    """Lay a provider's dialect or a mend over a model's traits. Refused fields and plain spellings add up."""
     if not changes:
         return traits
     changed = replace(traits, **changes)
-    return replace(changed, refused_fields=tuple(dict.fromkeys((*traits.refused_fields, *changed.refused_fields))))
+    sums = {name: tuple(dict.fromkeys(getattr(traits, name) + getattr(changed, name))) for name in ADDITIVE_TRAITS}
+    return replace(changed, **sums)
 
 
 def check_overrides(overrides: TraitOverrides) -> dict[str, Traits | Mapping[str, object]]:

@@ -9,6 +9,20 @@ from streamsig.errors import UsageError
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 ANY_FAMILY = "any"
+Spelling: TypeAlias = Literal[
+    "call_ids",
+    "tool_names",
+    "argument_names",
+    "schemas",
+    "arguments",
+    "blank_text",
+    "null_content",
+    "text_parts",
+    "item_keys",
+    "labels",
+    "empty_content",
+    "schema_subset",
+]
 
 
 class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -21,6 +35,8 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_output_tokens: int | None = None
     token_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     """Chat's name for the token limit. If None, it is `max_completion_tokens` only for OpenAI's models."""
+    cuts_prompts: bool = False
+    """It cuts a prompt that does not fit its window, and reports success."""
 
     thinking: Literal["unknown", "none", "budget", "adaptive", "level", "effort"] = "unknown"
     efforts: tuple[Effort, ...] = ("none", "low", "medium", "high")
@@ -31,14 +47,21 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The field that switches thinking on and off over Chat. "template" is `chat_template_kwargs`."""
     binds_thinking: bool = False
     """It rejects a thinking block if the system prompt, the tools or an earlier message have changed since."""
+    takes_thinking_without_stream: bool = True
+    """If false, a Chat request that does not stream must switch thinking off."""
 
     takes_sampling: bool = True
     refused_fields: tuple[str, ...] = ()
     """The optional request fields that it rejects. A setting that Chat has goes by Chat's name in every protocol."""
+    needs_plain: tuple[Spelling, ...] = ()
+    """What it accepts only in the plainest spelling."""
     takes_json_schema: bool = True
     """It accepts a schema for its answer, and not only a request for JSON of any shape."""
     needs_cache_breakpoints: bool = False
     """It caches a prompt only up to a `cache_control` mark."""
+    takes_cache_breakpoints: bool = True
+    """If false, streamsig adds no cache marks of its own."""
+    cache_marks: Literal["cache_control", "prompt_cache_breakpoint"] = "cache_control"
 
     takes_forced_tools: bool = True
     takes_forced_tools_while_thinking: bool = True
@@ -63,6 +86,14 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     takes_user_after_tool: bool = True
     """It accepts a user message directly after a tool message."""
     takes_images: bool = True
+    takes_files: bool = True
+    """It accepts media other than images: documents, audio and video."""
+    known_media: tuple[Literal["image", "file"], ...] = ()
+    """What it is known to accept, where `takes_images` and `takes_files` may only assume so."""
+    takes_media_urls: bool = True
+    """If false, it accepts only media whose bytes are in the request."""
+    takes_file_urls: bool = False
+    """Over Chat, it accepts a URL in the place of a file's bytes."""
     takes_result_media: bool = True
     """It accepts images inside a Gemini function response."""
     call_id_length: int | None = None

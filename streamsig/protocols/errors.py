@@ -1,4 +1,4 @@
-"""Read an upstream's error, and tell its kind by its status, codes and wording.
+"""Read an upstream's error. `causes.py` tells its kind.
 
 Hosts borrow each other's shapes and codes, so one reader serves every protocol. Each gap in a pattern has a bounded
 length.
@@ -9,68 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamsig.errors import STATUSES, ErrorKind, StreamsigError, UpstreamError
+from streamsig.errors import StreamsigError, UpstreamError
 from streamsig.formats.jsonio import JSONObject, dump_text, loads
 from streamsig.limits import Limits
+from streamsig.protocols.causes import kind_of
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
 
-
-_CODES: dict[ErrorKind, str] = {
-    "context_overflow": """context_length_exceeded context_window_exceeded model_context_window_exceeded
-        exceed_context_size_error model_max_prompt_tokens_exceeded""",
-    "quota": """insufficient_quota billing_error billing_hard_limit_reached billing_not_active usage_limit_reached
-        usage_not_included exceeded_current_quota_error insufficient_balance insufficient_balance_error arrearage
-        quota_exhausted""",
-    "rate_limit": """rate_limit_error rate_limit_exceeded rate_limit_reached_error resource_exhausted
-        too_many_requests too_many_requests_error too_many_tokens_error
-        ThrottlingException ServiceQuotaExceededException""",
-    "overloaded": """overloaded_error unavailable server_is_overloaded slow_down service_unavailable_error
-        service_unavailable engine_overloaded_error ServiceUnavailableException ModelNotReadyException""",
-    "authentication": """authentication_error unauthenticated invalid_api_key api_key_invalid
-        UnrecognizedClientException ExpiredTokenException""",
-    "permission": "permission_error permission_denied AccessDeniedException",
-    "not_found": "not_found_error not_found model_not_found ResourceNotFoundException",
-    "too_large": "request_too_large",
-    "timeout": "timeout_error deadline_exceeded gateway_timeout vector_store_timeout ModelTimeoutException",
-    # From `invalid_prompt` on, these are the codes of OpenAI's `ResponseError` that no retry can help.
-    "invalid_request": """invalid_request invalid_request_error invalid_argument failed_precondition ValidationException
-        parameter_unknown content_filter content_policy_violation cyber_policy
-        invalid_prompt data_residency_mismatch bio_policy misalignment_policy_violation invalid_image
-        invalid_image_format invalid_base64_image invalid_image_url image_too_large image_too_small image_parse_error
-        image_content_policy_violation invalid_image_mode image_file_too_large unsupported_image_media_type
-        empty_image_file failed_to_download_image image_file_not_found""",
-}
-_KIND_OF_CODE = {code.lower(): kind for kind, codes in _CODES.items() for code in codes.split()}
-
-
-_OVERFLOW = any_of(
-    r"(prompt|input|conversation) (is |was )?too long",  # Anthropic, Bedrock, Ollama
-    r"context[ _-]?(length|window|limit|size|overflow)",  # OpenAI, OpenRouter, vLLM, llama.cpp, Mistral, MiniMax
-    r"(input|prompt) (token count|tokens|length).{0,60}(exceed|too long|longer than)",  # Gemini, Copilot
-    r"maximum (prompt|input|model|sequence) length",  # xAI, vLLM
-    r"exceeded model token limit",  # Kimi
-    r"range of input length should be",  # Alibaba
-    r"reduce the length of the (messages|prompt|input)",  # Groq, Cerebras
-    r"(prompt|input) exceeds.{0,30}(length|token)",  # Z.ai, Bedrock
-    r"too many (input |prompt )?tokens|total tokens exceeds? the model",  # Cohere, Bedrock
-    r"tokens.{0,30}max_new_tokens.{0,10}must be|inputs.? must have less than \d+ tokens",  # Text Generation Inference
-    r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
-)
-_RATE_LIMIT = any_of(
-    r"rate.?limit|too many requests|throttl",
-    r"tokens per (second|min|hour|day)|\bTP[MD]\b",  # OpenAI, Groq
-    r"too many tokens, please wait",  # Bedrock
-)
-"""A limit on tokens in a span of time can read like an overflow, but compacting is no cure for it."""
-_SPENT_QUOTA = any_of(
-    r"credit balance is too low|reached your specified.{0,20}usage limits",  # Anthropic
-    r"insufficient (account )?(balance|credits?|funds)",  # DeepSeek, Z.ai, MiniMax, OpenRouter
-    r"used all available credits|monthly spending (limit|cap)",  # xAI, Gemini
-)
-"""Gemini says "exceeded your current quota" of a limit per minute too, so those words prove nothing."""
 
 # A tool's `add_signature`, a function's signature and the signature of an AWS request are other things.
 _SIGNATURE = r"(?<!request )(?<!function )\b(thought_?)?signatures?\b"
@@ -89,12 +36,6 @@ _SIGNATURE_REFUSAL = any_of(
 )
 
 
-_KIND_OF_STATUS: dict[int, ErrorKind] = {
-    **{status: kind for kind, status in reversed(STATUSES.items())},
-    402: "quota",
-    408: "timeout",
-    529: "overloaded",
-}
 # The fields that hold a reason, or another error that does. OpenRouter has the provider's error in `metadata.raw`.
 _REASONS = """message Message msg error errors detail details error_description error_message errorMessage
     status_msg base_resp originalMessage description fieldViolations metadata raw""".split()  # noqa: SIM905
@@ -177,7 +118,7 @@ def upstream_error(payload: Any, status: int | None = None, exception: str = "")
     report = _Report(codes=[exception] if exception else [])
     report.read(payload)
     status = status or report.status
-    kind = _kind_of(report, status)
+    kind = "quota" if report.is_daily_limit else kind_of(report.codes, report.wording, status)
     if kind == "context_overflow" and status and status >= 500:  # a client would retry it instead of compacting
         status = None
     wording = report.wording or f"the upstream failed: {dump_text(payload) if payload else 'no reason given'}"
@@ -206,31 +147,6 @@ def _payload_of(status: int, body: bytes) -> object:
     if text.startswith("<"):
         text = " ".join(_HTML_TAG.sub(" ", text).split())[:300]
     return f"the upstream answered HTTP {status}: {text or 'no body'}"
-
-
-def _kind_of(report: _Report, status: int | None) -> ErrorKind | None:
-    kinds = [kind for code in report.codes if (kind := _kind_of_code(code))]
-    kind = next((kind for kind in kinds if kind != "invalid_request"), None)
-    if kind is None and status:  # OpenAI labels most errors as invalid requests, and the status says more
-        kind = _KIND_OF_STATUS.get(status, "invalid_request" if 400 <= status < 500 else "server")
-    elif kind is None and kinds:
-        kind = "invalid_request"
-
-    wording = report.wording
-    if "quota" in kinds or report.is_daily_limit or _SPENT_QUOTA.search(wording):
-        return "quota"
-    if kind in (None, "invalid_request", "too_large", "server"):
-        if _RATE_LIMIT.search(wording):
-            return kind or "rate_limit"
-        if _OVERFLOW.search(wording):
-            return "context_overflow"
-    return kind
-
-
-def _kind_of_code(code: str) -> ErrorKind | None:
-    """Return what a code means. AWS may put a namespace before a `#`, and an address after a colon."""
-    name = code.partition(":")[0].rpartition("#")[2]
-    return _KIND_OF_CODE.get(name.lower().replace("-", "_"))
 
 
 def raise_if_error(payload: JSONObject) -> None:
