@@ -158,6 +158,8 @@ class Finish(_Event, frozen=True):
     usage: Usage | None = None
     raw_reason: str = ""
     """The stop reason as the upstream gave it."""
+    stop_sequence: str = ""
+    """The client's stop sequence that ended the text, if that is known."""
 
 
 class Failure(_Event, frozen=True):

@@ -54,6 +54,9 @@ class Blocks:
         self.out: list[Any] = []  # what the sink has returned for each event
         self.started: ev.Start | None = None
         self.over = False
+        self.response_id: str | None = None  # the upstream's own
+        self.stop_reason: ev.StopReason | None = None
+        self.has_unread_calls = False  # a decoder that reads no content has passed over a call
         self.wants_content = wants_content  # if not, arguments are only checked, which saves 18% of relaying them
         self.characters = 0  # of text so far, as the upstream counts them: with any <think> tag
         self.unsigned: Carried | Callable[[], Carried] = UNSIGNED
@@ -79,8 +82,8 @@ class Blocks:
         self.out.append(getattr(self._sink, event.kind)(event))
 
     def start(self, response_id: str | None, model: str | None, usage: ev.Usage | None) -> None:
-        # Claude Code merges turns that share an id, and some upstreams repeat theirs.
-        if not response_id or self.context.request_facts:
+        self.response_id = response_id or None
+        if not response_id or self.context.makes_up_id:
             response_id = self.context.stamps.new_id()
         self.started = ev.Start(response_id, model or "", usage)
         self.emit(self.started)
@@ -245,7 +248,9 @@ class Blocks:
         """Return True if every call so far has a JSON object as its arguments."""
         return not self._has_cut_call and all(call.has_object() for call in self._ledger.unclosed)
 
-    def finish(self, reason: ev.StopReason, raw_reason: str, usage: ev.Usage | None) -> None:
+    def finish(self, reason: ev.StopReason, raw_reason: str, usage: ev.Usage | None, stop_sequence: str = "") -> None:
+        if self.context.silent_cuts and usage:
+            reason = self.context.silent_cuts.check(reason, usage)
         self._is_cut = reason != "end"
         self._end_think_tags()
         for call in list(self._ledger.repeats):
@@ -264,7 +269,8 @@ class Blocks:
             self.context.note("content_dropped", "citations", "no text came for them to cite")
         for search in self._searches.after_answer():
             self.emit(search)
-        self.emit(ev.Finish("tool_calls" if reason == "end" and self._first_call else reason, usage, raw_reason))
+        self.stop_reason = "tool_calls" if reason == "end" and (self._first_call or self.has_unread_calls) else reason
+        self.emit(ev.Finish(self.stop_reason, usage, raw_reason, stop_sequence))
         self.over = True
 
     def fail(self, error: StreamsigError) -> None:

@@ -15,6 +15,7 @@ from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, loa
 from streamsig.formats.unread import UnreadField, fields_with_values, parser_that_skips
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import RECORD_BYTES, Context
+from streamsig.streams.renaming import CallPlace
 
 Wire = TypeVar("Wire")
 Shape = TypeVar("Shape")
@@ -51,7 +52,7 @@ _HOLD_NO_OUTPUT = frozenset(_METADATA.split())
 
 _DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
 _MOST_MISSES = 100
-_LONGEST_MODEL = 2048  # some protocols repeat the name with every token
+_LONGEST_MODEL = 256  # some protocols repeat the name with every token
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -132,6 +133,9 @@ class WireDecoder(ABC, Generic[Wire]):
         self.context = blocks.context
         self.counts: Counts | None = None  # the latest token counts, in the upstream's form
         self.raw_reason = ""  # the latest stop reason, as the upstream gave it
+        self.stop_sequence = ""
+        self.is_stored = False  # the upstream says that it keeps the answer
+        self.withholds_frame = False  # the latest frame must not be relayed
         self.searches = 0  # counted by the decoder, for an upstream whose usage has no such count
         self.pauses: Pauses | None = None  # None if a pause ends the turn
         self.was_whole = False  # the upstream sent a whole response instead of a stream
@@ -158,6 +162,8 @@ class WireDecoder(ABC, Generic[Wire]):
                 self.done()
             elif data.strip():
                 self.handle_untyped(load_object(data, self.context.limits))
+            else:
+                self.withholds_frame = True  # OpenAI's SDK would fail to parse it
         else:
             self.handle(event)
 
@@ -185,6 +191,11 @@ class WireDecoder(ABC, Generic[Wire]):
 
     @abstractmethod
     def handle(self, event: Wire) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def call_places(payload: JSONObject) -> Iterator[CallPlace]:
+        """Yield the places in an event or a whole response that hold the name or the arguments of a client's tool."""
 
     def usage(self) -> ev.Usage | None:
         usage = self.counts.neutral() if self.counts else None
@@ -247,7 +258,7 @@ class WireDecoder(ABC, Generic[Wire]):
             self.context.note(
                 "ending", "stop reason", f"{excerpt(self.raw_reason)} has no counterpart, and ends the turn"
             )
-        self.blocks.finish(self._ending, self.raw_reason, self.usage())
+        self.blocks.finish(self._ending, self.raw_reason, self.usage(), self.stop_sequence)
 
     def leave_out(self, place: str, kind: str) -> None:
         self.context.note("content_dropped", place, f"{excerpt(kind)} has no counterpart in other protocols")

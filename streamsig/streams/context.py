@@ -9,11 +9,13 @@ from typing import TypeVar
 from msgspec import Struct
 
 from streamsig.conversation import ToolName
+from streamsig.errors import RequestError
 from streamsig.formats.conform import Slips, convert
 from streamsig.formats.jsonio import JSONObject
 from streamsig.formats.unread import UnreadField
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.notes import Note, Notes
+from streamsig.streams.silent_cuts import SilentCuts
 
 Shape = TypeVar("Shape")
 
@@ -21,6 +23,7 @@ RECORD_BYTES = 320
 """The memory that a small object costs. It is charged for each one, so that many empty ones reach the limit too."""
 _REPLAY_TIME = 1_700_000_000
 _MOST_NOTES = 200
+_MOST_STOP_SEQUENCES, _LONGEST_STOP_SEQUENCE = 256, 1024  # each delta is searched for each of them
 
 
 class Budget:
@@ -67,6 +70,10 @@ class Stamps:
     def new_id(self) -> str:
         return os.urandom(12).hex()
 
+    def id_for(self, name: str) -> str:
+        """Return an id for something outside the stream. Asking for it does not change the stream's own ids."""
+        return os.urandom(12).hex()
+
     def now(self) -> int:
         return int(time.time())
 
@@ -79,10 +86,14 @@ class RepeatableStamps(Stamps):
 
     def __init__(self, seed: bytes = b"") -> None:
         self._hash = hashlib.blake2b(seed, digest_size=12)
+        self._seed = self._hash.digest()
 
     def new_id(self) -> str:
         self._hash.update(b"\0")
         return self._hash.hexdigest()
+
+    def id_for(self, name: str) -> str:
+        return hashlib.blake2b(name.encode("utf-8", "surrogatepass"), key=self._seed, digest_size=12).hexdigest()
 
     def now(self) -> int:
         return _REPLAY_TIME
@@ -92,7 +103,7 @@ class RequestFacts(Struct, frozen=True):
     """What a stream needs to know of the request that it answers."""
 
     tools: Mapping[str, ToolName] = {}
-    """The client's tools, keyed by the name that the upstream was given."""
+    """The client's tools, keyed by the name that the upstream was given. If relayed, only those renamed."""
     call_ids: Collection[str] = ()
     """The ids in the history. They must not be reused: Claude Code deletes a call whose id it has seen before."""
     reencode: bool = False
@@ -107,6 +118,25 @@ class RequestFacts(Struct, frozen=True):
     """True if the client asked for a compaction, and the upstream was asked for a summary in its place."""
     retained: list[JSONObject] | None = None
     """The items that stand before the summary, if the client wants a compacted history instead of a response."""
+    argument_names: Mapping[str, Mapping[str, str]] = {}
+    """For each tool, by the upstream's name: the client's key for each key that the upstream was given in its place."""
+    stop: tuple[str, ...] = ()
+    """The client's stop sequences that the upstream was not given, and that the stream must enforce."""
+    is_plain: bool = False
+    """True if the client expects its text in the first block, because it has no tools and did not enable thinking."""
+    hides_reasoning: bool = False
+    """True if such a client disabled thinking."""
+    needs_signatures: bool = False
+    """True if the model wants every signature back, as one that makes images does. Even a plain answer keeps them."""
+    hides_usage: bool = False
+    """True if a relayed stream has an event for its usage only because the gateway asked for one."""
+    sent_body: bytes = b""
+    """The upstream's request, if that host cuts a long prompt without saying so."""
+
+    def __post_init__(self) -> None:
+        if self.stop and (len(self.stop) > _MOST_STOP_SEQUENCES or max(map(len, self.stop)) > _LONGEST_STOP_SEQUENCE):
+            most = f"{_MOST_STOP_SEQUENCES} stop sequences of {_LONGEST_STOP_SEQUENCE} characters"
+            raise RequestError("stop", f"at most {most} can be enforced for this upstream")
 
 
 class Context:
@@ -124,6 +154,10 @@ class Context:
         self.budget = Budget(self.limits)
         self.notes = Notes(_MOST_NOTES)
         self.note = self.notes.add
+        self.makes_up_id = request_facts is not None
+        """Claude Code merges turns that share an id, and some upstreams repeat theirs."""
+        sent_body = request_facts and request_facts.sent_body
+        self.silent_cuts = SilentCuts(sent_body, self.notes) if sent_body else None
 
     def convert(
         self, value: object, shape: type[Shape], report_unread: Callable[[UnreadField], None] = lambda _: None

@@ -64,6 +64,8 @@ class StreamReader(Generic[Out]):
         self.error: StreamsigError | None = None
         self.error_output: Out | None = None
         self.is_spent = False
+        self.is_answered = False
+        """True if the client has all its output, and the stream is read only for its usage."""
         self._protocol, self._context, self._relay = protocol, context, relay
         self.framer = Framer(context.limits)
         self._keepalives_left = _MOST_KEEPALIVES
@@ -122,6 +124,12 @@ class StreamReader(Generic[Out]):
     def fail(self, error: StreamsigError) -> None:
         """End the turn with a `Failure` event, unless it has ended already, and take no more input."""
         self.is_spent = True
+        if self.is_answered and not self.blocks.over and error.kind != "context_overflow":
+            self._context.note("ending", "usage", f"the stream failed after the stop sequence: {error.message}")
+            try:
+                self.blocks.emit(ev.Finish("end", self.wire.usage()))
+            except StreamsigError as later_error:
+                error = later_error
         if not self.blocks.over:
             self.error = error
             self.blocks.fail(error)

@@ -10,11 +10,13 @@ from typing import TypeAlias, TypeVar
 from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import FailedStopError, StreamsigError, UpstreamError, UsageError
-from streamsig.formats.jsonio import dumps, load_object
+from streamsig.formats.jsonio import JSONObject, dumps, load_object
 from streamsig.protocols import ProtocolName
-from streamsig.streams.blocks import EventSink
+from streamsig.streams.blocks import EventSink, Sink
 from streamsig.streams.codec import WireEncoder
 from streamsig.streams.context import Context
+from streamsig.streams.renaming import ArgumentNames, RelayedNames
+from streamsig.streams.stop_sequences import StopSequences
 from streamsig.streams.summary import Summariser
 from streamsig.translate.decoding import StreamReader
 
@@ -69,7 +71,7 @@ def _checked_edit(edit: Edit, event: ev.Event) -> list[ev.Event]:
 
 
 class Reencoder:
-    """Encodes each event for the client, after `watch` and `edit` if they are given."""
+    """Encodes each event for the client, after the request's own filters, `watch` and `edit` if there are any."""
 
     def __init__(
         self, upstream: ProtocolName, client: ProtocolName, context: Context, watch: Watch | None, edit: Edit | None
@@ -77,10 +79,27 @@ class Reencoder:
         self._watch, self._edit = watch, edit
         self._was_ended_by_edit = False
         self.encoder = protocols.get(client).encoder(context)
-        is_summary = context.request_facts is not None and context.request_facts.is_summary
+        facts = context.request_facts
+        is_summary = facts is not None and facts.is_summary
         self._encode = Summariser(self.encoder).encode if is_summary else self.encoder.encode
-        sink = EventSink(self._run_hooks) if watch or edit or is_summary else self.encoder
+        self._names = ArgumentNames(facts) if facts and facts.argument_names else None
+        self._stop = StopSequences(set(facts.stop) - {""}) if facts and any(facts.stop) else None
+        sink: Sink = self.encoder
+        if self._names or self._stop:
+            sink = EventSink(self._filter)
+        elif watch or edit or is_summary:
+            sink = EventSink(self._run_hooks)
         self.reader: StreamReader[bytes] = StreamReader(upstream, context, sink)
+
+    def _filter(self, event: ev.Event) -> bytes:
+        reader, stop, output = self.reader, self._stop, b""
+        events = self._names.filter(event) if self._names else [event]
+        reader.is_answered = False  # a hook that raises still fails the stream
+        for each in [kept for one in events for kept in stop.filter(one)] if stop else events:
+            reader.blocks.out.append(output)
+            output = self._run_hooks(each)
+        reader.is_answered = bool(stop and stop.found)
+        return output
 
     def _run_hooks(self, event: ev.Event) -> bytes:
         if self._watch and not self._was_ended_by_edit:
@@ -98,7 +117,8 @@ class Reencoder:
                 self._was_ended_by_edit = True
                 raise edited.error  # the reader reports it like any other fault
             self.reader.blocks.out.append(self._encode(edited))
-            if is_ending:
+            if isinstance(edited, ev.Finish):
+                self.reader.blocks.stop_reason = edited.reason
                 self._was_ended_by_edit = self.reader.blocks.over = self.reader.is_spent = True
                 break
         return b""
@@ -108,14 +128,18 @@ class Relay:
     """Sends each frame on as it came. The frame is still decoded, so that faults and usage are known."""
 
     def __init__(self, name: ProtocolName, context: Context, watch: Watch | None) -> None:
-        self._context = Context(context.model, context.limits, stamps=context.stamps)
+        facts = context.request_facts
+        self._context = Context(context.model, context.limits, facts, context.stamps)
+        self._context.makes_up_id, self._context.silent_cuts = False, context.silent_cuts
         self._notes = context.notes  # the decoder's notes are added only if the response is encoded afresh
         self._name, self._protocol, self._watch = name, protocols.get(name), watch
         self._encoder = self._protocol.encoder(self._context)
         self._last_event = self._last_frame = b""
         self._is_relaying_error = False
         self._renumbers = False
-        self._keeps_frames = not context.model
+        self._names = RelayedNames(facts, context.budget) if facts and (facts.tools or facts.argument_names) else None
+        self._encoded_names = ArgumentNames(facts) if facts and facts.argument_names else None
+        self._keeps_frames = not (context.model or self._names)
         self.reader: StreamReader[bytes] = StreamReader(
             name, self._context, EventSink(self._on_event), self._relay, reads_content=watch is not None
         )
@@ -131,9 +155,17 @@ class Relay:
 
     def pass_on(self, data: bytes, raw: bytes | None) -> bytes:
         """Return the client's bytes for an event that the decoder has accepted."""
+        if self.reader.wire.withholds_frame:
+            self.reader.wire.withholds_frame = False
+            return b""
         self._last_event = data
         self._last_frame = frame = raw if raw and self._keeps_frames else self._frame(data, raw)
         return frame
+
+    def pass_on_whole(self, body: bytes, payload: JSONObject) -> bytes:
+        """Return the client's bytes for a whole response that the decoder has accepted."""
+        self._notes[:] = [note for note in self._notes if note not in self._context.notes]  # they are the stream's
+        return dumps(payload) if self._edit(payload) else body
 
     def fail_at(self, error: StreamsigError, data: bytes, raw: bytes | None) -> None:
         """End the turn at an event that raised `error`, in such a way that the client knows that it failed."""
@@ -162,8 +194,8 @@ class Relay:
     def _relay(self, data: bytes | None, raw: bytes | None) -> bytes:
         """Decode a frame, and return the bytes that the client gets for it."""
         reader, wire = self.reader, self.reader.wire
-        if data is None:
-            self._last_frame = raw or b""
+        if data is None or not data.strip():  # OpenAI's SDK fails at any frame without data, but for a comment
+            self._last_frame = raw if raw and data is None and raw[0] in b":\r\n" else b""
             return self._last_frame
         if reader.blocks.over:  # after an error event only another may pass, because Responses sends two
             is_dropped = reader.error_output and not protocols.is_error(data, self._context.limits)
@@ -180,17 +212,24 @@ class Relay:
         return self.pass_on(data, raw)
 
     def _frame(self, data: bytes, raw: bytes | None) -> bytes:
-        """Return an event as SSE, with the model's name replaced if one was given, and its number if that is taken."""
+        """Return an event as SSE. It is parsed again only if `_edit` may change it."""
         try:
-            model = self._context.model if b'"model' in data else None
-            if model or self._renumbers:
+            if self._names or self._renumbers or (self._context.model and b'"model' in data):
                 payload = load_object(data, self._context.limits)
-                is_renumbered = self._renumbers and self._encoder.renumber(payload)
-                if (model and self._protocol.rename_model(payload, model)) or is_renumbered:
+                if self._edit(payload):
                     return self._encoder.frame(dumps(payload))
             return raw or self._encoder.frame(data)
-        except StreamsigError:  # possible only after the turn has ended, when frames are no longer decoded
+        except StreamsigError:  # `[DONE]`, or a frame after the turn's end, which is no longer decoded
             return raw or b""
+
+    def _edit(self, payload: JSONObject) -> bool:
+        """Give an event the client's names for the model and the tools, and a free number. True if it changed."""
+        is_changed = self._renumbers and self._encoder.renumber(payload)
+        if self._context.model:
+            is_changed |= self._protocol.rename_model(payload, self._context.model)
+        if self._names:
+            is_changed |= self._names.restore(self._protocol.decoder.call_places(payload))
+        return is_changed
 
     def _on_event(self, event: ev.Event) -> bytes:
         """Encode only what no frame can say: a fault that we found, or a response that was not streamed."""
@@ -200,4 +239,7 @@ class Relay:
             if self._last_frame.endswith(b"\r"):  # a frame ends at its CR, but some clients wait for the LF
                 self.reader.blocks.out.append(b"\n")
             return self.encoder.failure(event)
-        return self._encoder.encode(event) if self.reader.wire.was_whole else b""
+        if not self.reader.wire.was_whole:
+            return b""
+        events = self._encoded_names.filter(event) if self._encoded_names else (event,)
+        return b"".join(map(self._encoder.encode, events))

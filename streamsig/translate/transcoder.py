@@ -5,7 +5,7 @@ from typing import TypedDict, Unpack
 
 from streamsig import providers
 from streamsig.errors import StreamsigError, TruncatedError, UsageError
-from streamsig.events import KeepAlive, Usage
+from streamsig.events import KeepAlive, StopReason, Usage
 from streamsig.limits import Limits
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
@@ -50,15 +50,17 @@ class Transcoder:
         context = self._context = Context(model, limits, _facts, stamps)
         guard = self._guard = _guard or HookGuard(watch, edit)
         self.upstream, self.client, self.model, self.limits = upstream, client, model, context.limits
-        must_reencode = guard.edit or is_wrapped or (_facts and (_facts.reencode or _facts.is_summary))
+        must_reencode = (
+            guard.edit or is_wrapped or (_facts and (_facts.reencode or _facts.is_summary or any(_facts.stop)))
+        )
         self.is_native = upstream == client and not must_reencode
         """True if the upstream's events pass unchanged."""
         self.notes: list[Note] = context.notes
         """What was left out or changed."""
         self._is_closed = False
         self._unsent = b""  # the output of a call that raised a hook's exception
-        self._relay = Relay(upstream, context, guard.watch) if self.is_native else None
-        self._pipeline = self._relay or Reencoder(upstream, client, context, guard.watch, guard.edit)
+        self.relay = Relay(upstream, context, guard.watch) if self.is_native else None
+        self._pipeline = self.relay or Reencoder(upstream, client, context, guard.watch, guard.edit)
         self._reader = self._pipeline.reader
 
     @property
@@ -70,6 +72,21 @@ class Transcoder:
     def usage(self) -> Usage | None:
         """The upstream's latest token counts."""
         return self._reader.wire.usage()
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why the turn ended, as `Finish.reason` says it. It is None until then, and after a failure."""
+        return None if self.error else self._reader.blocks.stop_reason
+
+    @property
+    def response_id(self) -> str | None:
+        """The upstream's own id for its response, which the client may not have been given."""
+        return self._reader.blocks.response_id
+
+    @property
+    def is_stored(self) -> bool:
+        """True if the upstream has said that it keeps its response, under that id."""
+        return self._reader.wire.is_stored
 
     @property
     def started(self) -> bool:
@@ -115,11 +132,11 @@ class Transcoder:
             out = blocks.out = []
             try:
                 reader.wire.decode(data)
-                if self._relay:
-                    return self._relay.pass_on(data, chunk)
+                if self.relay:
+                    return self.relay.pass_on(data, chunk)
             except StreamsigError as error:
-                if self._relay:
-                    self._relay.fail_at(error, data, chunk)
+                if self.relay:
+                    self.relay.fail_at(error, data, chunk)
                 else:
                     reader.fail(error)
         elif self._is_closed:

@@ -59,10 +59,8 @@ class WholeAnswer:
             return None
         if transcoder.is_native and payload is None and not transcoder.error:
             return collect(transcoder.client, self._stream, notes=transcoder.notes)
-        if transcoder.is_native and payload is not None and _can_be_relayed(body, transcoder):
-            transcoder.notes.clear()  # they describe the stream, which is not used
-            is_renamed = transcoder.model and protocols.get(transcoder.client).rename_model(payload, transcoder.model)
-            return dumps(payload) if is_renamed else body
+        if transcoder.relay and payload is not None and _can_be_relayed(body, transcoder):
+            return transcoder.relay.pass_on_whole(body, payload)
         return _assemble(transcoder, self._stream)
 
 

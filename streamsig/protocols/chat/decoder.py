@@ -1,11 +1,13 @@
 """Decode a Chat Completions stream: chunks of deltas, then a finish reason, perhaps usage, and `[DONE]`."""
 
+from collections.abc import Iterator
+
 import msgspec
 from msgspec.structs import replace
 
 from streamsig import events as ev
 from streamsig.errors import TruncatedError
-from streamsig.formats.access import text_at
+from streamsig.formats.access import object_at, objects_at, text_at
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject
 from streamsig.formats.media import split_data_url
 from streamsig.formats.unread import fields_with_values
@@ -16,10 +18,12 @@ from streamsig.protocols.chat.reasoning import ReasoningDecoder
 from streamsig.protocols.errors import raise_if_error, upstream_error
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.codec import WireDecoder, meaning_of
+from streamsig.streams.renaming import ArgumentsForm, CallPlace
 
 _PLAIN_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _SIGNED_REASONING = ("reasoning_details", "thinking_blocks", "thinking", "reasoning_items")
 _RARE_FIELDS = ("refusal", "annotations", "images", "audio", "function_call")
+_ARGUMENTS_IN: dict[str, ArgumentsForm] = {"delta": "fragment", "message": "whole"}
 _parse_usual = msgspec.json.Decoder(wire.UsualChunk).decode
 
 
@@ -34,6 +38,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         self._has_output = False
         self._streamed: set[str] = set()  # the fields that deltas have brought, other than plain text and calls
         self._content_size = 0
+        self._hides_usage = bool(self.context.request_facts and self.context.request_facts.hides_usage)
 
     def decode(self, data: bytes) -> None:
         if self.expects_usual:  # saves 23% of a stream
@@ -68,6 +73,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
     def handle(self, event: wire.Chunk) -> None:
         if usage := event.usage or (event.x_groq and event.x_groq.usage):
             self._count(usage)
+            self.withholds_frame = self._hides_usage and self._holds_only_usage(event)
         if event.error:
             raise upstream_error(event.error)
         if event.base_resp:
@@ -113,6 +119,16 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         if choice.finish_reason and self.record_stop(choice.finish_reason):
             self._calls.end(is_cut=False)
 
+    @staticmethod
+    def call_places(payload: JSONObject) -> Iterator[CallPlace]:
+        for choice in objects_at(payload, ("choices",)):
+            for field, form in _ARGUMENTS_IN.items():
+                message = object_at(choice, field)
+                yield CallPlace(object_at(message, "function_call"), "arguments", form, choice.get("index"))
+                for call in objects_at(message, ("tool_calls",)):
+                    holder = object_at(call, "function") or object_at(call, "custom")
+                    yield CallPlace(holder, "arguments", form, (choice.get("index"), call.get("index")))
+
     def may_be_whole(self, data: bytes) -> bool:
         return b'"message"' in data
 
@@ -137,6 +153,15 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
     def end_of_input(self) -> None:
         if self.raw_reason or self.was_whole:
             self.done()
+
+    def _holds_only_usage(self, chunk: wire.Chunk) -> bool:
+        """OpenAI's chunk for the usage has no choice. Routers give it an empty one, after the finish reason."""
+        if chunk.citations or chunk.search_results or chunk.web_search:
+            return False
+        return all(
+            self.raw_reason and not (one.finish_reason or one.message or (one.delta and _has_output(one.delta)))
+            for one in chunk.choices or ()
+        )
 
     def _count(self, usage: wire.Usage) -> None:
         if self.counts is None or usage.prompt_tokens or usage.neutral().total_tokens:  # some hosts end with zeros

@@ -7,7 +7,7 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.models import Traits
 from streamsig.protocols.claude import reader, wire, writer
 from streamsig.protocols.claude.decoder import ClaudeDecoder
-from streamsig.protocols.claude.encoder import ClaudeEncoder, ClaudeJoiner, error_body
+from streamsig.protocols.claude.encoder import ClaudeJoiner, encoder_for, error_body
 from streamsig.protocols.claude.message import assemble
 from streamsig.protocols.claude.native import BINDING_BETA, CARRIER_MARKS, ClaudeFitter, betas_needed, review
 from streamsig.protocols.endpoint import Betas, Counting, Endpoint, Operation, only, versioned
@@ -56,7 +56,7 @@ ENDPOINT = Endpoint(
 
 PROTOCOL = Protocol(
     decoder=ClaudeDecoder,
-    encoder=ClaudeEncoder,
+    encoder=encoder_for,
     recognises=wire.recognises,
     assemble=assemble,
     error_body=error_body,

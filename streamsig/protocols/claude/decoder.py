@@ -1,12 +1,13 @@
 """Decode an Anthropic Messages stream, in which numbered content blocks start, receive deltas and stop."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, excerpt
+from streamsig.formats.access import object_at, objects_at, text_at
 from streamsig.formats.jsonio import JSONObject, arguments_text, dump_text, dumps
 from streamsig.protocols.claude import wire
 from streamsig.protocols.claude.message import continue_history
@@ -17,6 +18,7 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
 from streamsig.streams.context import RECORD_BYTES
+from streamsig.streams.renaming import CallPlace
 
 _FIELDS_READ = {
     "text": ("text", "citations"),
@@ -83,11 +85,20 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self.require_start("message_delta")
             self._update_usage(event.usage or event.delta.usage)
             self.record_stop(event.delta.stop_reason or self.raw_reason)
+            self.stop_sequence = text_at(event.delta.stop_sequence) or self.stop_sequence
         elif event.kind == "message_stop":
             self._update_usage(event.usage)
             self._stop()
         elif self.reads_content:  # a ping
             self.blocks.emit(ev.KeepAlive())
+
+    @staticmethod
+    def call_places(payload: JSONObject) -> Iterator[CallPlace]:
+        blocks = (*objects_at(payload.get("message", payload), ("content",)), object_at(payload, "content_block"))
+        for block in blocks:
+            if block.get("type") == "tool_use":
+                yield CallPlace(block, "input", call=payload.get("index"))
+        yield CallPlace(object_at(payload, "delta"), "partial_json", "fragment", payload.get("index"))
 
     def may_be_whole(self, data: bytes) -> bool:
         return not data.startswith(b'{"type":"message_start"')
@@ -122,6 +133,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
             self._start_block(index, block)
             self._stop_block(index)
         self.record_stop(message.stop_reason or "")
+        self.stop_sequence = text_at(message.stop_sequence)
 
     def _stop(self) -> None:
         self.require_start("message_stop")
@@ -143,6 +155,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         block = self._open[index] = _OpenBlock(start.type, self.blocks.characters)
         self._hold(block, len(start.type))
         if not self.reads_content:
+            self.blocks.has_unread_calls |= start.type == "tool_use"
             return
         if read := _FIELDS_READ.get(start.type):
             self.note_unread_except(start, "type", "id", "caller", *read)

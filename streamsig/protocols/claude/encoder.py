@@ -6,11 +6,13 @@ from streamsig.errors import ErrorKind, StreamsigError
 from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject, dumps, quote_ascii
 from streamsig.formats.media import data_url
+from streamsig.notes import NoteCode
 from streamsig.protocols.claude.search import shown_calls
 from streamsig.protocols.openings import Joiner
-from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED
+from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, Carried
 from streamsig.provenance.hosted import carry_summary
 from streamsig.streams.codec import WireEncoder, named_frame
+from streamsig.streams.context import RECORD_BYTES, Context, HeldText
 
 _STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
 # The type of any other kind of error is its name followed by "_error".
@@ -88,7 +90,7 @@ class ClaudeEncoder(WireEncoder):
         if event.signs != "nothing":
             return super().part_signature(event)
         why = "a thinking block after the answer would hide the answer from Claude Code's hooks"
-        self.context.note("signature_dropped", f"content[{self._index + 1}]", why)
+        self.context.note("signature_dropped", f"content[{self._index + 1}]", why, is_routine=True)
         return b""
 
     def call_start(self, event: ev.CallStart) -> bytes:
@@ -124,6 +126,8 @@ class ClaudeEncoder(WireEncoder):
         return opening + _COMPACTION % (self._index, dumps(text)) + _STOP % self._index + _ending("compaction", usage)
 
     def finish(self, event: ev.Finish) -> bytes:
+        if event.stop_sequence and event.reason == "end":
+            return _ending("stop_sequence", event.usage, event.stop_sequence)
         return _ending(_STOP_REASONS[event.reason], event.usage)
 
     def failure(self, event: ev.Failure) -> bytes:
@@ -141,6 +145,80 @@ class ClaudeEncoder(WireEncoder):
         return self._open(b'{"type":"thinking","thinking":"","signature":""}')
 
 
+class _PlainEncoder(ClaudeEncoder):
+    """For a client that reads `content[0].text`. It writes no thinking block without text, unless that must go back."""
+
+    def __init__(self, context: Context, hides_reasoning: bool, needs_signatures: bool) -> None:
+        super().__init__(context)
+        self._hides_reasoning, self._needs_signatures = hides_reasoning, needs_signatures
+        self._blank = HeldText(context.budget)  # the open reasoning, while it is only white space
+        self._has_unsent_text = False  # in the open reasoning
+        self._withheld: list[Carried] = []  # signatures without text, which only a call or an image needs
+
+    def reasoning(self, text: str) -> bytes:
+        if self._thinking_is_open:
+            return super().reasoning(text)
+        if text.strip() and not self._hides_reasoning:
+            return super().reasoning(self._blank.take() + text)
+        self._has_unsent_text = True
+        self._blank.add("" if self._hides_reasoning else text)
+        return b""
+
+    def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
+        had_text, self._has_unsent_text = self._has_unsent_text, False
+        if self._thinking_is_open:
+            return super().reasoning_end(event)
+        self._blank.take()
+        carried = event.carried
+        is_usable = carried.signature and not (had_text and carried.prefix == CLAUDE)  # Claude signs the text too
+        if had_text or not is_usable:
+            self._note_left_out("content_dropped", "reasoning")
+        if is_usable:
+            self.context.budget.hold(RECORD_BYTES + len(carried.signature))
+            self._withheld.append(carried)
+        return self._send_withheld() if self._needs_signatures else b""
+
+    def part_signature(self, event: ev.PartSignature) -> bytes:
+        return super().part_signature(event) + (self._send_withheld() if event.signs == "first_call" else b"")
+
+    def text_start(self, event: ev.TextStart) -> bytes:
+        self._drop_withheld()
+        return super().text_start(event)
+
+    def call_start(self, event: ev.CallStart) -> bytes:
+        return self._send_withheld() + super().call_start(event)
+
+    def image(self, event: ev.Image) -> bytes:
+        self._needs_signatures = True
+        return self._send_withheld() + super().image(event)
+
+    def finish(self, event: ev.Finish) -> bytes:
+        self._drop_withheld()
+        return super().finish(event)
+
+    def _take_withheld(self) -> list[Carried]:
+        withheld, self._withheld = self._withheld, []
+        self.context.budget.release(sum(RECORD_BYTES + len(carried.signature) for carried in withheld))
+        return withheld
+
+    def _send_withheld(self) -> bytes:
+        return b"".join(map(super().reasoning_end, map(ev.ReasoningEnd, self._take_withheld())))
+
+    def _drop_withheld(self) -> None:
+        if self._take_withheld():
+            self._note_left_out("signature_dropped", "a signature that the upstream does not need back")
+
+    def _note_left_out(self, code: NoteCode, what: str) -> None:
+        why = f"{what} is left out, because the client has no tools and did not enable thinking"
+        self.context.note(code, f"content[{self._index + 1}]", why, is_routine=True)
+
+
+def encoder_for(context: Context) -> ClaudeEncoder:
+    if (facts := context.request_facts) and facts.is_plain:
+        return _PlainEncoder(context, facts.hides_reasoning, facts.needs_signatures)
+    return ClaudeEncoder(context)
+
+
 def error_body(error: StreamsigError) -> JSONObject:
     message = error.message
     if error.kind == "context_overflow" and _TOO_LONG not in message.lower():
@@ -153,8 +231,8 @@ def _event(name: str, **fields: object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (name.encode(), dumps({"type": name, **fields}))
 
 
-def _ending(stop_reason: str, usage: ev.Usage | None) -> bytes:
-    stop = {"stop_reason": stop_reason, "stop_sequence": None}
+def _ending(stop_reason: str, usage: ev.Usage | None, stop_sequence: str | None = None) -> bytes:
+    stop = {"stop_reason": stop_reason, "stop_sequence": stop_sequence}
     return _event("message_delta", delta=stop, usage=_usage(usage)) + _MESSAGE_STOP
 
 

@@ -1,9 +1,12 @@
 """Decode a Gemini stream. Each chunk is a small response whose parts continue those before it."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError
+from streamsig.formats.access import objects_at
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.formats.unread import fields_with_values
 from streamsig.protocols.errors import raise_if_error, upstream_error
@@ -14,6 +17,7 @@ from streamsig.provenance.carried import GEMINI, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder
+from streamsig.streams.renaming import CallPlace
 from streamsig.streams.search import Offsets
 
 _NO_GROUNDING = wire.Grounding()  # some hosts put an empty one in every chunk
@@ -62,6 +66,10 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
                 self._part(part)
             if candidate.url_context_metadata:
                 self._web.add_fetches(candidate.url_context_metadata)
+        elif candidate.content:
+            for part in candidate.content.parts or ():
+                if part.function_call:
+                    self.blocks.has_unread_calls = True
         if (grounding := candidate.grounding_metadata) and grounding != _NO_GROUNDING:
             self._web.add_grounding(grounding)
             if self.reads_content:
@@ -73,6 +81,12 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if not payload.get("candidates"):
             raise_if_error(payload)
         super().handle_untyped(payload)
+
+    @staticmethod
+    def call_places(payload: JSONObject) -> Iterator[CallPlace]:
+        for call in objects_at(payload.get("response", payload), ("candidates", "content", "parts", "functionCall")):
+            yield CallPlace(call, "args")
+            yield from (CallPlace(value, "jsonPath", "path") for value in objects_at(call, ("partialArgs",)))
 
     def end_of_input(self) -> None:
         """Finish only now: Gemini has no final event, usage may follow STOP, and some hosts put STOP on every chunk."""

@@ -1,12 +1,13 @@
 """Decode an Interactions stream, in which numbered steps start, receive deltas and stop."""
 
+from collections.abc import Iterator
 from itertools import filterfalse
 
 import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError
-from streamsig.formats.access import object_at
+from streamsig.formats.access import object_at, objects_at
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, dump_text
 from streamsig.protocols.errors import raise_if_error
 from streamsig.protocols.interactions import wire
@@ -17,6 +18,7 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.codec import WireDecoder, meaning_of
 from streamsig.streams.context import RECORD_BYTES
+from streamsig.streams.renaming import CallPlace
 from streamsig.streams.search import Offsets
 
 _FIELDS_READ = {
@@ -111,6 +113,17 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
         else:
             self._complete(event.interaction)
 
+    @staticmethod
+    def call_places(payload: JSONObject) -> Iterator[CallPlace]:
+        index, delta = payload.get("index", 0), object_at(payload, "delta")
+        for step in (*objects_at(payload.get("interaction", payload), ("steps",)), object_at(payload, "step")):
+            if step.get("type") == "function_call":
+                yield CallPlace(step, "arguments", call=index)
+        if delta.get("type") in _CALL_DELTAS:
+            yield CallPlace(
+                delta, "partial_arguments" if "partial_arguments" in delta else "arguments", "fragment", index
+            )
+
     def may_be_whole(self, data: bytes) -> bool:
         return b'"event_type":"interaction.created"' not in data
 
@@ -151,6 +164,7 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
         if self._has_had_step:
             raise MalformedError("a second interaction.created arrived in the middle of an interaction")
         self._update(interaction)
+        self.is_stored = bool(interaction.id)
         self.start(interaction.id, interaction.model)
         if interaction.steps:
             self.leave_out("interaction.created", "steps")
@@ -167,6 +181,7 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
     def _complete(self, interaction: wire.Interaction) -> None:
         self._count(interaction.usage)
         status, error = interaction.status or "completed", reported_error(interaction)
+        self.is_stored |= bool(interaction.id)
         if interaction.outputs:
             raise _old_schema()
         if interaction.steps or not (error or failed_status(status)):
@@ -210,6 +225,8 @@ class InteractionsDecoder(WireDecoder[wire.Event]):
         self._hold(opened, step)
         if self.reads_content:
             self._read_step(opened, f"steps[{index}]")
+        else:
+            self.blocks.has_unread_calls |= step.type == "function_call"
         raise_step_error(step.error)
 
     def _read_step(self, opened: _OpenStep, place: str) -> None:

@@ -1,11 +1,13 @@
 """Decode an OpenAI Responses stream. This tracks which output items are open, and `items` reads their content."""
 
 from collections import defaultdict, deque
+from collections.abc import Iterator
 
 import msgspec
 
 from streamsig import events as ev
 from streamsig.errors import MalformedError, TruncatedError, excerpt
+from streamsig.formats.access import object_at, objects_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.errors import raise_if_error, upstream_error
 from streamsig.protocols.responses import items, search_items, wire
@@ -13,10 +15,12 @@ from streamsig.provenance.carried import RESPONSES, Carried
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.codec import WireDecoder, meaning_of
 from streamsig.streams.context import RECORD_BYTES
+from streamsig.streams.renaming import CallPlace
 
 _METADATA = """type id call_id status output_format role phase caller format metadata action background quality size
     revised_prompt"""
 _NOT_OUTPUT = _METADATA.split()
+_CALLS = ("function_call", "custom_tool_call")
 _ITEM_OF_TEXT = {
     **dict.fromkeys(("response.output_text.done", "response.refusal.done"), "message"),
     **dict.fromkeys(("response.reasoning_summary_text.done", "response.reasoning_text.done"), "reasoning"),
@@ -64,6 +68,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
                 if item := self._open.get(event.output_index) or self._open_for_done(event):
                     item.part_done(event, _text_of(event))
             case wire.Opening() if not self.blocks.started:
+                self.is_stored = event.response.store is True
                 self.start(event.response.id, event.response.model)
             case wire.Created() if self._opened:
                 raise MalformedError("a second response.created arrived in the middle of a response")
@@ -72,6 +77,17 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             case wire.Ending():
                 self.counts = event.usage
                 self._end(event.response, str(event.__struct_config__.tag).removeprefix("response."))
+
+    @staticmethod
+    def call_places(payload: JSONObject) -> Iterator[CallPlace]:
+        index = payload.get("output_index")
+        for item in (*objects_at(payload.get("response", payload), ("output",)), object_at(payload, "item")):
+            if item.get("type") in _CALLS:
+                yield CallPlace(item, "arguments", call=index)
+        if payload.get("type") == "response.function_call_arguments.delta":
+            yield CallPlace(payload, "delta", "fragment", index)
+        elif payload.get("type") == "response.function_call_arguments.done":
+            yield CallPlace(payload, "arguments", call=index)
 
     def may_be_whole(self, data: bytes) -> bool:
         return not data.startswith(b'{"type":')
@@ -138,7 +154,9 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
             raise MalformedError(f"output item {index} was added twice")
         self.context.budget.hold(RECORD_BYTES + len(item.id or "") + len(item.call_id or ""))
         kind = self._kind_of(item)
-        if kind is items.OpenItem:
+        if not self.reads_content:
+            self.blocks.has_unread_calls |= item.type in _CALLS
+        elif kind is items.OpenItem:
             self.leave_out(f"output[{index}]", item.type)
         self._open[index] = kind(self.blocks, item)
         self._opened.append((index, self._open[index]))
@@ -176,6 +194,7 @@ class ResponsesDecoder(WireDecoder[wire.Event]):
     def _end(self, response: wire.Response, outcome: str | None) -> None:
         """Finish the turn. `outcome` names the final event, such as "failed". It is None for a whole response."""
         self.counts = response.usage or self.counts
+        self.is_stored |= response.store is True
         if response.error or "failed" in (outcome, response.status):
             raise upstream_error(response.error)
         if meaning_of(response.status or "") == "failure" or (

@@ -86,6 +86,7 @@ class Response(Record):
     output_text: Any = None  # usually repeats the output
     usage: Usage | None = None
     tool_usage: Any = None
+    store: Any = None
     incomplete_details: Incomplete | None = None
     error: Any = None
 
