@@ -1,4 +1,7 @@
-"""Save each exchange with an upstream as a HAR 1.2 file of one entry."""
+"""Save each exchange with an upstream as a HAR 1.2 file of one entry.
+
+The entry has two fields of our own, which are a stored format: `_client` is a `SavedClient`, and `_seed` is the seed.
+"""
 
 import base64
 import codecs
@@ -10,17 +13,21 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from streamsig.conversation import MADE_UP_CALL
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject
-from streamsig.gateway.secrets import BodyHider, Secrets
+from streamsig.gateway.incoming import Incoming
+from streamsig.gateway.secrets import BodyHider, Secrets, without_credential_fields
 
 log = logging.getLogger("streamsig")
 
 SEED_HEADER = "streamsig-replay-seed"
 """Marks a replayed response. Its value seeds the ids that streamsig makes up, so that each replay gives the same."""
+ORIGIN_EXTENSION = "streamsig_origin"
+"""The extension of an httpx request in which a replay is given its `Origin`."""
 RECORDED_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}-[0-9a-f]{8}\.har")
 BINARY_TYPES = ("application/vnd.amazon.eventstream", "application/octet-stream")
 
@@ -32,17 +39,36 @@ _MADE_UP_ID = re.compile(MADE_UP_CALL.encode() + rb"[A-Za-z0-9]+")
 _MESSAGE_FIELDS = {"httpVersion": "HTTP/1.1", "cookies": [], "headersSize": -1, "bodySize": -1}  # HAR requires them
 
 
-def with_numbered_ids(request: bytes) -> bytes:
-    """Replace the ids that streamsig made up by their order of appearance, because live ones differ in each run."""
-    numbers: dict[bytes, int] = {}
-    return _MADE_UP_ID.sub(
-        lambda found: b"%b%d" % (MADE_UP_CALL.encode(), numbers.setdefault(found[0], len(numbers))), request
-    )
-
-
 def seed_of(request: bytes) -> str:
     """Return the seed for a request's answer. It is the same in each run, and differs in each turn."""
-    return hashlib.sha256(with_numbered_ids(request)).hexdigest()[:32]
+    numbers: dict[bytes, int] = {}  # the made-up ids of a live run are random, so only their order counts
+    numbered = _MADE_UP_ID.sub(
+        lambda found: b"%b%d" % (MADE_UP_CALL.encode(), numbers.setdefault(found[0], len(numbers))), request
+    )
+    return hashlib.sha256(numbered).hexdigest()[:32]
+
+
+class SavedClient(NamedTuple):
+    """What a recording holds of a client's request."""
+
+    id: str
+    """All the upstream's requests that were sent for it share this."""
+    operation: str
+    """The protocol and the operation that its URL named. The URL itself may hold a key."""
+    model: str
+    body: bytes
+
+
+class Origin:
+    """The client's request for which the gateway calls an upstream. Recordings are saved and found by it."""
+
+    def __init__(self, incoming: Incoming, model: str, body: bytes) -> None:
+        self._secrets = Secrets(headers={f"key {number}": key for number, key in enumerate(incoming.keys())})
+        operation = f"{incoming.client} {incoming.operation}"
+        self.saved = SavedClient(os.urandom(8).hex(), operation, model, self.without_credentials(body))
+
+    def without_credentials(self, body: bytes) -> bytes:
+        return self._secrets.hide_in_request(without_credential_fields(body))
 
 
 class Recorder:
@@ -52,10 +78,16 @@ class Recorder:
     is opened for each write, so that streams hold no descriptors and leave nothing to close.
     """
 
-    def __init__(self, folder: Path, url: str, request: bytes, secrets: Secrets) -> None:
+    def __init__(self, folder: Path, url: str, request: bytes, secrets: Secrets, origin: Origin) -> None:
         self._started = datetime.now(UTC)
         self._path = folder / f"{self._started:%Y%m%dT%H%M%S.%f}-{os.urandom(4).hex()}.har"
-        self._secrets, self._url, self._request = secrets, secrets.hide_text(url), secrets.hide(request)
+        self._secrets = secrets
+        client = origin.saved
+        self._request_fields = {
+            "_client": client._asdict() | {"body": _as_text(secrets.hide_in_request(client.body))},
+            "_seed": seed_of(request),
+            "request": _describe_request(url, origin.without_credentials(request), secrets),
+        }
         self._hider = BodyHider(secrets)
         self._text: _Text | _Base64 = _Text()
         self._body_size = 0
@@ -63,7 +95,7 @@ class Recorder:
         self._has_begun = self._is_stopped = False
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self._has_begun = True
+        self._has_begun, self._hider = True, BodyHider(self._secrets, 200 <= status < 300)
         headers = self._secrets.hide_in_headers(headers)
         media_type = headers.get("content-type", "")
         content = {"mimeType": media_type}
@@ -83,7 +115,7 @@ class Recorder:
             "time": waited,
             "timings": {"send": 0, "wait": waited, "receive": 0},
             "cache": {},
-            "request": _describe_request(self._url, self._request),
+            **self._request_fields,
             "response": response,
         }
         archive = {"log": {"version": "1.2", "creator": {"name": "streamsig", "version": "1"}, "entries": [entry]}}
@@ -150,8 +182,8 @@ class _Base64:
         return base64.b64encode(self._rest).decode()
 
 
-def _describe_request(url: str, body: bytes) -> JSONObject:
-    parts = urlsplit(url)
+def _describe_request(url: str, body: bytes, secrets: Secrets) -> JSONObject:
+    parts = urlsplit(secrets.hide_text(url))
     query = {name: value for name, value in parse_qsl(parts.query) if name in _KEPT_PARAMETERS}
     return {
         "method": "POST",
@@ -159,8 +191,12 @@ def _describe_request(url: str, body: bytes) -> JSONObject:
         **_MESSAGE_FIELDS,
         "headers": _pairs({"content-type": "application/json"}),
         "queryString": _pairs(query),
-        "postData": {"mimeType": "application/json", "text": body.decode(errors="surrogateescape")},
+        "postData": {"mimeType": "application/json", "text": _as_text(secrets.hide_in_request(body))},
     }
+
+
+def _as_text(body: bytes) -> str:
+    return body.decode(errors="surrogateescape")
 
 
 def _pairs(fields: Mapping[str, str]) -> list[dict[str, str]]:

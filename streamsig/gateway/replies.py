@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError, UpstreamError
-from streamsig.gateway.recorder import SEED_HEADER
+from streamsig.gateway.recorder import SEED_HEADER, Origin
 from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.upstreams import Upstream
 from streamsig.limits import DEFAULT_LIMITS
@@ -56,6 +56,8 @@ class Send(Struct, frozen=True):
     needs_new_connection: bool = False
     timeout: float | None = None
     """The upstream's own, which replaces the gateway's."""
+    origin: Origin | None = None
+    """The client's request, while recording or replaying."""
 
     def __repr__(self) -> str:
         return f"<Send {len(self.body)} bytes>"  # the headers hold a key, and the body holds signatures

@@ -2,17 +2,35 @@
 
 import base64
 import re
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 from zlib import crc32
 
+from streamsig import protocols
 from streamsig.errors import StreamsigError
 from streamsig.formats.eventstream import FIRST_BYTES, is_event_stream
+from streamsig.formats.jsonio import dumps, loads
 
 _HIDDEN = b"(the key)"
-KEY_NAME = re.compile(r"key|token|secret|pass|auth|sig|^code$", re.I)  # of a header or a parameter
+# The name of a header or a parameter that holds a credential. `x-author` and `x-max-tokens` do not.
+KEY_NAME = re.compile(
+    r"(?i:key|token|secret|(?<!by)pass(?:word|wd|phrase|code)?|auth(?:ori[sz]ation|entication)?|sig(?:nature)?"
+    r"|credential|cookie|^code$)(?![a-z])|(?i:keys|secrets|credentials)$"
+)
+# The fields of a request that hold the credential of an MCP server, or of a provider behind LiteLLM.
+_KEY_FIELDS = "authorization authorization_token api_key aws_secret_access_key aws_session_token vertex_credentials"
+_HEADER_FIELDS = ("headers", "extra_headers")
+_ANY_KEY_FIELD = re.compile(b'"(?:%b)"' % "|".join([*_KEY_FIELDS.split(), *_HEADER_FIELDS]).encode())
+_HISTORY_FIELDS = {protocols.get(name).history_field for name in protocols.NAMES}
+
 _LONG_RUN = re.compile(r"[\w-]{16,}")
+_PIECE_OF_A_NAME = re.compile(r"(?:[A-Z]?[a-z]{1,20}){1,5}\d{0,4}|[A-Z]{1,15}|20\d{6}|[^\W_]{0,5}")
+_WORDS = re.compile(rb"[A-Za-z _-]{1,15}")
+# A line of an answer that is not a model's output: an error, a comment, or anything but JSON.
+_NOT_OUTPUT = re.compile(rb'"(?:errors?|detail)"\s*:\s*["{\[]|(?:message|msg)"\s*:\s*"|\A(?::|(?!.*"\s*:))', re.I)
 _ESCAPE = re.compile(rb"[\\%&]")
 _LONGEST_SPELLING = 12  # bytes for one byte of a key; `_spellings` allows no more
 # Bedrock's binary frames start with two lengths and their checksum, and end with a checksum of the whole.
@@ -21,19 +39,20 @@ _ENCODED_EVENT = re.compile(rb'("bytes": ?")((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9
 
 
 class Secrets:
-    """The credentials of a request with this URL and these headers. Any long value in `others` may be one too."""
+    """The credentials of a request with this URL and these headers. A value in `others` is one if it looks like one."""
 
     def __init__(self, url: str = "", headers: Mapping[str, str] | None = None, others: Iterable[str] = ()) -> None:
         parts = urlsplit(url)
         fields = [*(headers or {}).items(), *parse_qsl(parts.query.replace("+", "%2B"))]
         values = [value.split(" ", 1)[-1] for name, value in fields if KEY_NAME.search(name)]  # drop "Bearer"
         values += [unquote(parts.netloc.rpartition("@")[0]), unquote(parts.password or parts.username or "")]
-        values += filter(_LONG_RUN.search, others)
+        values += filter(_runs_like_keys, others)
         values = [value for value in values if not _is_placeholder(value)]
-        values += [run for value in values for run in _LONG_RUN.findall(value)]  # in case the rest was shortened
-        self._values = frozenset(value.encode() for value in values)
+        values += [run for value in values for run in _runs_like_keys(value)]  # in case the rest was shortened
+        self._values = frozenset(value.encode(errors="replace") for value in values)
         self._lowered = [value.lower() for value in self._values]
         self._longest_match = _LONGEST_SPELLING * max(map(len, self._values), default=0)
+        self._unlike_words = frozenset(value for value in self._values if not _WORDS.fullmatch(value))
 
     @property
     def is_empty(self) -> bool:
@@ -42,9 +61,21 @@ class Secrets:
     def hide(self, data: bytes) -> bytes:
         return _compile(self._values).sub(_HIDDEN, data) if self._may_be_in(data) else data
 
-    def mask(self, data: bytes) -> bytes:
-        """Like `hide`, but the length stays the same."""
-        return _compile(self._values).sub(lambda found: b"*" * len(found[0]), data) if self._may_be_in(data) else data
+    def hide_in_request(self, body: bytes) -> bytes:
+        """A key that is only a word or two, such as `not-needed`, stays: here it is more likely the user's text."""
+        return _compile(self._unlike_words).sub(_HIDDEN, body) if self._may_be_in(body) else body
+
+    def hide_in_answer(self, data: bytes, is_success: bool, keeps_length: bool = False) -> bytes:
+        """A key that is only a word or two stays in the model's output, which a replay must give as it was."""
+        if not self._may_be_in(data):
+            return data
+        hidden: Callable[[re.Match[bytes]], bytes] = lambda found: b"*" * len(found[0]) if keeps_length else _HIDDEN  # noqa: E731
+        if not is_success or self._unlike_words == self._values:
+            return _compile(self._values).sub(hidden, data)
+        return b"".join(
+            _compile(self._values if _NOT_OUTPUT.search(line) else self._unlike_words).sub(hidden, line)
+            for line in data.splitlines(keepends=True)
+        )
 
     def _may_be_in(self, data: bytes) -> bool:
         """This quick check avoids compiling the pattern, which takes 10 ms for each new key."""
@@ -63,9 +94,12 @@ class Secrets:
             return dict(headers)
         return {name: self.hide_text(value) for name, value in headers.items()}
 
-    def safe_cut(self, data: bytes) -> int:
-        """Return how much of a stream's data can be passed to `hide` now. The rest may be the start of a secret."""
-        cut = max(data.rfind(b"\n") + 1, len(data) - self._longest_match)
+    def safe_cut(self, data: bytes | bytearray, new: int) -> int:
+        """Return how much of a stream's data can be hidden now. `new` is how many of its bytes have just come."""
+        line_end = max(data.rfind(end, max(len(data) - new, 0)) for end in (b"\n", b"\r")) + 1
+        if self._unlike_words != self._values:  # only a whole line shows whether it is an error
+            return line_end
+        cut = max(line_end, len(data) - self._longest_match)
         matches = _compile(self._values).finditer(data)
         return next((match.end() for match in matches if match.start() < cut < match.end()), cut)
 
@@ -73,8 +107,8 @@ class Secrets:
 class BodyHider:
     """Hides keys in a body that comes in chunks. It holds back an unfinished line or frame, which may end in a key."""
 
-    def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
+    def __init__(self, secrets: Secrets, is_success: bool = True) -> None:
+        self._secrets, self._hide = secrets, partial(secrets.hide_in_answer, is_success=is_success)
         self._held = bytearray()
 
     def feed(self, chunk: bytes) -> bytes:
@@ -87,10 +121,10 @@ class BodyHider:
             if len(self._held) < size:
                 return bytes(frames)
             frames += self._hide_in_frame(self._take(size))
-        return bytes(frames) + self._secrets.hide(self._take(self._secrets.safe_cut(bytes(self._held))))
+        return bytes(frames) + self._hide(self._take(self._secrets.safe_cut(self._held, len(chunk))))
 
     def close(self) -> bytes:
-        hide = self._mask if self._frame_size() else self._secrets.hide
+        hide = self._mask if self._frame_size() else self._hide
         return hide(self._take(len(self._held)))
 
     def _frame_size(self) -> int:
@@ -112,10 +146,40 @@ class BodyHider:
         return masked + (checksum ^ crc32(content) ^ crc32(masked)).to_bytes(_CHECKSUM_BYTES)
 
     def _mask(self, data: bytes) -> bytes:
-        mask = self._secrets.mask
+        mask = partial(self._hide, keeps_length=True)
         return _ENCODED_EVENT.sub(
             lambda found: found[1] + base64.b64encode(mask(base64.b64decode(found[2]))), mask(data)
         )
+
+
+def without_credential_fields(body: bytes) -> bytes:
+    """Return a request without the credentials that its settings and tools hold, as for an MCP server."""
+    if _ANY_KEY_FIELD.search(body):
+        with suppress(StreamsigError):
+            request = loads(body)
+            if (cleaned := _without_credentials(request)) != request:
+                return dumps(cleaned)
+    return body
+
+
+def _without_credentials(value: Any, name: str = "", holder: str = "") -> Any:
+    if isinstance(value, str):
+        is_key = name in _KEY_FIELDS.split() or holder in _HEADER_FIELDS
+        return _HIDDEN.decode() if is_key else value
+    if isinstance(value, dict) and name not in _HISTORY_FIELDS:
+        return {key: _without_credentials(member, key, name) for key, member in value.items()}
+    if isinstance(value, list) and name not in _HISTORY_FIELDS:
+        return [_without_credentials(member) for member in value]
+    return value
+
+
+def _runs_like_keys(value: str) -> list[str]:
+    """Return the long runs that are not names. The name of an app, a beta or a model is words, versions and dates."""
+    return [
+        run
+        for run in _LONG_RUN.findall(value)
+        if KEY_NAME.search(run) or not all(map(_PIECE_OF_A_NAME.fullmatch, re.split("[_-]", run)))
+    ]
 
 
 def _is_placeholder(value: str) -> bool:

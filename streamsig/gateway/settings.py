@@ -6,6 +6,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypedDict
 
+from msgspec.structs import replace
+
 from streamsig.errors import UsageError
 from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook
 from streamsig.gateway.memory import Memory
@@ -55,12 +57,13 @@ class Setup:
         record: str | os.PathLike[str] | None = None,
         repeatable: bool = False,
         needs_thread: bool = False,
+        is_replay: bool = False,
     ) -> None:
         for name, hook in (("on_finish", on_finish), ("watch", watch), ("edit", edit)):
             if hook is not None and not callable(hook):
                 raise UsageError(f"{name} must be a function")
         self.needs_thread = needs_thread
-        self._needs_keys = needs_keys
+        self._needs_keys, self.is_replay = needs_keys, is_replay
         self._warn_once = lru_cache(maxsize=256)(log.warning)
         self.routes_of = lru_cache(maxsize=256)(partial(Routes, route_to=self._route_to))
         """Returns the routes for a tuple of upstreams. It keeps them, since a function chooses the same ones often."""
@@ -78,4 +81,7 @@ class Setup:
             self.record_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def _route_to(self, upstream: Upstream) -> Route:
-        return Route(upstream, with_key(upstream, self._needs_keys, self._warn_once))
+        """A replay needs no key, even if `key_env` names one."""
+        lacks_key = self.is_replay and upstream.key_env and not os.environ.get(upstream.key_env, "").strip()
+        keyless = replace(upstream, api_key="", key_env=None) if lacks_key else upstream
+        return Route(upstream, with_key(keyless, self._needs_keys, self._warn_once))

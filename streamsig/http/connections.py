@@ -11,6 +11,7 @@ import anyio.lowlevel
 import httpx
 
 from streamsig.errors import UsageError
+from streamsig.gateway.recorder import ORIGIN_EXTENSION
 from streamsig.gateway.replies import Send
 from streamsig.gateway.routing import Routes
 from streamsig.gateway.upstreams import may_use_proxy
@@ -35,8 +36,6 @@ class Connections(Generic[_Transport]):
 
     def __init__(self, routes: object, given: _Transport | None, build: Callable[..., _Transport]) -> None:
         self._given, self._build = given, build
-        self.is_replay: bool = getattr(given, "is_replay", False)
-        """True if the answers come from recordings, so that no credentials need be fetched."""
         self._pools: _Pools[_Transport] = {}
         self._proxy_for = lru_cache(maxsize=256)(_proxy_for)
         if given:
@@ -141,7 +140,9 @@ class Delivery:
         self._events: list[str] = []
 
     def request(self, step: Send, is_async: bool) -> httpx.Request:
-        extensions = {"timeout": self._timeout, "trace": self._atrace if is_async else self._trace}
+        extensions: dict[str, object] = {"timeout": self._timeout, "trace": self._atrace if is_async else self._trace}
+        if step.origin:
+            extensions[ORIGIN_EXTENSION] = step.origin
         return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions=extensions)
 
     def met_stale_connection(self, error: Exception) -> bool:

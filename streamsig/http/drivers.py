@@ -40,8 +40,7 @@ class Forward:
                 if isinstance(step, RunHook):
                     outcome = _call(step)
                 elif isinstance(step, Authorize):
-                    is_replay = self._connections.is_replay
-                    outcome = {} if is_replay else credentials.fresh_headers(step, self._timeout.get("read"))
+                    outcome = credentials.fresh_headers(step, self._timeout.get("read"))
                 else:
                     delivery = Delivery(_timeout_of(step, self._timeout))
                     request = delivery.request(step, is_async=False)
@@ -80,8 +79,7 @@ class AsyncForward:
                 if isinstance(step, RunHook):
                     outcome = await acall(step)
                 elif isinstance(step, Authorize):
-                    is_replay = self._connections.is_replay
-                    outcome = {} if is_replay else await credentials.afresh_headers(step, self._timeout.get("read"))
+                    outcome = await credentials.afresh_headers(step, self._timeout.get("read"))
                 else:
                     delivery = self._delivery = await self._connections.delivery(step, _timeout_of(step, self._timeout))
                     for output in exchange.begin_answer(*await delivery.start()):
@@ -125,21 +123,23 @@ def _failure(
     return as_failure(error)
 
 
-def sync_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Settings) -> Setup:
+def sync_setup(upstreams: Upstreams | Choose, transport: object, settings: Settings) -> Setup:
     options: dict[str, Any] = dict(settings)
     for name, hook in {"choose": upstreams, **options}.items():
         if _is_async(hook):
             raise _needs_async_form(name)
-    return Setup(upstreams, needs_keys, **options)
+    return Setup(upstreams, transport is None, **options, is_replay=_is_replay(transport))
 
 
-def async_setup(upstreams: Upstreams | Choose, needs_keys: bool, settings: Settings) -> Setup:
+def async_setup(upstreams: Upstreams | Choose, transport: object, settings: Settings) -> Setup:
     """A transcoder cannot await. So with an async event hook it runs in a thread, and calls back into the loop."""
     options: dict[str, Any] = dict(settings)
     async_hooks = [name for name in _EVENT_HOOKS if _is_async(options.get(name))]
     for name in async_hooks:
         options[name] = _called_from_thread(options[name])
-    return Setup(upstreams, needs_keys, **options, needs_thread=bool(async_hooks))
+    return Setup(
+        upstreams, transport is None, **options, is_replay=_is_replay(transport), needs_thread=bool(async_hooks)
+    )
 
 
 def _call(step: RunHook) -> object:
@@ -164,6 +164,10 @@ async def acall(step: RunHook, shield: bool = False) -> object:
         return result
     except Exception as error:
         return step.failure(error)
+
+
+def _is_replay(transport: object) -> bool:
+    return getattr(transport, "is_replay", False)
 
 
 def _is_async(hook: object) -> bool:

@@ -33,7 +33,7 @@ class Transport(httpx.BaseTransport):
         transport: httpx.BaseTransport | None = None,
         **settings: Unpack[Settings],
     ) -> None:
-        self._setup = sync_setup(upstreams, transport is None, settings)
+        self._setup = sync_setup(upstreams, transport, settings)
         self._connections = Connections(self._setup.routes, transport, httpx.HTTPTransport)
 
     def handle_request(self, request: Any) -> Any:
@@ -57,7 +57,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         keepalive: float | None = KEEPALIVE_SECONDS,
         **settings: Unpack[Settings],
     ) -> None:
-        self._setup = async_setup(upstreams, transport is None, settings)
+        self._setup = async_setup(upstreams, transport, settings)
         self._connections = AsyncConnections(self._setup.routes, transport)
         self._keepalive = checked_interval(keepalive)
 

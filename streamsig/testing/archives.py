@@ -10,8 +10,10 @@ from typing import Any
 from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, excerpt
+from streamsig.formats.access import text_at
 from streamsig.formats.eventstream import is_event_stream
 from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
+from streamsig.gateway.recorder import SavedClient
 from streamsig.http.libraries import Inflater
 from streamsig.limits import Limits
 from streamsig.protocols import ProtocolName
@@ -92,6 +94,7 @@ class _EntryReader:
             return None
 
         recording = Recording(url=url, status=_status_of(response), failure=str(response.get("_error") or ""))
+        _read_own_fields(entry, recording)
         path, asked = model_path(url), None
         with suppress(MalformedError):  # other traffic may hold anything
             recording.request = _body_of(request)
@@ -155,6 +158,15 @@ class _EntryReader:
         decoder = Decoder(protocol, limits=self._limits)
         has_turn = any(not isinstance(one, _WITHOUT_A_TURN) for one in [*decoder.feed(body), *decoder.close()])
         return protocol if has_turn and not (asked and asked.keys() >= {"prompt", "model"}) else None
+
+
+def _read_own_fields(entry: JSONObject, recording: Recording) -> None:
+    """Read what streamsig's recorder adds to an entry."""
+    client_id, operation, model, body = (text_at(entry, "_client", field) for field in SavedClient._fields)
+    if client_id:
+        recording.client = SavedClient(client_id, operation, model, _bytes_of(body) or b"")
+    if (seed := text_at(entry, "_seed")).isascii() and seed.isalnum():  # it goes into a header
+        recording.seed = seed
 
 
 def inflate(data: bytes, coding: str, limits: Limits, already_held: int = 0) -> bytes:

@@ -1,22 +1,24 @@
-"""Find the recording of a request, or say how the nearest one differs."""
+"""Find the recording that answers a request, or say how the nearest one differs.
 
-import json
-from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import zip_longest
-from typing import Any
-from urllib.parse import parse_qs, urlsplit
+A gateway may send several requests for one of its client's: to mend it, to resume a turn, or to fall back. Together
+they are a run. The client's request chooses the run, because it stays the same when an upgrade translates differently.
+The upstream's request then chooses among the run's answers.
+"""
 
-from streamsig.errors import MalformedError, StreamsigError
-from streamsig.formats.jsonio import dump_text, loads
-from streamsig.gateway.recorder import with_numbered_ids
-from streamsig.limits import UNLIMITED
-from streamsig.testing.paths import model_path
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from weakref import WeakKeyDictionary
+
+from streamsig.errors import StreamsigError
+from streamsig.gateway.recorder import Origin
+from streamsig.testing.comparing import Request
 from streamsig.testing.recordings import Recording
 
-_ABSENT = object()
-_SHOWN = 24  # characters on each side of a difference; too few for a whole signature
+log = logging.getLogger("streamsig")
 
 
 class NotRecordedError(StreamsigError, AssertionError):
@@ -25,88 +27,128 @@ class NotRecordedError(StreamsigError, AssertionError):
     kind = "invalid_request"
 
 
+@dataclass(eq=False)
+class _Run:
+    """A recording without the client's request is a run of its own."""
+
+    client: Request | None
+    sends: dict[int, Request] = field(default_factory=dict)
+    """The upstream's requests, by the index of their recording."""
+    is_used: bool = False
+
+    def sends_like(self, sent: Request) -> list[int]:
+        return [index for index, request in self.sends.items() if request.destination == sent.destination]
+
+
+@dataclass
+class _Progress:
+    """The run that answers one request of a client, and the recordings that it has served."""
+
+    run: _Run
+    served: list[int] = field(default_factory=list)
+
+
 class Matcher:
-    """Hosts, headers, the order of keys and the ids that streamsig made up do not count."""
-
-    def __init__(self, recordings: Sequence[Recording]) -> None:
-        self._recorded: dict[str, tuple[Any, deque[int]]] = {}
-        self._without_request: deque[int] = deque()
+    def __init__(self, recordings: Sequence[Recording], ignore: list[re.Pattern[str]]) -> None:
+        self._ignore = ignore
+        self._without_request = [index for index, one in enumerate(recordings) if one.request is None]
+        runs: dict[str | int, _Run] = {}
         for index, recording in enumerate(recordings):
-            if recording.request is None:
-                self._without_request.append(index)
-            else:
-                request = _comparable(recording.url, recording.request)
-                self._recorded.setdefault(_key(request), (request, deque()))[1].append(index)
+            if recording.request is not None:
+                client = recording.client
+                run = _Run(Request.of_client(client, ignore) if client else None)
+                run = runs.setdefault(client.id if client else index, run)
+                run.sends[index] = Request.to_upstream(recording.url, recording.request, ignore)
+        self._runs = list(runs.values())
+        self._progress: WeakKeyDictionary[Origin, _Progress] = WeakKeyDictionary()
+        self._runs_by = cache(self._index)
 
-    def find(self, url: str, body: bytes, *, takes_any: bool = True) -> int:
-        """Return the index of the recording. A request that was recorded twice gets its answers in their order.
+    def find(self, url: str, body: bytes, origin: Origin | None, *, takes_any: bool = True) -> tuple[int, bool]:
+        """Return the index of the recording, and whether it was made for this very request to the upstream.
 
         With `takes_any`, a request that matches none takes the next recording that has no request.
         """
-        request = _comparable(url, body)
-        if found := self._recorded.get(_key(request)):
-            indexes = found[1]
-            return indexes.popleft() if len(indexes) > 1 else indexes[0]
-        if takes_any and self._without_request:
-            return self._without_request.popleft()
-        if not self._recorded:
-            raise NotRecordedError("this request came after the last recording")
-        nearest = min((list(_differences(one, request, "")) for one, _ in self._recorded.values()), key=_distance)
-        more = f" (and in {len(nearest) - 1} more places)" if len(nearest) > 1 else ""
-        raise NotRecordedError(f"this request was not recorded; the nearest differs at {_describe(*nearest[0])}{more}")
+        sent = Request.to_upstream(url, body, self._ignore)
+        client = Request.of_client(origin.saved, self._ignore) if origin else None
+        progress = self._progress.get(origin) if origin else None
+        if not (progress and progress.run.client and progress.run.sends_like(sent)):
+            if run := self._choose_run(sent, client):
+                progress = _Progress(run)
+            elif takes_any and self._without_request:
+                return self._without_request.pop(0), False
+            elif not (progress and progress.run.sends_like(sent)):  # a mend that was never tried is refused again
+                raise self._not_recorded(sent, client)
+        if origin:
+            self._progress[origin] = progress
+        return self._serve(progress, sent)
+
+    def _choose_run(self, sent: Request, client: Request | None) -> _Run | None:
+        """Of the best matches, return the first that is unused, or else the last."""
+        for matches in self._matches(sent, client):
+            if runs := [run for run in matches if run.sends_like(sent)]:
+                return next((run for run in runs if not run.is_used), runs[-1])
+        return None
+
+    def _matches(self, sent: Request, client: Request | None) -> Iterator[list[_Run]]:
+        """Yield the runs that match, from the strictest comparison to the loosest."""
+        if client:
+            yield self._runs_by(_client_keys).get(client.key, [])
+        yield self._runs_by(_upstream_keys).get(sent.key_without_ids, [])
+        if client:
+            yield self._runs_by(_client_keys_without_ids).get(client.key_without_ids, [])
+        # If both have a client's request, it has changed, and the test must hear of that.
+        alike = [run for run in self._runs_by(_gists).get(sent.gist or "", []) if not (client and run.client)]
+        distances = [min(request.distance_to(sent) for request in run.sends.values()) for run in alike]
+        least = min(distances, default=None)
+        yield [run for run, distance in zip(alike, distances, strict=True) if distance == least]
+
+    def _index(self, keys_of: Callable[[_Run], set[str]]) -> dict[str, list[_Run]]:
+        index = defaultdict(list)
+        for run in self._runs:
+            for key in keys_of(run):
+                index[key].append(run)
+        return index
+
+    def _serve(self, progress: _Progress, sent: Request) -> tuple[int, bool]:
+        """Serve the nearest request that is left in the run. One that is sent once too often is answered again."""
+        run, served = progress.run, progress.served
+        candidates = run.sends_like(sent)
+        equal = [index for index in candidates if run.sends[index].key_without_ids == sent.key_without_ids]
+        if left := [index for index in equal or candidates if index not in served]:
+            index = left[0] if equal else min(left, key=lambda index: run.sends[index].distance_to(sent))
+        else:
+            index = equal[-1] if equal else next(index for index in reversed(served) if index in candidates)
+        if not equal and index not in served:
+            difference = run.sends[index].describe_difference(sent)
+            log.warning("the upstream's request differs from the recorded one at %s", difference)
+        run.is_used = True
+        served.append(index)
+        return index, bool(equal)
+
+    def _not_recorded(self, sent: Request, client: Request | None) -> NotRecordedError:
+        """Name the difference in the client's own terms, unless its request is unchanged."""
+        own_runs = self._runs_by(_client_keys_without_ids).get(client.key_without_ids, []) if client else []
+        pairs = [(run.client, client) for run in self._runs if run.client and client and not own_runs]
+        pairs = pairs or [(request, sent) for run in own_runs or self._runs for request in run.sends.values()]
+        if not pairs:
+            return NotRecordedError("this request came after the last recording")
+        nearest, ours = min(pairs, key=lambda pair: pair[0].distance_to(pair[1]))
+        message = f"this request was not recorded; the nearest differs at {nearest.describe_difference(ours)}"
+        # If another upstream answered it, as when this one was resting, this kind lets the gateway go on to that one.
+        return NotRecordedError(message, kind="server" if own_runs else None, status=400)
 
 
-def _comparable(url: str, body: bytes) -> dict[str, Any]:
-    """Return the request's fields, with what its URL says as one more."""
-    parts, path = urlsplit(url), model_path(url)
-    place = f"{path.protocol} {path.operation} {path.model}".strip() if path and not path.provider else parts.path
-    fields: Any = body.decode(errors="replace")
-    with suppress(MalformedError):
-        fields = loads(with_numbered_ids(body), UNLIMITED)
-    url_facts = " ".join([place, *parse_qs(parts.query).get("alt", [])])
-    return {"(the URL)": url_facts, **(fields if isinstance(fields, dict) else {"(the body)": fields})}
+def _client_keys(run: _Run) -> set[str]:
+    return {run.client.key} if run.client else set()
 
 
-def _key(request: dict[str, Any]) -> str:
-    return json.dumps(request, sort_keys=True)
+def _client_keys_without_ids(run: _Run) -> set[str]:
+    return {run.client.key_without_ids} if run.client else set()
 
 
-def _differences(recorded: Any, sent: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(recorded, dict) and isinstance(sent, dict):
-        for key in recorded | sent:
-            yield from _differences(recorded.get(key, _ABSENT), sent.get(key, _ABSENT), f"{path}.{key}")
-    elif isinstance(recorded, list) and isinstance(sent, list):
-        for index, (old, new) in enumerate(zip_longest(recorded, sent, fillvalue=_ABSENT)):
-            yield from _differences(old, new, f"{path}[{index}]")
-    elif type(recorded) is not type(sent) or recorded != sent:
-        yield path.removeprefix("."), recorded, sent
+def _upstream_keys(run: _Run) -> set[str]:
+    return {request.key_without_ids for request in run.sends.values()}
 
 
-def _distance(differences: list[tuple[str, Any, Any]]) -> tuple[int, int]:
-    """Prefer a request of the same structure, and then the one with the fewest characters that differ."""
-    places = characters = 0
-    for _, recorded, sent in differences:
-        old, new = _spelt(recorded), _spelt(sent)
-        places += 2 if recorded is _ABSENT or sent is _ABSENT else 1
-        characters += max(len(old), len(new)) - _shared_length(old, new)
-    return places, characters
-
-
-def _describe(path: str, recorded: Any, sent: Any) -> str:
-    old, new = _spelt(recorded), _spelt(sent)
-    start = max(_shared_length(old, new) - _SHOWN, 0)
-
-    def around(text: str) -> str:
-        end = start + 2 * _SHOWN
-        return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
-
-    return f"{path}: recorded {around(old)}, sent {around(new)}"
-
-
-def _shared_length(old: str, new: str) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
-
-
-def _spelt(value: Any) -> str:
-    return "nothing" if value is _ABSENT else dump_text(value)
+def _gists(run: _Run) -> set[str]:
+    return {request.gist for request in run.sends.values() if request.gist}

@@ -8,6 +8,7 @@ from msgspec import Struct
 from streamsig import protocols
 from streamsig.errors import MalformedError
 from streamsig.formats.sse import Framer
+from streamsig.gateway.recorder import SavedClient
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.protocols import ProtocolName
 
@@ -29,6 +30,9 @@ class Recording(Struct, kw_only=True):
     """Why the connection broke, if it did."""
     url: str = ""
     request: bytes | None = None
+    client: SavedClient | None = None
+    """The client's request, if streamsig's gateway saved it."""
+    seed: str = ""
     protocol: ProtocolName | None = None
     """None if only the body can tell."""
     is_count: bool = False

@@ -18,11 +18,12 @@ from streamsig.errors import StreamsigError, UsageError
 from streamsig.formats.eventstream import is_event_stream
 from streamsig.formats.jsonio import load_object
 from streamsig.gateway.incoming import Incoming
-from streamsig.gateway.recorder import BINARY_TYPES, SEED_HEADER, seed_of
+from streamsig.gateway.recorder import BINARY_TYPES, ORIGIN_EXTENSION, SEED_HEADER, Origin, seed_of
 from streamsig.gateway.replies import EVENT_STREAM, JSON
 from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from streamsig.streams.context import RepeatableStamps
+from streamsig.testing.comparing import Patterns, compiled
 from streamsig.testing.files import Source, load
 from streamsig.testing.matching import Matcher, NotRecordedError
 from streamsig.testing.paths import model_path
@@ -56,11 +57,12 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     """Answers from recordings, sync or async, to httpx or httpx2. `requests` lists the requests that it received.
 
     You can pass a path or bytes instead of an `Answer`; `chunk_size` and `delay` apply to those. A folder answers each
-    request with its own recording, and anything else answers in order; `match` overrides that. With `repeat`, it
-    starts over after the last answer, and keeps only the latest request.
+    request with its own recording, and anything else answers in order; `match` overrides that, and text that a
+    pattern in `ignore` matches does not count. With `repeat`, it starts over after the last answer, and keeps only the
+    latest request.
     """
 
-    is_replay = True  # tells the gateway to fetch no credentials
+    is_replay = True  # tells the gateway to need no key, and to pass on its client's request
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         delay: float = 0,
         repeat: bool = False,
         match: bool | None = None,
+        ignore: Patterns = (),
         limits: Limits | None = None,
     ) -> None:
         self.requests: list[Any] = []
@@ -89,10 +92,11 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         if match and not has_requests:
             raise UsageError("these recordings hold no requests to match")
         self.matches_requests = has_folder and has_requests if match is None else match
-        self._matcher = Matcher(self.recordings)
+        self._matcher = Matcher(self.recordings, compiled(ignore))
         self._in_order = [index for index, recording in enumerate(self.recordings) if not recording.is_count]
         self._repeat = repeat
         self._served = 0
+        self._last_origin: Origin | None = None
         self._lock = threading.Lock()
 
     def handle_request(self, request: Any) -> Any:
@@ -106,38 +110,47 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def _respond(self, request: Any) -> Any:
         library, route = library_of(request), Incoming(request.method, request.url.path, request.url.query.decode(), {})
         with self._lock:
-            index = self._choose(request)
-        if index is None:
+            found = self._choose(request)
+        if found is None:
             return library.Response(404, json={"error": {"message": "no count of these tokens was recorded"}})
+        index, is_exact = found
         answer, recording = self._answers[index], self.recordings[index]
-        seed = seed_of(request.content) + ("" if self.matches_requests else f"-{index}")
+        if self.matches_requests:
+            seed = recording.seed or seed_of(recording.request or request.content)
+        else:
+            seed = f"{seed_of(request.content)}-{index}"
         if answer.status is not None:
             recording = replace(recording, status=answer.status)
         if not recording.status:
             raise library.ConnectError(f"as recorded: {recording.failure or 'no answer came'}")
-        is_matched = recording.is_count or (self.matches_requests and recording.request is not None)
-        if recording.is_success and not is_matched:
+        if recording.is_success and not (is_exact or recording.is_count):
             recording = _as_asked(recording, route, request.content, seed)
         given = {name.lower(): value for name, value in answer.headers.items()}
         headers = _usual_headers(recording) | recording.headers | {SEED_HEADER: seed} | given
         body = as_stream_class(_Body, request)(self, answer, recording, request)
         return library.Response(recording.status, headers=headers, stream=body)
 
-    def _choose(self, request: Any) -> int | None:
-        """Return the index of the recording, or None for a count of tokens that has none."""
+    def _choose(self, request: Any) -> tuple[int, bool] | None:
+        """Return the recording's index and whether its request is this one, or None for a count that has none."""
         if self._repeat:
             self.requests.clear()
         self.requests.append(request)
-        if (path := model_path(str(request.url))) and path.operation == "count":
+        url, origin = str(request.url), request.extensions.get(ORIGIN_EXTENSION)
+        if (path := model_path(url)) and path.operation == "count":
             with suppress(NotRecordedError):
-                return self._matcher.find(str(request.url), request.content, takes_any=False)
+                return self._matcher.find(url, request.content, origin, takes_any=False)
             return None
         if self.matches_requests:
-            return self._matcher.find(str(request.url), request.content)
+            return self._matcher.find(url, request.content, origin)
+        return self._next_in_order(origin), False
+
+    def _next_in_order(self, origin: Origin | None) -> int:
+        """If the last answer is a refusal, the gateway gets it again for each mend that it tries."""
         count = len(self._in_order)
-        if self._served == count and not (self._repeat and count):
+        if self._served < count or (self._repeat and count):
+            self._served, self._last_origin = self._served + 1, origin
+        elif not (origin and origin is self._last_origin):
             raise AssertionError(f"request {self._served + 1} came after the last of {count} recordings")
-        self._served += 1
         return self._in_order[(self._served - 1) % count]
 
     def _count_open(self, change: int) -> None:

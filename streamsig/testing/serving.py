@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from glob import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NoReturn
 from urllib.parse import urlsplit
 
+import httpx
 from msgspec.structs import replace
 
 from streamsig import events as ev
@@ -18,27 +19,55 @@ from streamsig.gateway.recorder import RECORDED_NAME
 from streamsig.gateway.upstreams import Upstream
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.errors import http_error
+from streamsig.testing.comparing import Patterns, compiled
 from streamsig.testing.files import files_in
+from streamsig.testing.matching import NotRecordedError
 from streamsig.testing.paths import ModelPath, model_path
 from streamsig.testing.recordings import Recording
 from streamsig.testing.replay import ReplayTransport
 from streamsig.translate.decoding import Decoder
 
 
-def record_once(folder: str | os.PathLike[str], *, transport: Any = None) -> dict[str, Any]:
+def record_once(
+    folder: str | os.PathLike[str],
+    *,
+    transport: Any = None,
+    mode: Literal["once", "none"] = "once",
+    ignore: Patterns = (),
+) -> dict[str, Any]:
     """Return the keyword arguments that make a gateway record into `folder` if it is empty, and else replay it.
 
-    A run that never reached a model, as for want of a key, is replaced. `transport` serves the run that records.
+    A run that never reached a model, as for want of a key, is replaced. `transport` serves the run that records. With
+    `mode="none"`, nothing is ever recorded or replaced. Text that a pattern in `ignore` matches does not count.
     """
+    if mode not in ("once", "none"):
+        raise UsageError(f'mode must be "once" or "none", not {mode!r}')
+    patterns = compiled(ignore)
     paths = files_in(Path(folder)) if Path(folder).is_dir() else []
     if paths:
-        replay = ReplayTransport(folder)
+        replay = ReplayTransport(folder, ignore=patterns)
         is_ours = all(RECORDED_NAME.fullmatch(path.name) for path in paths)
-        if not is_ours or any(map(_reached_a_model, replay.recordings)):
-            return {"transport": replay}
+        if mode == "none" or not is_ours or any(map(_reached_a_model, replay.recordings)):
+            return {"transport": replay, "repeatable": True}
+    if mode == "none":
+        return {"transport": NoRecording(f'nothing is recorded in {folder}; record it with mode="once"')}
     for path in paths:
         path.unlink()
     return {"transport": transport, "record": folder, "repeatable": True}
+
+
+class NoRecording(httpx.MockTransport):
+    """Fails every request with this message."""
+
+    is_replay = True
+
+    def __init__(self, message: str) -> None:
+        super().__init__(self._refuse)
+        self.message, self.was_asked = message, False
+
+    def _refuse(self, _request: object) -> NoReturn:
+        self.was_asked = True
+        raise NotRecordedError(self.message)
 
 
 def _reached_a_model(recording: Recording) -> bool:
@@ -53,17 +82,30 @@ def replayed(paths: Sequence[str], model: str | None = None) -> tuple[list[Upstr
     transport = ReplayTransport(*paths, repeat=True)
     recordings = [recording for recording in transport.recordings if not recording.is_count]
     spoken = list(dict.fromkeys(recording.protocol for recording in recordings if recording.protocol))
-    if transport.matches_requests:
-        upstreams = [_upstream_of(one, one.protocol, model) for one in recordings if one.protocol and one.request]
-        by_name = {upstream.model: replace(upstream, match=(escape(upstream.model or "*"),)) for upstream in upstreams}
-        if upstreams:
-            return [*by_name.values(), upstreams[0]], transport
+    if transport.matches_requests and (upstreams := _upstreams_of(recordings, model)):
+        return upstreams, transport
     if len(spoken) > 1:
         raise UsageError(f"recordings that are served in turn must be of one protocol, but are of {', '.join(spoken)}")
     protocol = spoken[0] if spoken else protocols.NAMES[0]  # an HTTP error reads the same in any protocol
     events = (event for recording in recordings for event in Decoder(protocol).feed(recording.body + b"\n\n"))
     start = next((event for event in events if isinstance(event, ev.Start)), None)
     return [Upstream(protocol, model=model or (start and start.model) or "replay", api_key="")], transport
+
+
+def _upstreams_of(recordings: list[Recording], model: str | None) -> list[Upstream]:
+    """Route each name that was asked for to the upstreams that answered it, and any other name to the first."""
+    by_name: dict[str, dict[Upstream, None]] = {}
+    for recording in recordings:
+        if recording.protocol and recording.request:
+            upstream = _upstream_of(recording, recording.protocol, model)
+            for name in (recording.client and recording.client.model) or upstream.model, upstream.model:
+                by_name.setdefault(escape(name or "*"), {})[upstream] = None
+    routed = [
+        replace(upstream, match=(name,), fallback=bool(position))
+        for name, upstreams in by_name.items()
+        for position, upstream in enumerate(upstreams)
+    ]
+    return routed and [*routed, replace(routed[0], match=("*",))]
 
 
 def _upstream_of(recording: Recording, protocol: ProtocolName, model: str | None) -> Upstream:

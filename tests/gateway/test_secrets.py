@@ -106,3 +106,45 @@ def test_a_key_is_hidden_in_a_relayed_comment_but_not_in_the_models_text(line_en
     upstream = Upstream("chat", "http://127.0.0.1:9/v1", api_key=key)
     text = Gateway(upstream, lambda _: httpx.Response(200, content=iter(chunks))).ask("chat").text
     assert (text.count(key), text.count("(the key)")) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_credential"),
+    [
+        ("X-Title", "customer-support-bot", False),
+        ("anthropic-beta", "context-1m-2025-08-07,prompt-tools-20250402", False),
+        ("HTTP-Referer", "https://example.test/customer-support-bot", False),
+        ("X-Author", "CustomerSupportBot2", False),
+        ("X-Max-Tokens", "1000000", False),
+        ("Helicone-Auth", "words-and-only-words", True),
+        ("Ocp-Apim-Subscription-Key", "words-and-only-words", True),
+        ("Cookie", "session=a1b2c3", True),
+        ("X-Tenant", "3f2a9c1b-77aa-4d1e-9c3b-0a1b2c3d4e5f", True),
+        ("X-Tenant", "made-up-key-for-a-test", True),
+        ("X-Tenant", "zQpLmXwRtYvBnKdS", True),
+    ],
+)
+def test_only_a_headers_credential_is_hidden(name, value, is_credential, tmp_path):
+    upstream = Upstream("chat", api_key=KEY, headers={name: value})
+    told = Gateway(upstream, lambda _: httpx.Response(403, content=ERROR % value), record=tmp_path).ask().text
+    assert (value in told, value in next(tmp_path.iterdir()).read_text()) == (not is_credential,) * 2
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize("key", ["anything", "not-needed"])
+def test_a_word_as_a_key_is_hidden_only_outside_the_conversation(key, size, tmp_path):
+    body = (
+        f": for {key}\n\n".encode()
+        + frame(chat_chunk({"content": f"{key} else?"}))
+        + f"data: {ERROR % key}\n\n".encode()
+    )
+    chunks = [body[at : at + size] for at in range(0, len(body), size)]
+    gateway = Gateway(
+        Upstream("chat", api_key=key), lambda _: httpx.Response(200, content=iter(chunks)), record=tmp_path
+    )
+    gateway.ask(system=f"Say {key}.")
+    [recording] = ReplayTransport(tmp_path).recordings
+    assert recording.body == body.replace(b"for " + key.encode(), b"for (the key)").replace(
+        b"key " + key.encode(), b"key (the key)"
+    )
+    assert key.encode() in recording.request and key.encode() in recording.client.body
