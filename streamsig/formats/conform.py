@@ -10,7 +10,6 @@ from msgspec import inspect
 
 from streamsig.errors import MalformedError
 from streamsig.formats.jsonio import JSONObject, complete_arguments
-from streamsig.formats.unread import UnreadField
 from streamsig.limits import Limits
 
 T = TypeVar("T")
@@ -33,7 +32,8 @@ class Slips(NamedTuple):
     """What it takes to forgive an upstream's slips: a place to report each thing that is left out."""
 
     limits: Limits
-    report_unread: Callable[[UnreadField], None]
+    report_unread: Callable[[type, str, object], None]
+    """It is given the struct, the name and the value of a field that the struct forbids."""
     report_count: Callable[[str], None]
     """It is given the name of a usage field that cannot be read."""
 
@@ -85,7 +85,7 @@ def _conformed_object(value: JSONObject, shape: inspect.StructType, slips: Slips
         field = fields.get(name)
         if field is None or kept.get(field.encode_name) is not None:
             if shape.forbid_unknown_fields and name != shape.tag_field:
-                slips.report_unread(UnreadField(shape.cls, name, bool(given) and isinstance(given, str | list | dict)))
+                slips.report_unread(shape.cls, name, given)
             continue
         holds_usage = is_usage or field.name.startswith("usage")
         member = _conformed(given, field.type, slips, holds_usage)

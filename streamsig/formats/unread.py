@@ -5,7 +5,7 @@ import re
 from functools import cache, lru_cache, reduce
 from itertools import compress
 from types import UnionType
-from typing import Any, NamedTuple, Union, get_args, get_origin
+from typing import Any, ClassVar, NamedTuple, Union, get_args, get_origin
 
 import msgspec
 from msgspec.structs import astuple
@@ -14,17 +14,40 @@ from streamsig.formats.jsonio import Record
 
 _fields_of = cache(msgspec.structs.fields)
 _PLAIN_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_LABEL = re.compile(r"(?!\w+://)\S{0,100}", re.ASCII)  # an id, a state or padding, but no sentence, link or data
+_NAME_OF_OUTPUT = re.compile("call|content|text|message|delta|response|answer|output|signature|thought|think", re.I)
 
 
 class Output(Record, forbid_unknown_fields=True):
     """An object that holds output. The parser rejects its unknown fields, which `conform.convert` then reports."""
 
 
+class Envelope(Output):
+    """An object around the output, such as an event. Hosts add their own bookkeeping to it."""
+
+    is_envelope: ClassVar[bool] = True
+
+
 class UnreadField(NamedTuple):
     owner: type
     name: str
     has_content: bool
-    """True if its value was a string, list or object that is not empty."""
+
+
+def has_content(value: object) -> bool:
+    """Return True for a string, list or object that is not empty."""
+    return bool(value) and isinstance(value, str | list | dict)
+
+
+def is_bookkeeping(owner: type, name: str, value: object) -> bool:
+    """Return True if an unknown field is most likely no output: it is beside the output, and holds only labels."""
+    return getattr(owner, "is_envelope", False) and not _NAME_OF_OUTPUT.search(name) and _holds_only_labels(value)
+
+
+def _holds_only_labels(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_holds_only_labels, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, str) or bool(_LABEL.fullmatch(value))
 
 
 @lru_cache(maxsize=64)

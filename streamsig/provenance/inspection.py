@@ -89,6 +89,11 @@ def provider_other_than(expected: str, value: str) -> Inspection | None:
     return None if found.provider in ("unknown", expected) else found
 
 
+def is_prose(value: str) -> bool:
+    """True for words in the place of a signature. No vendor's signature has a space or is more than ASCII."""
+    return not value.isascii() or " " in value.strip()
+
+
 def _likely_issuer(value: str) -> Issuer | None:
     if value.startswith(gpt_shape.START):
         return "gpt"

@@ -15,7 +15,7 @@ from streamsig.provenance import claude_shape
 from streamsig.provenance.carried import CHAT, CLAUDE, HOSTED, SIGNING_FAMILIES, Carried, is_carried
 from streamsig.provenance.gemini_shape import SENTINEL, is_bare_uuid, is_sentinel
 from streamsig.provenance.hosted import check_hosted
-from streamsig.provenance.inspection import inspect_carried, inspect_signature, provider_other_than
+from streamsig.provenance.inspection import inspect_carried, inspect_signature, is_prose, provider_other_than
 from streamsig.provenance.packing import entry_of, has_only_base64, holds_a_carrier, is_pack, standard_alphabet
 
 Action: TypeAlias = Literal["keep", "reencode", "drop_block", "drop_signature", "sentinel"]
@@ -151,6 +151,8 @@ def _judge_by_shape(carried: Carried, target: Target, must_match: bool) -> Decis
     is_checked = family == carried.family == "gemini"  # by `_judge`
     if family and family != ANY_FAMILY and not is_checked and (proof := provider_other_than(family, value)):
         return _drop(f"its shape shows that {proof.provider} issued it, and the model's family is {family}")
+    if family in SIGNING_FAMILIES and is_prose(value):
+        return _drop(f"it is plain text, so {family} did not issue it")
     if must_match and family in SIGNING_FAMILIES:
         shape = inspect_carried(carried)
         if shape.provider != family:

@@ -1,6 +1,7 @@
 """Tool calls on their way through a stream: one call, its repeats, and repairs of its arguments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -111,6 +112,8 @@ class StreamedCall:
         """True if `{}` came first. It is not sent or counted yet, because it may be a placeholder."""
         self._first_hash = 0  # of the first fragment, to see whether the second repeats it
         self.repair: _Repair | None = None
+        self.originals: Sequence[StreamedCall] = ()
+        """The earlier calls that it may only repeat. It waits until its arguments can be compared with theirs."""
         self.ended = False
         self.was_cut = False  # nothing showed that it was finished, so it must not get `{}`
         self.waiting: list[str] | None = []
@@ -204,31 +207,32 @@ class CallLedger:
 
     def __init__(self, context: Context) -> None:
         self.unclosed: set[StreamedCall] = set()
-        self.repeats: dict[StreamedCall, StreamedCall] = {}  # each waits to be compared with the earlier call
+        self.repeats: dict[StreamedCall, None] = {}  # those that have `originals`, in order
         self._by_id: dict[str, StreamedCall] = {}
         self._context = context
 
     def admit(self, call: StreamedCall) -> bool:
-        """Return True if the call can be sent, or False if its id and name repeat, so that its arguments decide."""
+        """Return True if the call can be sent, or False if it may repeat another, so that its arguments decide."""
         start = call.start
         self.unclosed.add(call)
         earlier = self._by_id.setdefault(start.id, call) if start.id else call
         if earlier is not call and (earlier.start.name, earlier.start.namespace) == (start.name, start.namespace):
-            self.repeats[call] = earlier
+            call.originals = [earlier]
+        if call.originals:
+            self.repeats[call] = None
             return False
-        # The next request would cut an id at the mark, which a suffix's first character may complete.
-        facts = self._context.request_facts
-        if not start.id or earlier is not call or (facts and (start.id in facts.call_ids or MARK in f"{start.id}_")):
-            self._replace_id(call)
+        self._give_own_id(call)
         return True
 
     def admit_repeat(self, call: StreamedCall) -> bool:
         """Return True if one of `repeats` is a call of its own. Otherwise end it; it keeps only a new signature."""
-        earlier = self.repeats.pop(call)
-        if not call.has_same_arguments(earlier):
-            self._replace_id(call)
+        del self.repeats[call]
+        earlier = next(filter(call.has_same_arguments, call.originals), None)
+        if earlier is None:
+            self._give_own_id(call)
             return True
-        self._context.note("content_dropped", "call", f"the call {excerpt(call.start.id)} came twice, and is sent once")
+        name = excerpt(call.start.id or call.start.name)
+        self._context.note("content_dropped", "call", f"the call {name} came twice, and is sent once", is_routine=True)
         self.unclosed.discard(call)
         call.waiting = None
         call.settle()
@@ -236,7 +240,13 @@ class CallLedger:
             call.signature = ""
         return False
 
-    def _replace_id(self, call: StreamedCall) -> None:
-        if given := call.start.id:
-            self._context.note("renamed", "call", f"the id {excerpt(given)} is taken or reserved, and was replaced")
+    def _give_own_id(self, call: StreamedCall) -> None:
+        given, facts = call.start.id, self._context.request_facts
+        # The next request would cut an id at the mark, which a suffix's first character may complete.
+        is_reserved = facts and (given in facts.call_ids or MARK in f"{given}_")
+        if self._by_id.get(given) is call and not is_reserved:
+            return
+        if given:
+            why = f"the id {excerpt(given)} is taken or reserved, and was replaced"
+            self._context.note("renamed", "call", why, is_routine=True)
         call.start = replace(call.start, id=MADE_UP_CALL + self._context.stamps.new_id())

@@ -12,7 +12,7 @@ from streamsig import events as ev
 from streamsig.errors import FailedStopError, MalformedError, UsageError, excerpt
 from streamsig.events import Usage
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, check_shape, load_object
-from streamsig.formats.unread import UnreadField, fields_with_values, parser_that_skips
+from streamsig.formats.unread import UnreadField, fields_with_values, has_content, is_bookkeeping, parser_that_skips
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.context import RECORD_BYTES, Context
 from streamsig.streams.renaming import CallPlace
@@ -47,7 +47,7 @@ _METADATA = """object created created_at createTime system_fingerprint service_t
     logprobs token_ids prompt_token_ids prompt_logprobs prompt_text matched_stop stop_reason stop_sequence stop_details
     seed channel request_id requestId trace_id traceId metadata modelStatus timings time_info sla_metrics perf_metrics
     content_filter_results content_filter_offsets prompt_filter_results moderation copilot_usage output_sensitive_type
-    context_management container amazon-bedrock-invocationMetrics"""
+    context_management container native_finish_reason p amazon-bedrock-invocationMetrics"""
 _HOLD_NO_OUTPUT = frozenset(_METADATA.split())
 
 _DELTAS = (ev.TextDelta, ev.ReasoningDelta, ev.ArgumentsDelta)
@@ -95,21 +95,21 @@ class _UnreadFields:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._noted: set[str] = set()
+        self._noted: set[tuple[str, bool]] = set()
         self._skipped: frozenset[UnreadField] = frozenset()
 
-    def add(self, field: UnreadField) -> None:
-        if field.name in _HOLD_NO_OUTPUT:
-            field = field._replace(has_content=True)  # so that any value is skipped
-        elif field.has_content:
-            self.note(field.name)
-        if len(self._skipped) < _MOST_SKIPPED and len(field.name) <= _LONGEST_SKIPPED_NAME:
-            self._skipped |= {field}
+    def add(self, owner: type, name: str, value: object) -> None:
+        if has_content(value):
+            self.note(name, is_routine=is_bookkeeping(owner, name, value))
+        if len(self._skipped) < _MOST_SKIPPED and len(name) <= _LONGEST_SKIPPED_NAME:
+            self._skipped |= {UnreadField(owner, name, has_content(value) or name in _HOLD_NO_OUTPUT)}
 
-    def note(self, field_name: str) -> None:
-        if (name := excerpt(field_name)) not in self._noted and len(self._noted) < _MOST_NOTED:
-            self._noted.add(name)
-            self._context.note("content_dropped", "fields", f"{name} has no counterpart in other protocols")
+    def note(self, name: str, is_routine: bool = False) -> None:
+        key = excerpt(name), is_routine
+        if name not in _HOLD_NO_OUTPUT and key not in self._noted and len(self._noted) < _MOST_NOTED:
+            self._noted.add(key)
+            why = f"{excerpt(name)} has no counterpart in other protocols"
+            self._context.note("content_dropped", "fields", why, is_routine)
 
     def parser(self, shape: Any) -> Callable[[bytes], Any]:
         """Return a parser of `shape` that accepts the fields which have been added."""

@@ -12,7 +12,6 @@ from streamsig.conversation import ToolName
 from streamsig.errors import RequestError
 from streamsig.formats.conform import Slips, convert
 from streamsig.formats.jsonio import JSONObject
-from streamsig.formats.unread import UnreadField
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.notes import Note, Notes
 from streamsig.streams.silent_cuts import SilentCuts
@@ -160,7 +159,7 @@ class Context:
         self.silent_cuts = SilentCuts(sent_body, self.notes) if sent_body else None
 
     def convert(
-        self, value: object, shape: type[Shape], report_unread: Callable[[UnreadField], None] = lambda _: None
+        self, value: object, shape: type[Shape], report_unread: Callable[[type, str, object], None] = lambda *_: None
     ) -> Shape:
         """Return the upstream's JSON as `shape`, in spite of its slips."""
         return convert(value, shape, Slips(self.limits, report_unread, self._note_bad_count))

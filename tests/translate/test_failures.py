@@ -32,7 +32,7 @@ WRONG_TYPES = {
     "claude": {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": 5}},
     "gemini": {"candidates": [{"content": {"parts": [{"text": 5}]}}]},
     "responses": {"type": "response.output_text.delta", "output_index": 0, "delta": 5},
-    "chat": chat_chunk({"content": 5}),
+    "chat": chat_chunk({"tool_calls": 5}),
 }
 
 

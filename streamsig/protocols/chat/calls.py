@@ -1,5 +1,7 @@
 """Decide which call each fragment of `tool_calls` belongs to. Hosts omit, reuse and change both indexes and ids."""
 
+from collections import deque
+
 from msgspec import Struct
 
 from streamsig.errors import MalformedError
@@ -12,6 +14,8 @@ from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import RECORD_BYTES
 
 _NO_FUNCTION, _NO_CUSTOM = wire.Function(), wire.Custom()
+_LEGACY_INDEX = -1
+_MOST_COMPARED = 16
 
 
 class _Slot(Struct, eq=False):
@@ -20,7 +24,16 @@ class _Slot(Struct, eq=False):
     name: str = ""
     signature: str = ""
     is_custom: bool = False
+    is_legacy: bool = False  # it came in `function_call`
     has_begun: bool = False  # the name is complete, and `Blocks` has it
+
+
+def signature_of(call: wire.ToolCall) -> str:
+    return next(iter(call.signatures or (call.function or _NO_FUNCTION).signatures), "")
+
+
+def _text_of(function: wire.Function) -> tuple[str, object]:
+    return function.name or "", function.arguments or ""
 
 
 class CallDecoder:
@@ -31,9 +44,29 @@ class CallDecoder:
         self._unended: list[_Slot] = []
         self.latest: _Slot | None = None
         self.count = 0
+        self.known_signatures: set[str] = set()  # those that have been given to a part
         self.late_signatures: list[str] = []  # each came after its call had begun
+        self.has_legacy_call = self._is_mirrored = False
+        self._recent: deque[_Slot] = deque(maxlen=_MOST_COMPARED)
 
-    def add(self, piece: wire.ToolCall) -> None:
+    def drop_mirror(self, delta: wire.Delta) -> None:
+        """Remove `function_call` if the host only copies `tool_calls` into it, for older clients."""
+        if (legacy := delta.function_call) and not self._is_mirrored:
+            copies = (call.function for call in delta.tool_calls or () if call.function)
+            self._is_mirrored = _text_of(legacy) in map(_text_of, copies)
+        if self._is_mirrored:
+            delta.function_call = None
+
+    def add_all(self, delta: wire.Delta) -> None:
+        for piece in delta.tool_calls or ():
+            self._add(piece)
+        if delta.function_call:
+            self.drop_mirror(delta)
+        if (legacy := delta.function_call) and (legacy.name or legacy.arguments):
+            self.has_legacy_call = True
+            self._add(wire.ToolCall(index=_LEGACY_INDEX, function=legacy))
+
+    def _add(self, piece: wire.ToolCall) -> None:
         function, custom = piece.function or _NO_FUNCTION, piece.custom or _NO_CUSTOM
         name, given = function.name or custom.name or "", function.arguments
         arguments = (dump_text(given) if isinstance(given, dict) else given) or custom.input or ""
@@ -43,12 +76,14 @@ class CallDecoder:
             if name and not slot.has_begun:
                 self._blocks.context.budget.hold(len(slot.name) + len(name))  # joining copies the name
                 slot.name = name if name.startswith(slot.name) else slot.name + name
-                slot.is_custom = not function.name
-        if (piece.extra_content or piece.provider_specific_fields) and not slot.signature:
-            slot.signature = piece.signature
+                slot.is_custom, slot.is_legacy = not function.name, piece.index == _LEGACY_INDEX
+        is_only_arguments = arguments and not (name or piece.extra_content or piece.provider_specific_fields)
+        if not (is_only_arguments or slot.signature):
+            slot.signature = signature_of(piece)
             self._blocks.context.budget.hold(len(slot.signature))
             if slot.has_begun and slot.signature:
                 self.late_signatures.append(slot.signature)
+                self.known_signatures.add(slot.signature)
         if arguments:
             if not slot.has_begun:
                 self._begin(slot)
@@ -138,6 +173,12 @@ class CallDecoder:
             slot.has_begun = True
             call_id, signature_in_id = split_foreign(slot.id)
             signature = self._signatures.pop(slot.id, None) or slot.signature or signature_in_id
+            if signature:
+                self.known_signatures.add(signature)
+            if self.has_legacy_call:  # a copy may also come in a chunk of its own, and then only its arguments show it
+                others = (one for one in self._recent if one.is_legacy != slot.is_legacy)
+                slot.call.originals = [one.call for one in others if one.name == slot.name]
+            self._recent.append(slot)
             self._blocks.name_call(slot.call, CallStart(call_id, slot.name), signature)
             # A custom tool takes free text, which becomes the arguments {"input": text}.
             self._blocks.arguments(slot.call, '{"input":"' if slot.is_custom else "")

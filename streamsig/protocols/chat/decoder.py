@@ -8,22 +8,26 @@ from msgspec.structs import replace
 from streamsig import events as ev
 from streamsig.errors import TruncatedError
 from streamsig.formats.access import object_at, objects_at, text_at
-from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject
+from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, dump_text
 from streamsig.formats.media import split_data_url
-from streamsig.formats.unread import fields_with_values
+from streamsig.formats.unread import fields_with_values, has_content
 from streamsig.protocols.chat import wire
-from streamsig.protocols.chat.calls import CallDecoder
+from streamsig.protocols.chat.calls import CallDecoder, signature_of
 from streamsig.protocols.chat.details import SIGNATURE_FIELDS
 from streamsig.protocols.chat.reasoning import ReasoningDecoder
 from streamsig.protocols.errors import raise_if_error, upstream_error
+from streamsig.provenance.call_ids import split_foreign
+from streamsig.provenance.carried import GEMINI
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.codec import WireDecoder, meaning_of
+from streamsig.streams.context import RECORD_BYTES
 from streamsig.streams.renaming import ArgumentsForm, CallPlace
 
 _PLAIN_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _SIGNED_REASONING = ("reasoning_details", "thinking_blocks", "thinking", "reasoning_items")
-_RARE_FIELDS = ("refusal", "annotations", "images", "audio", "function_call")
+_RARE_FIELDS = ("refusal", "annotations", "images", "audio")
 _ARGUMENTS_IN: dict[str, ArgumentsForm] = {"delta": "fragment", "message": "whole"}
+_NO_OUTPUT = frozenset(("role", "provider_specific_fields"))
 _parse_usual = msgspec.json.Decoder(wire.UsualChunk).decode
 
 
@@ -68,6 +72,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             case None | []:
                 raise_if_error(payload)
         if payload.get("type") != "ping":
+            _restore_text(payload)
             super().handle_untyped({"choices": None} | payload)
 
     def handle(self, event: wire.Chunk) -> None:
@@ -85,6 +90,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             return
         if not self._has_output:
             self.start(event.id, event.model)
+            if len(event.choices) > 1:
+                _continue_first_message(event.choices)
         for choice in event.choices:
             if choice.index:
                 self.leave_out("choices", "a further choice")
@@ -95,8 +102,7 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 if self.reads_content:
                     self._delta(delta)
                 elif delta.tool_calls or delta.function_call:  # they decide whether a relayed stream has ended well
-                    for piece in delta.tool_calls or [wire.ToolCall(function=delta.function_call)]:
-                        self._calls.add(piece)
+                    self._calls.add_all(delta)
                 if (delta.content or delta.reasoning_content or delta.reasoning) and not self._calls.latest:
                     self.expect_usual()
             has_ending = choice.finish_reason or choice.native_finish_reason or choice.error or choice.usage
@@ -171,7 +177,9 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
         """Read a `message`. If it repeats what deltas have brought, only the rest is sent."""
         for index, call in enumerate(message.tool_calls or ()):
             call.index = index
+        self._calls.drop_mirror(message)
         if is_repeat:
+            message.function_call = None if self._calls.has_legacy_call else message.function_call
             streamed = self._streamed.union(_PLAIN_REASONING if self._reasoning.has_text else ())
             message = replace(message, **dict.fromkeys(streamed))
             message.tool_calls = (message.tool_calls or [])[self._calls.count :]
@@ -183,6 +191,8 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
 
     def _delta(self, delta: wire.Delta) -> None:
         plain = delta.reasoning_content or delta.reasoning or delta.reasoning_text
+        has_signatures = delta.extra_content or delta.provider_specific_fields or delta.thought_signature
+        signatures = self._signatures_of_message(delta) if has_signatures or delta.thoughtSignature else ()
         if delta.reasoning_details:
             self._streamed.update(_SIGNED_REASONING)
             first_call_id = delta.tool_calls[0].id if delta.tool_calls else None
@@ -196,8 +206,11 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
             self._reasoning.add_plain(plain)
             if (other := delta.reasoning_text or delta.reasoning) and other != plain:
                 self.unread.note("reasoning")
-        if delta.reasoning_opaque or delta.encrypted_content or delta.extra_content:
-            self._signatures(delta)
+        if delta.reasoning_opaque or delta.encrypted_content:
+            fields = {name: value for name in SIGNATURE_FIELDS if (value := getattr(delta, name))}
+            self._reasoning.add_signature_fields(fields)
+        for signature in signatures:
+            self.blocks.sign_next(signature)
         if content := delta.content:
             if self._calls.latest:
                 self._calls.begin_latest()
@@ -206,22 +219,30 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.blocks.text(content)
             else:
                 self._content_parts(content)
-        if delta.refusal or delta.annotations or delta.images or delta.audio or delta.function_call:
+        if delta.refusal or delta.annotations or delta.images or delta.audio:
             self._rare_fields(delta)
-        if delta.tool_calls:
-            for piece in delta.tool_calls:
-                self._calls.add(piece)
+        if delta.tool_calls or delta.function_call:
+            self._calls.add_all(delta)
 
-    def _signatures(self, delta: wire.Delta) -> None:
-        if fields := {name: value for name in SIGNATURE_FIELDS if (value := getattr(delta, name))}:
-            self._reasoning.add_signature_fields(fields)
-        if delta.extra_content and delta.extra_content.signature:
-            self._streamed.add("extra_content")
-            # Google's endpoint may put the signature of the first call on the message instead.
-            if not delta.tool_calls:
-                self.blocks.sign_next(delta.extra_content.signature)
-            elif not delta.tool_calls[0].extra_content:
-                delta.tool_calls[0].extra_content = delta.extra_content
+    def _signatures_of_message(self, delta: wire.Delta) -> list[str]:
+        """Return Gemini's signatures that stand on the message alone. LiteLLM also lists those of its parts there."""
+        for name, value in (delta.provider_specific_fields or {}).items():
+            if has_content(value) and name not in wire.SIGNATURE_KEYS and not getattr(delta, name, None):
+                self.unread.note(name)
+        known, listed, calls = self._calls.known_signatures, dict.fromkeys(delta.signatures), delta.tool_calls or []
+        of_calls = [signature_of(call) or split_foreign(call.id or "")[1] for call in calls]
+        placed = {*of_calls, *(signature for image in delta.images or () for signature in image.signatures)}
+        placed.update(text_at(entry, key) for entry in delta.reasoning_details or () for key in ("signature", "data"))
+        for block in delta.thinking_blocks or ():
+            if (signature := text_at(block, "signature")) in listed:  # so it is not Claude's, whatever its shape
+                block["signature"] = GEMINI + signature
+                placed.add(signature)
+        unplaced = [signature for signature in listed if signature not in placed and signature not in known]
+        self.context.budget.hold(sum(RECORD_BYTES + len(signature) for signature in listed if signature not in known))
+        known.update(listed)
+        if unplaced and calls and not of_calls[0]:  # Google's endpoint may put the first call's signature here
+            calls[0].thought_signature = unplaced.pop()
+        return unplaced
 
     def _content_parts(self, parts: list[wire.ContentPart]) -> None:
         self._streamed.update(("content", *_PLAIN_REASONING))
@@ -245,15 +266,15 @@ class ChatDecoder(WireDecoder[wire.Chunk]):
                 self.leave_out("annotations", annotation.type)
         for image in delta.images or ():
             if inline := split_data_url(image.image_url.url):
-                if signature := self._reasoning.signatures.pop(image.id or "", None):
+                if signature := self._reasoning.signatures.pop(image.id or "", None) or next(
+                    iter(image.signatures), ""
+                ):
                     self.blocks.sign_next(signature)
                 self.blocks.image(ev.Image(*inline))
             else:
                 self.leave_out("images", "an image by URL")
         if delta.audio and (delta.audio.data or delta.audio.transcript):
             self.leave_out("audio", "audio")
-        if delta.function_call and (delta.function_call.name or delta.function_call.arguments):
-            self._calls.add(wire.ToolCall(function=delta.function_call))
 
 
 class _Sources:
@@ -297,4 +318,36 @@ class _Sources:
 
 
 def _has_output(delta: wire.Delta) -> bool:
-    return fields_with_values(delta) not in ([], ["role"])
+    return not _NO_OUTPUT.issuperset(fields_with_values(delta))
+
+
+def _continue_first_message(choices: list[wire.Choice]) -> None:
+    """Make further messages without an index deltas of the first. Copilot gives its text and each call a choice."""
+    parts = [choice for choice in choices if choice.message and not (choice.index or choice.delta)]
+    for index, call in enumerate(call for one in parts if one.message for call in one.message.tool_calls or ()):
+        call.index = index
+    for choice in parts[1:]:
+        choice.delta, choice.message = choice.message, None
+
+
+def _restore_text(chunk: JSONObject) -> None:
+    """Turn text that the host has parsed as JSON back into text. Cloudflare parses whole answers, and single tokens."""
+    for field in "delta", "message":
+        for message in objects_at(chunk, ("choices", field)):
+            for name in _PLAIN_REASONING:
+                if isinstance(token := message.get(name), int | float) and token is not False:
+                    message[name] = dump_text(token)
+            content = message.get("content")
+            if content in (None, []) or isinstance(content, str) or (content == {} and field == "delta"):
+                continue
+            if _is_part(content, usual_type=""):
+                message["content"] = [content]
+            elif not (isinstance(content, list) and any(_is_part(member, usual_type="text") for member in content)):
+                message["content"] = dump_text(content)
+
+
+def _is_part(member: object, usual_type: str) -> bool:
+    """A part holds its data in a field that is named after its type, such as `image_url` or `reference_ids`."""
+    if not isinstance(member, dict) or not (kind := (text_at(member, "type") or usual_type).removeprefix("output_")):
+        return False
+    return member.keys() == {"type"} or any(field.startswith(kind) for field in member)

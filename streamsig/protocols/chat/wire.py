@@ -4,25 +4,33 @@ from typing import Any, Literal, TypeAlias
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
-from streamsig.formats.unread import Output
+from streamsig.formats.unread import Envelope, Output
 from streamsig.protocols.openai import TokenDetails
 
 Unused: TypeAlias = Any
 
+SIGNATURE_KEYS = ("thought_signature", "thoughtSignature", "thought_signatures")
 
-class GoogleExtra(Record):
+
+class Signed(Output, kw_only=True):
+    """An object that may have Gemini's signatures, in the fields of Google, of LiteLLM or of another gateway."""
+
+    extra_content: JSONObject | None = None  # by vendor, such as "google" or "vertex"
+    provider_specific_fields: JSONObject | None = None
     thought_signature: str | None = None
-
-
-class ExtraContent(Record):
-    google: GoogleExtra | None = None
+    thoughtSignature: str | None = None
 
     @property
-    def signature(self) -> str | None:
-        return self.google.thought_signature if self.google else None
+    def signatures(self) -> list[str]:
+        extra = self.extra_content or {}
+        found = [self.thought_signature, self.thoughtSignature]
+        for holder in *extra.values(), extra, self.provider_specific_fields:
+            for value in map(holder.get, SIGNATURE_KEYS) if isinstance(holder, dict) else ():
+                found += value if isinstance(value, list) else [value]
+        return list(dict.fromkeys(value for value in found if value and isinstance(value, str)))
 
 
-class Function(Output):
+class Function(Signed):
     name: str | None = None
     arguments: str | JSONObject | None = None
 
@@ -32,23 +40,12 @@ class Custom(Output):
     input: str | None = None
 
 
-class ProviderFields(Output):
-    thought_signature: str | None = None
-
-
-class ToolCall(Output):
+class ToolCall(Signed):
     type: str | None = None
     index: int | None = None
     id: str | None = None
     function: Function | None = None
     custom: Custom | None = None
-    extra_content: ExtraContent | None = None
-    provider_specific_fields: ProviderFields | None = None  # LiteLLM's
-
-    @property
-    def signature(self) -> str:
-        googles, litellms = self.extra_content, self.provider_specific_fields
-        return (googles and googles.signature) or (litellms and litellms.thought_signature) or ""
 
 
 class ContentPart(Output):
@@ -75,9 +72,12 @@ class Url(Record):
     url: str
 
 
-class Image(Record):
+class Image(Signed):
     image_url: Url
     id: str | None = None
+    type: Unused = None
+    index: Unused = None
+    before: Unused = None
 
 
 class Audio(Record):
@@ -85,7 +85,7 @@ class Audio(Record):
     transcript: str | None = None
 
 
-class Delta(Output):
+class Delta(Signed):
     role: str | None = None
     content: str | list[ContentPart] | None = None
     refusal: str | None = None
@@ -103,10 +103,9 @@ class Delta(Output):
     annotations: list[Annotation] | None = None
     images: list[Image] | None = None
     audio: Audio | None = None
-    extra_content: ExtraContent | None = None
 
 
-class Choice(Output):
+class Choice(Envelope):
     index: int | None = None
     delta: Delta | None = None
     logprobs: Unused = None
@@ -151,7 +150,7 @@ class Groq(Record):
     usage: Usage | None = None
 
 
-class Chunk(Output, kw_only=True):
+class Chunk(Envelope, kw_only=True):
     """The usual fields are in the order in which hosts write them, which is the order that parses fastest.
 
     Those of type `Unused` hold no output. They are listed because an unknown field slows the event that first has it.

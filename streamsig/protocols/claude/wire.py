@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
-from streamsig.formats.unread import Output
+from streamsig.formats.unread import Envelope, Output
 
 
 class OutputDetails(Record):
@@ -66,7 +66,7 @@ class Delta(Output):
     citation: Citation | None = None
 
 
-class Message(Output):
+class Message(Envelope):
     id: str | None = None
     model: str | None = None
     content: list[Block] | None = None
@@ -81,7 +81,7 @@ class Message(Output):
     context_management: Any = None
 
 
-class Stop(Output):
+class Stop(Envelope):
     usage: Usage | None = None
     stop_reason: str | None = None
     # These hold no output.
@@ -90,7 +90,7 @@ class Stop(Output):
     container: Any = None
 
 
-class MessageStart(Output, tag="message_start"):
+class MessageStart(Envelope, tag="message_start"):
     kind: ClassVar[Literal["message_start"]] = "message_start"
     message: Message
 
@@ -112,14 +112,14 @@ class BlockStop(Output, tag="content_block_stop"):
     index: int
 
 
-class MessageDelta(Output, tag="message_delta"):
+class MessageDelta(Envelope, tag="message_delta"):
     kind: ClassVar[Literal["message_delta"]] = "message_delta"
     delta: Stop
     usage: Usage | None = None
     context_management: Any = None  # not output
 
 
-class MessageStop(Output, tag="message_stop"):
+class MessageStop(Envelope, tag="message_stop"):
     kind: ClassVar[Literal["message_stop"]] = "message_stop"
     usage: Usage | None = None
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
+from streamsig.formats.unread import Envelope
 
 
 class Camel(Record, rename="camel"): ...
@@ -91,7 +92,7 @@ class Grounding(Camel):
     grounding_supports: list[GroundingSupport] | None = None
 
 
-class Candidate(Camel, forbid_unknown_fields=True):
+class Candidate(Envelope, rename="camel"):
     index: int | None = None
     content: Content | None = None
     finish_reason: str | int | None = None
@@ -122,7 +123,7 @@ class PromptFeedback(Camel):
     block_reason: str | int | None = None
 
 
-class Chunk(Camel, forbid_unknown_fields=True):
+class Chunk(Envelope, rename="camel"):
     candidates: list[Candidate] | None = None
     usage_metadata: Usage | None = None
     prompt_feedback: PromptFeedback | None = None

@@ -6,7 +6,7 @@ from streamsig import events as ev
 from streamsig.errors import StreamsigError, UpstreamError, excerpt
 from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, Record
-from streamsig.formats.unread import Output
+from streamsig.formats.unread import Envelope, Output
 from streamsig.protocols.errors import upstream_error
 from streamsig.streams.codec import meaning_of
 
@@ -100,7 +100,7 @@ class Interaction(Record):
     outputs: Any = None  # the older schema has this instead of `steps`
 
 
-class _Event(Output, tag_field="event_type", kw_only=True):
+class _Event(Envelope, tag_field="event_type", kw_only=True):
     event_id: Any = None
 
 

@@ -9,6 +9,7 @@ from streamsig.formats.jsonio import arguments_text, dump_text
 from streamsig.protocols.responses import wire
 from streamsig.protocols.responses.search_items import search_in
 from streamsig.provenance.carried import RESPONSES, Carried
+from streamsig.provenance.inspection import is_prose
 from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import RECORD_BYTES, Budget
@@ -202,9 +203,12 @@ class Reasoning(OpenItem):
         for index, part in enumerate(_parts(item) if self._summary < 0 else ()):
             self.part_done(wire.ReasoningDone(content_index=index), part.words)
         self.send_announced()
-        if min(self._summary, self._content) < 0 and item.summary and item.content:
+        summary, content = ([part.words for part in parts] for parts in (item.summary or (), _parts(item)))
+        if min(self._summary, self._content) < 0 and summary and content and summary != content:
             self._note_second_list()
-        if item.encrypted_content:
+        # Ollama's `encrypted_content` repeats the text. The policy knows prose for what it is, but not a single word.
+        is_one_word = item.encrypted_content in (*summary, *content) and not is_prose(item.encrypted_content or "")
+        if item.encrypted_content and not is_one_word:
             self.blocks.sign(Carried(RESPONSES, item.encrypted_content, item.id or ""))
         else:
             self.blocks.end_reasoning()

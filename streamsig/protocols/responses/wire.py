@@ -4,7 +4,7 @@ from typing import Any, TypeAlias, get_args
 
 from streamsig import events as ev
 from streamsig.formats.jsonio import JSONObject, Record
-from streamsig.formats.unread import Output
+from streamsig.formats.unread import Envelope, Output
 from streamsig.protocols.openai import TokenDetails
 
 
@@ -91,7 +91,7 @@ class Response(Record):
     error: Any = None
 
 
-class Opening(Output):
+class Opening(Envelope):
     response: Response
     sequence_number: Any = None
 
@@ -105,7 +105,7 @@ class Queued(Opening, tag="response.queued"): ...
 class InProgress(Opening, tag="response.in_progress"): ...
 
 
-class Ending(Output):
+class Ending(Envelope):
     response: Response
     usage: Usage | None = None
     sequence_number: Any = None
@@ -120,7 +120,7 @@ class Unfinished(Ending, tag="response.incomplete"): ...
 class Failed(Ending, tag="response.failed"): ...
 
 
-class ItemEvent(Output, kw_only=True):
+class ItemEvent(Envelope, kw_only=True):
     """An event about one output item. Its index outranks its id, which one host changes in every event."""
 
     output_index: int = -1  # some hosts omit it
