@@ -22,6 +22,7 @@ MADE_UP_CALL = "call_ss_"
 """The start of every call id that streamsig invents."""
 
 
+@final
 class ToolName(Struct, frozen=True):
     """A tool as the client knows it."""
 
@@ -142,11 +143,13 @@ class Setting(Struct, Generic[T]):
         return self.value
 
 
+@final
 class Tool(Record):
     name: ToolName
     description: str
     schema: JSONObject
     strict: Setting[bool] = field(default_factory=Setting)
+    is_deferred: bool = False
 
 
 class Location(Struct, frozen=True):
@@ -156,6 +159,7 @@ class Location(Struct, frozen=True):
     timezone: str | None = None
 
 
+@final
 class WebTool(Struct, kw_only=True):
     """A search or a fetch that the upstream runs itself. Each limit on its access is None unless it was set."""
 
@@ -170,8 +174,26 @@ class WebTool(Struct, kw_only=True):
     is_cache_only: bool | None = None
     url_sources: JSONObject | None = None
     """Claude's rule on where the URLs that it fetches may come from."""
+    other_limit: str | None = None
+    """The name of a limit that only its own vendor can enforce."""
     location: Setting[Location] = field(default_factory=Setting)
     context_size: Setting[str] = field(default_factory=Setting)
+
+
+@final
+class VendorTool(Struct):
+    """A tool that only its own vendor's models know."""
+
+    kind: str
+    place: str
+    name: str
+    is_clients: bool = False
+    """True if the client runs it."""
+
+
+AnyTool: TypeAlias = Tool | WebTool | VendorTool
+
+EVERY_TOOL = ToolName("")
 
 
 class ToolChoice(Struct):
@@ -186,6 +208,10 @@ class Thinking(Struct):
     budget: int | None = None
     hidden: Setting[bool] = field(default_factory=Setting)
 
+    @property
+    def has_amount(self) -> bool:
+        return self.effort is not None or self.budget is not None
+
 
 class OutputFormat(Struct):
     schema: JSONObject | None = None
@@ -193,6 +219,27 @@ class OutputFormat(Struct):
     name: Setting[str] = field(default_factory=Setting)
     description: Setting[str] = field(default_factory=Setting)
     strict: Setting[bool] = field(default_factory=Setting)
+    media_type: str = "application/json"
+
+
+class Modalities(Struct):
+    """A request for more than text."""
+
+    place: str
+    kinds: list[str]
+    """In lower case, such as "text" and "image"."""
+
+
+class Change(Struct, kw_only=True):
+    """A change of effort, format or tools, which holds from its place in the history on."""
+
+    effort: Effort | None = None
+    response_format: Setting[OutputFormat] | None = None
+    """A setting without a value returns to plain text."""
+    removed: list[ToolName] = []
+    """A name that is empty stands for its whole namespace. Tools are removed before others are added."""
+    added: list[AnyTool | ToolName] = []
+    """A name offers a tool that is defined elsewhere, and that was deferred or removed."""
 
 
 class Conversation(Struct, kw_only=True):
@@ -200,6 +247,12 @@ class Conversation(Struct, kw_only=True):
 
     system: list[str] = []
     messages: list[Message] = []
+    changes: list[Change] = []
+    """The first adds the request's own tools. `apply_changes` folds them all into `tools` and the other settings."""
+    defers_tools: bool = False
+    """True if a deferred tool stays hidden until a change adds it by name."""
+    namespaces: dict[str, str] = {}
+    """The description of each."""
     tools: list[Tool] = []
     web_tools: list[WebTool] = []
     tool_choice: Setting[ToolChoice] = field(default_factory=Setting)
@@ -208,10 +261,16 @@ class Conversation(Struct, kw_only=True):
     max_tokens: Setting[int] = field(default_factory=Setting)
     sampling: Setting[dict[str, float]] = field(default_factory=Setting)
     """The keys are from SAMPLING."""
-    stop: Setting[list[str]] = field(default_factory=Setting)
+    stop: list[str] = []
+    """The writer takes out those that it sends. The others are enforced on the answer."""
+    modalities: Setting[Modalities] = field(default_factory=Setting)
     response_format: Setting[OutputFormat] = field(default_factory=Setting)
     is_summary: bool = False
     """True if the client asked for a compaction, and the last message now asks for a summary."""
+    expects_text_first: bool = False
+    """True if the client did not ask for reasoning, and so takes the first block of a plain answer for its text."""
+    hides_reasoning: bool = False
+    """True if such a client also switched reasoning off."""
     may_lose_reasoning: bool = False
     """True if nothing shows that the client returns its protocol's usual field for signatures."""
     echo: JSONObject = {}

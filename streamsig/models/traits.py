@@ -86,6 +86,8 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     takes_user_after_tool: bool = True
     """It accepts a user message directly after a tool message."""
     takes_images: bool = True
+    makes_images: bool = False
+    """It can answer with images."""
     takes_files: bool = True
     """It accepts media other than images: documents, audio and video."""
     known_media: tuple[Literal["image", "file"], ...] = ()

@@ -105,10 +105,6 @@ class BlockReader:
         self._job, self._read = job, job.fields.read
         self.loaded_tools: dict[str, None] = {}  # the tools that the history references or calls, in order
 
-    def message_parts(self, at: int, blocks: list[Any], is_assistant: bool) -> list[neutral.Part]:
-        numbered = enumerate(typed(blocks, _BLOCKS, f"messages[{at}].content"))
-        return [part for index, fields in numbered for part in self.parts(at, index, fields, is_assistant)]
-
     def parts(self, at: int, index: int, fields: JSONObject, is_assistant: bool) -> list[neutral.Part]:
         kind, place = text_at(fields, "type"), f"messages[{at}].content[{index}]"
         if kind in _USUAL:

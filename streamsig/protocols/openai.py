@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from streamsig.conversation import Content, Conversation, Media, OutputFormat, Setting, Text, Tool, ToolName
-from streamsig.errors import ErrorKind, RequestError, StreamsigError, excerpt
+from streamsig.errors import ErrorKind, RequestError, StreamsigError, UnsupportedContentError, excerpt
 from streamsig.events import Usage
 from streamsig.formats.jsonio import JSONObject, Record, complete_arguments, present
 from streamsig.formats.media import guess_media_type
 from streamsig.limits import Limits
 from streamsig.models import Traits
+from streamsig.protocols.web_tools import check_callers
 from streamsig.requests import schemas, settings
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
@@ -88,11 +89,11 @@ class File(ContentShape):
     file_id: str | None = None
     filename: str | None = None
 
-    def media(self, at: int, place: str) -> list[Media]:
+    def media(self, at: int, place: str, stored_type: str = "") -> list[Media]:
         """Read the file, whose data may be a data URL, a link or bare base64."""
         if self.file_data or self.file_url:
             return [self._media(at, data) for data in (self.file_data, self.file_url) if data]
-        return [Media(at, "", stored_at=f"{place}.file_id")] if self.file_id else []
+        return [Media(at, stored_type, stored_at=f"{place}.file_id")] if self.file_id else []
 
     def _media(self, at: int, data: str) -> Media:
         media_type = guess_media_type(self.filename or "", "application/pdf")
@@ -114,14 +115,17 @@ class FunctionTool(Shape):
     parameters: JSONObject | None = None
     input_schema: JSONObject | None = None
     strict: bool | None = None
+    defer_loading: bool | None = None
+    allowed_callers: list[str] | None = None
     type: Inert = None
 
     def neutral(self, place: str, job: TranslationJob, namespace: str = "") -> Tool:
+        check_callers(self.allowed_callers, place, job)
         schema = self.parameters
         if self.input_schema is not None:
             schema = job.fields.first_of({f"{place}.parameters": schema, f"{place}.input_schema": self.input_schema})
         name = ToolName(_required_name(self.name, place), namespace)
-        return Tool(name, self.description or "", schema or {}, Setting(self.strict or None))
+        return Tool(name, self.description or "", schema or {}, Setting(self.strict or None), bool(self.defer_loading))
 
 
 class Grammar(Shape):
@@ -138,17 +142,21 @@ class CustomTool(Shape):
     name: str = ""
     description: str | None = None
     format: InputFormat | None = None
+    defer_loading: bool | None = None
+    allowed_callers: list[str] | None = None
     type: Inert = None
 
     def neutral(self, place: str, job: TranslationJob, namespace: str = "") -> Tool:
         """Return a function whose one argument is the tool's input."""
+        check_callers(self.allowed_callers, place, job)
         about = "The whole input of the tool, as plain text."
         for grammar in (self.format, self.format.grammar) if self.format else ():
             if grammar and grammar.definition:
                 about += f" It must match this {grammar.syntax} grammar:\n{grammar.definition}"
         properties = {"input": {"type": "string", "description": about}}
         schema = {"type": "object", "properties": properties, "required": ["input"]}
-        return Tool(ToolName(_required_name(self.name, place), namespace, "custom"), self.description or "", schema)
+        name = ToolName(_required_name(self.name, place), namespace, "custom")
+        return Tool(name, self.description or "", schema, is_deferred=bool(self.defer_loading))
 
 
 def _required_name(name: str, place: str) -> str:
@@ -164,7 +172,9 @@ def contents_or_error(place: str, kind: str, texts: tuple[str | None, ...], medi
         return contents
     if "" in texts:
         return [Text("")]
-    raise RequestError(place, f"{excerpt(kind)} holds no text, image or file that another upstream can be given")
+    raise UnsupportedContentError(
+        place, f"{excerpt(kind)} holds no text, image or file that another upstream can be given"
+    )
 
 
 def read_format(kind: str, given: Schema | None, place: str, job: TranslationJob) -> OutputFormat | None:

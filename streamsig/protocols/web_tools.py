@@ -4,8 +4,8 @@ import re
 
 from msgspec.structs import asdict
 
-from streamsig.conversation import Location, Setting, WebKind, WebTool
-from streamsig.formats.access import objects, remove, text_at
+from streamsig.conversation import Location, Setting, VendorTool, WebKind, WebTool
+from streamsig.formats.access import object_at, objects, remove, text_at
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.models import Traits
 from streamsig.notes import Notes
@@ -17,6 +17,8 @@ BASIC_SEARCH = "web_search_20250305"
 """Claude's first search tool. Later ones search through code execution, whose blocks cross to no other protocol."""
 
 _TYPE = re.compile(r"(?:openrouter:)?web_(search|fetch)(?:_preview)?(?:_[\d_]+)?")
+_RUN_BY_CLIENT = re.compile(r"computer|browser_toolset|bash_|text_editor_|memory_|wait_|local_shell$|apply_patch$")
+_OTHER_LIMITS = ("max_content_tokens", "timeRangeFilter", "blockingConfidence")
 _GEMINI_KINDS: dict[str, WebKind] = {"googlesearch": "search", "googlesearchretrieval": "search", "urlcontext": "fetch"}
 
 
@@ -45,6 +47,7 @@ class Options(Filters):
     url_sources: JSONObject | None = None
     user_location: UserLocation | None = None
     search_context_size: str | None = None
+    allowed_callers: Inert = None  # they say only whether the vendor's code execution may filter the results
 
 
 def web_kind(name: str) -> WebKind | None:
@@ -54,21 +57,21 @@ def web_kind(name: str) -> WebKind | None:
     return _GEMINI_KINDS.get(name.replace("_", "").lower())
 
 
-def read_hosted_tool(name: str, fields: object, place: str, job: TranslationJob) -> None:
-    """Give the job a tool that the client does not run. Only a search or a fetch can go to another upstream."""
+def read_hosted_tool(name: str, fields: object, place: str, job: TranslationJob) -> WebTool | VendorTool:
+    """Read a tool that is no function. Only a search or a fetch can go to another upstream."""
     kind = web_kind(name)
     if kind is None:
-        job.drop_tool(place, name)
-        return
+        return VendorTool(name, place, hosted_name(name, fields), _is_run_by_client(name, fields))
     if isinstance(fields, dict) and isinstance(nested := fields.get("parameters"), dict):  # OpenRouter's form
         fields = {key: value for key, value in fields.items() if key != "parameters"} | nested
+    other_limit = next((key for key in _OTHER_LIMITS if object_at(fields).get(key)), None)
     options = job.fields.read(fields, Options, place)
     filters = options.filters or Filters()
     blocked = options.blocked_domains, filters.blocked_domains, options.excluded_domains, options.excludeDomains
     given = options.user_location or UserLocation()
     where = given.approximate or given
     location = Location(where.city, where.region, where.country, where.timezone)
-    tool = WebTool(
+    return WebTool(
         kind=kind,
         place=place,
         name=(options.name or choice_name(name)) if options.type else "",
@@ -77,10 +80,27 @@ def read_hosted_tool(name: str, fields: object, place: str, job: TranslationJob)
         max_uses=options.max_uses,
         is_cache_only=options.external_web_access is False or None,
         url_sources=options.url_sources or None,
+        other_limit=other_limit,
         location=Setting(None if location == Location() else location),
         context_size=Setting(options.search_context_size),
     )
-    job.web_tools.append(tool)
+
+
+def _is_run_by_client(kind: str, fields: object) -> bool:
+    is_local_shell = kind == "shell" and text_at(fields, "environment", "type") in ("", "local")
+    return is_local_shell or text_at(fields, "execution") == "client" or bool(_RUN_BY_CLIENT.match(kind))
+
+
+def hosted_name(kind: str, fields: object) -> str:
+    """Return the name by which a change or a choice refers to a tool that is no function."""
+    names = (text_at(fields, key) for key in ("name", "server_label", "mcp_server_name"))
+    return next(filter(None, names), choice_name(kind))
+
+
+def check_callers(callers: list[str] | None, place: str, job: TranslationJob) -> None:
+    """Refuse a function that only the vendor's code execution may call. Here the model would call it directly."""
+    if callers and "direct" not in callers:
+        job.fields.require(f"{place}.allowed_callers", "limit")
 
 
 def choice_name(tool_type: str) -> str:

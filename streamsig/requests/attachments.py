@@ -4,7 +4,7 @@ from base64 import b64decode
 from collections.abc import Callable, Sequence
 
 from streamsig.conversation import MADE_UP_CALL, Call, Content, Conversation, Media, Message, Reasoning, Result, Text
-from streamsig.errors import RequestError, SignatureError
+from streamsig.errors import RequestError, SignatureError, UnsupportedContentError
 from streamsig.provenance.packing import decode_base64
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import GEMINI_RULES
@@ -135,7 +135,7 @@ def refuse_fresh(place: str, receiver: str, kind: str) -> RequestError:
     """
     noun = next((noun for noun in ("image", "PDF") if noun in kind), "attachment")
     advice = "Take that message back or start a new conversation, or choose a model that accepts it."
-    return RequestError(
+    return UnsupportedContentError(
         place, message=f"Could not process {noun} at {place}: {receiver} cannot be given {kind}. {advice}"
     )
 

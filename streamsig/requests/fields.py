@@ -1,7 +1,7 @@
 """Account for every field of a request.
 
 A reader declares the fields that it translates in a `Shape`. `Fields.read` notes any other field, at any depth, or
-rejects the request if that field holds something that a user or a tool wrote.
+rejects the request if that field is a requirement or holds something that a user or a tool wrote.
 """
 
 import re
@@ -10,9 +10,10 @@ from typing import Any, TypeAlias, TypeVar, get_args
 
 import msgspec
 
-from streamsig.errors import RequestError, excerpt
+from streamsig.errors import RequestError, UnsupportedContentError, excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Note, NoteCode, Notes
+from streamsig.requests import requirements
 from streamsig.requests.parsing import typed
 
 T = TypeVar("T")
@@ -25,15 +26,9 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Agents send these with every request. Leaving them out does not change what the model is asked.
-_ROUTINE = _names("""cache_control metadata client_metadata store include user safety_identifier service_tier labels
-    prompt_cache_key prompt_cache_retention context_management eager_input_streaming caller phase author recipient
-    stream_options reasoning.context text.verbosity reasoning.hidden response_format.strict detail
-    parallel_tool_calls search_content_types
-    project requestId requestType sessionId userAgent userPromptId internal_chat_message_metadata_passthrough""")
 # These values ask for what every upstream does anyway.
 _DEFAULTS = {"detail": "auto", "n": 1, "candidateCount": 1, "store": False, "logprobs": False, "background": False}
-_DEFAULTS |= {"truncation": "disabled", "modalities": ["text"], "responseModalities": ["TEXT"]}
+_DEFAULTS |= {"truncation": "disabled", "speed": "standard"}
 # The names under which protocols hold a prompt, and the content of a message.
 _PROMPTS = _names("messages contents input prompt instructions system systemInstruction documents")
 _CONTENT = _PROMPTS | _names("""text content parts message refusal data source url image images image_url imageUrl
@@ -60,6 +55,7 @@ class Fields:
         self._reason = f"has no counterpart in {upstream}"
         self._notes = notes
         self._noted: set[tuple[str, str]] = set()
+        self.unmet: RequestError | None = None  # it waits for a writer, because a history may be read only to check it
 
     def read(self, value: object, shape: type[T], place: str) -> T:
         """Return `value` as `shape`, and account for the fields that `shape` lacks."""
@@ -96,7 +92,13 @@ class Fields:
         return first
 
     def drop(self, place: str, is_routine: bool = False) -> None:
-        self.note_once("setting_dropped", place, self._reason, is_routine or place in _ROUTINE)
+        self.note_once("setting_dropped", place, self._reason, is_routine or requirements.is_routine(place))
+
+    def require(self, place: str, kind: requirements.Kind) -> None:
+        """Refuse to translate the request. If a part of its history is stored elsewhere, refuse to read it too."""
+        if kind == "history":
+            raise requirements.unmet(place, kind)
+        self.unmet = self.unmet or requirements.unmet(place, kind)
 
     def note_once(self, code: NoteCode, place: str, message: str, is_routine: bool = False) -> None:
         """Add a note, unless the same was said of the same field in an earlier message, part or tool."""
@@ -108,10 +110,14 @@ class Fields:
     def _leave_out(self, place: str, key: str, value: object, is_in_history: bool) -> None:
         if _DEFAULTS.get(key) == value or (is_in_history and value is False):
             return
-        if holds_content({key: value}) if is_in_history else not place and key in _PROMPTS:
-            raise RequestError(_join(place, key), "holds content that cannot be given to another upstream here")
         here = _join(place, key)
-        self.drop(here, key in _ROUTINE)
+        kind = requirements.kind_of(here, value)
+        if holds_content({key: value}) if is_in_history else not place and key in _PROMPTS:
+            raise UnsupportedContentError(here, "holds content that cannot be given to another upstream here")
+        if kind in (None, "routine", "preference"):
+            self.drop(here, kind == "routine")
+        else:
+            self.require(here, kind)
 
 
 def holds_content(value: object) -> bool:
@@ -122,7 +128,7 @@ def holds_content(value: object) -> bool:
         return any(map(holds_content, value))
     if not isinstance(value, dict):
         return False
-    others = (key for key in value if key not in _ROUTINE and not _ABOUT_CONTENT.search(key))
+    others = (key for key in value if not requirements.is_routine(key) and not _ABOUT_CONTENT.search(key))
     return any((key in _CONTENT and value[key]) or holds_content(value[key]) for key in others)
 
 

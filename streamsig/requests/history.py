@@ -75,7 +75,9 @@ def _with_other_roles(message: Message, job: TranslationJob) -> list[Message]:
         return [Message("user" if is_result else "assistant", list(parts)) for is_result, parts in runs]
     if places := [part.at for part in message.parts if type(part) is Call or type(part) is Reasoning]:
         raise RequestError(job.place(places[0]), "only the model's own messages can hold calls and reasoning")
-    job.fields.note_once("content_moved", job.history_field, "a system message with more than text became the user's")
+    job.fields.note_once(
+        "content_moved", job.history_field, "a system message with more than text became the user's", True
+    )
     return [Message("user", message.parts)]
 
 
@@ -182,7 +184,7 @@ def drop_trailing_reasoning(conversation: Conversation, job: TranslationJob) -> 
 
 def open_with_user(conversation: Conversation, job: TranslationJob) -> None:
     if not conversation.messages or conversation.messages[0].role == "assistant":
-        job.note("content_added", job.place(0), "the history must open with a user message")
+        job.note("content_added", job.place(0), "the history must open with a user message", is_routine=True)
         conversation.messages.insert(0, Message("user", [Text("(start)")]))
 
 
@@ -194,7 +196,7 @@ def drop_empty_text(conversation: Conversation, job: TranslationJob, is_empty: C
         if message.parts:
             messages.append(message)
         elif message.role == "user" and messages and messages[-1].role == "assistant" and not messages[-1].answered:
-            job.fields.note_once("content_added", job.history_field, "a user's message was empty")
+            job.fields.note_once("content_added", job.history_field, "a user's message was empty", is_routine=True)
             messages.append(Message("user", [Text("(empty)")]))
     conversation.messages = messages
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from streamsig.conversation import Call, Media, Tool, WebTool
+from streamsig.conversation import Call, Media, Tool
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text
 from streamsig.limits import DEFAULT_LIMITS, Limits
@@ -37,24 +37,25 @@ class TranslationJob:
         self.schemas = SchemaRewriter(self.notes, self.limits)
         self.fields = Fields(self.target.protocol, self.notes)
         self.allowance = Allowance(self.limits, self.body)
-        self.dropped_tools: list[tuple[str, str]] = []  # the place and kind of each
-        self.web_tools: list[WebTool] = []
 
     def place(self, at: int) -> str:
         return f"{self.history_field}[{at}]"
 
-    def drop_tool(self, place: str, kind: str) -> None:
-        self.dropped_tools.append((place, kind))
-        self.fields.note_once("tool_dropped", place, f"{excerpt(kind)} is a tool that only its own vendor provides")
-
     def drop_content(self, place: str, kind: str) -> None:
-        self.fields.note_once("content_dropped", place, f"{excerpt(kind)} is output that only its own vendor reads")
+        self.fields.note_once(
+            "content_dropped",
+            place,
+            f"{excerpt(kind)} is output that only its own vendor reads",
+            kind.startswith("tool_search"),
+        )
 
     def drop_made_up_search(self, place: str) -> None:
         self.fields.note_once("content_dropped", place, MADE_UP_SEARCH, is_routine=True)
 
     def drop_filename(self, media: Media) -> None:
-        self.fields.note_once("setting_dropped", self.place(media.at), "the upstream has no place for this file's name")
+        self.fields.note_once(
+            "setting_dropped", self.place(media.at), "the upstream has no place for this file's name", True
+        )
 
     def required_model(self) -> str:
         if not self.model:

@@ -1,12 +1,14 @@
 """Read a request's JSON within its limits, with errors that name the field."""
 
 import re
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from streamsig.conversation import SAMPLING, Media
-from streamsig.errors import LimitError, MalformedError, RequestError, SignatureError
+from streamsig.conversation import SAMPLING, Media, Modalities, Setting
+from streamsig.errors import LimitError, MalformedError, RequestError, SignatureError, UnsupportedContentError
 from streamsig.formats.conform import convert
 from streamsig.formats.jsonio import JSONObject, check_shape, count_punctuation, load_object
 from streamsig.formats.media import guess_media_type, split_data_url
@@ -118,6 +120,13 @@ def sampling_of(source: Struct) -> dict[str, float] | None:
     return {name: value for name in SAMPLING if (value := getattr(source, name, None)) is not None} or None
 
 
+def modalities_of(given: Mapping[str, Iterable[str] | None]) -> Setting[Modalities]:
+    """Join the kinds of output that several fields ask for, given by place. Text alone asks for nothing."""
+    asked = {place: [kind.lower() for kind in kinds or ()] for place, kinds in given.items()}
+    place = next((place for place, kinds in asked.items() if set(kinds) - {"text", "modality_unspecified"}), None)
+    return Setting(Modalities(place, list(dict.fromkeys(chain(*asked.values())))) if place else None)
+
+
 def media_at(at: int, url: str, usual_type: str, filename: str | None = None) -> Media:
     """Read a data URL or a link. `usual_type` is assumed if the link's ending does not show the type."""
     if inline := split_data_url(url):
@@ -126,4 +135,4 @@ def media_at(at: int, url: str, usual_type: str, filename: str | None = None) ->
 
 
 def not_portable(field: str, what: str) -> RequestError:
-    return RequestError(field, f"{what} is stored by one vendor, and cannot be sent to another upstream")
+    return UnsupportedContentError(field, f"{what} is stored by one vendor, and cannot be sent to another upstream")

@@ -148,22 +148,25 @@ class Review:
 
 def note_decision(decision: Decision, carried: Carried, place: str, notes: Notes) -> None:
     if decision.action == "reencode":
-        notes.add("signature_reencoded", place, decision.reason)
+        notes.add("signature_reencoded", place, decision.reason, is_routine=True)
+    elif decision.action != "keep" and carried.is_unsigned:  # no client could have sent it in a better form
+        notes.add("content_dropped", place, decision.reason, is_routine=True)
     elif decision.action != "keep":
-        notes.add("content_dropped" if carried.is_unsigned else "signature_dropped", place, decision.reason)
+        notes.add("signature_dropped", place, decision.reason)
 
 
 def note_missing(place: str, consequence: str, notes: Notes) -> None:
     notes.add("signature_missing", place, _MISSING + consequence)
 
 
-def first_call_signature(late_signature: str, place: str, notes: Notes) -> str:
+def first_call_signature(late_signature: str, place: str, notes: Notes, is_routine: bool = False) -> str:
     """Return the signature for a step's unsigned first call, which Gemini would reject.
 
     A signature that arrived after the step's last part belongs to that call. Without one, the sentinel stands in.
+    Its note is routine if the caller has another for any signature that was lost.
     """
     if not late_signature:
-        notes.add("sentinel_added", place, "the first call has no signature")
+        notes.add("sentinel_added", place, "the first call has no signature", is_routine)
     return late_signature or SENTINEL
 
 

@@ -1,12 +1,12 @@
 """Fit a conversation's settings, output format and tools to the model."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
-from streamsig.conversation import Conversation, OutputFormat, Thinking, Tool, ToolName
-from streamsig.errors import RequestError, excerpt
+from streamsig.conversation import Conversation, OutputFormat, Setting, Thinking
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.models import EFFORTS, Effort
 from streamsig.requests.job import TranslationJob
+from streamsig.requests.schemas import from_openapi
 
 BUDGETS: dict[Effort, int] = {
     "none": 0,
@@ -25,10 +25,10 @@ def wanted_thinking(conversation: Conversation, job: TranslationJob) -> Thinking
     thinking = conversation.reasoning.take()
     if job.default_effort and job.traits.thinking != "none":
         thinking = conversation.reasoning.value = thinking or Thinking()
-        if thinking.effort is None and thinking.budget is None:
+        if not thinking.has_amount:
             thinking.effort = job.default_effort
     if thinking and job.traits.thinking == "none" and not is_off(thinking):
-        job.note("setting_dropped", "reasoning", "the model does not reason")
+        job.note("setting_dropped", "reasoning", "the model does not reason", is_routine=not thinking.has_amount)
     if thinking and (is_off(thinking) or job.traits.thinking == "none"):
         thinking.hidden.take()  # there is no reasoning to hide
     return None if job.traits.thinking == "none" else thinking
@@ -42,13 +42,18 @@ def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
     """Return the effort to send, which is the nearest that the model accepts."""
     wanted = thinking.effort
     if wanted and thinking.budget is not None:
-        job.note("setting_dropped", "reasoning", "the model takes the effort, and not also a budget")
+        job.note("setting_dropped", "reasoning", "the model takes the effort, and not also a budget", is_routine=True)
     if wanted is None and thinking.budget is not None:
         wanted = effort_of_budget(thinking.budget)
     if wanted is None or wanted in job.traits.efforts:
         return wanted
     if nearest := nearest_effort(wanted, job.traits.efforts):
-        job.note("setting_changed", "reasoning", f"the model does not take the effort {wanted}; it gets {nearest}")
+        job.note(
+            "setting_changed",
+            "reasoning",
+            f"the model does not take the effort {wanted}; it gets {nearest}",
+            wanted != "none",
+        )
     else:
         job.note("setting_dropped", "reasoning", "the model takes no effort")
     return nearest
@@ -68,13 +73,18 @@ def budget_for(thinking: Thinking, job: TranslationJob) -> int:
     """Return a thinking budget within the model's range, or 0 to switch thinking off."""
     traits = job.traits
     if thinking.effort and thinking.budget is not None:
-        job.note("setting_dropped", "reasoning", "the model takes the budget, and not also an effort")
+        job.note("setting_dropped", "reasoning", "the model takes the budget, and not also an effort", is_routine=True)
     wanted = BUDGETS[thinking.effort or "medium"] if thinking.budget is None else thinking.budget
     if wanted == 0 and "none" in traits.efforts:
         return 0
     budget = min(max(wanted, traits.least_budget), traits.most_budget or wanted + traits.least_budget)
     if budget != wanted:
-        job.note("setting_changed", "reasoning", f"the model does not take a budget of {wanted}; it gets {budget}")
+        job.note(
+            "setting_changed",
+            "reasoning",
+            f"the model does not take a budget of {wanted}; it gets {budget}",
+            wanted > 0,
+        )
     return budget
 
 
@@ -108,11 +118,20 @@ def is_usual_sampling(name: str, value: object) -> bool:
     return name == "top_k" or value in _AGENTS_SAMPLING.get(name, ())
 
 
-def stop_for(conversation: Conversation, job: TranslationJob, most: int) -> list[str] | None:
-    stop = conversation.stop.take() or []
-    if len(stop) > most:
-        job.note("setting_dropped", "stop", f"the upstream takes {most} stop sequences, not {len(stop)}")
-    return stop[:most] or None
+def take_stops(conversation: Conversation, most: int | None = None, takes_blank: bool = True) -> list[str] | None:
+    """Return the stop sequences to send, and leave the others in the conversation."""
+    sent = [stop for stop in conversation.stop if stop and (takes_blank or not stop.isspace())][:most]
+    conversation.stop = sorted(set(conversation.stop) - set(sent))
+    return sent or None
+
+
+def take_modalities(conversation: Conversation, job: TranslationJob) -> list[str] | None:
+    """Return the kinds of output to ask for. If they are not taken, the request is refused."""
+    wanted = conversation.modalities.value
+    if not (wanted and job.traits.makes_images and set(wanted.kinds) <= {"text", "image"}):
+        return None
+    conversation.modalities.take()
+    return wanted.kinds
 
 
 def tool_choice_for(
@@ -137,6 +156,18 @@ def tool_choice_for(
     return choice.mode, names
 
 
+def gemini_format(media_type: str | None, schema: JSONObject | None) -> OutputFormat | None:
+    """Read a format as both of Gemini's protocols give it. The type may be spelt as an enum: APPLICATION_JSON."""
+    media_type = (media_type or "").lower().replace("_", "/")
+    if media_type in ("", "text/plain", "mime/type/unspecified"):
+        if not schema:
+            return None
+        media_type = "application/json"
+    if not schema:
+        return OutputFormat(media_type=media_type)
+    return OutputFormat(from_openapi(schema), strict=Setting(True), media_type=media_type)
+
+
 def format_for(
     conversation: Conversation,
     job: TranslationJob,
@@ -148,6 +179,11 @@ def format_for(
     if output is None:
         return None
     schema = output.schema
+    if output.media_type != "application/json":
+        job.note("setting_changed", "response_format", "the upstream has no such format, and is asked in words")
+        output.strict.take()
+        conversation.system.append(_other_format_in_words(output))
+        return None
     if has_json_mode if schema is None else can_enforce(schema):
         return output
     job.note("setting_changed", "response_format", "the model cannot be held to this format, and is asked in words")
@@ -159,6 +195,13 @@ def format_for(
 def json_in_words(schema: JSONObject | None) -> str:
     matching = f" that matches this JSON Schema: {dump_text(schema)}" if schema else "."
     return f"Use no code fence, and answer with nothing but JSON{matching}"
+
+
+def _other_format_in_words(output: OutputFormat) -> str:
+    if output.schema and (choices := output.schema.get("enum")):  # Gemini's `text/x.enum`
+        return f"Answer with nothing but one of these values, without quotes: {dump_text(choices)}"
+    matching = f" that matches this JSON Schema: {dump_text(output.schema)}" if output.schema else "."
+    return f"Use no code fence, and answer with nothing but {output.media_type}{matching}"
 
 
 def enforced_format(
@@ -176,36 +219,10 @@ def enforced_format(
 
 def ask_for_json(job: TranslationJob) -> str:
     """Return a sentence for the prompt. OpenAI rejects its JSON mode unless a message holds the word."""
-    job.note("content_added", job.place(0), "JSON mode needs a message that asks for JSON")
+    job.note("content_added", job.place(0), "JSON mode needs a message that asks for JSON", is_routine=True)
     return "Answer in JSON."
 
 
 def is_object(schema: JSONObject) -> bool:
     """True if the root is an object. OpenAI accepts no other root, and its JSON mode writes no other."""
     return schema.get("type") == "object"
-
-
-def distinct_tools(tools: Iterable[Tool], job: TranslationJob) -> list[Tool]:
-    """Return one tool for each name. The last declaration wins, in the place of the first."""
-    by_name: dict[str, Tool] = {}
-    for tool in tools:
-        name = job.tool_name(tool)
-        if by_name.get(name, tool) != tool:
-            job.note("tool_dropped", "tools", f"{excerpt(tool.name.name)} is declared again, and the later one is used")
-        by_name[name] = tool
-    return list(by_name.values())
-
-
-def reject_if_vendors_tool_is_needed(conversation: Conversation, job: TranslationJob) -> None:
-    """Raise RequestError if the only or the forced tool was left out, because the model would make its result up."""
-    choice = conversation.tool_choice.value
-    if not job.dropped_tools or (choice and choice.mode == "none"):
-        return
-    if not (conversation.tools or conversation.web_tools):
-        place, kind = job.dropped_tools[0]
-        raise RequestError(place, f"only its own vendor provides {excerpt(kind)}, and the request has no other tool")
-    if choice and choice.mode == "required" and choice.among:
-        declared = {ToolName(tool.name.name, tool.name.namespace) for tool in conversation.tools}
-        declared |= {ToolName(tool.name) for tool in conversation.web_tools}
-        if declared.isdisjoint(choice.among):
-            raise RequestError("tool_choice", f"only its own vendor provides {excerpt(choice.among[0].name)}")

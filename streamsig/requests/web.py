@@ -44,7 +44,8 @@ def fit_web_tools(conversation: Conversation, job: TranslationJob, support: WebS
     for tool, reason in lost:
         if not (conversation.tools or "search" in kept or tool.kind in kept):
             raise no_search(tool.place, reason)
-        job.fields.note_once("tool_dropped", tool.place, f"the web {tool.kind} is left out: {reason}")
+        is_routine = bool(tool.is_cache_only)  # Codex adds such a search to every request, unasked
+        job.fields.note_once("tool_dropped", tool.place, f"the web {tool.kind} is left out: {reason}", is_routine)
     for tool in kept.values():
         if tool.max_uses is not None and "max_uses" not in support[tool.kind]:
             message = "the upstream takes no limit on uses, so the model is told of it in words"
@@ -76,6 +77,8 @@ def _obstacle(tool: WebTool, conversation: Conversation, job: TranslationJob, su
         return cannot(tool.kind)
     if conversation.tools and not job.traits.takes_search_with_tools:
         return "this model cannot use the web in a request that also has functions"
+    if tool.other_limit:
+        return f"this upstream's web {tool.kind} cannot enforce {tool.other_limit}"
     for name, duty in _ACCESS_LIMITS.items():
         if getattr(tool, name) is not None and name not in support[tool.kind]:
             return f"this upstream's web {tool.kind} cannot be made to {duty}"

@@ -4,9 +4,10 @@ from streamsig import protocols
 from streamsig.errors import RequestError, excerpt
 from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols import ProtocolName
+from streamsig.requests.changes import apply_changes
 from streamsig.requests.history import arrange
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.settings import distinct_tools, reject_if_vendors_tool_is_needed
+from streamsig.requests.requirements import unmet
 from streamsig.streams.context import RequestFacts
 
 
@@ -14,18 +15,23 @@ def rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> t
     """Read the request into a conversation, and write that in the upstream's protocol."""
     try:
         conversation = protocols.get(client).read_conversation(request, job)
-        conversation.web_tools += job.web_tools
-        conversation.tools = distinct_tools(conversation.tools, job)
-        reject_if_vendors_tool_is_needed(conversation, job)
+        if job.fields.unmet:
+            raise job.fields.unmet
+        apply_changes(conversation, job)
+        is_plain = conversation.expects_text_first and not (conversation.tools or conversation.web_tools)
         call_ids = arrange(conversation, job)
         written = protocols.get(job.target.protocol).write(conversation, job)
     except RecursionError:
         raise RequestError("tools", "a schema is nested too deeply to convert") from None
+    if (wanted := conversation.modalities.value) and not conversation.modalities.is_taken:
+        raise unmet(wanted.place, "output")
+    if stops := tuple(filter(None, conversation.stop)):
+        job.note("setting_changed", "stop", "streamsig enforces the sequences that the upstream does not take", True)
     for place in conversation.untaken_settings():
         job.fields.drop(place)
     for name, tool in job.names.by_upstream_name.items():
         if name != tool.name:
-            job.note("renamed", "tools", f"{excerpt(tool.name)} is called {excerpt(name)} upstream")
+            job.note("renamed", "tools", f"{excerpt(tool.name)} is called {excerpt(name)} upstream", is_routine=True)
     return written, RequestFacts(
         job.names.by_upstream_name,
         call_ids,
@@ -33,5 +39,9 @@ def rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> t
         carries_in_ids=conversation.may_lose_reasoning,
         echo=conversation.echo,
         is_summary=conversation.is_summary,
+        stop=stops,
+        is_plain=is_plain,
+        hides_reasoning=is_plain and conversation.hides_reasoning,
+        needs_signatures=job.traits.makes_images,
         asks_for_search=bool(conversation.web_tools),
     )

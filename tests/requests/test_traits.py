@@ -57,7 +57,7 @@ def has_schema_format(body):
 RULES = [
     ({"max_output_tokens": 777}, {"max_tokens": 5000}, lambda body: "777" not in compact(body)),
     ({"takes_sampling": False}, {"temperature": 0.25}, lambda body: "0.25" in compact(body)),
-    ({"refused_fields": ["top_p"]}, {"top_p": 0.25}, lambda body: "0.25" in compact(body)),
+    ({"refused_fields": ("top_p",)}, {"top_p": 0.25}, lambda body: "0.25" in compact(body)),
     ({"takes_forced_tools": False}, {"tools": TOOLS, "tool_choice": "required"}, is_forced),
     (
         {"takes_forced_tools_while_thinking": False, "efforts": ["high"]},

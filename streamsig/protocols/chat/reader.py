@@ -1,9 +1,10 @@
 """Read a Chat Completions request into a `Conversation`."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from streamsig import conversation as neutral
-from streamsig.conversation import Setting, ToolName
+from streamsig.conversation import Change, Setting, ToolName
 from streamsig.errors import RequestError
 from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject
@@ -13,7 +14,7 @@ from streamsig.protocols.openai import CustomTool, FunctionTool, Schema, read_fo
 from streamsig.protocols.web_tools import choice_name, read_hosted_tool
 from streamsig.requests.fields import Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import sampling_of
+from streamsig.requests.parsing import modalities_of, sampling_of, typed
 
 _MODES: dict[str, Literal["auto", "none", "required"]] = {"auto": "auto", "none": "none", "any": "required"}
 
@@ -101,6 +102,7 @@ class Request(Shape):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     stop: str | list[str] | None = None
+    modalities: list[str] | None = None
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
@@ -108,16 +110,18 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     reader, first_of, output = MessageReader(job), job.fields.first_of, request.response_format
     choice = first_of({"tool_choice": request.tool_choice, "function_call": request.function_call})
     limits = {"max_completion_tokens": request.max_completion_tokens or None, "max_tokens": request.max_tokens}
+    changes = [Change(added=[*_tools(request, job)]), *_later_tools(request.messages, job)]
     return neutral.Conversation(
         system=[request.system] if request.system else [],
         messages=[reader.message(at, fields) for at, fields in enumerate(request.messages)],
-        tools=_tools(request, job),
+        changes=changes,
         tool_choice=Setting(_tool_choice(choice, job)),
         parallel_tool_calls=Setting(request.parallel_tool_calls),
         reasoning=Setting(_thinking(request, job)),
         max_tokens=Setting(first_of(limits)),
         sampling=Setting(sampling_of(request)),
-        stop=Setting([request.stop] if isinstance(request.stop, str) else request.stop or None),
+        stop=[request.stop] if isinstance(request.stop, str) else request.stop or [],
+        modalities=modalities_of({"modalities": request.modalities}),
         response_format=Setting(
             read_format(output.type, output.json_schema, "response_format", job) if output else None
         ),
@@ -125,15 +129,24 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     )
 
 
-def _tools(request: Request, job: TranslationJob) -> list[neutral.Tool]:
+def _tools(request: Request, job: TranslationJob) -> Iterator[neutral.AnyTool]:
     if request.web_search_options is not None:
-        read_hosted_tool("web_search", request.web_search_options, "web_search_options", job)
-    lists = {"functions": request.functions or [], "tools": request.tools or []}
-    tools = (_tool(fields, f"{key}[{index}]", job) for key in lists for index, fields in enumerate(lists[key]))
-    return [tool for tool in tools if tool]
+        yield read_hosted_tool("web_search", request.web_search_options, "web_search_options", job)
+    for key, tools in ("functions", request.functions), ("tools", request.tools):
+        yield from (_tool(fields, f"{key}[{index}]", job) for index, fields in enumerate(tools or ()))
 
 
-def _tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.Tool | None:
+def _later_tools(messages: list[JSONObject], job: TranslationJob) -> Iterator[Change]:
+    """Take the tools out of the system messages that add some, as Kimi's clients send them."""
+    for at, message in enumerate(messages):
+        if "tools" in message and message.get("role") == "system":
+            place = f"messages[{at}].tools"
+            tools = typed(message.pop("tools") or [], list[JSONObject], place)
+            message["content"] = message.get("content") or []
+            yield Change(added=[_tool(fields, f"{place}[{index}]", job) for index, fields in enumerate(tools)])
+
+
+def _tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.AnyTool:
     """Read a tool in OpenAI's nested form, or in a flat one: Cursor sends those of Responses and of Messages."""
     kind, read = text_at(fields, "type"), job.fields.read
     if fields.get("function"):
@@ -141,8 +154,7 @@ def _tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.Tool |
     if fields.get("custom"):
         return read(fields, NestedCustom, place).custom.neutral(f"{place}.custom", job)
     if kind not in ("", "function", "custom"):
-        read_hosted_tool(kind, fields, place, job)
-        return None
+        return read_hosted_tool(kind, fields, place, job)
     if "name" not in fields:
         raise RequestError(f"{place}.{kind or 'function'}", "is required")
     if kind == "custom" and "input_schema" not in fields:

@@ -18,12 +18,13 @@ from streamsig.conversation import (
 )
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
+from streamsig.models import Traits
 from streamsig.protocols.chat import details, litellm
 from streamsig.protocols.chat.native import thinking_switch
 from streamsig.protocols.openai import filename_of, output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
-from streamsig.requests import attachments, settings, web
+from streamsig.requests import attachments, caching, settings, web
 from streamsig.requests.history import check_open_turn, note_step
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
@@ -40,7 +41,7 @@ _ROUTER_LIMITS = ("allowed_domains", "blocked_domains", "max_uses")
 
 def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     router_tools, search_options = _web_tools(conversation, job)
-    attachments.fit_media(conversation, job, _accepts)
+    attachments.fit_media(conversation, job, lambda media: _accepts(media, job.traits))
     if job.target.family != "gemini":
         attachments.move_generated_media(conversation, job)
     answer = format_for(conversation, job, is_object)
@@ -56,7 +57,8 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         response_format=output_format(answer, job, is_chat=True) if answer else None,
         **{limit_field: settings.max_tokens_for(conversation, job)},
         **settings.sampling_for(conversation, job, _SAMPLING),
-        stop=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
+        stop=settings.take_stops(conversation, _MOST_STOP_SEQUENCES),
+        modalities=settings.take_modalities(conversation, job),
         stream=job.stream,
         stream_options={"include_usage": True} if job.stream else None,
         messages=_messages(conversation, job),
@@ -76,8 +78,13 @@ def _thinking_fields(conversation: Conversation, job: TranslationJob) -> JSONObj
             {"reasoning": {"effort": effort}} if traits.thinking_switch == "reasoning" else {"reasoning_effort": effort}
         )
     if "none" not in traits.efforts or (effort is None and traits.thinking_switch == "effort"):
-        if thinking.effort is None and thinking.budget is None:
-            job.note("setting_dropped", "reasoning", "this model is asked only by effort, so its default holds")
+        if not thinking.has_amount:
+            job.note(
+                "setting_dropped",
+                "reasoning",
+                "this model is asked only by effort, so its default holds",
+                is_routine=True,
+            )
         return {}
     return thinking_switch(traits, is_on=effort is None)
 
@@ -121,28 +128,19 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
             messages += _results(message, job)
         else:
             messages.append({"role": message.role, "content": _content(message.content, job)})
-    if job.traits.needs_cache_breakpoints and "cache_control" not in job.traits.refused_fields:
-        _add_breakpoints(messages)
+    if field := caching.mark_field(job.traits):
+        ends = list(map(_last_part, messages))
+        caching.add_breakpoints(field, conversation, ends[0] if system else None, reversed(ends))
     return messages
 
 
-def _add_breakpoints(messages: list[JSONObject]) -> None:
-    """Mark the ends of the system text, of the previous request and of this one, for the prompt cache.
-
-    Only a part can hold a mark. All text becomes parts, so that a message keeps its form when the marks move on.
-    """
-    ends: list[JSONObject] = []  # the last part before each assistant message, and the last of all
-    last_part: JSONObject | None = None
-    for index, message in enumerate(messages):
-        if message["role"] == "assistant":
-            ends += [last_part] if last_part else []
-        elif content := message["content"]:
-            message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            last_part = message["content"][-1]
-            if index == 0 and message["role"] == "system":
-                message["content"][-1]["cache_control"] = {"type": "ephemeral"}
-    for part in filter(None, (*ends[-1:], last_part)):
-        part["cache_control"] = {"type": "ephemeral"}
+def _last_part(message: JSONObject) -> JSONObject | None:
+    """Only a part can hold a cache mark. All text becomes parts, so that it keeps its form when the marks move on."""
+    if message["role"] == "assistant":
+        return None
+    if message["content"] and isinstance(message["content"], str):
+        message["content"] = [{"type": "text", "text": message["content"]}]
+    return message["content"][-1] if message["content"] else {}
 
 
 class _Step:
@@ -221,7 +219,9 @@ def _reasoning_fields(reasoning: str, text: str, job: TranslationJob) -> JSONObj
         case "think_tags":
             return {"content": f"<think>\n{reasoning}\n</think>\n\n{text}"}
         case "none":
-            job.fields.note_once("content_dropped", job.history_field, "the upstream takes no reasoning back")
+            job.fields.note_once(
+                "content_dropped", job.history_field, "the upstream takes no reasoning back", is_routine=True
+            )
             return {}
         case _:
             assert_never(field)
@@ -234,7 +234,7 @@ def _sign_calls(step: _Step, message: Message, job: TranslationJob) -> None:
         if step.next_signature:
             step.next_signature["id"] = first_id
         elif job.traits.needs_call_signature:
-            sentinel = first_call_signature("", job.place(message.answered[0][0].at), job.notes)
+            sentinel = first_call_signature("", job.place(message.answered[0][0].at), job.notes, is_routine=True)
             note_step(message, job, "Gemini gets a sentinel in place of its signature")
             entries += details.entries_of(Carried(GEMINI_NEXT, sentinel), "", first_id)
     if details.is_googles_own_name(job.model or ""):
@@ -263,9 +263,11 @@ def _content(parts: list[Content], job: TranslationJob) -> str | list[JSONObject
     return [{"type": "text", "text": part.text} if type(part) is Text else _media(part, job) for part in parts]
 
 
-def _accepts(media: Media) -> bool:
+def _accepts(media: Media, traits: Traits) -> bool:
     if media.media_type.startswith(("audio/", "video/")):
         return bool(media.data) and media.media_type in _AUDIO_FORMATS
+    if media.url and not (media.is_image or traits.takes_file_urls):  # OpenAI's `file_data` is base64
+        return False
     return attachments.is_inline_or_public(media)
 
 

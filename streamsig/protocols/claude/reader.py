@@ -5,14 +5,14 @@ from typing import Any, Literal, final
 import msgspec
 
 from streamsig import conversation as neutral
-from streamsig.conversation import Setting
+from streamsig.conversation import Change, Setting
 from streamsig.errors import RequestError
-from streamsig.formats.access import objects_at, text_at
+from streamsig.formats.access import objects, objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
+from streamsig.protocols.claude.tools import CHANGE_TYPES, read_change, read_tool
 from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, UsualBlock, text_parts
-from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import sampling_of
@@ -46,17 +46,9 @@ class UsualMessage(ContentShape):
 @final
 class Message(ContentShape):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Any]
+    content: str | list[JSONObject] | None = None
     output_config: MessageConfig | None = None
-
-
-class Tool(Shape):
-    name: str
-    type: Inert = None
-    description: str | None = None
-    input_schema: JSONObject | None = None
-    defer_loading: bool | None = None
-    strict: bool | None = None
+    clear_at: Literal["next_user_message", "never"] | None = None
 
 
 class ToolChoice(Shape):
@@ -77,6 +69,7 @@ class Request(Shape):
     stream: bool | None = None
     system: str | list[JSONObject] | None = None
     tools: list[JSONObject] | None = None
+    mcp_servers: list[JSONObject] | None = None
     tool_choice: ToolChoice | None = None
     thinking: Thinking | None = None
     output_config: OutputConfig | None = None
@@ -95,25 +88,34 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     request = job.fields.read(body, Request, "")
     blocks = BlockReader(job)
     system = _system(blocks.contents(0, "system", request.system), job)
-    history = _history(request.messages, job)
-    messages = _messages(history, blocks)
+    changes: list[Change] = []
+    messages = _messages(_history(request.messages, job), blocks, changes, job)
+    tools = [read_tool(fields, f"tools[{index}]", job) for index, fields in enumerate(request.tools or ())]
+    for index, server in enumerate(request.mcp_servers or ()):
+        tools.append(neutral.VendorTool("mcp_servers", f"mcp_servers[{index}]", text_at(server, "name")))
+    # Other upstreams cannot run Anthropic's own tool search, so with that one nothing is deferred.
+    has_search = any(type(tool) is neutral.VendorTool and tool.kind.startswith("tool_search") for tool in tools)
     config, choice = request.output_config or OutputConfig(), request.tool_choice
-    configs = [message.output_config for message in history if type(message) is Message]
-    efforts = [each.effort for each in (*configs, config) if each]
     output = job.fields.first_of({"output_config.format": config.format, "output_format": request.output_format})
     is_serial = choice and choice.disable_parallel_tool_use
+    is_disabled = request.thinking is not None and request.thinking.type == "disabled"
+    if is_disabled:  # an effort does not switch Claude's thinking on
+        changes = [change for change in changes if not change.effort]
     return neutral.Conversation(
         system=system,
         messages=messages,
-        tools=_tools(request.tools or [], blocks.loaded_tools, job),
+        changes=[Change(added=[*tools, *map(neutral.ToolName, blocks.loaded_tools)]), *changes],
+        defers_tools=not has_search,
         tool_choice=Setting(_tool_choice(choice) if choice else None),
         parallel_tool_calls=Setting(False if is_serial else None),
-        reasoning=Setting(_thinking(request.thinking, next(filter(None, reversed(efforts)), None), job)),
+        reasoning=Setting(_thinking(request.thinking, config.effort, job)),
         max_tokens=Setting(request.max_tokens),
         sampling=Setting(sampling_of(request)),
-        stop=Setting(request.stop_sequences or None),
+        stop=request.stop_sequences or [],
         response_format=Setting(neutral.OutputFormat(output.schema, strict=Setting(True)) if output else None),
         is_summary=is_summary,
+        expects_text_first=is_disabled or request.thinking is None,
+        hides_reasoning=is_disabled,
     )
 
 
@@ -153,42 +155,48 @@ def _history(messages: list[Any], job: TranslationJob) -> list[UsualMessage | Me
     return [message or job.fields.read(messages[at], Message, f"messages[{at}]") for at, message in enumerate(usual)]
 
 
-def _messages(history: list[UsualMessage | Message], blocks: BlockReader) -> list[neutral.Message]:
+def _messages(
+    history: list[UsualMessage | Message], blocks: BlockReader, changes: list[Change], job: TranslationJob
+) -> list[neutral.Message]:
+    """Return the messages, and add the changes that they hold to `changes`."""
     messages = []
+    last_users = next((at for at in reversed(range(len(history))) if history[at].role == "user"), 0)
     for at, message in enumerate(history):
-        content, is_assistant = message.content, message.role == "assistant"
-        if isinstance(content, str):
-            parts = text_parts(at, content, is_assistant)
+        is_assistant = message.role == "assistant"
+        if isinstance(message.content, str):
+            parts = text_parts(at, message.content, is_assistant)
         elif type(message) is UsualMessage:
-            parts = blocks.usual_parts(at, content, is_assistant)
+            parts = blocks.usual_parts(at, message.content, is_assistant)
         else:
-            parts = blocks.message_parts(at, content, is_assistant)
+            parts = _rare_parts(at, message, blocks, changes, job)
+        if type(message) is Message:
+            if message.output_config:
+                changes.append(Change(effort=message.output_config.effort))
+            if message.clear_at == "next_user_message" and message.role == "system" and at < last_users:
+                job.fields.note_once("content_dropped", job.place(at), "a later user message cleared it", True)
+                continue
         messages.append(neutral.Message(message.role, parts))
     return messages
 
 
-def _tools(tools: list[JSONObject], loaded: dict[str, None], job: TranslationJob) -> list[neutral.Tool]:
-    """Return the tools to declare. A deferred tool is declared only once the client's search has loaded it."""
-    # Other upstreams cannot run Anthropic's own tool search, so with that one nothing is deferred.
-    defers = not any(text_at(fields, "type").startswith("tool_search_tool") for fields in tools)
-    declared, deferred = [], {}
-    for index, fields in enumerate(tools):
-        if (kind := text_at(fields, "type")) not in ("", "custom"):
-            read_hosted_tool(kind, fields, f"tools[{index}]", job)
+def _rare_parts(
+    at: int, message: Message, blocks: BlockReader, changes: list[Change], job: TranslationJob
+) -> list[neutral.Part]:
+    if message.content is None and not (message.role == "system" and message.output_config):
+        raise RequestError(f"messages[{at}].content", "is required")
+    parts = []
+    for index, fields in enumerate(message.content if isinstance(message.content, list) else ()):
+        place = f"messages[{at}].content[{index}]"
+        if fields.get("type") in CHANGE_TYPES:
+            changes.append(read_change(fields, place, job))
             continue
-        tool = job.fields.read(fields, Tool, f"tools[{index}]")
-        if not tool.name:
-            raise RequestError(f"tools[{index}].name", "is required")
-        name, schema = neutral.ToolName(tool.name), tool.input_schema or {}
-        converted = neutral.Tool(name, tool.description or "", schema, Setting(tool.strict or None))
-        if tool.defer_loading and defers:
-            deferred[tool.name] = converted
-        else:
-            declared.append(converted)
-    if not deferred.keys() <= loaded.keys():
-        message = "a deferred tool is declared once the history has loaded it"
-        job.fields.note_once("tool_dropped", "tools", message, is_routine=True)
-    return declared + [deferred[name] for name in loaded if name in deferred]
+        if fields.get("type") == "compaction":  # it repeats the changes of the messages that it replaced
+            changes += (
+                read_change(block, f"{place}.tool_changes[{n}]", job) for n, block in objects(fields, "tool_changes")
+            )
+            fields.pop("tool_changes", None)
+        parts += blocks.parts(at, index, fields, message.role == "assistant")
+    return parts
 
 
 def _tool_choice(choice: ToolChoice) -> neutral.ToolChoice:
@@ -200,10 +208,11 @@ def _thinking(thinking: Thinking | None, effort: Effort | None, job: Translation
     if thinking is None:
         return neutral.Thinking(effort) if effort else None
     if thinking.type == "disabled":
-        job.fields.first_of({"thinking": "none", "output_config.effort": effort})
+        if effort:
+            job.fields.drop("output_config.effort", is_routine=True)
         return neutral.Thinking("none")
     if thinking.type not in ("enabled", "adaptive"):
         job.fields.drop("thinking.type")
     if thinking.display not in (None, "summarized", "omitted"):
-        job.fields.drop("thinking.display")
+        job.fields.drop("thinking.display", is_routine=True)
     return neutral.Thinking(effort, thinking.budget_tokens, Setting(thinking.display == "omitted" or None))

@@ -4,9 +4,10 @@ from typing import assert_never
 
 from streamsig.conversation import Call, Content, Conversation, Media, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
+from streamsig.models import Traits
 from streamsig.protocols.claude.native import open_turn_lacks_thinking, reasoning_blocks, with_loose_binding
 from streamsig.protocols.claude.search import declare, drop_unpaired_searches
-from streamsig.requests import attachments, schemas, settings
+from streamsig.requests import attachments, caching, schemas, settings
 from streamsig.requests.history import (
     check_open_turn,
     drop_empty_text,
@@ -29,12 +30,14 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     attachments.move_generated_media(conversation, job)
     messages = _messages(conversation, job)
     output_format = _output_format(conversation, job)
+    choice = _tool_choice(conversation, job)
     system = [{"type": "text", "text": text} for text in conversation.system if text.strip()]
     tools = _tools(conversation, job) + hosted_tools
-    _add_breakpoints(system or tools, messages)
+    if field := caching.mark_field(job.traits, is_needed=True):
+        ends = (message["content"][-1] if message["role"] == "user" else None for message in reversed(messages))
+        caching.add_breakpoints(field, conversation, next(reversed(system or tools), None), ends)
 
-    max_tokens = settings.max_tokens_for(conversation, job) or job.traits.max_output_tokens or _USUAL_MAX_TOKENS
-    choice = _tool_choice(conversation, job)
+    max_tokens = settings.max_tokens_for(conversation, job) or _usual_max_tokens(job.traits)
     thinking, effort = _thinking(conversation, job, max_tokens)
     if thinking and thinking["type"] == "enabled" and (why := _why_no_budget(conversation, messages, choice, job)):
         job.note("setting_dropped", "reasoning", f"Claude takes no thinking budget {why}")
@@ -52,7 +55,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         thinking=thinking,
         output_config=present(effort=effort, format=output_format) or None,
         **_sampling(conversation, job, is_thinking=thinking is not None and thinking["type"] != "disabled"),
-        stop_sequences=_stop_sequences(conversation, job),
+        stop_sequences=settings.take_stops(conversation, takes_blank=False),
         stream=job.stream,
         messages=messages,
     )
@@ -104,11 +107,10 @@ def _tools(conversation: Conversation, job: TranslationJob) -> list[JSONObject]:
     return tools
 
 
-def _stop_sequences(conversation: Conversation, job: TranslationJob) -> list[str] | None:
-    wanted = conversation.stop.take() or []
-    if any(map(_is_blank, wanted)):
-        job.note("setting_dropped", "stop", "Claude takes no stop sequence of white space alone")
-    return [stop for stop in wanted if not _is_blank(stop)] or None
+def _usual_max_tokens(traits: Traits) -> int:
+    """Claude requires a limit. Some hosts count it against the window, so a large one would leave no room for input."""
+    most = traits.max_output_tokens or _USUAL_MAX_TOKENS
+    return most if 3 * most <= (traits.context_window or 3 * most) else min(most, _USUAL_MAX_TOKENS)
 
 
 def _accepts(media: Media) -> bool:
@@ -140,24 +142,14 @@ def _result(call: Call, result: Result, job: TranslationJob) -> JSONObject:
     return block
 
 
-def _add_breakpoints(preamble: list[JSONObject], messages: list[JSONObject]) -> None:
-    """Mark three places for the prompt cache: the ends of the preamble, of the previous request and of this one."""
-    ends = [messages[-1]]
-    for index in range(len(messages) - 2, 0, -1):
-        if messages[index]["role"] == "assistant":
-            ends.append(messages[index - 1])
-            break
-    for block in (*preamble[-1:], *(message["content"][-1] for message in ends)):
-        block["cache_control"] = {"type": "ephemeral"}
-
-
 def _tool_choice(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
     mode, names = settings.tool_choice_for(conversation, job, covers_web_tools=True)
     choice: JSONObject = {"type": "any" if mode == "required" else mode or "auto"}
     if mode == "required" and len(names) == 1:
         choice = {"type": "tool", "name": names[0]}
-    elif names:
-        job.note("setting_changed", "tool_choice", "Claude cannot be confined to some of its tools")
+    elif names and mode != "none":
+        job.note("setting_changed", "tool_choice", "Claude cannot be confined to some tools, and is asked in words")
+        conversation.system.append(f"For now, call no tool but these: {', '.join(names)}.")
     if conversation.parallel_tool_calls.take() is False and conversation.tools and mode != "none":
         return choice | {"disable_parallel_tool_use": True}
     return choice if mode else None
@@ -184,7 +176,9 @@ def _thinking(conversation: Conversation, job: TranslationJob, max_tokens: int) 
         job.note("setting_dropped", "reasoning", f"{max_tokens} tokens leave no room to think")
         return None, None
     if budget != wanted:
-        job.note("setting_changed", "reasoning", f"the budget must be below the token limit; it is {budget}")
+        job.note(
+            "setting_changed", "reasoning", f"the budget must be below the token limit; it is {budget}", is_routine=True
+        )
     return {"type": "enabled", "budget_tokens": budget}, None
 
 

@@ -1,8 +1,9 @@
 """Read a Gemini request into a `Conversation`."""
 
 from streamsig import conversation as neutral
-from streamsig.conversation import Setting
+from streamsig.conversation import Change, Setting
 from streamsig.errors import RequestError
+from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import EFFORTS
 from streamsig.protocols.gemini.contents import PlainPart, messages_of
@@ -10,8 +11,9 @@ from streamsig.protocols.gemini.spelling import camel_cased, unwrapped
 from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import not_portable, sampling_of
+from streamsig.requests.parsing import modalities_of, sampling_of
 from streamsig.requests.schemas import from_openapi
+from streamsig.requests.settings import gemini_format
 
 
 class Camel(Shape, rename="camel"): ...
@@ -49,6 +51,18 @@ class ThinkingConfig(Camel):
     thinking_level: str | None = None
 
 
+class TextFormat(Camel):
+    mime_type: str | None = None
+    schema: JSONObject | None = None
+
+
+class ResponseFormat(Camel):
+    text: TextFormat | None = None
+    image: JSONObject | None = None
+    audio: JSONObject | None = None
+    video: JSONObject | None = None
+
+
 class GenerationConfig(Camel):
     max_output_tokens: int | None = None
     temperature: float | None = None
@@ -61,6 +75,9 @@ class GenerationConfig(Camel):
     response_mime_type: str | None = None
     response_schema: JSONObject | None = None
     response_json_schema: JSONObject | None = None
+    response_format: list[ResponseFormat] | None = None
+    response_modalities: list[str] | None = None
+    image_config: JSONObject | None = None
     thinking_config: ThinkingConfig | None = None
 
 
@@ -71,7 +88,6 @@ class Request(Camel):
     tools: list[JSONObject] | None = None
     tool_config: ToolConfig | None = None
     generation_config: GenerationConfig | None = None
-    cached_content: str | None = None
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
@@ -79,8 +95,6 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     if is_wrapped:
         job.fields.read(body, Envelope, "")
     request = job.fields.read(inner, Request, "")
-    if request.cached_content:
-        raise not_portable("cachedContent", "a cached context")
     config = request.generation_config or GenerationConfig()
     if config.top_k:
         config.top_k = int(config.top_k)
@@ -88,12 +102,13 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     return neutral.Conversation(
         system=_system(request.system_instruction or Instruction()),
         messages=messages_of(request.contents, job),
-        tools=_tools(request.tools or [], job),
+        changes=[Change(added=[*_tools(request.tools or [], job)])],
         tool_choice=Setting(_tool_choice(calling, job) if calling else None),
         reasoning=Setting(_thinking(config.thinking_config or ThinkingConfig(), job)),
         max_tokens=Setting(config.max_output_tokens),
         sampling=Setting(sampling_of(config)),
-        stop=Setting(config.stop_sequences or None),
+        stop=config.stop_sequences or [],
+        modalities=_modalities(config, job),
         response_format=Setting(_output(config, job)),
     )
 
@@ -106,8 +121,8 @@ def _system(instruction: Instruction | str) -> list[str]:
     return [part.text for part in instruction.parts or () if part.text]
 
 
-def _tools(groups: list[JSONObject], job: TranslationJob) -> list[neutral.Tool]:
-    tools = []
+def _tools(groups: list[JSONObject], job: TranslationJob) -> list[neutral.AnyTool]:
+    tools: list[neutral.AnyTool] = []
     for index, group in enumerate(groups):
         for kind, value in group.items():
             if kind == "functionDeclarations":
@@ -115,8 +130,14 @@ def _tools(groups: list[JSONObject], job: TranslationJob) -> list[neutral.Tool]:
                 declarations = job.fields.read(value or [], list[Declaration], place)
                 tools += [_tool(declared, f"{place}[{number}]", job) for number, declared in enumerate(declarations)]
             elif value is not None:
-                read_hosted_tool(kind, value, f"tools[{index}]", job)
+                tools.append(_hosted_tool(kind, value, f"tools[{index}]", job))
     return tools
+
+
+def _hosted_tool(kind: str, fields: object, place: str, job: TranslationJob) -> neutral.AnyTool:
+    if (types := object_at(fields, "searchTypes")) and "webSearch" not in types:  # a web search would reach other pages
+        return neutral.VendorTool(f"{kind} for {', '.join(types)}", place, kind)
+    return read_hosted_tool(kind, fields, place, job)
 
 
 def _tool(declared: Declaration, place: str, job: TranslationJob) -> neutral.Tool:
@@ -131,7 +152,7 @@ def _tool(declared: Declaration, place: str, job: TranslationJob) -> neutral.Too
 def _tool_choice(config: CallingConfig, job: TranslationJob) -> neutral.ToolChoice:
     mode, among = (config.mode or "").upper(), list(map(neutral.ToolName, config.allowed_function_names or ()))
     if mode not in ("", "MODE_UNSPECIFIED", "AUTO", "ANY", "NONE"):
-        job.fields.drop("toolConfig.functionCallingConfig.mode")
+        job.fields.drop("toolConfig.functionCallingConfig.mode", is_routine=mode == "VALIDATED")
     return neutral.ToolChoice("required" if mode == "ANY" else "none" if mode == "NONE" else "auto", among)
 
 
@@ -149,12 +170,32 @@ def _thinking(config: ThinkingConfig, job: TranslationJob) -> neutral.Thinking |
 
 
 def _output(config: GenerationConfig, job: TranslationJob) -> neutral.OutputFormat | None:
-    if config.response_mime_type not in (None, "text/plain", "application/json"):
-        job.fields.drop("generationConfig.responseMimeType")
+    text = next((each.text for each in config.response_format or () if each.text), TextFormat())
+    media_types = {
+        "generationConfig.responseFormat": text.mime_type,
+        "generationConfig.responseMimeType": config.response_mime_type,
+    }
     schemas = {
+        "generationConfig.responseFormat": text.schema or None,
         "generationConfig.responseJsonSchema": config.response_json_schema or None,
         "generationConfig.responseSchema": config.response_schema,
     }
-    if schema := job.fields.first_of(schemas):
-        return neutral.OutputFormat(from_openapi(schema), strict=Setting(True))
-    return neutral.OutputFormat() if config.response_mime_type == "application/json" else None
+    return gemini_format(job.fields.first_of(media_types), job.fields.first_of(schemas))
+
+
+def _modalities(config: GenerationConfig, job: TranslationJob) -> Setting[neutral.Modalities]:
+    formats = config.response_format or ()
+    kinds = [
+        kind for each in formats for kind in ("text", "image", "audio", "video") if getattr(each, kind) is not None
+    ]
+    if config.image_config or any(each.image for each in formats):
+        job.fields.drop("generationConfig.imageConfig" if config.image_config else "generationConfig.responseFormat")
+    return modalities_of(
+        {
+            "generationConfig.responseModalities": config.response_modalities,
+            "generationConfig.responseFormat": kinds,
+            "generationConfig.imageConfig": ["text", "image"]
+            if config.image_config and not config.response_modalities
+            else None,
+        }
+    )

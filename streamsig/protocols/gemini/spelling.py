@@ -6,8 +6,22 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.requests.schemas import camel_case
 
 # These fields hold the user's own JSON, whose keys must not be renamed.
-_FREE_FORM = {"args", "response", "parameters", "parametersJsonSchema", "responseSchema", "responseJsonSchema"}
-_LISTS = {"contents", "parts", "tools", "functionDeclarations"}  # Google accepts a lone object in place of each
+_FREE_FORM = {
+    "args",
+    "response",
+    "parameters",
+    "parametersJsonSchema",
+    "responseSchema",
+    "responseJsonSchema",
+    "schema",
+}
+_LISTS = {
+    "contents",
+    "parts",
+    "tools",
+    "functionDeclarations",
+    "responseFormat",
+}  # Google accepts a lone object in place of each
 _SIGNATURE_KEYS = ("thoughtSignature", "thought_signature")
 _HOLDERS = ("functionCall", "function_call", "functionResponse", "function_response")
 _SIGNATURE_PLACES = (

@@ -76,7 +76,9 @@ def _fit_for_claude(message: Message, job: TranslationJob) -> None:
             after.append(part)
         else:
             if after and isinstance(after[0], Call):
-                job.note("content_moved", job.place(after[0].at), "Antigravity refuses text after a call")
+                job.note(
+                    "content_moved", job.place(after[0].at), "Antigravity refuses text after a call", is_routine=True
+                )
             before.append(part)
     message.parts = before + after
 
@@ -106,7 +108,7 @@ def _model_parts(message: Message, job: TranslationJob) -> list[JSONObject]:
 
     if first_call and "thoughtSignature" not in first_call and job.target.needs_signed_first_call:
         place = job.place(message.answered[0][0].at)
-        first_call["thoughtSignature"] = first_call_signature(waiting, place, job.notes)
+        first_call["thoughtSignature"] = first_call_signature(waiting, place, job.notes, is_routine=True)
         if not waiting and job.traits.needs_call_signature:
             note_step(message, job, "Gemini gets a sentinel in place of its signature")
     elif waiting:
@@ -198,9 +200,10 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
     return present(
         maxOutputTokens=max_tokens,
         **{schemas.camel_case(name): value for name, value in sampling.items()},
-        stopSequences=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
+        stopSequences=settings.take_stops(conversation, _MOST_STOP_SEQUENCES),
         responseMimeType="application/json" if answer else None,
         responseJsonSchema=answer.schema if answer else None,
+        responseModalities=[kind.upper() for kind in settings.take_modalities(conversation, job) or ()] or None,
         thinkingConfig=thinking,
     )
 
@@ -213,7 +216,7 @@ def _thinking_config(conversation: Conversation, job: TranslationJob) -> JSONObj
     config: JSONObject = {
         "includeThoughts": (is_claude or not thinking.hidden.take()) and not settings.is_off(thinking)
     }
-    if thinking.effort is None and thinking.budget is None and not is_claude:
+    if not thinking.has_amount and not is_claude:
         return config
     if job.traits.thinking == "level":
         effort = settings.effort_for(thinking, job)

@@ -3,26 +3,19 @@
 from collections.abc import Iterator
 
 from streamsig import conversation as neutral
-from streamsig.conversation import Setting
-from streamsig.errors import RequestError
+from streamsig.conversation import Change, Setting, ToolName
 from streamsig.formats.access import objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import EFFORTS
 from streamsig.protocols.interactions.steps import CONTENT_TYPES, StepReader
-from streamsig.protocols.web_tools import read_hosted_tool
+from streamsig.protocols.web_tools import hosted_name, read_hosted_tool
 from streamsig.requests.fields import Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import not_portable, sampling_of, typed
+from streamsig.requests.parsing import modalities_of, sampling_of, typed
 from streamsig.requests.schemas import from_openapi
+from streamsig.requests.settings import gemini_format
 
-_STORED = {
-    "previous_interaction_id": "an earlier interaction",
-    "background": "an interaction that runs in the background",
-    "continuation_token": "the state of an unfinished interaction",
-    "cached_content": "a cached context",
-    "agent": "an agent",
-    "environment": "an environment",
-}
+_MEDIA_KINDS = ("image", "audio", "video")
 _OWN_FIELDS = ("system_instruction", "generation_config", "previous_interaction_id", "agent")
 _OWN_TYPES = ("user_input", "system_input", "model_output", "thought", "function_result", *CONTENT_TYPES)
 
@@ -51,6 +44,7 @@ class GenerationConfig(Shape):
     stop_sequences: list[str] | None = None
     thinking_level: str | None = None
     thinking_summaries: str | None = None
+    image_config: JSONObject | None = None
     tool_choice: ToolChoice | str | None = None
     stream_function_call_arguments: Inert = None  # they always stream
 
@@ -68,6 +62,7 @@ class Request(Shape):
     generation_config: GenerationConfig | None = None
     response_format: list[JSONObject] | JSONObject | None = None
     response_mime_type: str | None = None
+    response_modalities: list[str] | None = None
     model: str | None = None
     stream: bool | None = None
 
@@ -79,9 +74,6 @@ def recognises_request(body: JSONObject) -> bool:
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
-    for field, what in _STORED.items():
-        if body.get(field):
-            raise not_portable(field, what)
     request = job.fields.read(body, Request, "")
     given = {"type": "text", "text": request.input} if isinstance(request.input, str) else request.input
     steps = StepReader(job)
@@ -92,55 +84,47 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     return neutral.Conversation(
         system=[request.system_instruction] if request.system_instruction else [],
         messages=steps.messages,
-        tools=list(_functions(_current_tools(request, steps), job)),
+        changes=list(_changes(request, steps, job)),
         tool_choice=Setting(_tool_choice(config.tool_choice, job) if config.tool_choice else None),
         reasoning=Setting(_thinking(config, job)),
         max_tokens=Setting(config.max_output_tokens),
         sampling=Setting(sampling_of(config)),
-        stop=Setting(config.stop_sequences or None),
+        stop=config.stop_sequences or [],
+        modalities=_modalities(request, config, job),
         response_format=Setting(_output(request, job)),
     )
 
 
-def _current_tools(request: Request, steps: StepReader) -> list[tuple[str, JSONObject]]:
-    """Return the place and fields of each tool that is declared or added, and that no later step removes."""
-    tools = [(f"tools[{index}]", tool) for index, tool in enumerate(request.tools or ())]
-    removed_after: dict[tuple[str, str], int] = {}  # how many tools had been declared when each was last removed
+def _changes(request: Request, steps: StepReader, job: TranslationJob) -> Iterator[Change]:
+    def read_all(tools: list[JSONObject] | None, place: str) -> list[neutral.AnyTool | ToolName]:
+        return [_tool(fields, f"{place}[{index}]", job) for index, fields in enumerate(tools or ())]
+
+    yield Change(added=read_all(request.tools, "tools"))
     for place, step in steps.tool_changes:
-        removed_after |= dict.fromkeys(map(_identity, step.removed_tools or ()), len(tools))
-        tools += [(f"{place}.added_tools[{index}]", tool) for index, tool in enumerate(step.added_tools or ())]
-    return [tool for index, tool in enumerate(tools) if index >= removed_after.get(_identity(tool[1]), 0)]
+        removed = [
+            ToolName(hosted_name(text_at(tool, "type") or "function", tool)) for tool in step.removed_tools or ()
+        ]
+        yield Change(removed=removed, added=read_all(step.added_tools, f"{place}.added_tools"))
 
 
-def _identity(tool: JSONObject) -> tuple[str, str]:
-    return text_at(tool, "type") or "function", text_at(tool, "name")
-
-
-def _functions(tools: list[tuple[str, JSONObject]], job: TranslationJob) -> Iterator[neutral.Tool]:
-    for place, fields in tools:
-        kind = text_at(fields, "type") or "function"
-        if kind == "function":
-            tool = job.fields.read(fields, Function, place)
-            yield neutral.Tool(neutral.ToolName(tool.name), tool.description or "", from_openapi(tool.parameters or {}))
-        else:
-            _read_hosted_tool(kind, fields, place, job)
-
-
-def _read_hosted_tool(kind: str, fields: JSONObject, place: str, job: TranslationJob) -> None:
+def _tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.AnyTool:
+    kind = text_at(fields, "type") or "function"
+    if kind == "function":
+        tool = job.fields.read(fields, Function, place)
+        return neutral.Tool(ToolName(tool.name), tool.description or "", from_openapi(tool.parameters or {}))
     search_types = typed(fields.pop("search_types", None) or ["web_search"], list[str], f"{place}.search_types")
     if "web_search" not in search_types:  # an ordinary web search would reach more, or other, pages
-        job.drop_tool(place, f"{kind} for {', '.join(search_types)}")
-        return
+        return neutral.VendorTool(f"{kind} for {', '.join(search_types)}", place, hosted_name(kind, fields))
     if set(search_types) != {"web_search"}:
         job.fields.drop(f"{place}.search_types")
-    read_hosted_tool(kind, fields, place, job)
+    return read_hosted_tool(kind, fields, place, job)
 
 
 def _tool_choice(choice: ToolChoice | str, job: TranslationJob) -> neutral.ToolChoice:
     allowed = AllowedTools(choice) if isinstance(choice, str) else choice.allowed_tools or AllowedTools()
     mode, among = (allowed.mode or "auto").lower(), list(map(neutral.ToolName, allowed.tools or ()))
     if mode not in ("auto", "any", "none"):
-        job.fields.drop("generation_config.tool_choice")
+        job.fields.drop("generation_config.tool_choice", is_routine=mode == "validated")
     return neutral.ToolChoice("required" if mode == "any" else "none" if mode == "none" else "auto", among)
 
 
@@ -150,26 +134,34 @@ def _thinking(config: GenerationConfig, job: TranslationJob) -> neutral.Thinking
         job.fields.drop("generation_config.thinking_level")
     summaries = (config.thinking_summaries or "").lower()
     if summaries not in ("", "auto") and not (effort and summaries == "none"):  # `none` must not switch thinking on
-        job.fields.drop("generation_config.thinking_summaries")
+        job.fields.drop("generation_config.thinking_summaries", is_routine=True)
     if not (effort or summaries == "auto"):
         return None
     return neutral.Thinking(effort, hidden=Setting(summaries == "none" or None))
 
 
 def _output(request: Request, job: TranslationJob) -> neutral.OutputFormat | None:
-    formats = list(objects_at(request.response_format, ()))
-    if request.response_mime_type:
-        formats.append({"type": "text", "mime_type": request.response_mime_type})
-    output = None
-    for fields in formats:
-        if text_at(fields, "type") in ("image", "audio", "video"):
-            raise RequestError("response_format", f"another upstream cannot be asked for {fields['type']}")
-        is_bare_schema = text_at(fields, "type") != "text"  # the SDK still accepts this older form
-        text = TextFormat(schema=fields) if is_bare_schema else job.fields.read(fields, TextFormat, "response_format")
-        if text.mime_type not in (None, "text/plain", "application/json"):
-            job.fields.drop("response_format.mime_type")
-        if text.schema:
-            output = neutral.OutputFormat(from_openapi(text.schema), strict=Setting(True))
-        elif text.mime_type == "application/json":
-            output = output or neutral.OutputFormat()
+    output = gemini_format(request.response_mime_type, None)
+    for fields in objects_at(request.response_format, ()):
+        if (kind := text_at(fields, "type")) == "text":
+            text = job.fields.read(fields, TextFormat, "response_format")
+            output = gemini_format(text.mime_type, text.schema) or output
+        elif kind not in _MEDIA_KINDS:  # the SDK still accepts a bare schema
+            output = gemini_format(request.response_mime_type, fields) or output
     return output
+
+
+def _modalities(request: Request, config: GenerationConfig, job: TranslationJob) -> Setting[neutral.Modalities]:
+    formats = list(objects_at(request.response_format, ()))
+    kinds = [kind for fields in formats if (kind := text_at(fields, "type")) in ("text", *_MEDIA_KINDS)]
+    if config.image_config or any(fields.get("type") == "image" and len(fields) > 1 for fields in formats):
+        job.fields.drop("generation_config.image_config" if config.image_config else "response_format")
+    return modalities_of(
+        {
+            "response_modalities": request.response_modalities,
+            "response_format": kinds,
+            "generation_config.image_config": ["text", "image"]
+            if config.image_config and not request.response_modalities
+            else None,
+        }
+    )

@@ -44,6 +44,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         tools=tools or None,
         generation_config=_generation_config(conversation, job) or None,
         response_format=answer and present(type="text", mime_type="application/json", schema=answer.schema),
+        response_modalities=settings.take_modalities(conversation, job),
         input=steps,
     )
 
@@ -140,7 +141,7 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
     return present(
         max_output_tokens=settings.max_tokens_for(conversation, job),
         **settings.sampling_for(conversation, job, ("temperature", "top_p", "seed")),
-        stop_sequences=settings.stop_for(conversation, job, _MOST_STOP_SEQUENCES),
+        stop_sequences=settings.take_stops(conversation, _MOST_STOP_SEQUENCES),
         **_thinking(conversation, job),
         tool_choice=_tool_choice(conversation, job),
     )

@@ -10,7 +10,7 @@ from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.openai import File, contents_or_error
 from streamsig.protocols.responses.native import is_models
-from streamsig.protocols.responses.tools import TOOL_SEARCH, Toolbox, plain_namespace
+from streamsig.protocols.responses.tools import TOOL_SEARCH, ChangeReader, plain_namespace
 from streamsig.provenance import gpt_shape
 from streamsig.provenance.carried import NEXT_PREFIXES, RESPONSES, UNSIGNED, Carried
 from streamsig.requests.fields import ContentShape, Inert, holds_content
@@ -30,6 +30,7 @@ class Part(File):
     text: str | None = None
     refusal: str | None = None
     image_url: str | None = None
+    audio_url: str | None = None
     encrypted_content: str | None = None  # Codex puts an agent's words here, in plain text
 
 
@@ -106,8 +107,8 @@ class GeneratedImage(Item):
 
 
 class ItemReader:
-    def __init__(self, toolbox: Toolbox, job: TranslationJob) -> None:
-        self._toolbox, self._job, self._read = toolbox, job, job.fields.read
+    def __init__(self, changes: ChangeReader, job: TranslationJob) -> None:
+        self._changes, self._job, self._read = changes, job, job.fields.read
 
     def message(self, at: int, fields: JSONObject) -> neutral.Message | None:
         place = f"input[{at}]"
@@ -127,6 +128,9 @@ class ItemReader:
             return neutral.Message("user", [*self._contents(at, f"{place}.content", content)])
         if kind in ("additional_tools", "tool_search_output"):
             return self._more_tools(at, place, self._read(fields, MoreTools, place))
+        if kind == "configuration_update":
+            self._changes.add_update(fields, place)
+            return None
         if kind == "item_reference":
             raise not_stored(place, f"Item with id {excerpt(text_at(fields, 'id'))} not found.")
         if kind == "compaction":
@@ -187,7 +191,7 @@ class ItemReader:
 
     def _more_tools(self, at: int, place: str, item: MoreTools) -> neutral.Message | None:
         is_search = item.type == "tool_search_output"
-        names = self._toolbox.add(item.tools or [], f"{place}.tools", is_loaded=is_search)
+        names = self._changes.add_tools(item.tools or [], f"{place}.tools", is_loaded=is_search)
         if not is_search or item.execution == "server" or not item.call_id:
             return None
         found = f"These tools are now available: {', '.join(names)}" if names else "No tool was found."
@@ -205,7 +209,8 @@ class ItemReader:
             if part.encrypted_content and part.encrypted_content.startswith(gpt_shape.START):
                 raise not_portable(f"{here}.encrypted_content", "the key to this text")
             media = [media_at(at, part.image_url, "image/jpeg", part.filename)] if part.image_url else []
-            media += part.media(at, here)
+            media += [media_at(at, part.audio_url, "audio/wav")] if part.audio_url else []
+            media += part.media(at, here, "image/jpeg" if part.type == "input_image" else "")
             if part.filename and not media:
                 self._job.fields.drop(f"{here}.filename")
             texts = part.text, part.refusal, part.encrypted_content

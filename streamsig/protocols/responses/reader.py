@@ -8,10 +8,10 @@ from streamsig.errors import excerpt
 from streamsig.formats.access import objects_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
-from streamsig.protocols.openai import Schema, read_format
+from streamsig.protocols.openai import read_format
 from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.responses.history import ItemReader, in_original_order, not_stored
-from streamsig.protocols.responses.tools import Toolbox, plain_namespace
+from streamsig.protocols.responses.tools import ChangeReader, TextConfig, plain_namespace
 from streamsig.protocols.web_tools import choice_name
 from streamsig.requests.fields import Shape
 from streamsig.requests.job import TranslationJob
@@ -38,14 +38,6 @@ class Reasoning(Shape):
     summary: str | None = None
 
 
-class Format(Schema):
-    type: str
-
-
-class TextConfig(Shape):
-    format: Format | None = None
-
-
 class Request(Shape):
     input: str | list[JSONObject]
     model: str | None = None
@@ -69,18 +61,20 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     is_summary = ask_for_summary(body, job.notes)
     note_automatic_compaction(objects_at(body, ("context_management",)), job.notes)
     request = job.fields.read(body, Request, "")
-    toolbox = Toolbox(job)
-    toolbox.add(request.tools or [], "tools")
-    reader = ItemReader(toolbox, job)
+    changes = ChangeReader(job)
+    changes.add_tools(request.tools or [], "tools")
+    reader = ItemReader(changes, job)
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
     messages = [message for at, item in in_original_order(items) if (message := reader.message(at, item))]
     if request.max_tool_calls is not None:
-        _limit_web_tools(request.max_tool_calls, job)
+        _limit_web_tools(request.max_tool_calls, changes.changes, job)
     output, included = request.text.format if request.text else None, body.get("include")
     return neutral.Conversation(
         system=[request.instructions] if request.instructions else [],
         messages=messages,
-        tools=toolbox.declared(),
+        changes=changes.changes,
+        defers_tools=changes.client_searches,
+        namespaces=changes.namespaces(),
         tool_choice=Setting(_tool_choice(request.tool_choice)),
         parallel_tool_calls=Setting(request.parallel_tool_calls),
         reasoning=Setting(_thinking(request.reasoning or Reasoning(), job)),
@@ -103,10 +97,11 @@ def _reject_stored_state(body: JSONObject) -> None:
         raise not_portable("prompt", "a stored prompt")
 
 
-def _limit_web_tools(most_calls: int, job: TranslationJob) -> None:
-    if not job.web_tools:
-        job.fields.drop("max_tool_calls")
-    for tool in job.web_tools:
+def _limit_web_tools(most_calls: int, changes: list[neutral.Change], job: TranslationJob) -> None:
+    tools = [tool for change in changes for tool in change.added if type(tool) is neutral.WebTool]
+    if not tools:  # it limits only hosted tools
+        job.fields.drop("max_tool_calls", is_routine=True)
+    for tool in tools:
         tool.max_uses = most_calls
 
 

@@ -21,7 +21,7 @@ from streamsig.protocols.openai import filename_of, output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import HOSTED, Carried
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests import attachments, settings, web
+from streamsig.requests import attachments, caching, settings, web
 from streamsig.requests.history import check_open_turn, drop_trailing_reasoning
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import Rules
@@ -56,7 +56,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         check_open_turn(conversation, job, "the model must reason again from the start")
     included = [] if job.traits.thinking == "none" else ["reasoning.encrypted_content"]
     included += ["web_search_call.action.sources"] if searches else []
-    return present(
+    request = present(
         model=job.required_model(),
         instructions="\n\n".join(filter(None, conversation.system)) or None,
         **tool_fields(conversation, job, is_chat=False, web_tools=list(map(_search_tool, searches))),
@@ -67,11 +67,32 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         **settings.sampling_for(conversation, job, ("temperature", "top_p")),
         store=False,
         include=included or None,
-        # OpenRouter reads no marks on items, only this one: can1357/oh-my-pi#3397.
-        cache_control={"type": "ephemeral"} if job.traits.needs_cache_breakpoints else None,
         stream=job.stream,
         input=items,
     )
+    if field := caching.mark_field(job.traits):
+        _add_breakpoints(request, field, conversation)
+    return request
+
+
+def _add_breakpoints(request: JSONObject, field: str, conversation: Conversation) -> None:
+    if field == "cache_control":  # OpenRouter reads no marks on items, only this one: can1357/oh-my-pi#3397
+        if caching.goes_on(conversation):
+            caching.mark(request, field)
+        return
+    preamble = None
+    if text := request.pop("instructions", None):  # only a part can hold a mark
+        preamble = {"type": "input_text", "text": text}
+        request["input"].insert(0, {"type": "message", "role": "developer", "content": [preamble]})
+    caching.add_breakpoints(field, conversation, preamble, reversed(list(map(_last_part, request["input"]))))
+
+
+def _last_part(item: JSONObject) -> JSONObject | None:
+    """Every result becomes parts, so that it keeps its form when the marks move on."""
+    if item["type"] == "function_call_output" and isinstance(item["output"], str):
+        item["output"] = [{"type": "input_text", "text": item["output"]}]
+    parts = item.get("output") or (item["content"] if item.get("role") in ("user", "developer") else None)
+    return parts[-1] if parts else None
 
 
 def _web_support(conversation: Conversation, job: TranslationJob) -> web.WebSupport:

@@ -47,7 +47,9 @@ class SchemaRewriter:
 
     def _with_object_root(self, schema: JSONObject, place: str) -> JSONObject:
         if not schema.keys().isdisjoint(COMBINATORS):
-            self._notes.add("setting_changed", place, "the schemas at the root were merged into one object")
+            self._notes.add(
+                "setting_changed", place, "the schemas at the root were merged into one object", is_routine=True
+            )
         if not schema.keys().isdisjoint(("$ref", *COMBINATORS)):
             schema = References(schema, place, self._growth).merged(schema)
         return schema | {"type": "object", "properties": object_at(schema, "properties")}
@@ -61,7 +63,9 @@ class SchemaRewriter:
         root = self._with_object_root(schema, place)
         narrowed = to_openapi(root, References(schema, place, self._growth))
         if narrowed != root:
-            self._notes.add("setting_changed", place, "the schema was narrowed to what `parameters` takes")
+            self._notes.add(
+                "setting_changed", place, "the schema was narrowed to what `parameters` takes", is_routine=True
+            )
         return narrowed
 
     def for_openai_output(self, schema: JSONObject, place: str) -> JSONObject:

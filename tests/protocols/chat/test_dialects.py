@@ -23,7 +23,7 @@ def test_a_signature_returns_to_its_own_field(field, positions):
     messages = [{"role": "user", "content": "U"}]
 
     def translated():
-        body = json.dumps({"max_tokens": 9, "messages": messages}).encode()
+        body = json.dumps({"max_tokens": 9, "messages": messages, "tools": [{"name": "f"}]}).encode()
         return translate_request(body, client="claude", upstream="chat", model="m")
 
     messages.append({"role": "assistant", "content": json.loads(translated().translate_response(raw))["content"]})
