@@ -22,6 +22,7 @@ class StopSequences:
         self._prefixes = Prefixes(sequences)
         self._first_characters = re.compile("|".join({re.escape(sequence[0]) for sequence in sequences}))
         self._held = ""
+        self._seam: list[ev.Event] = []  # what came after the held text, and may only part two blocks of one text
         self._characters = 0  # of the text that was sent
         self._text_is_open = self._has_calls = self._awaits_signature = False
 
@@ -29,14 +30,18 @@ class StopSequences:
         if self.found:
             return self._after_the_stop(event)
         if type(event) is ev.TextDelta:
-            return self._sent(self._take(event.text))
-        if isinstance(event, ev.TextEnd | ev.Failure):  # no sequence spans two blocks
-            held, self._held = self._held, ""
-            return [*self._sent(held), event]
+            text, seam, self._seam = self._take(event.text), self._seam, []
+            return [*seam, *self._sent(text)] if text or not self.found else []
+        if self._held and _parts_text(event):
+            self._seam.append(event)
+            return []
+        earlier: list[ev.Event] = []
+        if self._held and (self._seam or isinstance(event, ev.TextEnd | ev.Failure)):
+            earlier, self._held, self._seam = [*self._sent(self._held), *self._seam], "", []
         self._has_calls |= isinstance(event, ev.CallStart)
         if isinstance(event, ev.ReasoningEnd):
             self._awaits_signature = event.carried.is_unsigned
-        return [event]
+        return [*earlier, event]
 
     def _take(self, delta: str) -> str:
         """Return the text that can be sent now."""
@@ -82,3 +87,8 @@ class StopSequences:
     def _end_text(self) -> list[ev.Event]:
         was_open, self._text_is_open = self._text_is_open, False
         return [ev.TextEnd(None if self._has_calls else "final_answer")] if was_open else []
+
+
+def _parts_text(event: ev.Event) -> bool:
+    """True for the events around a signature that Gemini puts in the middle of its text."""
+    return event in (ev.TextEnd(), ev.TextStart()) or (isinstance(event, ev.PartSignature) and event.signs == "text")

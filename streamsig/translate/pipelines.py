@@ -83,7 +83,7 @@ class Reencoder:
         is_summary = facts is not None and facts.is_summary
         self._encode = Summariser(self.encoder).encode if is_summary else self.encoder.encode
         self._names = ArgumentNames(facts) if facts and facts.argument_names else None
-        self._stop = StopSequences(set(facts.stop) - {""}) if facts and any(facts.stop) else None
+        self._stop = StopSequences(set(facts.stop) - {""}) if facts and any(facts.stop) and not is_summary else None
         sink: Sink = self.encoder
         if self._names or self._stop:
             sink = EventSink(self._filter)

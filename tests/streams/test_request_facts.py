@@ -78,6 +78,13 @@ def test_the_sequence_that_is_complete_first_wins_however_the_text_is_cut():
         assert read("claude", out).text == next(ends, text), (stop, text)
 
 
+@pytest.mark.parametrize(("rest", "text", "carriers"), [("D b", "a ", 0), ("E b", "a ENE b", 1), ("", "a EN", 1)])
+def test_a_sequence_is_found_across_a_signature_in_the_text(rest, text, carriers):
+    raw = sse(*gemini_turn({"text": "a EN"}, {"text": rest, "thoughtSignature": "c2ln"}))
+    seen = read("responses", answer("gemini", "responses", raw, stop=("END",))[0])
+    assert (seen.text, len(seen.carriers), seen.stop) == (text, carriers, "completed")
+
+
 def test_only_what_may_begin_a_sequence_is_held_and_a_failure_does_not_lose_it():
     transcoder = streamsig.Transcoder("chat", "claude", _facts=RequestFacts(stop=("far away",)))
     first = transcoder.feed(unfinished_stream("chat"))

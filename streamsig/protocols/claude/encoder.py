@@ -178,14 +178,12 @@ class _PlainEncoder(ClaudeEncoder):
             self._withheld.append(carried)
         return self._send_withheld() if self._needs_signatures else b""
 
-    def part_signature(self, event: ev.PartSignature) -> bytes:
-        return super().part_signature(event) + (self._send_withheld() if event.signs == "first_call" else b"")
-
     def text_start(self, event: ev.TextStart) -> bytes:
         self._drop_withheld()
         return super().text_start(event)
 
     def call_start(self, event: ev.CallStart) -> bytes:
+        self._needs_signatures = True
         return self._send_withheld() + super().call_start(event)
 
     def image(self, event: ev.Image) -> bytes:
