@@ -150,6 +150,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self._call(part.function_call, signature)
 
     def _call(self, piece: wire.FunctionCall, signature: str | None) -> None:
+        signature, piece.thought_signature = signature or piece.thought_signature, None
         if piece.name:
             self._end_streamed_call()
             call = self.blocks.call(piece.id, piece.name, signature=signature or "")

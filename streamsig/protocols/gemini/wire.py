@@ -28,6 +28,7 @@ class FunctionCall(Camel, forbid_unknown_fields=True):
     args: JSONObject | None = None
     partial_args: list[PartialArg] | None = None
     will_continue: bool | None = None
+    thought_signature: str | None = None  # some gateways put it here, instead of on the part
 
 
 class Blob(Camel, forbid_unknown_fields=True):

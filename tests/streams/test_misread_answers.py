@@ -1,4 +1,4 @@
-"""Synthetic Chat answers that hold a call or a signature twice, or in an unusual place. Each must arrive once."""
+"""Synthetic answers that hold a call or a signature twice, or in an unusual place. Each must arrive once."""
 
 import json
 
@@ -6,7 +6,17 @@ import pytest
 
 from streamsig import translate_request
 from tests.support.reading import read, run
-from tests.support.streams import Say, chat_call, chat_chunk, chat_turn, compact, responses_body, sse, whole
+from tests.support.streams import (
+    Say,
+    chat_call,
+    chat_chunk,
+    chat_turn,
+    compact,
+    gemini_turn,
+    responses_body,
+    sse,
+    whole,
+)
 
 SIGNATURE, OTHER = "c2lnbmF0dXJl", "b3RoZXI="
 
@@ -104,6 +114,11 @@ def test_geminis_signature_of_a_call_is_found_wherever_a_gateway_puts_it(fields,
         {"message": message, "call": call, "function": call["function"]}[holder].update(fields)
     for raw in body_of(message), sse(*chat_turn(message, stop="tool_calls")):
         assert seen_in(raw).carriers == [f"gemini-next:{SIGNATURE}"]
+
+
+def test_geminis_own_protocol_may_have_the_signature_inside_the_call():
+    raw = sse(*gemini_turn({"functionCall": {"name": "f", "thoughtSignature": SIGNATURE}}))
+    assert read("claude", run("gemini", "claude", raw)[0]).carriers == [f"gemini-next:{SIGNATURE}"]
 
 
 def listed(*signatures):
