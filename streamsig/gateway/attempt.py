@@ -106,7 +106,9 @@ class Attempt:
         translate = self._translate_count if self._counting else whole.translate
         if self._is_relayed_compaction:
             translate = self._relay_compaction
-        self.answer = UpstreamResponse(status, headers, transcoder, self.turn.stream, self.secrets, translate)
+        self.answer = UpstreamResponse(
+            status, headers, transcoder, self.turn.stream, self.secrets, translate, self.route.upstream
+        )
         return self.answer
 
     def resume(self) -> None:

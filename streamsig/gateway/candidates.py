@@ -33,8 +33,13 @@ class Failed(Struct, frozen=True):
     @property
     def allows_fallback(self) -> bool:
         """False for a bad request, a wrong key, and an error that a hook raised about the answer."""
-        is_bad_answer = isinstance(self.error, UpstreamError | TruncatedError | MalformedError)
+        is_bad_answer = is_upstreams_fault(self.error)
         return (is_bad_answer or not self.attempt.answer) and self.error.kind in (*_TEMPORARY_KINDS, "quota")
+
+
+def is_upstreams_fault(error: StreamsigError | None) -> bool:
+    """False for an error that a hook raised, and for a shutdown."""
+    return isinstance(error, UpstreamError | TruncatedError | MalformedError)
 
 
 class Candidates:

@@ -10,16 +10,16 @@ from typing import Any, TypeAlias, TypeVar
 from streamsig.errors import RequestError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps
 from streamsig.gateway.attempt import Attempt, ClientRequest
-from streamsig.gateway.candidates import Candidates, Failed
+from streamsig.gateway.candidates import Candidates, Failed, is_upstreams_fault
 from streamsig.gateway.catalog import Catalog
 from streamsig.gateway.client_stream import ClientStream
-from streamsig.gateway.hooks import Report, RunHook
+from streamsig.gateway.hooks import FailedAttempt, Report, RunHook
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import Origin, Recorder
 from streamsig.gateway.replies import Authorize, End, Output, Reply, Send, UpstreamResponse, error_reply
 from streamsig.gateway.routing import Routes, listed
 from streamsig.gateway.settings import Setup
-from streamsig.gateway.upstreams import has_changing_credentials
+from streamsig.gateway.upstreams import has_changing_credentials, name_in_error
 from streamsig.protocols.openings import may_be_stored
 from streamsig.requests.parsing import ParsedRequest
 
@@ -49,6 +49,7 @@ class Exchange:
         self._origin: Origin | None = None
         self._has_fallback = self._met_stale_connection = self._is_closed = False
         self._sends = self._silences = 0
+        self._failures: list[FailedAttempt] = []
         self._status: int | None = None
         self._error: StreamsigError | None = None
         self._start_time = time.monotonic()
@@ -108,7 +109,10 @@ class Exchange:
             self._attempt, self._answer = attempt, None
             self._stream.restart()
             result = yield from self._send_and_resume(attempt)
-            if not (isinstance(result, Failed) and (mended := attempt.mended(result.error))):
+            if not isinstance(result, Failed):
+                return result
+            self._note_failure(attempt, result.error)
+            if not (mended := attempt.mended(result.error)):
                 return result
             attempt = mended
 
@@ -130,7 +134,7 @@ class Exchange:
         if has_changing_credentials(attempt.route.upstream) and not self._setup.is_replay:
             credentials = yield Authorize(attempt.route.upstream, attempt.url, attempt.body)
             if isinstance(credentials, StreamsigError):
-                return credentials
+                return name_in_error(attempt.route.upstream, credentials)
             attempt.add_credentials(credentials)
         if (folder := self._setup.record_folder) or self._setup.is_replay:
             self._origin = self._origin or Origin(self._incoming, self._model, self.body)
@@ -141,7 +145,7 @@ class Exchange:
         self._sends += 1
         failure: StreamsigError | None = yield step
         self._stop_recording(failure)
-        return failure
+        return failure and name_in_error(attempt.route.upstream, failure)
 
     def report_stale_connection(self) -> None:
         """Say that the connection was a reused one, and closed. If no answer came, the request is sent once more."""
@@ -286,8 +290,14 @@ class Exchange:
         if recorder:
             recorder.close(None if self.has_ended else failure)
 
+    def _note_failure(self, attempt: Attempt, error: StreamsigError) -> None:
+        if all(error is not earlier.error for earlier in self._failures):
+            self._failures.append(FailedAttempt(attempt.route.given, attempt.turn.model, error))
+
     def _report(self) -> Report:
         attempt, answer, content_time = self._attempt, self._answer, self._stream.content_time
+        if attempt and answer and answer.error and is_upstreams_fault(answer.error):
+            self._note_failure(attempt, answer.error)
         return Report(
             request=self._incoming.for_hooks(self._model),
             status=self._status or (200 if content_time and self.has_ended else _CLIENT_WENT_AWAY),
@@ -299,4 +309,8 @@ class Exchange:
             attempts=self._sends,
             seconds=time.monotonic() - self._start_time,
             seconds_to_content=content_time - self._start_time if content_time else None,
+            stop_reason=answer.transcoder.stop_reason if answer else None,
+            response_id=answer.transcoder.response_id if answer else None,
+            request_id=answer.headers.get("x-request-id") if answer else None,
+            failures=self._failures,
         )

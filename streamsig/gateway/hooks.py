@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from streamsig.errors import StreamsigError
-from streamsig.events import Event, Failure, KeepAlive, Start, Usage
+from streamsig.events import Event, Failure, KeepAlive, Start, StopReason, Usage
 from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.upstreams import Upstream
 from streamsig.notes import Note
@@ -34,6 +34,14 @@ class Request(Struct, frozen=True, kw_only=True):
         return f"<Request {self.protocol} model={self.model!r}>"  # the headers hold the client's key
 
 
+class FailedAttempt(Struct, frozen=True):
+    """A request to an upstream that ended in an error."""
+
+    upstream: Upstream
+    model: str | None
+    error: StreamsigError
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """How one request ended."""
 
@@ -52,6 +60,13 @@ class Report(Struct, frozen=True, kw_only=True):
     seconds: float
     seconds_to_content: float | None
     """How long a streaming client waited for its first content."""
+    stop_reason: StopReason | None = None
+    """Why the answer ended. It is None unless it ended well."""
+    response_id: str | None = None
+    request_id: str | None = None
+    """Both ids are the upstream's own. The client gets this one as `x-request-id`."""
+    failures: list[FailedAttempt] = []
+    """Every attempt that failed, in order: those that were mended or replaced, and the last if it failed too."""
 
 
 Upstreams: TypeAlias = Upstream | Sequence[Upstream]

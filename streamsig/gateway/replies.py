@@ -12,7 +12,7 @@ from streamsig import protocols
 from streamsig.errors import StreamsigError, UpstreamError
 from streamsig.gateway.recorder import SEED_HEADER, Origin
 from streamsig.gateway.secrets import Secrets
-from streamsig.gateway.upstreams import Upstream
+from streamsig.gateway.upstreams import Upstream, name_in_error
 from streamsig.limits import DEFAULT_LIMITS
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import safe_headers
@@ -118,6 +118,7 @@ class UpstreamResponse:
         wants_stream: bool,
         secrets: Secrets,
         translate: Callable[[bytes], bytes | None] | None = None,
+        upstream: Upstream | None = None,
     ) -> None:
         self.status, self.transcoder = status, transcoder
         self.headers = secrets.hide_in_headers(_kept_headers(headers))
@@ -134,7 +135,7 @@ class UpstreamResponse:
         self._is_flowing = False
         self._max_bytes = transcoder.limits.max_event_bytes if self.is_success else _MAX_ERROR_BYTES
         self._secrets, self._translate = secrets, translate or WholeAnswer(transcoder).translate
-        self._exception = headers.get("x-amzn-errortype", "")
+        self._exception, self._upstream = headers.get("x-amzn-errortype", ""), upstream
 
     @property
     def is_paused(self) -> bool:
@@ -215,6 +216,8 @@ class UpstreamResponse:
 
     def error_reply(self, error: StreamsigError, native_body: bytes | None = None) -> Reply:
         self._set_error(error)
+        if self._upstream and not native_body and isinstance(error, UpstreamError) and error.kind == "authentication":
+            name_in_error(self._upstream, error)  # or the user would think that their own login had failed
         reply = error_reply(error, self.transcoder.client)
         return Reply(reply.status, native_body or reply.body, reply.headers | self.headers)
 

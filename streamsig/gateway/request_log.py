@@ -12,7 +12,10 @@ from streamsig.notes import Note
 
 log = logging.getLogger("streamsig")
 
-_LOSSES = {
+FIELDS = "streamsig"
+"""The attribute of a request's log record that holds its fields. One name cannot collide with the host app's own."""
+
+LOSSES = {
     **dict.fromkeys(
         ("signature_missing", "sentinel_added", "signature_dropped"), "the model has lost some of its earlier reasoning"
     ),
@@ -35,10 +38,10 @@ class RequestLog:
 
     def __call__(self, report: Report) -> None:
         if log.isEnabledFor(logging.INFO):
-            log.info("%s", _summary(report))
+            log.info("%s", _summary(report), extra={FIELDS: _fields(report)})
         losses: defaultdict[str, list[str]] = defaultdict(list)
         for note in islice(filter(lambda note: self._is_new_loss(report, note), report.notes), _MOST_LOSSES):
-            losses[_LOSSES[note.code]].append(_printable(f"{note.place}: {note.message}"))
+            losses[LOSSES[note.code]].append(_printable(f"{note.place}: {note.message}"))
         for loss, details in losses.items():
             log.warning("%s: %s (%s)", _name(report), loss, "; ".join(details))
         if log.isEnabledFor(logging.DEBUG):
@@ -46,13 +49,18 @@ class RequestLog:
                 log.debug("%s: %s", _name(report), _printable(str(note)))
 
     def _is_new_loss(self, report: Report, note: Note) -> bool:
-        if note.is_routine or note.code not in _LOSSES:
+        if note.is_routine or note.code not in LOSSES:
             return False
-        key = report.request.protocol, report.model, note.code, _PARTICULARS.sub("", note.place + note.message)
+        key = report.request.protocol, report.model, kind_of_loss(note)
         if self._warned.get(key):
             return False
         self._warned.put(key, True)
         return True
+
+
+def kind_of_loss(note: Note) -> str:
+    """Return a text that is equal for notes that differ only in an index or an id."""
+    return _PARTICULARS.sub("", note.code + note.place + note.message)
 
 
 def _name(report: Report) -> str:
@@ -70,12 +78,29 @@ def _summary(report: Report) -> str:
             f"tokens={usage.input_tokens}+{usage.output_tokens}" if usage else "tokens=none",
             f"notes={_counted(report.notes) if report.notes else 'none'}",
             f"time={report.seconds * 1000:.0f}ms",
+            f"upstream={report.upstream.name}",
         ]
+    if report.request_id:
+        fields.append(f"request_id={report.request_id[:200]}")
     if report.attempts > 1:
         fields.append(f"attempts={report.attempts}")
     if report.error:
         fields.append(f"error={report.error.message!r}"[:400])
     return " ".join(fields)
+
+
+def _fields(report: Report) -> dict[str, object]:
+    usage = report.usage
+    return {
+        "request_id": report.request_id,
+        "upstream": report.upstream.name if report.upstream else None,
+        "model": report.model,
+        "status": report.status,
+        "input_tokens": usage.input_tokens if usage else None,
+        "output_tokens": usage.output_tokens if usage else None,
+        "seconds": round(report.seconds, 3),
+        "error": report.error.kind if report.error else None,
+    }
 
 
 def _counted(notes: list[Note]) -> str:

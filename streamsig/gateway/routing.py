@@ -1,6 +1,7 @@
 """Chooses the upstreams for a model."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
@@ -52,6 +53,10 @@ class Routes:
 
     def __init__(self, upstreams: object, route_to: Callable[[Upstream], Route]) -> None:
         self._routes = list(map(route_to, listed(upstreams)))
+        members = Counter((one.upstream.pool, one.upstream.name) for one in self._routes if one.upstream.pool)
+        for (pool, name), count in members.items():
+            if count > 1:
+                raise UsageError(f"the members of the pool {pool!r} need distinct names, and {count} are {name!r}")
         general = [route for route in self._routes if route.upstream.fallback or not route.upstream.search]
         self.first_choices = [route for route in general if not route.upstream.fallback] or general or self._routes
         self.serving = lru_cache(maxsize=256)(self._serving)
@@ -61,14 +66,16 @@ class Routes:
         return [url_of(route.upstream, "model", "generate") for route in self._routes]
 
     def _serving(self, model: str) -> Sequence[Route]:
-        """Return the first choice that matches, then those for search, then its fallbacks. Raises if there is none."""
+        """Return the first choice that matches, its pool, those for search, and its fallbacks. Raises if none does."""
         matches = [route for route in self._routes if serves(route.upstream, model)]
         first = next((route for route in matches if route in self.first_choices), None)
         if first is None:
             raise StreamsigError(f"model: no upstream serves {excerpt(model)}", kind="not_found")
+        pool = first.upstream.pool
+        members = [route for route in matches if pool and route.upstream.pool == pool and route in self.first_choices]
         fallbacks = [route for route in matches[matches.index(first) :] if route.upstream.fallback]
         searchers = [route for route in matches if route.upstream.search and route not in fallbacks]
-        return list(dict.fromkeys((first, *searchers, *fallbacks)))
+        return list(dict.fromkeys((first, *members, *searchers, *fallbacks)))
 
 
 def listed(upstreams: object) -> tuple[Upstream, ...]:

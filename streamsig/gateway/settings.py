@@ -1,5 +1,6 @@
 """What all requests through one proxy or transport share."""
 
+import copy
 import logging
 import os
 from functools import lru_cache, partial
@@ -11,8 +12,10 @@ from msgspec.structs import replace
 from streamsig.errors import UsageError
 from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook
 from streamsig.gateway.memory import Memory
+from streamsig.gateway.pools import Rests
 from streamsig.gateway.request_log import RequestLog
 from streamsig.gateway.routing import Route, Routes
+from streamsig.gateway.telemetry import Telemetry
 from streamsig.gateway.upstreams import Upstream, with_key
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import TraitOverrides, check_overrides
@@ -38,6 +41,8 @@ class Settings(TypedDict, total=False):
     """A folder in which to save each exchange with an upstream."""
     repeatable: bool
     """Derive made-up ids from the request, and use a fixed time, as replays do. It is meant for tests."""
+    telemetry: bool
+    """Give OpenTelemetry's global providers a span and metrics for each request."""
 
 
 class Setup:
@@ -56,6 +61,7 @@ class Setup:
         edit: Edit | None = None,
         record: str | os.PathLike[str] | None = None,
         repeatable: bool = False,
+        telemetry: bool = False,
         needs_thread: bool = False,
         is_replay: bool = False,
     ) -> None:
@@ -67,18 +73,32 @@ class Setup:
         self._warn_once = lru_cache(maxsize=256)(log.warning)
         self.routes_of = lru_cache(maxsize=256)(partial(Routes, route_to=self._route_to))
         """Returns the routes for a tuple of upstreams. It keeps them, since a function chooses the same ones often."""
-        self.routes: Routes | Choose = upstreams if callable(upstreams) else Routes(upstreams, self._route_to)
-        self.traits, self.limits = check_overrides(traits or {}), limits or DEFAULT_LIMITS
-        self.carry_in_ids, self.repeatable = carry_in_ids, repeatable
+        self._set_routing(upstreams, traits, carry_in_ids)
+        self.limits, self.repeatable = limits or DEFAULT_LIMITS, repeatable
+        self.rests = None if repeatable else Rests()  # in a replay, no request may change how another is sent
         self.learnt: Memory[dict[str, object]] = Memory(_MENDS_LAST_SECONDS)
 
-        self.needs_usage = on_finish is not None
+        self.needs_usage = on_finish is not None or telemetry
         """True if a hook reads the token counts, which a Chat upstream streams only when it is asked to."""
-        self.on_finish: list[OnFinish] = [RequestLog(), on_finish] if on_finish else [RequestLog()]
+        self.on_finish: list[OnFinish] = [
+            RequestLog(),
+            *([Telemetry()] if telemetry else []),
+            *([on_finish] if on_finish else []),
+        ]
         self.watch, self.edit = watch, edit
         self.record_folder = Path(record) if record else None
         if self.record_folder:
             self.record_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def reloaded(self, upstreams: Upstreams | Choose, traits: TraitOverrides | None, carry_in_ids: bool) -> "Setup":
+        """Return a copy with what a routing file holds. It shares all that has been learnt and stored."""
+        setup = copy.copy(self)
+        setup._set_routing(upstreams, traits, carry_in_ids)
+        return setup
+
+    def _set_routing(self, upstreams: Upstreams | Choose, traits: TraitOverrides | None, carry_in_ids: bool) -> None:
+        self.routes: Routes | Choose = upstreams if callable(upstreams) else Routes(upstreams, self._route_to)
+        self.traits, self.carry_in_ids = check_overrides(traits or {}), carry_in_ids
 
     def _route_to(self, upstream: Upstream) -> Route:
         """A replay needs no key, even if `key_env` names one."""

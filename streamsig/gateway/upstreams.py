@@ -18,7 +18,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from streamsig import protocols, providers
-from streamsig.errors import UsageError
+from streamsig.errors import StreamsigError, UsageError
 from streamsig.models import EFFORTS, Effort
 from streamsig.protocols import ProtocolName
 from streamsig.providers import Provider, Service
@@ -158,6 +158,15 @@ def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 def serves(upstream: Upstream, model: str) -> bool:
     return any(fnmatchcase(model, pattern) for pattern in upstream.match)
+
+
+def name_in_error(upstream: Upstream, error: StreamsigError) -> StreamsigError:
+    """End the error's message with the upstream's name, so that the user knows whose key or host is at fault."""
+    ending = f" Upstream: {upstream.name}"
+    if not error.message.endswith(ending):
+        error.message += ending if error.message.endswith((".", "!", "?")) else f".{ending}"
+        error.args = (error.message,)
+    return error
 
 
 def provider_of(upstream: Upstream) -> Service | None:

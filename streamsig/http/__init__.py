@@ -1,7 +1,7 @@
 """streamsig over HTTP: wrappers for responses, transports for clients, and the proxy."""
 
 from streamsig.gateway.config import Config, load_config
-from streamsig.gateway.hooks import Report, Request
+from streamsig.gateway.hooks import FailedAttempt, Report, Request
 from streamsig.gateway.outgoing import UpstreamRequest
 from streamsig.gateway.settings import Settings
 from streamsig.gateway.upstreams import Upstream
@@ -15,6 +15,7 @@ __all__ = [
     "AsyncStream",
     "AsyncTransport",
     "Config",
+    "FailedAttempt",
     "HTTPResponse",
     "Proxy",
     "Report",

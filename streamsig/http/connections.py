@@ -44,7 +44,11 @@ class Connections(Generic[_Transport]):
             self._certificates = httpx.create_ssl_context()
         except OSError as error:
             raise UsageError(f"cannot load the certificates in SSL_CERT_FILE or SSL_CERT_DIR: {error}") from None
-        for url in routes.urls() if isinstance(routes, Routes) else ():  # a faulty variable shows at the start
+        self.check(routes)
+
+    def check(self, routes: object) -> None:
+        """Raise now, and not at the first request, if an upstream lacks its URL or a proxy's variable is faulty."""
+        for url in routes.urls() if isinstance(routes, Routes) and not self._given else ():
             self.transport_for(Send(url, {}, b""))
 
     def transport_for(self, step: Send) -> _Transport:

@@ -11,14 +11,14 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from multiprocessing.connection import wait
-from typing import TYPE_CHECKING, Any
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from streamsig.errors import StreamsigError, UsageError
-from streamsig.http.proxy import Proxy
 
 if sys.platform != "win32":
     import resource
@@ -26,8 +26,9 @@ if sys.platform != "win32":
 if TYPE_CHECKING:
     import uvicorn
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_GRACE_SECONDS = 5  # how long open streams may go on after SIGTERM or SIGINT; Docker kills after ten
+_Around: TypeAlias = Iterable[Callable[[], AbstractContextManager[object]]]
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _DAY_SECONDS = 24 * 3600
 # With Python's usual 700, the objects of open streams are scanned again and again, though few of them are garbage.
 _ALLOCATIONS_PER_COLLECTION = 50_000
@@ -55,11 +56,11 @@ def address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def server_for(proxy: Proxy, timeout: float, grace_seconds: int = _GRACE_SECONDS) -> "uvicorn.Server":
+def server_for(app: Callable[..., Awaitable[None]], timeout: float, grace_seconds: float) -> "uvicorn.Server":
     """Tune this process for serving, and return the server.
 
-    Its `run([listener])` blocks until `should_exit` is set or, in the main thread, until SIGTERM or SIGINT. A
-    connection that stalls outside a request is dropped within twice `timeout`.
+    Its `run([listener])` blocks until `should_exit` is set or, in the main thread, until SIGTERM or SIGINT. Open
+    requests then get `grace_seconds`. A connection that stalls outside a request is dropped within twice `timeout`.
     """
     check_extra()
     import uvicorn
@@ -68,7 +69,7 @@ def server_for(proxy: Proxy, timeout: float, grace_seconds: int = _GRACE_SECONDS
     _allow_many_connections()
     # No access log: a Gemini client may have the token in its URL.
     config = uvicorn.Config(
-        proxy,
+        app,
         http="streamsig.http.uvicorn_protocol:HttpProtocol" if find_spec("httptools") else "h11",
         ws="none",
         log_config=None,
@@ -76,7 +77,7 @@ def server_for(proxy: Proxy, timeout: float, grace_seconds: int = _GRACE_SECONDS
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_graceful_shutdown=grace_seconds,
+        timeout_graceful_shutdown=cast("int", grace_seconds),  # a fraction works too
         timeout_notify=math.ceil(min(timeout, _DAY_SECONDS)),
     )
     config.load()
@@ -123,31 +124,66 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def run_workers(server: "uvicorn.Server", listener: socket.socket, count: int) -> None:
-    """Return once a signal has stopped them. If one ends by itself, stop the others and raise."""
+class Reloader:
+    """Calls `reload` after each SIGHUP, in a thread, so that reading a file delays no stream.
+
+    It catches the signal from the moment that it is made. A signal that comes before `running` waits for it.
+    """
+
+    def __init__(self, reload: Callable[[], object]) -> None:
+        self._reload = reload
+        self._requests: SimpleQueue[bool] = SimpleQueue()  # unlike a lock, this is safe in a signal's handler
+        if sys.platform != "win32":
+            signal.signal(signal.SIGHUP, lambda *_: self._requests.put(True))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        threading.Thread(target=self._obey, daemon=True).start()
+        yield
+        self._requests.put(False)
+
+    def _obey(self) -> None:
+        while self._requests.get():
+            self._reload()
+
+
+def run_here(server: "uvicorn.Server", listener: socket.socket, around: _Around) -> None:
+    """Serve in this process, inside each of the contexts that `around` makes, until a signal has stopped it."""
+    # uvicorn raises the signal again when it has stopped. By default that would kill us before the contexts end.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    with ExitStack() as stack:
+        for context in around:
+            stack.enter_context(context())
+        server.run([listener])
+
+
+def run_workers(server: "uvicorn.Server", listener: socket.socket, around: _Around, count: int) -> None:
+    """Like `run_here`, in each of `count` processes. If one ends by itself, stop the others and raise."""
     lifeline = os.pipe()
     fork = multiprocessing.get_context("fork")
-    workers = [fork.Process(target=_work, args=(server, listener, lifeline)) for _ in range(count)]
-    received: list[int] = []
+    workers = [fork.Process(target=_work, args=(server, listener, around, lifeline)) for _ in range(count)]
+    is_stopping = False
 
     def pass_on(number: int, _frame: object = None) -> None:
+        nonlocal is_stopping
         # The workers get Ctrl-C from the terminal too, and a second SIGINT would end their streams at once.
-        number = number if received else signal.SIGTERM
-        received.append(number)
+        if number in _STOP_SIGNALS and not is_stopping:
+            number, is_stopping = signal.SIGTERM, True
         for worker in workers:
             if worker.pid and worker.is_alive():
                 os.kill(worker.pid, number)
 
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # until every worker exists
+    numbers = (*_STOP_SIGNALS, signal.SIGHUP)
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)  # until every worker exists
     for worker in workers:
         worker.start()
     listener.close()
-    for number in _SIGNALS:
+    for number in numbers:
         signal.signal(number, pass_on)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
 
     wait([worker.sentinel for worker in workers])
-    if has_failed := not received:
+    if has_failed := not is_stopping:
         pass_on(signal.SIGTERM)
     for worker in workers:
         worker.join()
@@ -155,7 +191,7 @@ def run_workers(server: "uvicorn.Server", listener: socket.socket, count: int) -
         raise StreamsigError("a worker ended unexpectedly, so the others were stopped")
 
 
-def _work(server: "uvicorn.Server", listener: socket.socket, lifeline: tuple[int, int]) -> None:
+def _work(server: "uvicorn.Server", listener: socket.socket, around: _Around, lifeline: tuple[int, int]) -> None:
     """Serve until a signal comes, or until the parent's end of the pipe closes because the parent was killed."""
     own_end, parents_end = lifeline
     os.close(parents_end)
@@ -165,7 +201,7 @@ def _work(server: "uvicorn.Server", listener: socket.socket, lifeline: tuple[int
         server.should_exit = True
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    for number in _SIGNALS:  # uvicorn raises each signal again when it has stopped, which must do no harm
+    for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
-    server.run([listener])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (*_STOP_SIGNALS, signal.SIGHUP))
+    run_here(server, listener, around)

@@ -93,8 +93,10 @@ def test_what_is_recorded_can_be_replayed_without_key_or_network(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGINT, signal.SIGINT]], ids=["term", "int-twice"])
-def test_a_signal_ends_each_stream_with_an_error_event(tmp_path, signals):
+@pytest.mark.parametrize(
+    ("signals", "drain"), [([signal.SIGTERM], ["--drain", 0.2]), ([signal.SIGINT] * 2, [])], ids=["term", "int-twice"]
+)
+def test_a_signal_ends_each_stream_with_an_error_event(tmp_path, signals, drain):
     def behave(handler):
         handler.begin()
         handler.chunk(frame(chat_chunk({"content": "so far"})))
@@ -102,7 +104,7 @@ def test_a_signal_ends_each_stream_with_an_error_event(tmp_path, signals):
 
     with (
         Server(behave=behave) as upstream,
-        serve("--upstream", "chat", "--base-url", upstream.url, log=tmp_path / "log") as (url, process),
+        serve("--upstream", "chat", "--base-url", upstream.url, *drain, log=tmp_path / "log") as (url, process),
         httpx.stream("POST", f"{url}/v1/messages", json=HELLO, timeout=30) as response,
     ):
         for number in signals:

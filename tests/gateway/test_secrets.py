@@ -80,7 +80,8 @@ def test_credentials_in_a_base_url_are_sent_and_hidden(caplog):
     response = httpx.Client(transport=Transport(upstream, transport=httpx.MockTransport(echo))).post(
         f"{URL}v1/messages", json=HELLO
     )
-    assert response.json()["error"]["message"] == "(the key) (the key) api-version=2030-01-01&code=(the key)"
+    message = response.json()["error"]["message"]
+    assert message == "(the key) (the key) api-version=2030-01-01&code=(the key). Upstream: other.test"
     assert "MARK" not in caplog.text + repr(upstream)
 
 

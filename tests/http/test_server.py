@@ -97,7 +97,7 @@ def stalled_streams_in_two_workers(log):
 
     with ExitStack() as stack:
         upstream = stack.enter_context(Server(behave=behave))
-        arguments = "--upstream", "chat", "--base-url", upstream.url, "--workers", 2
+        arguments = "--upstream", "chat", "--base-url", upstream.url, "--workers", 2, "--drain", 0.5
         url, parent = stack.enter_context(serve(*arguments, log=log))
         children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
         assert eventually(lambda: len(children.read_text().split()) == 2)
