@@ -16,11 +16,11 @@ from streamsig.errors import (
 )
 from streamsig.events import Usage
 from streamsig.limits import Limits
-from streamsig.models import Traits, traits_of
+from streamsig.models import Traits
 from streamsig.notes import Note, NoteCode
 from streamsig.protocols import ProtocolName, error_body
 from streamsig.provenance.inspection import inspect_signature
-from streamsig.providers import Provider
+from streamsig.providers import Provider, traits_of
 from streamsig.streams.context import RepeatableStamps, Stamps
 from streamsig.translate.decoding import Decoder, Encoder
 from streamsig.translate.pipelines import Edit, Watch

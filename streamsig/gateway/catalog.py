@@ -10,7 +10,8 @@ from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.replies import JSON, Reply
 from streamsig.gateway.routing import Route, Routes
 from streamsig.gateway.upstreams import Upstream
-from streamsig.models import TraitOverrides, Traits, traits_of
+from streamsig.models import TraitOverrides, Traits
+from streamsig.providers import traits_of
 
 
 class ServedModel(Struct, frozen=True):
@@ -66,5 +67,5 @@ class Catalog:
 
     def _served(self, route: Route, requested: str) -> ServedModel:
         name = route.model_for(requested) or requested
-        look_up = route.provider.traits_of if route.provider else traits_of
-        return ServedModel(route.given, name, look_up(name, self._traits))
+        traits = traits_of(name, self._traits, provider=route.provider, upstream=route.given.protocol)
+        return ServedModel(route.given, name, traits)

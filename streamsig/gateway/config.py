@@ -50,6 +50,7 @@ class _ProviderTable(Struct, forbid_unknown_fields=True):
     headers: dict[str, str] = {}
     dialect: dict[str, dict[str, object]] = {}
     betas: tuple[str, ...] | None = None
+    protocol_dialects: dict[ProtocolName, dict[str, dict[str, object]]] = {}
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -109,7 +110,7 @@ def _provider(name: str, table: dict[str, object]) -> Service:
     if given.key_env is not None and not given.key_env.isidentifier():  # it may be the key itself
         raise UsageError("key_env must be the name of a variable")
     key_variables = (given.key_env,) if given.key_env else ()
-    return Service(name, given.urls, key_variables, given.headers, given.dialect, given.betas)
+    return Service(name, given.urls, key_variables, given.headers, given.dialect, given.betas, given.protocol_dialects)
 
 
 def _upstream(table: dict[str, object], own_providers: dict[str, Service]) -> Upstream:

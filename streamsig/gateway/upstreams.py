@@ -200,7 +200,7 @@ def base_of(upstream: Upstream) -> SplitResult:
         raise UsageError(f"the provider {provider.name} needs your own URL: give --base-url or base_url")
     if "{region}" in url and not upstream.region:
         raise UsageError(f"the provider {provider.name} needs a region: give --region or region")
-    return urlsplit(url.replace("{region}", upstream.region or ""))
+    return urlsplit(provider.url_in(upstream.region or "", upstream.protocol))
 
 
 @lru_cache(maxsize=256)

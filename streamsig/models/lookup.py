@@ -1,53 +1,26 @@
-"""Read a model's name, find its row in the table, and apply the user's overrides."""
+"""Join a model's rules with its facts, and apply the user's overrides."""
 
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from functools import cache, lru_cache
+from typing import TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
 from streamsig.errors import UsageError, excerpt
-from streamsig.models.table import TABLE
+from streamsig.models.facts import facts_of
+from streamsig.models.names import ModelName, key_of, parse_name
+from streamsig.models.table import ENDPOINT_RULES, TABLE
 from streamsig.models.traits import Traits
 
 TraitOverrides: TypeAlias = Mapping[str, Traits | Mapping[str, object]]
 """Maps shell-style patterns to a whole model's traits, or to the traits that should change."""
 
-_SERIES = (
-    *("gemini-nano-banana", "gemini-omni", "gemini-robotics", "gpt-oss"),  # these come before the names they extend
-    *("claude", "gemini", "gemma", "gpt", "codex", "deepseek", "kimi", "grok"),
-    *("qwen", "glm", "minimax", "llama", "mistral", "command", "nova"),
-)
-_OTHER_NAMES = {
-    **dict.fromkeys(("codestral", "devstral", "magistral", "ministral", "mixtral", "pixtral"), "mistral"),
-    "qwq": "qwen",
-}
-_SERIES_OF_VENDOR = {
-    **{series: series for series in _SERIES},
-    "anthropic": "claude",
-    "openai": "gpt",
-    "xai": "grok",
-    "moonshot": "kimi",
-    "moonshotai": "kimi",
-    "mistralai": "mistral",
-    "openrouter": "openrouter",
-    "preset": "openrouter",
-}
-_SERIES_NAME = re.compile("|".join((*_SERIES, *_OTHER_NAMES, r"\bo(?=[1-9]\b)")))  # the last is OpenAI's o1, o3, ...
-_HOST_SUFFIX = re.compile(r"-v\d+:|[:@]")  # Bedrock's -v1:0, OpenRouter's :nitro, Ollama's :27b, Vertex's @default
-_VERSION = re.compile(
-    r"""
-    (?<!\d) (?P<major>\d) (?![\db])                  # a lone digit, so neither a date nor a size such as 8b
-    (?: [._p-] (?P<minor>\d\d?) (?![\dbkm]) )?       # 4.5 is also spelt 4-5, 4_5 and 4p5
-    """,
-    re.VERBOSE,
-)
-_WORD = re.compile(r"[a-z]+")
-_NEWEST = (10, 0)  # the version of a name that has none
+_UNKNOWN = Traits()
+_IMAGE_MODEL = re.compile(r"\bimage\b|nano-banana")
 _LONGEST_NAME = 256
 ADDITIVE_TRAITS = ("refused_fields", "needs_plain")
 
@@ -56,20 +29,21 @@ class _CheckedOverrides(dict[str, Traits | Mapping[str, object]]):
     """What `check_overrides` returns, so that a request need not check them again."""
 
 
-class _Name(NamedTuple):
-    series: str
-    version: tuple[int, int]
-    variant: frozenset[str]
-    """The other words, such as "opus" or "flash"."""
-
-
 def traits_of(model: str | None, overrides: TraitOverrides | None = None) -> Traits:
     """Return a model's traits.
 
     The first `Traits` value in `overrides` that matches stands in for the table. Every mapping that matches then
     changes what it names. Where two name the same trait, the longer pattern wins, and then the earlier one.
     """
-    return with_overrides(_look_up((model or "")[:_LONGEST_NAME]), model, overrides)
+    return with_overrides(traits_at(model), model, overrides)
+
+
+def traits_at(model: str | None, host: str | None = None, keeps_rules_of: tuple[str, ...] = ()) -> Traits:
+    """Return what the tables say of a model at a host.
+
+    The rules of its vendor's endpoint apply without a host, and at one that keeps those of the model's family.
+    """
+    return _look_up((model or "")[:_LONGEST_NAME], host, keeps_rules_of)
 
 
 def with_overrides(traits: Traits, model: str | None, overrides: TraitOverrides | None) -> Traits:
@@ -91,8 +65,10 @@ def with_changes(traits: Traits, changes: Mapping[str, object]) -> Traits:
     if not changes:
         return traits
     changed = replace(traits, **changes)
-    sums = {name: tuple(dict.fromkeys(getattr(traits, name) + getattr(changed, name))) for name in ADDITIVE_TRAITS}
-    return replace(changed, **sums)
+    for name in ADDITIVE_TRAITS:
+        if name in changes and (earlier := getattr(traits, name)):
+            changed = replace(changed, **{name: tuple(dict.fromkeys((*earlier, *getattr(changed, name))))})
+    return changed
 
 
 def check_overrides(overrides: TraitOverrides) -> dict[str, Traits | Mapping[str, object]]:
@@ -121,31 +97,35 @@ def _checked_changes(pattern: str, changes: Mapping[str, object]) -> dict[str, o
     return {name: getattr(converted, name) for name in changes}
 
 
-@lru_cache(maxsize=256)
-def _look_up(model: str) -> Traits:
+@lru_cache(maxsize=512)
+def _look_up(model: str, host: str | None, keeps_rules_of: tuple[str, ...]) -> Traits:
+    traits, facts = _row_of(model), facts_of(model, host)
+    changes: dict[str, object] = {"makes_images": bool(_IMAGE_MODEL.search(key_of(model)))}
+    if host and traits.family not in keeps_rules_of:
+        changes |= {name: getattr(_UNKNOWN, name) for name in ENDPOINT_RULES.get(traits.family or "", ())}
+    if facts.window:
+        changes["context_window"] = int(facts.window)
+    if facts.output_cap:
+        changes["max_output_tokens"] = int(facts.output_cap)
+    if facts.efforts:
+        changes["efforts"] = tuple(facts.efforts.split(","))
+    if facts.input == "image":
+        changes |= {"takes_images": True, "known_media": traits.known_media or ("image",)}
+    elif facts.input:
+        changes |= {"takes_images": False, "takes_files": facts.input != "text", "known_media": ()}
+    return replace(traits, **changes)
+
+
+def _row_of(model: str) -> Traits:
     """Return the newest row that is no newer than the model, or else the first row of its series."""
-    name = _parse_name(model)
+    name = parse_name(model)
     if name is None:
-        return Traits()
-    rows = {row: traits for key, traits in TABLE.items() if (row := _parse_name(key)) and row.series == name.series}
+        return _UNKNOWN
+    rows = _rows_of(name.series)
     fitting = [row for row in rows if row.version <= name.version and row.variant <= name.variant]
     return rows[max(fitting, key=lambda row: (row.version, len(row.variant)), default=next(iter(rows)))]
 
 
-def _parse_name(model: str) -> _Name | None:
-    """Return what a name says, whatever its host put around it, or None if it names no series that we know."""
-    model = model.lower()
-    own_name = model.rpartition("/")[2]
-    if found := _SERIES_NAME.search(own_name):
-        return _described(_OTHER_NAMES.get(found[0], found[0]), own_name[found.end() :])
-    for word in reversed(_WORD.findall(model)):
-        if series := _SERIES_OF_VENDOR.get(word):
-            return _described(series, model.rpartition(word)[2])
-    return None
-
-
-def _described(series: str, rest: str) -> _Name:
-    rest = _HOST_SUFFIX.split(rest, maxsplit=1)[0]
-    found = _VERSION.search(rest)
-    version = (int(found["major"]), int(found["minor"] or 0)) if found else _NEWEST
-    return _Name(series, version, frozenset(_WORD.findall(rest)))
+@cache
+def _rows_of(series: str) -> dict[ModelName, Traits]:
+    return {row: traits for key, traits in TABLE.items() if (row := parse_name(key)) and row.series == series}

@@ -14,6 +14,8 @@ Spelling: TypeAlias = Literal[
     "tool_names",
     "argument_names",
     "schemas",
+    "tuples",
+    "property_types",
     "arguments",
     "blank_text",
     "null_content",

@@ -35,6 +35,8 @@ class Betas(Struct, frozen=True):
     header: str
     fields: Mapping[str, str]
     """The beta that each field needs, by its dotted path. Only fields that hold no content are listed."""
+    content: Mapping[str, str]
+    """The paths of the content that needs each beta, by its undated name. `=` is followed by a value's start."""
 
     def take(self, headers: dict[str, str]) -> list[str]:
         """Remove the header, and return the betas that it named."""

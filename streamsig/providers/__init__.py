@@ -6,12 +6,14 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import astuple
 
+from streamsig import models
 from streamsig.errors import UsageError, excerpt
+from streamsig.models import TraitOverrides, Traits
 from streamsig.protocols import ProtocolName
 from streamsig.providers.provider import Provider, Service
 from streamsig.providers.table import ANTIGRAVITY, ROWS
 
-__all__ = ["ANTIGRAVITY", "NAMES", "ROWS", "Provider", "Service", "get", "implied_by", "vendor_of"]
+__all__ = ["ANTIGRAVITY", "NAMES", "ROWS", "Provider", "Service", "get", "implied_by", "traits_of", "vendor_of"]
 
 NAMES = tuple(provider.name for provider in ROWS)
 
@@ -29,6 +31,20 @@ def get(provider: str | Provider) -> Service:
     if found := _BY_NAME.get(_plain(str(provider))):
         return found
     raise UsageError(f"unknown provider {excerpt(str(provider))}: choose from {', '.join(NAMES)}")
+
+
+def traits_of(
+    model: str | None,
+    overrides: TraitOverrides | None = None,
+    *,
+    provider: str | Provider | None = None,
+    upstream: ProtocolName | None = None,
+) -> Traits:
+    """Return a model's traits at a provider, over the protocol `upstream` or else the usual one.
+
+    Without a provider, they are those at the model's vendor.
+    """
+    return get(provider).traits_of(model, overrides, upstream) if provider else models.traits_of(model, overrides)
 
 
 def vendor_of(protocol: ProtocolName) -> Service:

@@ -18,6 +18,7 @@ _BEDROCK_ACTIONS: dict[Operation, str] = {
     "count": "count-tokens",
 }
 _BEDROCK_ID = re.compile(r"(?:arn:[a-z0-9:-]+/)?[A-Za-z0-9][A-Za-z0-9._:-]*")  # only an ARN has a slash
+_FOUNDATION_MODEL = re.compile(r"\banthropic\..+")  # a count does not take an inference profile, such as us.anthropic.
 _COUNTED_OUTPUT = 200_000  # Invoke requires `max_tokens`, above any thinking budget, and a count's request has none
 
 VERTEX_URL = "https://aiplatform.googleapis.com"
@@ -47,6 +48,8 @@ class Invoke(BearerApi):
     def url(self, endpoint: Endpoint, root: str, model: str, operation: Operation) -> str:
         if not _BEDROCK_ID.fullmatch(model):
             raise RequestError("model", f"{excerpt(model)} is not the id or ARN of a Bedrock model")
+        if operation == "count" and (found := _FOUNDATION_MODEL.search(model)):
+            model = found[0]
         return f"{root}/model/{quote(model, safe=':')}/{_BEDROCK_ACTIONS[operation]}"
 
     def is_wrapped(self, request: JSONObject) -> bool:

@@ -1,10 +1,10 @@
-"""A service that speaks one or more protocols: where it is, its dialect, and the betas that it accepts."""
+"""A service that speaks one or more protocols: where it is, and its dialects."""
 
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import reduce
-from typing import Literal
+from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -12,19 +12,18 @@ from msgspec.structs import force_setattr, replace
 
 from streamsig import protocols
 from streamsig.errors import UsageError, excerpt
-from streamsig.formats.access import objects_at
-from streamsig.formats.jsonio import JSONObject
 from streamsig.models import TraitOverrides, Traits, check_overrides, traits_of, with_changes
-from streamsig.models.lookup import with_overrides
-from streamsig.notes import Notes
+from streamsig.models.lookup import ADDITIVE_TRAITS, traits_at, with_overrides
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.dialects import NO_RULES
-from streamsig.protocols.endpoint import Betas
 from streamsig.providers.api import Api
 from streamsig.providers.probes import Probe
 
+Dialect: TypeAlias = Mapping[str, Mapping[str, object]]
+"""Changes to the traits of the models that match each pattern, in order."""
+
 REGION = r"(?P<region>[a-z0-9-]+)"
 _PLAIN = Api()
+_DEFAULTS = Traits()
 _USUAL_PORTS = {"http": 80, "https": 443}
 
 
@@ -38,6 +37,8 @@ class Cloud(Struct, frozen=True, kw_only=True):
     """The name that AWS's signature must hold."""
     region_variables: tuple[str, ...] = ()
     project_variables: tuple[str, ...] = ()
+    own_domains: tuple[tuple[str, str, str], ...] = ()
+    """Each is the start of some regions' names, a usual domain, and the one that those regions have instead."""
 
 
 class Provider(Struct, frozen=True):
@@ -48,10 +49,11 @@ class Provider(Struct, frozen=True):
     """The base URL for each protocol that it speaks, the usual one first. It is empty if each user has their own."""
     key_variables: tuple[str, ...] = ()
     headers: Mapping[str, str] = {}
-    dialect: Mapping[str, Mapping[str, object]] = {}
-    """Changes to the traits of the models that match each pattern, in order. `refused_fields` adds to the model's."""
+    dialect: Dialect = {}
     betas: tuple[str, ...] | None = None
     """Patterns of the betas that it accepts. With None, every beta is passed on."""
+    protocol_dialects: Mapping[ProtocolName, Dialect] = {}
+    """What applies after `dialect` in one protocol."""
 
     def __post_init__(self) -> None:
         if not self.urls:
@@ -60,9 +62,10 @@ class Provider(Struct, frozen=True):
             raise UsageError("key_variables and betas take a list, not one string")
         for protocol in self.urls:
             protocols.get(protocol)
-        if any(isinstance(changes, Traits) for changes in self.dialect.values()):
-            raise UsageError("a dialect maps patterns to the traits that change, not to whole Traits")
-        force_setattr(self, "dialect", check_overrides(self.dialect))
+        if unspoken := [protocol for protocol in self.protocol_dialects if protocol not in self.urls]:
+            raise UsageError(f"the provider {excerpt(self.name)} has a dialect but no URL for {excerpt(unspoken[0])}")
+        force_setattr(self, "dialect", _checked(self.dialect))
+        force_setattr(self, "protocol_dialects", {name: _checked(own) for name, own in self.protocol_dialects.items()})
 
     def __repr__(self) -> str:
         return f"<Provider {self.name}>"  # its URLs and headers may hold keys
@@ -71,6 +74,10 @@ class Provider(Struct, frozen=True):
 class Service(Provider, frozen=True):
     """A provider as the package sees it, with the fields that only built-in ones use."""
 
+    listed_as: str | None = None
+    """Its name in the table of facts, if that is not its own."""
+    keeps_rules_of: tuple[str, ...] = ()
+    """The families for which it has the rules of their vendor's own endpoint."""
     rejected_betas: tuple[str, ...] = ()
     """Patterns of the exceptions to `betas`."""
     renamed_betas: Mapping[str, str] = {}
@@ -99,29 +106,49 @@ class Service(Provider, frozen=True):
             return "claude"
         return self.protocol_of_family.get(traits_of(model).family or "", next(iter(self.urls)))
 
+    def url_in(self, region: str, protocol: ProtocolName) -> str:
+        url = self.urls[protocol].replace("{region}", region)
+        for start, usual, own in self.cloud.own_domains if self.cloud else ():
+            url = url.replace(usual, own) if region.startswith(start) else url
+        return url
+
     def match_origin(self, url: str) -> re.Match[str] | None:
         """Return a match if the URL is on one of the provider's servers. Its group `region` is set if it names one."""
-        own = [re.escape(_origin(own)).replace(r"\{region\}", REGION) for own in self.urls.values() if own]
-        matches = (re.fullmatch(pattern, _origin(url)) for pattern in (*own, *self.other_origins))
-        return next(filter(None, matches), None)
+        origin = _origin(url)
+        for start, usual, own in self.cloud.own_domains if self.cloud else ():
+            origin = origin.removesuffix(own) + usual if origin.endswith(own) and f".{start}" in origin else origin
+        patterns = [re.escape(_origin(own)).replace(r"\{region\}", REGION) for own in self.urls.values() if own]
+        return next(filter(None, (re.fullmatch(pattern, origin) for pattern in (*patterns, *self.other_origins))), None)
 
-    def traits_of(self, model: str | None, overrides: TraitOverrides | None = None) -> Traits:
+    def traits_of(
+        self, model: str | None, overrides: TraitOverrides | None = None, protocol: ProtocolName | None = None
+    ) -> Traits:
         """Return the model's traits at this provider. The user's overrides outrank the dialect."""
-        return with_overrides(self._with_dialect(traits_of(model), model), model, overrides)
+        traits = traits_at(model, self.listed_as or self.name, self.keeps_rules_of)
+        changes = self._changes_for(model, protocol or self.protocol_for(model))
+        return with_overrides(reduce(with_changes, changes, traits), model, overrides)
 
-    def dialect_for(self, model: str | None, traits: Traits) -> Traits:
+    def dialect_for(self, model: str | None, traits: Traits, protocol: ProtocolName) -> Traits:
         """Return default traits, changed by as much of the dialect as the overrides have left in `traits`."""
-        dialect = self._with_dialect(NO_RULES, model)
-        kept = {name: getattr(traits, name) for changes in self._changes_for(model) for name in changes}
-        kept["refused_fields"] = tuple(name for name in dialect.refused_fields if name in traits.refused_fields)
+        if not (changes := self._changes_for(model, protocol)):
+            return _DEFAULTS
+        dialect = reduce(with_changes, changes, _DEFAULTS)
+        kept = {name: getattr(traits, name) for changed in changes for name in changed}
+        for name in kept.keys() & ADDITIVE_TRAITS:  # the model's own share of these is no part of the dialect
+            kept[name] = tuple(value for value in getattr(dialect, name) if value in kept[name])
         return replace(dialect, **kept)
 
-    def _with_dialect(self, traits: Traits, model: str | None) -> Traits:
-        return reduce(with_changes, self._changes_for(model), traits)
+    def _changes_for(self, model: str | None, protocol: ProtocolName) -> list[Mapping[str, object]]:
+        name, rows = (model or "").lower(), (*self.dialect.items(), *self.protocol_dialects.get(protocol, {}).items())
+        return [changes for pattern, changes in rows if fnmatchcase(name, pattern.lower())]
 
-    def _changes_for(self, model: str | None) -> list[Mapping[str, object]]:
-        name = (model or "").lower()
-        return [changes for pattern, changes in self.dialect.items() if fnmatchcase(name, pattern.lower())]
+
+def _checked(dialect: Dialect) -> Dialect:
+    checked = check_overrides(dialect)
+    changes = {pattern: changed for pattern, changed in checked.items() if not isinstance(changed, Traits)}
+    if len(changes) < len(checked):
+        raise UsageError("a dialect maps patterns to the traits that change, not to whole Traits")
+    return changes
 
 
 def _origin(url: str) -> str:
@@ -129,30 +156,3 @@ def _origin(url: str) -> str:
     parts = urlsplit(url)
     port = "" if parts.port in (None, _USUAL_PORTS.get(parts.scheme)) else f":{parts.port}"
     return f"{parts.scheme}://{(parts.hostname or '').removesuffix('.')}{port}"
-
-
-def filter_betas(request: JSONObject, headers: dict[str, str], betas: Betas, provider: Service, notes: Notes) -> bool:
-    """Remove the betas that the provider rejects, and the fields that need them. Return True if the request changed."""
-
-    def is_accepted(beta: str) -> bool:
-        return _matches(beta, provider.betas or ()) and not _matches(beta, provider.rejected_betas)
-
-    asked = [provider.renamed_betas.get(beta, beta) for beta in betas.take(headers)]
-    betas.add(headers, filter(is_accepted, asked))
-    if rejected := [excerpt(beta) for beta in asked if not is_accepted(beta)]:
-        notes.add("setting_dropped", betas.header, f"the provider rejects {', '.join(rejected)}", is_routine=True)
-
-    is_changed = False
-    for path, beta in betas.fields.items():
-        *parents, key = path.split(".")
-        holders = [] if is_accepted(beta) else [holder for holder in objects_at(request, parents) if key in holder]
-        for holder in holders:
-            del holder[key]
-        if holders:
-            notes.add("setting_dropped", path, f"it needs the beta {beta}, which the provider rejects")
-            is_changed = True
-    return is_changed
-
-
-def _matches(beta: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(beta, pattern) for pattern in patterns)

@@ -10,16 +10,20 @@ from msgspec.structs import replace
 
 from streamsig.providers.antigravity import Antigravity
 from streamsig.providers.api import BearerApi
+from streamsig.providers.betas import RENAMED, accepted_at, rejected_at
 from streamsig.providers.clouds import VERTEX_URL, Azure, Invoke, VertexClaude, VertexGemini, VertexInteractions
 from streamsig.providers.probes import LLAMA_CPP, OLLAMA, OPENROUTER, VLLM, Probe
-from streamsig.providers.provider import REGION, Cloud, Service
+from streamsig.providers.provider import REGION, Cloud, Dialect, Service
 
 _BEARER = BearerApi()
 _GOOGLE = "https://generativelanguage.googleapis.com"
 
 _VENDORS = (
     Service(
-        "openai", {"responses": "https://api.openai.com/v1", "chat": "https://api.openai.com/v1"}, ("OPENAI_API_KEY",)
+        "openai",
+        {"responses": "https://api.openai.com/v1", "chat": "https://api.openai.com/v1"},
+        ("OPENAI_API_KEY",),
+        keeps_rules_of=("gpt",),
     ),
     Service(
         "anthropic",
@@ -43,6 +47,8 @@ _OPENROUTER_SERVICES: dict[str, object] = {
     "takes_search_with_tools": True,
     "compacts": False,
 }
+# It turns a PDF into text for a model that reads none.
+_OPENROUTER_FILES: dict[str, object] = {"takes_files": True, "takes_file_urls": True}
 # These take an effort and `reasoning` for every model, whatever the model's own vendor takes.
 _UNIFORM_REASONING: dict[str, object] = {"thinking_switch": "effort", "reasoning_field": "reasoning"}
 _OTHERS_FIELDS = ("reasoning_content", "reasoning_details")  # QwenLM/qwen-code#11045, charmbracelet/crush#1590
@@ -56,7 +62,11 @@ _HOSTS = (
             "claude": "https://openrouter.ai/api",
         },
         ("OPENROUTER_API_KEY",),
-        dialect={"*": _OPENROUTER_SERVICES | {"thinking_switch": "reasoning", "reasoning_field": "reasoning"}},
+        dialect={
+            "*": _OPENROUTER_SERVICES
+            | {"thinking_switch": "reasoning", "reasoning_field": "reasoning"}
+            | _OPENROUTER_FILES
+        },
         apis={"claude": _BEARER},
         probe=OPENROUTER,
     ),
@@ -64,13 +74,22 @@ _HOSTS = (
         "deepseek",
         {"chat": "https://api.deepseek.com/v1", "claude": "https://api.deepseek.com/anthropic"},
         ("DEEPSEEK_API_KEY",),
-        dialect={"*": _NO_SERVICES | _OLDER_CHAT | {"thinking_switch": "thinking"}},
+        dialect={"*": _NO_SERVICES | _OLDER_CHAT | {"thinking_switch": "thinking", "takes_files": False}},
+        keeps_rules_of=("deepseek",),
     ),
     Service(
         "moonshot",
         {"chat": "https://api.moonshot.ai/v1", "claude": "https://api.moonshot.ai/anthropic"},
         ("MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"),
-        dialect={"*": _NO_SERVICES | {"takes_developer_role": False, "thinking_switch": "thinking"}},
+        dialect={
+            "*": _NO_SERVICES
+            | {
+                "takes_developer_role": False,
+                "thinking_switch": "thinking",
+                "needs_plain": ("tool_names", "property_types"),
+            }
+        },
+        keeps_rules_of=("kimi",),
         other_origins=(r"https://api\.moonshot\.cn",),
         apis={"claude": _BEARER},
     ),
@@ -97,6 +116,7 @@ _HOSTS = (
         },
         ("DASHSCOPE_API_KEY", "ALIBABA_API_KEY"),
         dialect={"*": _NO_SERVICES | {"takes_developer_role": False, "thinking_switch": "enable_thinking"}},
+        protocol_dialects={"chat": {"qwen3-[0-9]*b": {"takes_thinking_without_stream": False}}},  # OpenBMB/UltraRAG#287
         other_origins=(r"https://dashscope(-us)?\.aliyuncs\.com", r"https://coding(-intl)?\.dashscope\.aliyuncs\.com"),
     ),
     Service(
@@ -142,16 +162,34 @@ def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, ob
         name,
         {"chat": f"{root}/v1", "responses": f"{root}/v1", "claude": root},
         (key_variable,),
-        dialect={"*": _NO_SERVICES | {"context_window": None} | dialect},  # whoever starts it chooses the window
+        # Whoever starts it chooses the window, and whether a model's vision is loaded.
+        dialect={"*": _NO_SERVICES | {"context_window": None, "known_media": ()} | dialect},
         apis={"claude": _BEARER},
         is_known_by_url=False,  # any program may listen on that port
         probe=probe,
     )
 
 
+# Ollama ignores much that it cannot do, and answers all the same. `tests/live` checks these against its server.
+_OLLAMA: dict[str, object] = {
+    "cuts_prompts": True,
+    "takes_forced_tools": False,
+    "takes_files": False,
+    "takes_media_urls": False,
+}
+_OLLAMA_EFFORTS: Dialect = {
+    "*": {"efforts": ("none", "low", "medium", "high", "max")},
+    "*gpt-oss*": {"efforts": ("low", "medium", "high")},
+}
+
 _LOCAL_SERVERS = (
     replace(
-        _local_server("ollama", 11434, "OLLAMA_API_KEY", _OLDER_CHAT | _UNIFORM_REASONING, OLLAMA),
+        _local_server("ollama", 11434, "OLLAMA_API_KEY", _OLDER_CHAT | _UNIFORM_REASONING | _OLLAMA, OLLAMA),
+        protocol_dialects={
+            "chat": _OLLAMA_EFFORTS,
+            "responses": _OLLAMA_EFFORTS,
+            "claude": {"*": {"takes_json_schema": False}},
+        },
         other_origins=(r"http://(localhost|::1):11434", r"https://ollama\.com"),
         is_known_by_url=True,
     ),
@@ -167,32 +205,39 @@ _LOCAL_SERVERS = (
     replace(
         _local_server("litellm", 4000, "LITELLM_PROXY_API_KEY", {}, Probe()),
         dialect={"*": {"needs_litellm_fields": True}},
+        keeps_rules_of=("deepseek", "kimi"),  # it sends GPT's tools and effort over Responses
     ),
 )
 
-# The clouds reject a beta that they do not know. These lists follow the one that LiteLLM 1.115.1 keeps for each.
-_CLOUD_BETAS = (
-    *("computer-use-*", "context-1m-*", "dangerous-tool-use-*", "interleaved-thinking-*"),
-    *("thinking-binding-controls-*", "thinking-display-updates-*", "tool-search-tool-*"),
-)
-_CONTEXT_BETAS = ("context-management-*", "compact-*")  # Invoke has rejected their field
-_BEDROCK_BETAS = (*_CLOUD_BETAS, "effort-*", "fine-grained-tool-streaming-*", "output-128k-*", "tool-examples-*")
-# Azure accepts nearly all of Anthropic's betas, so its list is of those that it does not.
-_NOT_ON_AZURE = (
-    *("advisor-tool-*", "agent-memory-*", "bash_*", "dev-full-thinking-*", "mcp-servers-*"),
-    *("structured-output-*", "text_editor_*"),
-)
-_TOOL_SEARCH = {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"}
+# GPT-5.6 and later read no cache on Bedrock without marks: BerriAI/litellm#41424.
+_GPT_MARKS: dict[str, object] = {"needs_cache_breakpoints": True, "cache_marks": "prompt_cache_breakpoint"}
+_BEDROCK_GPT: Dialect = {"*gpt-5.[6-9]*": _GPT_MARKS, "*gpt-[6-9]*": _GPT_MARKS}
+_INLINE_MEDIA: Dialect = {"*": {"takes_media_urls": False}}
 
 _RUNTIME, _MANTLE = "https://bedrock-runtime.{region}.amazonaws.com", "https://bedrock-mantle.{region}.api.aws"
-_AWS = Cloud(signer="aws", library="botocore", service="bedrock", region_variables=("AWS_REGION", "AWS_DEFAULT_REGION"))
+_AWS = Cloud(
+    signer="aws",
+    library="botocore",
+    service="bedrock",
+    region_variables=("AWS_REGION", "AWS_DEFAULT_REGION"),
+    own_domains=(  # as in botocore's partitions
+        ("cn-", ".amazonaws.com", ".amazonaws.com.cn"),
+        ("cn-", ".api.aws", ".api.amazonwebservices.com.cn"),
+        ("eusc-", ".amazonaws.com", ".amazonaws.eu"),
+        ("eusc-", ".api.aws", ".api.amazonwebservices.eu"),
+    ),
+)
 _BEDROCK = Service(
     "bedrock",
     {"claude": _RUNTIME, "responses": f"{_RUNTIME}/openai/v1", "chat": f"{_RUNTIME}/openai/v1"},
     ("AWS_BEARER_TOKEN_BEDROCK",),
     dialect={"*": _NO_SERVICES},
-    betas=(*_BEDROCK_BETAS, "mid-conversation-output-config-*", "mid-conversation-tool-changes-*"),
-    renamed_betas=_TOOL_SEARCH,
+    protocol_dialects={"claude": _INLINE_MEDIA, "responses": _BEDROCK_GPT, "chat": _BEDROCK_GPT},
+    keeps_rules_of=("gpt",),
+    betas=(*accepted_at("bedrock"), "interleaved-thinking-*", "output-128k-*", "tool-examples-*"),  # AWS lists these
+    rejected_betas=("context-management-*", "compact-*"),  # Invoke has rejected their field for some models
+    renamed_betas=RENAMED,
+    listed_as="bedrock",
     other_origins=(
         rf"https://bedrock-runtime-fips\.{REGION}\.amazonaws\.com",
         rf"https://vpce-[a-z0-9-]+\.bedrock-runtime\.{REGION}\.vpce\.amazonaws\.com",
@@ -211,14 +256,20 @@ ANTIGRAVITY = Service(
 _CLOUDS = (
     _BEDROCK,
     replace(
-        _BEDROCK, name="bedrock-messages", urls={"claude": f"{_RUNTIME}/anthropic"}, protocol_of_family={}, apis={}
+        _BEDROCK,
+        name="bedrock-messages",
+        urls={"claude": f"{_RUNTIME}/anthropic"},
+        protocol_dialects={"claude": _INLINE_MEDIA},
+        protocol_of_family={},
+        apis={},
     ),
     replace(
         _BEDROCK,
         name="bedrock-mantle",
         urls={"claude": f"{_MANTLE}/anthropic", "responses": f"{_MANTLE}/openai/v1", "chat": f"{_MANTLE}/v1"},
         dialect={"*": {"searches": False}},
-        betas=(*_BEDROCK_BETAS, *_CONTEXT_BETAS, "claude-code-*", "per-turn-control-*", "structured-outputs-*"),
+        betas=accepted_at("bedrock-mantle"),
+        rejected_betas=(),
         other_origins=(),
         apis={"claude": _BEARER},
         cloud=replace(_AWS, service="bedrock-mantle"),
@@ -228,8 +279,10 @@ _CLOUDS = (
         {"gemini": VERTEX_URL, "claude": VERTEX_URL, "interactions": VERTEX_URL},
         ("GOOGLE_API_KEY",),
         dialect={"*": {"search_dialect": "vertex"}},
-        betas=(*_CLOUD_BETAS, *_CONTEXT_BETAS, "per-turn-control-*", "web-search-*"),
-        renamed_betas=_TOOL_SEARCH,
+        protocol_dialects={"claude": _INLINE_MEDIA},
+        betas=accepted_at("vertex"),
+        rejected_betas=("prompt-caching-*", "oauth-*"),  # anthropics/claude-code#21625; the login is not Anthropic's
+        renamed_betas=RENAMED,
         other_origins=(
             rf"https://{REGION}-aiplatform\.googleapis\.com",
             rf"https://aiplatform\.{REGION}\.rep\.googleapis\.com",
@@ -247,8 +300,9 @@ _CLOUDS = (
         "azure",
         {"responses": "", "chat": "", "claude": ""},
         ("AZURE_OPENAI_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"),
-        betas=("*",),
-        rejected_betas=_NOT_ON_AZURE,
+        keeps_rules_of=("gpt",),
+        betas=("*",),  # it accepts nearly all of Anthropic's
+        rejected_betas=rejected_at("azure"),
         url_variable="AZURE_OPENAI_ENDPOINT",
         other_origins=(r"https://[a-z0-9-]+\.(openai|services\.ai|cognitiveservices)\.azure\.com",),
         protocol_of_family={"claude": "claude"},

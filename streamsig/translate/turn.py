@@ -1,6 +1,7 @@
 """Translate a client's request for an upstream, and put every signature back where its issuer expects it."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from streamsig.errors import UsageError
 from streamsig.events import Usage
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.models import TraitOverrides, Traits, traits_of, with_changes
+from streamsig.models import TraitOverrides, Traits, with_changes
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.dialects import NO_RULES
@@ -21,7 +22,7 @@ from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
 from streamsig.provenance.policy import Decision, Target, decide
 from streamsig.providers import Provider, Service
 from streamsig.providers.api import Api, Envelope
-from streamsig.providers.provider import filter_betas
+from streamsig.providers.betas import filter_betas, needs_rejected_beta
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.requests.review import LocatedSignature, Review, Sentinels
@@ -182,9 +183,12 @@ def translate_parsed(
     # Antigravity's own clients send its envelope and follow its rules for Claude. For other clients, we do both.
     needs_envelope = not api.is_wrapped(request if is_same_protocol else {})
     is_native = is_same_protocol and not (needs_envelope and target.is_antigravity_claude)
+    is_native = is_native and not needs_rejected_beta(
+        request, origin.headers, protocol.endpoint.betas, destination.provider
+    )
     if is_native:
         review = _edit_in_place(request, job, is_model_given=destination.model is not None)
-        is_changed, dialect = review.is_changed, with_changes(_dialect_of(destination.provider, job), mended)
+        is_changed, dialect = review.is_changed, with_changes(_dialect_of(destination, job), mended)
         must_reencode = review.is_summary or (needs_envelope and api.wraps_events)
         facts = RequestFacts(reencode=must_reencode, is_summary=review.is_summary)
     else:
@@ -218,7 +222,7 @@ def _describe_upstream(
 ) -> tuple[Target, Traits]:
     """Return whose signatures the model reads, and its traits."""
     name, provider = destination.protocol, destination.provider
-    look_up = provider.traits_of if provider else traits_of
+    look_up = partial(providers.traits_of, provider=provider, upstream=name)
     support, traits = protocols.get(name).signatures, look_up(model, destination.traits)
     is_antigravity = provider is not None and provider.api(name).is_antigravity
     target = Target(name, support, traits.family if model else support.vendor_family, is_antigravity)
@@ -230,9 +234,10 @@ def _describe_upstream(
     return replace(target, may_search=False) if traits.searches is False else target, traits
 
 
-def _dialect_of(provider: Service | None, job: TranslationJob) -> Traits:
+def _dialect_of(destination: Destination, job: TranslationJob) -> Traits:
     """Return the only rules that apply to a request that keeps its protocol: its provider's, and not its model's."""
-    return provider.dialect_for(job.model, job.traits) if provider and provider.dialect else NO_RULES
+    provider = destination.provider
+    return provider.dialect_for(job.model, job.traits, destination.protocol) if provider else NO_RULES
 
 
 def _protocol_headers(protocol: Protocol, request: JSONObject, client_headers: Mapping[str, str]) -> dict[str, str]:

@@ -104,7 +104,7 @@ def test_betas_and_their_fields_are_filtered():
     assert "context_management" not in body and body["system"][0]["cache_control"] == {"type": "ephemeral"}
 
     _, headers, body = sent_to(vertex(), request, headers=options)
-    assert headers["anthropic-beta"].split(",") == [*accepted, "context-management-2025-06-27"]
+    assert headers["anthropic-beta"].split(",") == ["claude-code-20250219", *accepted, "context-management-2025-06-27"]
     assert "context_management" in body
 
     _, headers, body = sent_to(Upstream("claude", api_key="k"), request, headers=options)

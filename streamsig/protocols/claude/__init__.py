@@ -19,9 +19,24 @@ _COUNTED = "model messages system tools tool_choice thinking output_config conte
 _CACHE_MARKS = ("cache_control", "system.cache_control", "tools.cache_control", "messages.content.cache_control")
 _BETA_FIELDS = {
     "context_management": "context-management-2025-06-27",
+    "diagnostics": "cache-diagnosis-2026-04-07",
     "speed": "fast-mode-2026-02-01",
     "thinking.block_binding": BINDING_BETA,
     **{f"{mark}.scope": "prompt-caching-scope-2026-01-05" for mark in _CACHE_MARKS},
+}
+_TOOL_CHANGES = "messages.content.type=tool_addition messages.content.type=tool_removal"
+_BETA_CONTENT = {
+    "advisor-tool": "tools.type=advisor_",
+    "code-execution": "tools.type=code_execution_",
+    "files-api": "messages.content.source.file_id",
+    "inline-tools": _TOOL_CHANGES,
+    "mcp-client": "mcp_servers",
+    "message-threads": "thread",
+    "mid-conversation-output-config": "messages.output_config",
+    "mid-conversation-system-clear-at": "messages.clear_at",
+    "mid-conversation-tool-changes": _TOOL_CHANGES,
+    "skills": "container.skills",
+    "task-budgets": "output_config.task_budget",
 }
 
 
@@ -44,7 +59,7 @@ ENDPOINT = Endpoint(
     key_header="x-api-key",
     headers={"anthropic-version": "2023-06-01"},
     relayed_headers=("anthropic-version", "anthropic-beta"),
-    betas=Betas("anthropic-beta", _BETA_FIELDS),
+    betas=Betas("anthropic-beta", _BETA_FIELDS, _BETA_CONTENT),
     url=_url,
     root=lambda base_url: versioned(base_url, "v1"),
     paths={"generate": re.compile(r"/v1/messages$"), "count": re.compile(r"/v1/messages/count_tokens$")},
