@@ -51,8 +51,8 @@ class Media(Record):
     data: str = ""
     url: str = ""
     filename: str = ""
-    stored_at: str = ""
-    """If only its own vendor has the file, the field that holds its id. It then has neither data nor a URL."""
+    missing_at: str = ""
+    """If it has neither data nor a URL, the field that should have held them, or that holds a vendor's file id."""
 
     @property
     def is_image(self) -> bool:
@@ -275,6 +275,10 @@ class Conversation(Struct, kw_only=True):
     """True if nothing shows that the client returns its protocol's usual field for signatures."""
     echo: JSONObject = {}
     """The members of the request that the client's protocol repeats in its answer."""
+
+    @property
+    def is_plain(self) -> bool:
+        return self.expects_text_first and not (self.tools or self.web_tools)
 
     def untaken_settings(self) -> Iterator[str]:
         """Yield the place of each setting, its own or a tool's, that has a value and that no writer took."""

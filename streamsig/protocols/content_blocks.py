@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias, assert_never, final
 
 from streamsig import conversation as neutral
-from streamsig.errors import RequestError, excerpt
+from streamsig.errors import UnsupportedContentError, excerpt
 from streamsig.formats.access import objects, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, UNSIGNED, Carried
-from streamsig.requests.fields import ContentShape, Inert
+from streamsig.requests.fields import ContentShape, Inert, holds_content
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at, typed
 from streamsig.requests.review import IdSlot, is_made_up_search
@@ -169,9 +169,9 @@ class BlockReader:
                 self.loaded_tools[name] = None
                 return [neutral.Text(f"The tool {name} is now available.")]
             case "container_upload":
-                return [neutral.Media(at, "", stored_at=f"{place}.file_id")]
+                return [neutral.Media(at, "", missing_at=f"{place}.file_id")]
         name = excerpt(typed(kind, str, f"{place}.type"))
-        raise RequestError(f"{place}.type", f"{name} cannot be given to another upstream in this place")
+        raise UnsupportedContentError(f"{place}.type", f"{name} cannot be given to another upstream in this place")
 
     def _source(self, at: int, place: str, fields: JSONObject, usual_type: str) -> list[neutral.Content]:
         match fields.get("type"):
@@ -186,8 +186,10 @@ class BlockReader:
             case "content":
                 return self.contents(at, f"{place}.content", self._read(fields, ContentSource, place).content)
             case "file":
-                return [neutral.Media(at, usual_type, stored_at=f"{place}.file_id")]
-        raise RequestError(place, "has no data or URL")
+                return [neutral.Media(at, usual_type, missing_at=f"{place}.file_id")]
+        if holds_content(fields):
+            raise UnsupportedContentError(place, "is a kind of source that cannot be given to another upstream")
+        return [neutral.Media(at, usual_type, missing_at=place)]
 
 
 def id_slots(message: JSONObject, path: str) -> Iterator[IdSlot]:

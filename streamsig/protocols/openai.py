@@ -29,6 +29,7 @@ _TYPES_AND_CODES: dict[ErrorKind, tuple[str, str]] = {
     "overloaded": ("service_unavailable_error", "server_error"),
     "server": ("server_error", "server_error"),
 }
+_MEDIA_PARTS = {"image_url": "image/jpeg", "input_image": "image/jpeg", "file": "", "input_file": ""}
 
 
 class TokenDetails(Record):
@@ -93,7 +94,7 @@ class File(ContentShape):
         """Read the file, whose data may be a data URL, a link or bare base64."""
         if self.file_data or self.file_url:
             return [self._media(at, data) for data in (self.file_data, self.file_url) if data]
-        return [Media(at, stored_type, stored_at=f"{place}.file_id")] if self.file_id else []
+        return [Media(at, stored_type, missing_at=f"{place}.file_id")] if self.file_id else []
 
     def _media(self, at: int, data: str) -> Media:
         media_type = guess_media_type(self.filename or "", "application/pdf")
@@ -165,13 +166,20 @@ def _required_name(name: str, place: str) -> str:
     return name
 
 
-def contents_or_error(place: str, kind: str, texts: tuple[str | None, ...], media: list[Media]) -> list[Content]:
-    """Return every payload of one part. It is an error to have none, unless the part is an empty text."""
-    contents: list[Content] = [*map(Text, filter(None, texts)), *media]
+def contents_or_error(
+    at: int, place: str, kind: str, texts: tuple[str | None, ...], media: list[Media]
+) -> list[Content]:
+    """Return every payload of one part. It is an error to have none, unless it is an empty text or empty media."""
+    contents: list[Content] = [
+        *map(Text, filter(None, texts)),
+        *(part for part in media if part.data or part.url or part.missing_at),
+    ]
     if contents:
         return contents
     if "" in texts:
         return [Text("")]
+    if media or kind in _MEDIA_PARTS:
+        return [Media(at, media[0].media_type if media else _MEDIA_PARTS[kind], missing_at=place)]
     raise UnsupportedContentError(
         place, f"{excerpt(kind)} holds no text, image or file that another upstream can be given"
     )

@@ -125,9 +125,11 @@ def fit_web_tools_in_place(request: JSONObject, traits: Traits, notes: Notes) ->
     if isinstance(request.get("request"), dict):  # Antigravity's envelope
         request = request["request"]
     lacking: tuple[WebKind, ...] = ("search", "fetch") if traits.searches is False else ("fetch",)
+    is_unasked = any(tool.get("external_web_access") is False for _, tool in objects(request, "tools"))  # as Codex's is
     lost = _remove_tools(request, lacking)
     for place, kind in lost:
-        _account_for(request, place, kind, notes)
+        _check_can_go(request, place, kind)
+        notes.add("tool_dropped", place, f"the web {kind} is left out: {web.cannot(kind)}", is_routine=is_unasked)
     if lost and not request.get("tools"):
         for key in ("tools", "tool_choice", "toolConfig", "tool_config"):
             request.pop(key, None)
@@ -150,7 +152,7 @@ def _remove_tools(request: JSONObject, lacking: tuple[WebKind, ...]) -> list[tup
     return lost
 
 
-def _account_for(request: JSONObject, place: str, kind: WebKind, notes: Notes) -> None:
+def _check_can_go(request: JSONObject, place: str, kind: WebKind) -> None:
     choice = request.get("tool_choice") or text_at(request, "generation_config", "tool_choice")
     is_forced = f"web_{kind}" in (text_at(choice, "name"), choice_name(text_at(choice, "type")))
     is_forbidden = "none" in (choice, text_at(choice, "type"))
@@ -158,7 +160,6 @@ def _account_for(request: JSONObject, place: str, kind: WebKind, notes: Notes) -
     has_others = has_others or any(item.get("tools") for _, item in objects(request, "input"))  # Codex's place for them
     if is_forced or not (has_others or is_forbidden):
         raise web.no_search(place, web.cannot(kind))
-    notes.add("tool_dropped", place, f"the web {kind} is left out: {web.cannot(kind)}")
 
 
 def _use_basic_search(request: JSONObject, notes: Notes) -> bool:

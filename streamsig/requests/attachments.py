@@ -84,14 +84,12 @@ def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable
 
     def shown(part: Media, is_result: bool, is_fresh: bool = False) -> Content:
         _correct_type(part, job)
-        if not part.stored_at and accepts(part) and (job.traits.takes_images or not part.is_image):
+        if not part.missing_at and accepts(part) and (job.traits.takes_images or not part.is_image):
             return part
-        kind = kind_of(part.media_type) + (
-            " that another vendor stores" if part.stored_at else " by URL" if part.url else ""
-        )
+        kind = kind_of(part.media_type) + _source_in_words(part)
         if is_fresh:
-            receiver = "a text-only model" if accepts(part) and not part.stored_at else "this upstream"
-            raise refuse_fresh(part.stored_at or job.place(part.at), receiver, kind)
+            receiver = "a text-only model" if accepts(part) and not part.missing_at else "this upstream"
+            raise refuse_fresh(part.missing_at or job.place(part.at), receiver, kind)
         job.note("content_dropped", job.place(part.at), f"the model is told that it cannot see {kind}")
         return Text(unseen(kind, is_result))
 
@@ -107,6 +105,12 @@ def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable
                 if type(part) is Media:
                     result.content = [shown(each, True) if type(each) is Media else each for each in result.content]
                     break
+
+
+def _source_in_words(media: Media) -> str:
+    if media.missing_at:
+        return " that another vendor stores" if media.missing_at.endswith("file_id") else " that has no data"
+    return " by URL" if media.url else ""
 
 
 def fresh_from(is_final_answer: Sequence[bool]) -> int:

@@ -202,7 +202,10 @@ def drop_empty_text(conversation: Conversation, job: TranslationJob, is_empty: C
 
 
 def check_open_turn(conversation: Conversation, job: TranslationJob, consequence: str) -> None:
-    """Add a note if a tool turn is under way, and none of its steps came back with reasoning."""
+    """Add a note if a tool turn is under way, and no step of the history came back with reasoning.
+
+    A client that returned the reasoning of an earlier turn would return this turn's too, so the model had none.
+    """
     first_step = None
     for message in reversed(conversation.messages):
         if message.role != "assistant":
@@ -212,7 +215,7 @@ def check_open_turn(conversation: Conversation, job: TranslationJob, consequence
         if has_reasoning(message):
             return
         first_step = message
-    if first_step:
+    if first_step and not any(map(has_reasoning, conversation.messages)):
         note_step(first_step, job, consequence)
 
 

@@ -21,7 +21,7 @@ _TABLE: dict[Kind, str] = {
         reasoning.context reasoning.hidden text.verbosity response_format.strict response_format.name detail
         parallel_tool_calls search_content_types defer_loading short_description includeServerSideToolInvocations
         streamFunctionCallArguments project requestId requestType sessionId userAgent userPromptId
-        internal_chat_message_metadata_passthrough inference_geo billing_policy input_mode""",
+        internal_chat_message_metadata_passthrough annotations inference_geo billing_policy input_mode""",
     "preference": """n logprobs top_logprobs logit_bias prediction verbosity truncation image access_programs
         multi_agent background_options reasoning.mode reasoning.experimental reasoning.generate_summary speed fallbacks
         fallback_credit_token server_timeout_minutes safetySettings safety_settings retrievalConfig candidateCount
@@ -67,7 +67,10 @@ def kind_of(path: str, value: object) -> Kind | None:
     """Return the kind of a setting that has this value, or None if the table does not list it."""
     if path in _REQUIREMENTS and _IS_BINDING.get(path, bool)(value):
         return _REQUIREMENTS[path]
-    return _PREFERENCES.get(path) or _PREFERENCES.get(path.rpartition(".")[2])
+    key = path.rpartition(".")[2]
+    if key == "citations":  # a list repeats those of an earlier answer, and an object asks for new ones
+        return "routine" if isinstance(value, list) else "preference"
+    return _PREFERENCES.get(path) or _PREFERENCES.get(key)
 
 
 def is_routine(name: str) -> bool:

@@ -24,11 +24,12 @@ _EFFORT_UP_TO: tuple[tuple[int, Effort], ...] = ((0, "none"), (2048, "low"), (12
 def wanted_thinking(conversation: Conversation, job: TranslationJob) -> Thinking | None:
     thinking = conversation.reasoning.take()
     if job.default_effort and job.traits.thinking != "none":
-        thinking = conversation.reasoning.value = thinking or Thinking()
+        is_hidden = conversation.is_plain or None  # its program would take a block of reasoning for the answer
+        thinking = conversation.reasoning.value = thinking or Thinking(hidden=Setting(is_hidden))
         if not thinking.has_amount:
             thinking.effort = job.default_effort
     if thinking and job.traits.thinking == "none" and not is_off(thinking):
-        job.note("setting_dropped", "reasoning", "the model does not reason", is_routine=not thinking.has_amount)
+        job.note("setting_dropped", "reasoning", "the model does not reason", is_routine=True)
     if thinking and (is_off(thinking) or job.traits.thinking == "none"):
         thinking.hidden.take()  # there is no reasoning to hide
     return None if job.traits.thinking == "none" else thinking
@@ -55,7 +56,7 @@ def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
             wanted != "none",
         )
     else:
-        job.note("setting_dropped", "reasoning", "the model takes no effort")
+        job.note("setting_dropped", "reasoning", "the model takes no effort", is_routine=wanted != "none")
     return nearest
 
 

@@ -173,8 +173,8 @@ class _History:
             if isinstance(part, Text):
                 self._add_text(role, part.text)
             elif isinstance(part, Media):
-                if part.stored_at:
-                    raise RequestError(part.stored_at, "is a file that cannot be compared")
+                if part.missing_at:
+                    raise RequestError(part.missing_at, "is a file that cannot be compared")
                 self.media.append(part.data or self._blank(part.url))
             elif isinstance(part, Call):
                 self.said.append(["call", part.name, _edited(_arguments_of(part), self._blank)])

@@ -18,7 +18,6 @@ def rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> t
         if job.fields.unmet:
             raise job.fields.unmet
         apply_changes(conversation, job)
-        is_plain = conversation.expects_text_first and not (conversation.tools or conversation.web_tools)
         call_ids = arrange(conversation, job)
         written = protocols.get(job.target.protocol).write(conversation, job)
     except RecursionError:
@@ -40,8 +39,8 @@ def rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> t
         echo=conversation.echo,
         is_summary=conversation.is_summary,
         stop=stops,
-        is_plain=is_plain,
-        hides_reasoning=is_plain and conversation.hides_reasoning,
+        is_plain=conversation.is_plain,
+        hides_reasoning=conversation.is_plain and conversation.hides_reasoning,
         needs_signatures=job.traits.makes_images,
         asks_for_search=bool(conversation.web_tools),
     )

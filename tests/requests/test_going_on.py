@@ -2,11 +2,15 @@
 
 import json
 
+import httpx
 import pytest
 
 from streamsig.errors import UnsupportedContentError
+from streamsig.http import Upstream, sdk_client
+from tests.support.clients import CLIENTS
 from tests.support.requests import PNG, RICH, chat_step, claude_media, translate, user
-from tests.support.streams import CROSS
+from tests.support.streams import CROSS, MODELS
+from tests.support.upstreams import FakeUpstream
 
 UPSTREAMS = ("claude", "gemini", "responses", "interactions")
 ANSWER = {"role": "assistant", "content": "A"}
@@ -109,3 +113,23 @@ def test_a_plain_claude_request_gets_its_text_first(fields, blocks):
     answer = json.dumps({"id": "resp_1", "status": "completed", "output": [reasoning, message]}).encode()
     _, turn = translate({"messages": [user("U")], **fields}, "claude", "responses")
     assert [block["type"] for block in json.loads(turn.translate_response(answer))["content"]] == blocks
+
+
+@pytest.mark.parametrize(("upstream", "client"), [pair for pair in CROSS if pair[1] != "interactions"])
+def test_a_tools_empty_image_becomes_a_sentence(upstream, client):
+    body = json.dumps(RICH[client]).replace(PNG, "").replace("iVBORw0KGgo-_A==", "")
+    assert "The tool returned an image that has no data" in json.dumps(translate(json.loads(body), client, upstream)[0])
+
+
+@pytest.mark.parametrize(("upstream", "client"), CROSS)
+def test_a_faithful_tool_loop_has_only_routine_notes(upstream, client):
+    reports, fake, caller = [], FakeUpstream(upstream), CLIENTS[client]()
+    model = "grok-4" if upstream == "chat" else MODELS[upstream]
+    http = sdk_client(
+        Upstream(upstream, "http://up.test"), transport=httpx.MockTransport(fake.handle), on_finish=reports.append
+    )
+    caller.say("Begin.")
+    for calls in [("weather", {"city": "A"})], []:
+        fake.script = [calls]
+        caller.step(model, "http://127.0.0.1", http, stream=True)
+    assert [[note for note in report.notes if not note.is_routine] for report in reports] == [[], []]

@@ -48,6 +48,7 @@ class GoogleExtra(Shape):
 
 class ExtraContent(Shape):
     google: GoogleExtra | None = None
+    vertex: GoogleExtra | None = None
 
 
 class LiteLLMExtras(Shape):
@@ -193,7 +194,8 @@ def _signatures(entries: list[JSONObject]) -> set[str]:
 
 
 def _google_signature(at: int, extra: ExtraContent, call_id: str | None, before: Before) -> list[assistant.Placed]:
-    return assistant.google_signature(at, extra.google.thought_signature if extra.google else None, call_id, before)
+    signatures = dict.fromkeys(vendor.thought_signature for vendor in (extra.google, extra.vertex) if vendor)
+    return [block for signature in signatures for block in assistant.google_signature(at, signature, call_id, before)]
 
 
 def _call(at: int, index: int, piece: ToolCall) -> neutral.Call:
@@ -215,4 +217,4 @@ def _contents(at: int, place: str, part: Part) -> list[neutral.Content]:
         media.append(neutral.Media(at, f"audio/{audio.format}", audio.data))
     if part.file:
         media += part.file.media(at, f"{place}.file")
-    return contents_or_error(place, part.type, (part.text, part.refusal), media)
+    return contents_or_error(at, place, part.type, (part.text, part.refusal), media)

@@ -237,11 +237,17 @@ def _sign_calls(step: _Step, message: Message, job: TranslationJob) -> None:
             sentinel = first_call_signature("", job.place(message.answered[0][0].at), job.notes, is_routine=True)
             note_step(message, job, "Gemini gets a sentinel in place of its signature")
             entries += details.entries_of(Carried(GEMINI_NEXT, sentinel), "", first_id)
-    if details.is_googles_own_name(job.model or ""):
-        data = {entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry}
-        for call in step.calls:
-            if signature := data.get(call["id"]):
-                call["extra_content"] = {"google": {"thought_signature": signature}}
+    data = {entry["id"]: entry["data"] for entry in entries if isinstance(entry.get("id"), str) and "data" in entry}
+    for call in step.calls:
+        if (signature := data.get(call["id"])) and (keys := _extra_content_keys(job)):
+            call["extra_content"] = {key: {"thought_signature": signature} for key in keys}
+
+
+def _extra_content_keys(job: TranslationJob) -> tuple[str, ...]:
+    """Return where the host reads a call's signature, besides `reasoning_details`. Some gateways use `vertex`."""
+    if details.is_googles_own_name(job.model or "") or job.traits.search_dialect == "vertex":
+        return ("google",)
+    return () if job.traits.search_dialect == "openrouter" else ("google", "vertex")
 
 
 def _results(message: Message, job: TranslationJob) -> list[JSONObject]:

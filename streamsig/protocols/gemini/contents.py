@@ -49,6 +49,7 @@ class PlainPart(Camel):
         found = []
         if blob := self.inline_data:
             found.append(neutral.Media(at, blob.mime_type.lower(), standard_alphabet(blob.data)))
+            found[-1].missing_at = "" if blob.data else f"contents[{at}]"
         if file := self.file_data:
             found.append(media_at(at, file.file_uri, "application/octet-stream"))
             found[-1].media_type = file.mime_type or found[-1].media_type

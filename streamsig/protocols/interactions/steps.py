@@ -173,6 +173,8 @@ def _content(at: int, place: str, content: Content) -> list[neutral.Content]:
     if content.uri:
         parts.append(link := media_at(at, content.uri, media_type))
         link.media_type = media_type if content.mime_type else link.media_type
+    if not parts and content.type in _USUAL_TYPES:
+        return [neutral.Media(at, media_type, missing_at=place)]
     if not parts and content.type != "text":
         raise RequestError(place, f"{excerpt(content.type)} holds no text, data or uri")
     return parts or [neutral.Text("")]

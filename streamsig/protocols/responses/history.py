@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, Literal
 
 from streamsig import conversation as neutral
-from streamsig.errors import RequestError, excerpt
+from streamsig.errors import RequestError, UnsupportedContentError, excerpt
 from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.openai import File, contents_or_error
@@ -140,7 +140,7 @@ class ItemReader:
             return None
         is_models = kind.endswith(_SERVER_ITEM_ENDINGS) or fields.get("role") == "assistant"
         if fields.get("role") == "user" or (not is_models and holds_content(fields)):
-            raise RequestError(f"{place}.type", f"{excerpt(kind)} cannot be given to another upstream")
+            raise UnsupportedContentError(f"{place}.type", f"{excerpt(kind)} cannot be given to another upstream")
         self._job.drop_content(place, kind)
         return None
 
@@ -214,7 +214,7 @@ class ItemReader:
             if part.filename and not media:
                 self._job.fields.drop(f"{here}.filename")
             texts = part.text, part.refusal, part.encrypted_content
-            contents += contents_or_error(here, part.type, texts, media)
+            contents += contents_or_error(at, here, part.type, texts, media)
         return contents
 
 
