@@ -98,6 +98,10 @@ class UsageError(StreamsigError, ValueError):
 class UpstreamError(StreamsigError):
     """The upstream reported a failure. The message is its own wording."""
 
+    codes: tuple[str, ...] = ()
+    param: str = ""
+    """The place in the request that the upstream blamed, if it gave one beside its message."""
+
 
 class FailedStopError(UpstreamError):
     """The upstream ended its turn in the usual way, with a stop reason that means failure."""

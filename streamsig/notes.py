@@ -16,6 +16,7 @@ NoteCode: TypeAlias = Literal[
     "setting_changed",
     "tool_dropped",
     "renamed",
+    "mended",
     "ending",
     "more_notes",
 ]

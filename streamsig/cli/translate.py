@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", required=True, choices=protocols.NAMES, help="the upstream's protocol")
     parser.add_argument("--model", help="the upstream's model; by default, the one in the request")
     parser.add_argument("--provider", metavar="NAME", help="apply this provider's dialect and envelope")
+    parser.add_argument("--strict", action="store_true", help="fail if the request would lose something")
     parser.add_argument("--antigravity", action="store_true", help="short for --provider antigravity")
 
 
@@ -23,6 +24,7 @@ def run(options: argparse.Namespace) -> int:
         upstream=options.to,
         model=options.model,
         provider=options.provider,
+        strict=options.strict,
         antigravity=options.antigravity,
     )
     write(turn.body if turn.body.endswith(b"\n") else turn.body + b"\n")

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 from msgspec import Struct
-from msgspec.structs import replace
 
+from streamsig import protocols
 from streamsig.errors import (
     MalformedError,
     NoSearchError,
@@ -18,36 +19,31 @@ from streamsig.events import Usage
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.gateway.hooks import AttemptHooks
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
+from streamsig.gateway.lessons import Notebook
 from streamsig.gateway.outgoing import counting_of
 from streamsig.gateway.recorder import seed_of
-from streamsig.gateway.replies import UpstreamResponse, replay_stamps
+from streamsig.gateway.replies import Reply, UpstreamResponse, error_reply, replay_stamps
 from streamsig.gateway.routing import Route
 from streamsig.gateway.settings import Setup
-from streamsig.limits import UNLIMITED
-from streamsig.notes import Note
+from streamsig.protocols.causes import is_final
 from streamsig.protocols.endpoint import safe_headers
-from streamsig.protocols.errors import raise_if_error
+from streamsig.protocols.errors import raise_if_error, refuses_signature
+from streamsig.requests.attachments import kind_of, refuse_fresh
 from streamsig.requests.parsing import ParsedRequest
-from streamsig.signature.stripping import without_reasoning
 from streamsig.streams.context import Stamps
-from streamsig.translate.mends import Mend, mends_for, mends_shown_by
+from streamsig.translate.ladder import is_refusal, may_be_cured
+from streamsig.translate.mends import Mend
+from streamsig.translate.steps import FILES, IMAGES, Complaint
 from streamsig.translate.transcoder import Transcoder
-from streamsig.translate.turn import Destination, Origin, Turn, translate_parsed
+from streamsig.translate.turn import Destination, Origin, Turn, draft_of, is_too_large, next_turn, translate_parsed
 from streamsig.translate.whole import WholeAnswer
 
 log = logging.getLogger("streamsig")
 
 _MOST_PAUSES = 5
-_MOST_MENDS = 6  # many hosts name one fault at a time
 _TRACE_HEADERS = """traceparent tracestate b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-amzn-trace-id
     x-cloud-trace-context x-client-request-id""".split()  # noqa: SIM905
-# Hosts have no common wording for a path or an item that they do not know, so the status decides. A 400 or 422 may be
-# about this one history, and is not remembered.
-_NO_COMPACTION = {
-    status: Mend("to compact", {"compacts": False}, is_lasting=status not in (400, 422))
-    for status in (400, 404, 405, 422, 501)
-}
-_NO_REASONING = Note("signature_dropped", "history", "the upstream rejected a signature, so all reasoning was removed")
+NOTES_HEADER = "streamsig-notes"
 
 
 class ClientRequest(Struct, frozen=True):
@@ -58,30 +54,32 @@ class ClientRequest(Struct, frozen=True):
     model: str
 
 
+_Failure: TypeAlias = tuple["Attempt", StreamsigError, Reply]
+
+
+class _Search(Struct):
+    """What the attempts at one upstream share."""
+
+    notebook: Notebook
+    first_failure: _Failure | None = None
+
+
 class Attempt:
     """Holds everything that depends on the upstream. Making one raises if the upstream cannot take the request."""
 
-    def __init__(self, setup: Setup, request: ClientRequest, route: Route, mends: tuple[Mend, ...] = ()) -> None:
-        self._setup, self._request, self.route, self._mends = setup, request, route, mends
+    def __init__(
+        self, setup: Setup, request: ClientRequest, route: Route, retry: "tuple[_Search, Turn] | None" = None
+    ) -> None:
+        self._setup, self._request, self.route = setup, request, route
         upstream, incoming = route.upstream, request.incoming
-        self._model = route.model_for(request.model)
-        if not (self._model or request.model):
-            raise RequestError("model", "is required")
         self._counting = counting_of(upstream) if incoming.operation == "count" else None
         if incoming.operation == "count" and not self._counting:
             raise StreamsigError(f"a {upstream.protocol} upstream cannot count tokens", kind="not_found")
-        # What is refused depends on the account too, and counting and compacting take fewer fields than generating.
-        operation = "generate" if incoming.operation == "stream" else incoming.operation
-        self._memory_key = upstream, self._model or request.model, operation
-
-        self._is_relayed_compaction = incoming.operation == "compact" and incoming.client == upstream.protocol
-        self.turn = self._translate()
-        if self._is_relayed_compaction and not self.turn.traits.compacts:
-            self._is_relayed_compaction = False
-            self.turn = self._translate()
+        self._search, self.turn = retry or self._translate()
+        self._is_relayed_compaction = incoming.operation == "compact" and not self.turn.compacts
         has_own_path = self._counting or self._is_relayed_compaction
         outgoing = route.requests.build(self.turn, incoming.operation if has_own_path else None)
-        self.url, self.body, self._first_body = outgoing.url, outgoing.body, outgoing.body
+        self.url, self.body = outgoing.url, outgoing.body
         self.headers = safe_headers(incoming.headers, _TRACE_HEADERS) | outgoing.headers
         self.secrets = route.secrets
         self.hooks = AttemptHooks(setup.watch, setup.edit, self.secrets)
@@ -89,7 +87,7 @@ class Attempt:
         self.stamps: Stamps | None = None
         self._reading: tuple[Transcoder, WholeAnswer] | None = None
         self._compaction_usage: Usage | None = None
-        self._shown_mends: list[Mend] = []
+        self._is_accepted = False
 
     def add_credentials(self, headers: Mapping[str, str]) -> None:
         self.headers |= headers
@@ -101,7 +99,7 @@ class Attempt:
             transcoder = self.turn.transcoder(stamps=self.stamps, _guard=self.hooks)
             transcoder.allow_pauses(_MOST_PAUSES)
             self._reading = transcoder, WholeAnswer(transcoder)
-        self._shown_mends = mends_shown_by(headers)
+        self._search.notebook.note_headers(headers)
         transcoder, whole = self._reading
         translate = self._translate_count if self._counting else whole.translate
         if self._is_relayed_compaction:
@@ -109,6 +107,8 @@ class Attempt:
         self.answer = UpstreamResponse(
             status, headers, transcoder, self.turn.stream, self.secrets, translate, self.route.upstream
         )
+        if self.answer.is_success and (codes := [note.code for note in self.turn.notes if not note.is_routine]):
+            self.answer.headers[NOTES_HEADER] = ", ".join(dict.fromkeys(codes))
         return self.answer
 
     def resume(self) -> None:
@@ -120,56 +120,108 @@ class Attempt:
     def usage(self) -> Usage | None:
         return self._compaction_usage or (self._reading[0].usage if self._reading else None)
 
-    def mended(self, error: StreamsigError) -> "Attempt | None":
-        """Return the attempt to make after this one's error, or None if no mend changes the request."""
-        if not (self.answer and isinstance(error, UpstreamError)) or len(self._mends) == _MOST_MENDS:
+    def mended(self, error: StreamsigError, reply: Reply) -> "Attempt | None":
+        """Return the attempt to make after this one's error, or None if no mend is left to try."""
+        search = self._search
+        if not (self._setup.mend and self.answer and may_be_cured(error, self.turn.traits)):
             return None
-        mends = list(mends_for(error, b"" if self.answer.is_success else bytes(self.answer.body), self.turn.traits))
-        if self.turn.traits.compacts and error.kind != "context_overflow" and error.status in _NO_COMPACTION:
-            mends.append(_NO_COMPACTION[error.status])
-        for mend in mends:
-            try:
-                attempt = Attempt(self._setup, self._request, self.route, (*self._mends, mend))
-            except NoSearchError:  # another upstream may be able to search
-                log.warning("%s: the upstream refused %s: %r", self.name, mend.refused, error.message)
-                raise
-            except StreamsigError:  # the mend would lose content, such as a user's image
-                continue
-            if attempt.body != self._first_body and (attempt.turn.compacts or "compacts" not in mend.changes):
-                remedy = "once without reasoning" if mend.drops_reasoning else f"with {dict(mend.changes)}"
-                log.warning("%s: the upstream refused %s; retrying %s", self.name, mend.refused, remedy)
-                return attempt
-        return None
+        if not search.first_failure:
+            search.first_failure = self, error, reply
+            if search.notebook.is_hopeless():
+                return None
+        try:
+            turn = next_turn(self.turn, error, search.notebook.advice())
+        except NoSearchError:  # another upstream may be able to search
+            log.warning("%s: the upstream refused a hosted search: %r", self.name, error.message)
+            raise
+        if turn is None:
+            return None
+        log.debug("%s: the upstream said %r; trying without %s", self.name, error.message, _words(turn._source.mends))
+        return Attempt(self._setup, self._request, self.route, (search, turn))
+
+    def last_word(self, error: StreamsigError, reply: Reply) -> _Failure:
+        """Return the failure to report once `mended` has returned None.
+
+        That is the first refusal, since the later ones are of requests that the client never made. An error of another
+        kind, such as a rate limit or an overflow, ended the search early, and is passed on.
+        """
+        attempt, search, climb = self, self._search, self.turn._climb
+        first_failure, search.first_failure = search.first_failure, None  # it would keep this attempt in a cycle
+        if first_failure and climb and is_refusal(error):
+            search.notebook.give_up(climb.tried)
+            attempt, error, reply = first_failure
+        better = attempt._explained(error) if isinstance(error, UpstreamError) and attempt.answer else None
+        return (attempt, better, error_reply(better, self.turn.client)) if better else (attempt, error, reply)
+
+    def refused_signature(self, error: StreamsigError) -> bool:
+        return may_be_cured(error, self.turn.traits) and refuses_signature(error)
+
+    def may_refuse_media(self, error: StreamsigError) -> bool:
+        """True if the media that the user has just sent may be what the upstream refused."""
+        if not isinstance(error, UpstreamError) or is_final(error.codes, error.message):
+            return False
+        fresh = draft_of(self.turn).fresh_media() if error.kind in ("invalid_request", "too_large") else []
+        return bool(fresh or (self.answer and self._refused_media(error)))
 
     def remember_mends(self) -> None:
         """Call this once the upstream has accepted the request."""
-        if lasting := [mend for mend in (*self._mends, *self._shown_mends) if mend.is_lasting]:
-            self._setup.learnt.put(self._memory_key, self._learnt_with(lasting))
+        if self._is_accepted:  # each answer of a paused turn comes here
+            return
+        search, mends = self._search, self.turn._source.mends
+        self._is_accepted, first_failure, search.first_failure = True, search.first_failure, None
+        search.notebook.learn(mends)
+        if first_failure and mends != first_failure[0].turn._source.mends:
+            log.warning("%s: the upstream refused %s: %r", self.name, _words(mends), first_failure[1].message)
 
     @property
     def name(self) -> str:
         return f"{self.turn.client}>{self.turn.upstream} model={excerpt(self.turn.model or '')}"
 
-    def _learnt_with(self, mends: Iterable[Mend]) -> dict[str, object]:
-        changes = self._setup.learnt.get(self._memory_key) or {}
-        for mend in mends:
-            changes = mend.laid_over(changes)
-        return changes
-
-    def _translate(self) -> Turn:
-        setup, request, upstream = self._setup, self._request, self.route.upstream
-        incoming = request.incoming
+    def _translate(self) -> "tuple[_Search, Turn]":
+        setup, request, route = self._setup, self._request, self.route
+        incoming, upstream, own_model = request.incoming, route.upstream, route.model_for(request.model)
+        if not (own_model or request.model):
+            raise RequestError("model", "is required")
+        notebook = Notebook(setup.lessons, incoming, request.parsed, upstream, own_model or request.model)
         body_decides_streaming = incoming.operation == "generate" and not incoming.model
-        stream = None if body_decides_streaming else incoming.operation == "stream"
-        compact = incoming.operation == "compact" and not self._is_relayed_compaction
-        origin = Origin(incoming.client, request.model, stream, incoming.headers, setup.carry_in_ids, compact)
-        model = self._model or (request.model if incoming.client == upstream.protocol else None)
-        destination = Destination(upstream.protocol, self.route.provider, model, upstream.project, setup.traits)
-        turn = translate_parsed(request.parsed, origin, destination, self._learnt_with(self._mends))
-        if not any(mend.drops_reasoning for mend in self._mends):
-            return turn
-        stripped = without_reasoning(turn.body, turn.upstream, traits={"*": turn.traits}, limits=UNLIMITED)
-        return replace(turn, body=stripped, notes=[*turn.notes, _NO_REASONING]) if stripped else turn
+        origin = Origin(
+            incoming.client,
+            request.model,
+            None if body_decides_streaming else incoming.operation == "stream",
+            incoming.headers,
+            setup.carry_in_ids,
+            incoming.operation == "compact",
+            setup.strict,
+            setup.needs_usage,
+        )
+        model = own_model or (request.model if incoming.client == upstream.protocol else None)
+        destination = Destination(
+            upstream.protocol,
+            route.provider,
+            model,
+            upstream.project,
+            setup.traits,
+            upstream.effort,
+            notebook.shown_traits(),
+        )
+        return _Search(notebook), translate_parsed(request.parsed, origin, destination, notebook.recall())
+
+    def _explained(self, error: UpstreamError) -> UpstreamError | None:
+        """Return the error in the words on which a client recovers, if it would otherwise fail every later turn too."""
+        if is_too_large(self.turn, error):
+            message = f"the request is far larger than the model's context window: {error.message}"
+            return UpstreamError(message, kind="context_overflow")
+        if is_refusal(error) and (kind := self._refused_media(error)):
+            advice = refuse_fresh(protocols.get(self.turn.client).history_field, "this upstream", kind).message
+            return UpstreamError(f"{advice} The upstream said: {error.message}", kind="invalid_request")
+        return None
+
+    def _refused_media(self, error: UpstreamError) -> str:
+        """Return words for the media that the user has just sent, if the error names its kind."""
+        complaint = Complaint(error)
+        named = {step is IMAGES for step in (IMAGES, FILES) if step.is_named(complaint)}
+        fresh = draft_of(self.turn).fresh_media() if named else []
+        return next((kind_of(media.media_type) for media in fresh if media.is_image in named), "")
 
     def _relay_compaction(self, body: bytes) -> bytes:
         read = ENDPOINTS[self.turn.upstream].read_compaction
@@ -186,3 +238,7 @@ class Attempt:
             raise_if_error(answer)
             raise MalformedError(f"the upstream's count has no {theirs.count_field}")
         return body if ours is theirs else dumps({**ours.extra_fields, ours.count_field: count})
+
+
+def _words(mends: Iterable[Mend]) -> str:
+    return ", ".join(mend.refused for mend in mends) or "a change"

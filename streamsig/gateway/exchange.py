@@ -112,8 +112,8 @@ class Exchange:
             if not isinstance(result, Failed):
                 return result
             self._note_failure(attempt, result.error)
-            if not (mended := attempt.mended(result.error)):
-                return result
+            if not (mended := attempt.mended(result.error, result.reply)):
+                return Failed(*attempt.last_word(result.error, result.reply))
             attempt = mended
 
     def _send_and_resume(self, attempt: Attempt) -> _Steps[list[Output] | Failed]:
@@ -264,7 +264,7 @@ class Exchange:
         answer, is_latest = failed.attempt.answer, failed.attempt is self._attempt
         self._attempt, self._answer = failed.attempt, answer
         failed.attempt.hooks.show_failure()
-        if is_latest and answer and answer.is_stream and self._stream.has_head:
+        if is_latest and answer and answer.is_stream and answer.error is failed.error and self._stream.has_head:
             return self._end_stream(answer)  # its own error event is what is held
         return self._fail(failed.error, failed.reply)
 

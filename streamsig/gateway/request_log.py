@@ -23,6 +23,7 @@ LOSSES = {
     "tool_dropped": "a tool was left out",
     "setting_dropped": "a setting was left out",
     "setting_changed": "a setting was changed",
+    "mended": "a refused request was mended",
     "ending": "an answer ended unusually",
 }
 _QUIET_SECONDS = 24 * 3600  # an agent resends its history, and so the same loss, with every request

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from streamsig.errors import UsageError
 from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook
-from streamsig.gateway.memory import Memory
+from streamsig.gateway.lessons import Lessons
 from streamsig.gateway.pools import Rests
 from streamsig.gateway.request_log import RequestLog
 from streamsig.gateway.routing import Route, Routes
@@ -23,8 +23,6 @@ from streamsig.translate.pipelines import Edit, Watch
 
 log = logging.getLogger("streamsig")
 
-_MENDS_LAST_SECONDS = 3600  # a host can change, and learning a mend again costs one refused request
-
 
 class Settings(TypedDict, total=False):
     """The keyword arguments that the proxy, the transports and the SDK clients share."""
@@ -33,6 +31,10 @@ class Settings(TypedDict, total=False):
     limits: Limits | None
     carry_in_ids: bool
     """False keeps signatures out of call ids, for clients that cap their length."""
+    mend: bool
+    """False sends each request once, and passes every refusal on."""
+    strict: bool
+    """True refuses a request that would lose something, and allows only mends that lose nothing."""
     on_finish: OnFinish | None
     """It is given a `Report` once for each request."""
     watch: WatchHook | None
@@ -56,6 +58,8 @@ class Setup:
         traits: TraitOverrides | None = None,
         limits: Limits | None = None,
         carry_in_ids: bool = True,
+        mend: bool = True,
+        strict: bool = False,
         on_finish: OnFinish | None = None,
         watch: Watch | None = None,
         edit: Edit | None = None,
@@ -76,7 +80,8 @@ class Setup:
         self._set_routing(upstreams, traits, carry_in_ids)
         self.limits, self.repeatable = limits or DEFAULT_LIMITS, repeatable
         self.rests = None if repeatable else Rests()  # in a replay, no request may change how another is sent
-        self.learnt: Memory[dict[str, object]] = Memory(_MENDS_LAST_SECONDS)
+        self.lessons = Lessons(learns=not repeatable)
+        self.mend, self.strict = mend, strict
 
         self.needs_usage = on_finish is not None or telemetry
         """True if a hook reads the token counts, which a Chat upstream streams only when it is asked to."""

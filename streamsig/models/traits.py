@@ -20,6 +20,7 @@ Spelling: TypeAlias = Literal[
     "blank_text",
     "null_content",
     "text_parts",
+    "marked_text_parts",
     "item_keys",
     "labels",
     "empty_content",

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamsig.errors import StreamsigError, UpstreamError
+from streamsig.errors import StreamsigError, UpstreamError, redact
 from streamsig.formats.jsonio import JSONObject, dump_text, loads
 from streamsig.limits import Limits
 from streamsig.protocols.causes import kind_of
@@ -57,6 +57,7 @@ class _Report:
     sentences: list[str] = field(default_factory=list)
     codes: list[str] = field(default_factory=list)
     status: int | None = None
+    param: str = ""
     retry_after: float | None = None
     is_daily_limit: bool = False
     values_read: int = 0
@@ -108,6 +109,8 @@ class _Report:
                 self.read(fields[key], depth + 1)
         if isinstance(param := fields.get("param"), str) and " " in param:  # Xiaomi puts its reason here
             self._read_text(param, depth + 1)
+        elif isinstance(param, str):
+            self.param = self.param or param[:200]
 
 
 def upstream_error(payload: Any, status: int | None = None, exception: str = "") -> UpstreamError:
@@ -122,7 +125,9 @@ def upstream_error(payload: Any, status: int | None = None, exception: str = "")
     if kind == "context_overflow" and status and status >= 500:  # a client would retry it instead of compacting
         status = None
     wording = report.wording or f"the upstream failed: {dump_text(payload) if payload else 'no reason given'}"
-    return UpstreamError(wording, kind=kind, status=status, retry_after=report.retry_after)
+    error = UpstreamError(wording, kind=kind, status=status, retry_after=report.retry_after)
+    error.codes, error.param = tuple(map(redact, report.codes)), redact(report.param)
+    return error
 
 
 def http_error(status: int, body: bytes, exception: str = "") -> UpstreamError:
@@ -132,11 +137,12 @@ def http_error(status: int, body: bytes, exception: str = "") -> UpstreamError:
 
 def is_signature_refusal(status: int, body: bytes | str) -> bool:
     """True if the upstream rejected a request because of its signatures, so that a retry without them may succeed."""
-    if status not in (400, 404, 422):
-        return False
-    report = _Report()
-    report.read(_payload_of(status, body.encode(errors="replace") if isinstance(body, str) else body))
-    return any(map(_SIGNATURE_REFUSAL.search, (report.wording, *report.codes)))
+    error = http_error(status, body.encode(errors="replace") if isinstance(body, str) else body)
+    return status in (400, 404, 422) and refuses_signature(error)
+
+
+def refuses_signature(error: UpstreamError) -> bool:
+    return any(map(_SIGNATURE_REFUSAL.search, (error.message, *error.codes)))
 
 
 def _payload_of(status: int, body: bytes) -> object:

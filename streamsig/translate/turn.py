@@ -1,21 +1,26 @@
 """Translate a client's request for an upstream, and put every signature back where its issuer expects it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
+from hashlib import blake2b
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from streamsig import protocols, providers
-from streamsig.errors import UsageError
+from streamsig.errors import NoSearchError, RequestError, StreamsigError, UpstreamError, UsageError, excerpt
 from streamsig.events import Usage
-from streamsig.formats.jsonio import JSONObject, dumps
-from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.models import TraitOverrides, Traits, with_changes
+from streamsig.formats.jsonio import JSONObject, dumps, load_object
+from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
+from streamsig.models import Effort, TraitOverrides, Traits, with_changes
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
-from streamsig.protocols.dialects import NO_RULES
+from streamsig.protocols.causes import is_far_too_large, is_final
+from streamsig.protocols.dialects import NO_RULES, Fitter
+from streamsig.protocols.draft import Draft
 from streamsig.protocols.endpoint import safe_headers
+from streamsig.protocols.errors import error_in, http_error
 from streamsig.protocols.protocol import Protocol
 from streamsig.protocols.web_tools import fit_web_tools_in_place
 from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
@@ -27,10 +32,17 @@ from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.requests.review import LocatedSignature, Review, Sentinels
 from streamsig.streams.context import RequestFacts, Stamps
+from streamsig.translate.ladder import MOST_SENDS, UNCHANGED, Advice, Climb, may_be_cured
+from streamsig.translate.mends import NO_COMPACTION, Mend, with_mends
 from streamsig.translate.pipelines import Edit, HookGuard, Watch
 from streamsig.translate.rewriting import rewrite
+from streamsig.translate.steps import Complaint
 from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import translate_whole
+
+_ROLE_TRAITS = ("takes_later_system", "takes_developer_role", "takes_user_after_tool")
+# These notes tell of an addition, or of what the client itself has lost.
+_NO_LOSS = ("content_added", "sentinel_added", "signature_missing", "signature_reencoded")
 
 
 class Origin(Struct, frozen=True):
@@ -44,7 +56,10 @@ class Origin(Struct, frozen=True):
     headers: Mapping[str, str] = {}
     carry_in_ids: bool = True
     compact: bool = False
-    """True if the request came to the protocol's path for compaction, and is to ask for a summary."""
+    """True if the request came to the protocol's path for compaction."""
+    strict: bool = False
+    needs_usage: bool = False
+    """True if the token counts are wanted, even if the client did not ask for them."""
 
 
 class Destination(Struct, frozen=True):
@@ -56,6 +71,18 @@ class Destination(Struct, frozen=True):
     """The model that replaces the one that the client asked for."""
     project: str | None = None
     traits: TraitOverrides | None = None
+    effort: Effort | None = None
+    shown_traits: Mapping[str, object] = {}
+    """The changes of traits that this upstream's answers have shown."""
+
+
+class Source(Struct, frozen=True):
+    """All that a turn was made from."""
+
+    parsed: ParsedRequest
+    origin: Origin
+    destination: Destination
+    mends: tuple[Mend, ...]
 
 
 class Turn(Struct, frozen=True, kw_only=True):
@@ -76,6 +103,9 @@ class Turn(Struct, frozen=True, kw_only=True):
     provider: Provider | None
     _echoed: str | None  # the model name to put in the answer
     _facts: RequestFacts
+    _source: Source
+    _history_length: int  # of the upstream's request, before any mend
+    _climb: Climb | None = None
     _usage: list[Usage | None] = []  # a list, because the turn is frozen
 
     @property
@@ -117,6 +147,19 @@ class Turn(Struct, frozen=True, kw_only=True):
         self._usage[:] = [transcoder.usage]
         return out
 
+    def mended(self, status: int, body: bytes) -> "Turn | None":
+        """Return the turn to send after the upstream has refused this one, or None if no other is worth sending.
+
+        For a refusal that came as an event, pass the status 200 and the event's JSON. After None, give the client the
+        first error, unless the last one is of another kind, such as a rate limit.
+        """
+        if not isinstance(body, bytes):
+            raise UsageError(f"the body must be bytes, not {type(body).__name__}")
+        try:
+            return next_turn(self, http_error(status, body) if status >= 300 else error_in(body, self.limits), Advice())
+        except NoSearchError:
+            return None
+
     def __repr__(self) -> str:
         return f"<Turn {self.client}>{self.upstream} {self.model}: {len(self.body)} bytes, {len(self.notes)} notes>"
 
@@ -136,13 +179,15 @@ def translate_request(
     antigravity: bool = False,
     project: str | None = None,
     limits: Limits | None = None,
+    strict: bool = False,
 ) -> Turn:
     """Translate a request body. Raises RequestError or LimitError, which `error_body` renders for the client.
 
     `model` replaces the model that the client asked for. A Gemini client puts `requested_model` and `stream` in its
     URL, so pass those on; it streams by default. `provider` adds its dialect and envelope. `headers` are the client's,
     of which only the version and betas are used. `antigravity=True` is short for that provider, which takes `project`.
-    `carry_in_ids=False` keeps call ids short, for clients that limit their length.
+    `carry_in_ids=False` keeps call ids short, for clients that limit their length. `strict=True` refuses a
+    request that would lose something, and allows only mends that lose nothing.
     """
     if not isinstance(body, bytes):
         raise UsageError(f"the body must be bytes, not {type(body).__name__}")
@@ -152,33 +197,30 @@ def translate_request(
     lowered = {name.lower(): value for name, value in (headers or {}).items()}
     return translate_parsed(
         ParsedRequest(body, limits or DEFAULT_LIMITS),
-        Origin(client, requested_model, stream, lowered, carry_in_ids),
+        Origin(client, requested_model, stream, lowered, carry_in_ids, strict=strict),
         Destination(upstream, None if provider is None else providers.get(provider), model, project, traits),
     )
 
 
 def translate_parsed(
-    parsed: ParsedRequest, origin: Origin, destination: Destination, mended: Mapping[str, object] | None = None
+    parsed: ParsedRequest, origin: Origin, destination: Destination, mends: tuple[Mend, ...] = ()
 ) -> Turn:
-    """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn.
-
-    `mended` holds the changes of traits that the upstream's refusals call for. They outrank all others.
-    """
+    """Do the work of `translate_request`. One parsed request can be translated for several upstreams in turn."""
     source, protocol = protocols.get(origin.protocol), protocols.get(destination.protocol)
     api = destination.provider.api(destination.protocol) if destination.provider else Api()
-    request, mended, retained = parsed.take_fields(), mended or {}, None
-    if origin.compact:
+    request, requested_model = parsed.take_fields(), origin.model or parsed.model or None
+    stream = (source.has_model_in_url or request.get("stream") is True) if origin.stream is None else origin.stream
+    is_same_protocol, model = origin.protocol == destination.protocol, destination.model or requested_model
+    target, traits = _describe_upstream(destination, model, is_same_protocol, mends)
+    retained = None
+    if origin.compact and not (is_same_protocol and traits.compacts):
         if not source.add_compaction_trigger:
             raise UsageError(f"{origin.protocol} has no path for compaction")
-        retained, mended = source.add_compaction_trigger(request), {**mended, "compacts": False}
-    requested_model = origin.model or parsed.model or None
-    stream = (source.has_model_in_url or request.get("stream") is True) if origin.stream is None else origin.stream
-
-    is_same_protocol = origin.protocol == destination.protocol
-    model = destination.model or requested_model
-    target, traits = _describe_upstream(destination, model, is_same_protocol, mended)
-    rules = protocol.rules(target)
-    job = TranslationJob(target, source.history_field, rules, model, traits, stream, parsed.limits, parsed.body)
+        retained, traits = source.add_compaction_trigger(request), replace(traits, compacts=False)
+    rules, limits = protocol.rules(target), parsed.limits
+    job = TranslationJob(
+        target, source.history_field, rules, model, traits, stream, limits, parsed.body, destination.effort
+    )
 
     # Antigravity's own clients send its envelope and follow its rules for Claude. For other clients, we do both.
     needs_envelope = not api.is_wrapped(request if is_same_protocol else {})
@@ -188,37 +230,97 @@ def translate_parsed(
     )
     if is_native:
         review = _edit_in_place(request, job, is_model_given=destination.model is not None)
-        is_changed, dialect = review.is_changed, with_changes(_dialect_of(destination, job), mended)
+        is_changed, dialect = review.is_changed, _dialect_of(destination, job)
         must_reencode = review.is_summary or (needs_envelope and api.wraps_events)
         facts = RequestFacts(reencode=must_reencode, is_summary=review.is_summary)
     else:
         (request, facts), is_changed, dialect = rewrite(request, origin.protocol, job), True, traits
         facts = facts if origin.carry_in_ids else replace(facts, carries_in_ids=False)
-    is_changed |= protocol.fitter(request, protocol.history_field, dialect, traits, job.notes).fit()
 
-    headers = _protocol_headers(protocol, request, origin.headers if is_same_protocol else {})
+    fitter = protocol.fitter(request, traits)
+    if is_native and stream and _wants_usage(origin, destination, with_mends(traits, mends)) and fitter.ask_for_usage():
+        is_changed, facts = True, replace(facts, hides_usage=True)
+    is_changed |= fitter.fit(dialect, job, facts)
+    history_length = len(fitter.history)
+    if mends:
+        is_changed |= _apply_mends(fitter, mends)
+    facts = fitter.facts if retained is None else replace(fitter.facts, retained=retained)
+    headers = _protocol_headers(protocol, fitter, origin.headers if is_same_protocol else {}, mends)
     if destination.provider and destination.provider.betas is not None and protocol.endpoint.betas:
         is_changed |= filter_betas(request, headers, protocol.endpoint.betas, destination.provider, job.notes)
+    if origin.strict:
+        _refuse_losses(job.notes)
     if needs_envelope:
         request, is_changed = api.wrap(request, Envelope(model, destination.project, headers)), True
+
+    body = dumps(request) if is_changed else parsed.body
     return Turn(
-        body=dumps(request) if is_changed else parsed.body,
+        body=body,
         headers=headers,
         notes=job.notes,
         client=origin.protocol,
         upstream=destination.protocol,
         model=model,
-        traits=traits,
+        traits=fitter.model,
         stream=stream,
-        limits=parsed.limits,
+        limits=limits,
         provider=destination.provider,
         _echoed=None if is_native and model == requested_model else requested_model,
-        _facts=facts if retained is None else replace(facts, retained=retained),
+        _facts=replace(facts, sent_body=body) if traits.cuts_prompts else facts,
+        _source=Source(parsed, origin, destination, mends),
+        _history_length=history_length,
     )
 
 
+def next_turn(turn: Turn, error: UpstreamError, advice: Advice) -> Turn | None:
+    """Do the work of `Turn.mended`. Raises NoSearchError if the request needs a search that the upstream refused."""
+    source, complaint = turn._source, Complaint(error)
+    if turn._climb:
+        climb = turn._climb.after(complaint)
+    else:
+        climb = Climb(complaints=(complaint,), kept=source.mends, sent=(_fingerprint(turn),))
+    if len(climb.sent) >= MOST_SENDS or not may_be_cured(error, turn.traits) or is_too_large(turn, error):
+        return None
+    betas = protocols.get(turn.upstream).endpoint.betas
+    asked_betas = betas.take(dict(source.origin.headers)) if betas and turn.client == turn.upstream else []
+    for step in climb.next_steps(error, draft_of(turn), asked_betas, turn._history_length, advice):
+        try:
+            plainer = translate_parsed(source.parsed, source.origin, source.destination, climb.with_mend(step.mend))
+        except NoSearchError:
+            raise
+        except StreamsigError:  # it would lose what a strict request must keep, or pass a limit
+            plainer = None
+        if plainer and (plainer.compacts or step.mend is not NO_COMPACTION):
+            fingerprint = _fingerprint(plainer)
+            if step.mend is UNCHANGED or fingerprint not in climb.sent:
+                return replace(plainer, _climb=replace(climb, trial=step, sent=(*climb.sent, fingerprint)))
+        climb = replace(climb, tried=(*climb.tried, step.mend))
+    return None
+
+
+def draft_of(turn: Turn) -> Draft:
+    """Return a copy of the turn's request, to ask questions of."""
+    draft = protocols.get(turn.upstream).fitter(load_object(turn.body, UNLIMITED), turn.traits)
+    with suppress(RequestError):  # a key in two spellings is for the upstream to judge
+        draft.prepare(is_thorough=True)
+    return draft
+
+
+def is_too_large(turn: Turn, error: UpstreamError) -> bool:
+    """True if the error is an overflow that does not say so: the request cannot fit the model's known window."""
+    window = turn.traits.context_window
+    is_unexplained = error.kind in ("invalid_request", "too_large") or error.status == 500
+    if not (is_unexplained and window and len(turn.body) > window) or is_final(error.codes, error.message):
+        return False
+    return is_far_too_large(load_object(turn.body, UNLIMITED), turn.traits)
+
+
+def _fingerprint(turn: Turn) -> bytes:
+    return blake2b(turn.body + dumps(turn.headers), digest_size=16).digest()
+
+
 def _describe_upstream(
-    destination: Destination, model: str | None, is_same_protocol: bool, mended: Mapping[str, object]
+    destination: Destination, model: str | None, is_same_protocol: bool, mends: tuple[Mend, ...]
 ) -> tuple[Target, Traits]:
     """Return whose signatures the model reads, and its traits."""
     name, provider = destination.protocol, destination.provider
@@ -230,7 +332,9 @@ def _describe_upstream(
     if target.has_other_vendors_model and not is_chosen and traits == look_up(model):
         # A client that asks a Gemini upstream for Claude is only sending its usual name. The real model is unknown.
         target, traits = Target(name, support), look_up(None)
-    traits = with_changes(traits, mended)
+    traits = with_changes(traits, destination.shown_traits)
+    if mends:
+        traits = with_mends(traits, (mend for mend in mends if mend.needs_rewriting))
     return replace(target, may_search=False) if traits.searches is False else target, traits
 
 
@@ -240,13 +344,44 @@ def _dialect_of(destination: Destination, job: TranslationJob) -> Traits:
     return provider.dialect_for(job.model, job.traits, destination.protocol) if provider else NO_RULES
 
 
-def _protocol_headers(protocol: Protocol, request: JSONObject, client_headers: Mapping[str, str]) -> dict[str, str]:
+def _wants_usage(origin: Origin, destination: Destination, traits: Traits) -> bool:
+    """A host of which nothing is known may refuse to be asked, so it gets the client's own request."""
+    is_wanted = traits.cuts_prompts or (origin.needs_usage and bool(destination.provider or traits.family))
+    return is_wanted and "stream_options" not in traits.refused_fields
+
+
+def _apply_mends(fitter: Fitter, mends: tuple[Mend, ...]) -> bool:
+    """Fit the finished request again. A mend may add a message, so the rules for the order of roles hold here too."""
+    roles = {name: getattr(fitter.dialect, name) for name in _ROLE_TRAITS}
+    fitter.model = with_mends(fitter.model, mends)
+    for mend in mends:
+        if mend.needs_rewriting:
+            fitter.job.note("mended", "request", f"the upstream refused {mend.refused}")
+    reach = {mend.subject: mend.reach for mend in mends if mend.subject}
+    return fitter.fit(with_mends(replace(NO_RULES, **roles), mends), fitter.job, fitter.facts, reach)
+
+
+def _protocol_headers(
+    protocol: Protocol, fitter: Fitter, client_headers: Mapping[str, str], mends: tuple[Mend, ...]
+) -> dict[str, str]:
     """Return the protocol's version and betas: the client's, and those that the request's fields need."""
-    endpoint = protocol.endpoint
+    endpoint, betas = protocol.endpoint, protocol.endpoint.betas
     headers = {**endpoint.headers, **safe_headers(client_headers, endpoint.relayed_headers)}
-    if endpoint.betas:
-        endpoint.betas.add(headers, protocol.betas_needed(request))
+    if betas and (refused := {name for mend in mends for name in mend.betas}):
+        asked, needed = betas.take(headers), {beta for path, beta in betas.fields.items() if fitter.slots(path)}
+        dropped = [beta for beta in asked if beta in refused or ("*" in refused and beta not in needed)]
+        betas.add(headers, (beta for beta in asked if beta not in dropped))
+        if dropped:
+            fitter.job.note("mended", betas.header, f"the upstream refused {', '.join(map(excerpt, dropped))}")
+    if betas:
+        betas.add(headers, protocol.betas_needed(fitter.request))
     return headers
+
+
+def _refuse_losses(notes: list[Note]) -> None:
+    for note in notes:
+        if not note.is_routine and note.code not in _NO_LOSS:
+            raise RequestError(note.place, f"{note.message}, and a strict request may lose nothing")
 
 
 def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: bool) -> Review:

@@ -18,9 +18,9 @@ COMPACTED = {
 }
 
 
-def compact(gateway):
+def compact(gateway, message=USER):
     client = httpx.Client(transport=gateway.transport)
-    return client.post("http://localhost/v1/responses/compact", json={"model": "m", "input": [USER]})
+    return client.post("http://localhost/v1/responses/compact", json={"model": "m", "input": [message]})
 
 
 def summary_in(output):
@@ -75,7 +75,8 @@ def test_other_failures_are_not_taken_for_a_refusal(status):
 def test_a_refusal_of_another_request_changes_nothing():
     gateway = Gateway(OPENAI, lambda _: refused("No."))
     automatic = [{"type": "compaction", "compact_threshold": 9000}]
-    assert gateway.ask("responses", context_management=automatic).status_code == 400 and len(gateway.sent) == 1
+    assert gateway.ask("responses", context_management=automatic).status_code == 400
+    assert all(body["context_management"] == automatic for body in gateway.bodies)
 
 
 def test_the_upstreams_own_compaction_still_goes_back_after_a_mend():
@@ -91,7 +92,7 @@ def test_claudes_refused_compaction_is_mended():
     assert "summary:" in gateway.ask(compaction={"type": "summarize"}).text and len(gateway.sent) == 2
 
 
-def test_a_refusal_that_may_be_about_one_history_is_not_remembered():
+def test_a_refusal_of_one_history_is_not_remembered_for_another():
     gateway = Gateway(OPENAI, lambda sent: refused("Bad item.") if "compact" in sent.url.path else fine("responses"))
-    assert compact(gateway).is_success and compact(gateway).is_success
+    assert compact(gateway).is_success and compact(gateway, {"role": "user", "content": "Another"}).is_success
     assert [request.url.path for request in gateway.sent] == ["/v1/responses/compact", "/v1/responses"] * 2

@@ -83,7 +83,7 @@ def test_a_fallback_serves_no_request_by_itself():
 
 def test_a_fallback_that_cannot_take_the_request_is_passed_over():
     routes = [upstream(1), upstream(2, "gemini", model="not/a/name"), upstream(3), upstream(4)]
-    gateway = Gateway(routes, by_port(unreachable, None, lambda: refused("No."), fine))
+    gateway = Gateway(routes, by_port(unreachable, None, lambda: refused("No."), fine), mend=False)
     assert (gateway.ask().status_code, [request.url.port for request in gateway.sent]) == (200, [1, 3, 4])
 
 

@@ -37,11 +37,10 @@ async def test_a_refused_signature_is_retried_once_without_reasoning(refusal, ca
     response, requests = await posted([refusal, stream("claude", [Say("Fine.")])], SIGNED)
     assert [b"ELSEWHERE" in request.content for request in requests] == [True, False]
     assert (read("claude", response.content).text, read("claude", response.content).error) == ("Fine.", None)
-    assert "retrying once without reasoning" in caplog.text
-    for second in REFUSED:
-        response, requests = await posted([refusal, second], SIGNED)
-        assert len(requests) == 2 and "Invalid `signature`" in response.text
-    assert len((await posted([refusal], HELLO))[1]) == 1
+    assert "the upstream refused the earlier reasoning" in caplog.text
+    for later in REFUSED:
+        response, _ = await posted([refusal, *[later] * 12], SIGNED)
+        assert "Invalid `signature`" in response.text
 
 
 @pytest.mark.parametrize("client", PROTOCOLS)

@@ -50,7 +50,7 @@ def test_claudes_instructions_replace_the_prompt():
 
 @pytest.mark.parametrize("upstream", UPSTREAMS)
 def test_the_compact_path_asks_for_a_summary(upstream):
-    parsed = ParsedRequest(b'{"model": "gpt-5.5", "input": "Q"}', Limits())
+    parsed = ParsedRequest(b'{"model": "local", "input": "Q"}', Limits())
     turn = translate_parsed(parsed, Origin("responses", compact=True), Destination(upstream))
     assert turn.compacts and not turn.stream and b"Summarise" in turn.body
 

@@ -6,10 +6,11 @@ import pytest
 
 from streamsig import RequestError, Traits, protocols
 from streamsig.models import with_changes
-from streamsig.notes import Notes
 from streamsig.protocols.chat.details import carry_fields
 from streamsig.protocols.claude.native import betas_needed
-from streamsig.translate.mends import optional_field
+from streamsig.provenance.policy import Target
+from streamsig.requests.job import TranslationJob
+from streamsig.streams.context import RequestFacts
 from tests.support.requests import PNG, SCHEMA, TOOLS, chat_step, claude_media, translate, user
 
 UPSTREAMS = ("claude", "gemini", "responses", "chat", "interactions")
@@ -30,7 +31,8 @@ def written(upstream, traits=None, model="m", **fields):
 
 def fit(upstream, body, dialect):
     protocol = protocols.get(upstream)
-    return protocol.fitter(body, protocol.history_field, dialect, dialect, Notes()).fit()
+    job = TranslationJob(Target(upstream, protocol.signatures), protocol.history_field)
+    return protocol.fitter(body, dialect).fit(dialect, job, RequestFacts())
 
 
 def compact(body):
@@ -245,31 +247,6 @@ def test_a_chat_message_keeps_its_form_when_the_breakpoints_move_on():
         return json.loads(compact(body["messages"]).replace(',"cache_control":{"type":"ephemeral"}', ""))
 
     assert unmarked([*STEP, *chat_step(("d", "f")), *chat_step(("e", "f"))])[:3] == unmarked(STEP)
-
-
-@pytest.mark.parametrize(
-    ("upstream", "key"),
-    [
-        *(("chat", key) for key in ("stream_options", "reasoning_effort", "parallel_tool_calls", "stop")),
-        *(("responses", key) for key in ("store", "include", "strict", "effort", "summary")),
-        *(("claude", key) for key in ("disable_parallel_tool_use", "stop_sequences", "thinking")),
-        *(("gemini", key) for key in ("stopSequences", "thinkingBudget")),
-    ],
-)
-def test_a_field_that_an_upstream_names_can_be_left_out(upstream, key):
-    request = {"messages": [user("U")], "tools": TOOLS, "stream": True, "stop": ["E"]}
-    request |= {"parallel_tool_calls": False, "reasoning_effort": "low"}
-    client = "chat"
-    if upstream == "chat":
-        request, client = translate(request, "chat", "claude", "m")[0], "claude"
-    for refused, is_sent in ([], True), ([optional_field(f"body.0.{key}")], False):
-        body, _ = translate(request, client, upstream, "m", traits={"*": {"refused_fields": refused}})
-        assert (f'"{key}"' in compact(body)) is is_sent
-
-
-@pytest.mark.parametrize("path", ["tools", "messages[1].content", "max_tokens", "tool_choice", ""])
-def test_content_tools_and_limits_are_not_optional(path):
-    assert optional_field(path) is None
 
 
 def test_refused_fields_add_up():

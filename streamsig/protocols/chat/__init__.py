@@ -5,7 +5,8 @@ import re
 from streamsig.protocols.chat import reader, wire, writer
 from streamsig.protocols.chat.decoder import ChatDecoder
 from streamsig.protocols.chat.encoder import ChatEncoder, ChatJoiner, assemble
-from streamsig.protocols.chat.native import CARRIER_MARKS, ChatFitter, review
+from streamsig.protocols.chat.fitter import ChatFitter
+from streamsig.protocols.chat.native import CARRIER_MARKS, review
 from streamsig.protocols.endpoint import Endpoint
 from streamsig.protocols.openai import api_root, error_body, list_models
 from streamsig.protocols.protocol import Protocol

@@ -1,18 +1,14 @@
-"""Edit a Chat request in place: review the signatures of a client's own, and fit any to its model."""
+"""Review the signatures of a Chat request in place, where it keeps its protocol."""
 
 from collections.abc import Iterator
-from typing import assert_never
 
 from streamsig.errors import MalformedError
-from streamsig.formats.access import object_at, objects, objects_at, remove, text_at
+from streamsig.formats.access import objects, remove, text_at
 from streamsig.formats.conform import convert
 from streamsig.formats.jsonio import JSONObject
-from streamsig.models import Effort, Traits
-from streamsig.notes import Notes
 from streamsig.protocols import content_blocks
 from streamsig.protocols.chat import details, litellm
 from streamsig.protocols.chat.details import fields_of
-from streamsig.protocols.dialects import Fitter, replace_images, with_text
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
@@ -22,25 +18,12 @@ from streamsig.requests.review import IdSlot, LocatedSignature, Review, first_ca
 CARRIER_MARKS = (b'"reasoning_details"', b'"thought_signature"', *litellm.MARKS)
 
 _GOOGLE_PLACE = ("extra_content", "google", "thought_signature")
-_OPTIONAL_FIELDS = {
-    "strict": "tools.strict tools.function.strict response_format.json_schema.strict",
-    "cache_control": """cache_control tools.cache_control messages.cache_control messages.content.cache_control
-        messages.content.content.cache_control""",
-    "reasoning": "reasoning messages.reasoning",
-    "reasoning_effort": "reasoning_effort reasoning.effort",
-    "summary": "reasoning.summary thinking.display",
-    "reasoning_content": "messages.reasoning_content",
-    "reasoning_details": "messages.reasoning_details",
-    "reasoning_opaque": "messages.reasoning_opaque messages.reasoning_text",
-    "encrypted_content": "messages.encrypted_content",
-    "extra_content": "messages.tool_calls.extra_content",
-}
 
 
 def review(body: JSONObject, review: Review) -> None:
     messages, model = list(objects(body, "messages")), text_at(body, "model")
     last_question = max((at for at, message in messages if message.get("role") == "user"), default=-1)
-    in_ids = review.shorten_ids(_id_slots(body))
+    in_ids = review.shorten_ids(id_slots_of(body))
     emptied = set()
     for at, message in messages:
         if message.get("role") != "assistant":
@@ -85,7 +68,7 @@ def _sign_first_call(
         review.is_changed = True
 
 
-def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
+def id_slots_of(body: JSONObject) -> Iterator[IdSlot]:
     return (slot for at, message in objects(body, "messages") for slot in _id_slots_in(message, f"messages[{at}]"))
 
 
@@ -253,96 +236,3 @@ def _add_block(message: JSONObject, carried: Carried, text: str, signed_call: JS
         entries.append(entry | {"index": len(entries)})
     if signed_call and details.is_googles_own_name(model):
         signed_call["extra_content"] = {"google": {"thought_signature": carried.signature}}
-
-
-class ChatFitter(Fitter):
-    optional_fields = _OPTIONAL_FIELDS
-    token_limits = "max_tokens max_completion_tokens"
-
-    def id_slots(self) -> Iterator[IdSlot]:
-        return _id_slots(self.request)
-
-    def replace_tool_images(self, history: list[object]) -> bool:
-        return replace_images(objects_at(history, ()), "tool", "content")
-
-    def instruct(self, sentence: str) -> None:
-        if isinstance(messages := self.request.get("messages"), list):
-            if not (messages and text_at(messages[0], "role") in ("system", "developer")):
-                messages.insert(0, {"role": "system"})
-            messages[0]["content"] = with_text(messages[0].get("content"), sentence)
-
-    def output_schema(self) -> JSONObject | None:
-        is_json = text_at(self.request, "response_format", "type").startswith("json")
-        return object_at(self.request, "response_format", "json_schema", "schema") if is_json else None
-
-    def remove_format(self, keeps_json_mode: bool) -> None:
-        del self.request["response_format"]
-        if keeps_json_mode:
-            self.request["response_format"] = {"type": "json_object"}
-
-    def write_effort(self, effort: Effort) -> None:
-        if effort == "none":
-            self.request |= thinking_switch(self.model, is_on=False)
-        elif self.model.thinking_switch == "reasoning":
-            self.request["reasoning"] = object_at(self.request, "reasoning") | {"effort": effort}
-        else:
-            self.request["reasoning_effort"] = effort
-
-    def fit_own_fields(self) -> None:
-        request, dialect, notes = self.request, self.dialect, self.notes
-        for _, name in self.slots(self.token_limits) if dialect.token_limit_field else ():
-            if name != dialect.token_limit_field:
-                notes.add("renamed", name, f"the upstream calls it {dialect.token_limit_field}", is_routine=True)
-                request.setdefault(str(dialect.token_limit_field), request.pop(name))
-        if not dialect.takes_effort_with_tools and request.get("tools") and not self.is_thinking_off():
-            notes.add("setting_changed", "reasoning", "over Chat, this model takes tools only without reasoning")
-            self.set_effort("none" if "none" in self.model.efforts else None)
-        if dialect.needs_reasoning_content or dialect.needs_reasoning_on_text:
-            self._add_blank_reasoning()
-        if not dialect.takes_user_after_tool:
-            separate_users_from_tools(request, notes)
-
-    def _add_blank_reasoning(self) -> None:
-        dialect, field = self.dialect, self.dialect.reasoning_field
-        on_text = dialect.needs_reasoning_on_text and self.request.get("tools")
-        lacking = [
-            message
-            for _, message in objects(self.request, "messages")
-            if message.get("role") == "assistant" and message.get(field) is None and "reasoning_opaque" not in message
-            if (dialect.needs_reasoning_content if message.get("tool_calls") else on_text)
-        ]
-        if lacking and field in ("reasoning_content", "reasoning"):
-            self.notes.add("content_added", "messages", f"this model needs a {field} field", is_routine=True)
-            for message in lacking:
-                message[field] = "" if self.model.takes_empty_reasoning else " "
-
-
-def thinking_switch(traits: Traits, is_on: bool) -> JSONObject:
-    """Return the fields that switch a model's thinking on or off."""
-    match traits.thinking_switch:
-        case "effort":
-            return {} if is_on else {"reasoning_effort": "none"}
-        case "thinking":
-            return {"thinking": {"type": "enabled" if is_on else "disabled"}}
-        case "enable_thinking":
-            return {"enable_thinking": is_on}
-        case "template":
-            return {"chat_template_kwargs": {"enable_thinking": is_on}}
-        case "reasoning":
-            return {"reasoning": {"enabled": is_on}}
-        case other:
-            assert_never(other)
-
-
-def separate_users_from_tools(request: JSONObject, notes: Notes) -> None:
-    """Put an assistant message between each Chat tool message and a user message that follows it."""
-    if not isinstance(given := request.get("messages"), list):
-        return
-    messages: list[object] = []
-    for message in given:
-        if messages and text_at(message, "role") == "user" and text_at(messages[-1], "role") == "tool":
-            messages.append({"role": "assistant", "content": "(noted)"})
-        messages.append(message)
-    if len(messages) > len(given):
-        notes.add("content_added", "messages", "this model needs an assistant message between a result and the user")
-        request["messages"] = messages

@@ -20,7 +20,7 @@ from streamsig.formats.jsonio import JSONObject, present
 from streamsig.formats.media import data_url
 from streamsig.models import Traits
 from streamsig.protocols.chat import details, litellm
-from streamsig.protocols.chat.native import thinking_switch
+from streamsig.protocols.chat.fitter import thinking_switch
 from streamsig.protocols.openai import filename_of, output_format, tool_fields
 from streamsig.protocols.web_tools import approximate_location
 from streamsig.provenance.carried import CHAT, GEMINI_NEXT, Carried

@@ -8,8 +8,9 @@ from streamsig.models import Traits
 from streamsig.protocols.claude import reader, wire, writer
 from streamsig.protocols.claude.decoder import ClaudeDecoder
 from streamsig.protocols.claude.encoder import ClaudeJoiner, encoder_for, error_body
+from streamsig.protocols.claude.fitter import ClaudeFitter
 from streamsig.protocols.claude.message import assemble
-from streamsig.protocols.claude.native import BINDING_BETA, CARRIER_MARKS, ClaudeFitter, betas_needed, review
+from streamsig.protocols.claude.native import BINDING_BETA, CARRIER_MARKS, betas_needed, review
 from streamsig.protocols.endpoint import Betas, Counting, Endpoint, Operation, only, versioned
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED

@@ -1,21 +1,18 @@
-"""Edit a Messages request in place: review the signatures of a client's own, and fit any to its model."""
+"""Review the signatures of a Messages request in place, where it keeps its protocol."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from streamsig.conversation import MADE_UP_MARK
-from streamsig.formats.access import insert, object_at, objects, objects_at, remove, text_at
+from streamsig.formats.access import insert, objects, objects_at, remove, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.models import Effort
-from streamsig.notes import Notes
 from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.claude.search import drop_unpaired_searches
 from streamsig.protocols.content_blocks import id_slots
-from streamsig.protocols.dialects import Fitter, fit_ids, replace_images, with_text
+from streamsig.protocols.draft import fit_ids
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
 from streamsig.provenance.hosted import hosted_blocks
-from streamsig.requests import settings
 from streamsig.requests.long_ids import Member
 from streamsig.requests.names import CallIds, Rules
 from streamsig.requests.review import (
@@ -29,20 +26,10 @@ from streamsig.requests.review import (
 )
 
 CARRIER_MARKS = (*QUOTED_PREFIXES, MADE_UP_MARK.encode(), b'"encrypted_index":""', b'"encrypted_index": ""')
+LOOSE_BINDING = "Claude may skip thinking that no longer fits"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 _SIGNED_BLOCKS = {"thinking": ("signature", CLAUDE), "redacted_thinking": ("data", CLAUDE_REDACTED)}
-_FORMATS = "output_config.format output_format"
-_OPTIONAL_FIELDS = {
-    "stop": "stop_sequences",
-    "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
-    "strict": "tools.strict",
-    "cache_control": """cache_control system.cache_control tools.cache_control messages.cache_control
-        messages.content.cache_control messages.content.content.cache_control""",
-    "reasoning_effort": "reasoning_effort output_config.effort",
-    "summary": "thinking.display",
-    "block_binding": "thinking.block_binding",
-}
 
 
 def review(body: JSONObject, review: Review) -> None:
@@ -50,7 +37,7 @@ def review(body: JSONObject, review: Review) -> None:
     notes_before = len(review.notes)
     review.is_summary = review.replaces_compaction and ask_for_summary(body, review.notes)
     review.is_changed |= open_summaries(body, review.notes) or review.is_summary
-    in_ids = review.shorten_ids(_id_slots(body))
+    in_ids = review.shorten_ids(id_slots_of(body))
     for at, message in objects(body, "messages"):
         if message.get("role") == "assistant":
             last_step_is_foreign = _review_blocks(message, f"messages[{at}]", review)
@@ -60,7 +47,7 @@ def review(body: JSONObject, review: Review) -> None:
             if last_step_is_foreign and not message["content"]:
                 emptied.add(at)
     if review.has_carriers:  # such a history also holds the call ids of another upstream, which Anthropic may reject
-        fit_ids(_id_slots(body), CallIds(Rules(), review.notes))
+        fit_ids(id_slots_of(body), CallIds(Rules(), review.notes))
     remove(body, "messages", emptied)
     messages = [message for _, message in objects(body, "messages")]
     if review.has_search and len(messages) == len(body["messages"]):
@@ -70,22 +57,25 @@ def review(body: JSONObject, review: Review) -> None:
         if lost_thinking:
             review.change("setting_dropped", "thinking", "the open tool turn does not begin with a thinking block")
             del body["thinking"]
-            _drop_thinking_edits(body)
+            drop_thinking_edits(body)
         elif review.traits.family == "claude":
             note_missing("messages", "Claude cannot think for the rest of this tool turn", review.notes)
     is_history_changed = review.has_carriers or len(review.notes) > notes_before
-    if review.traits.binds_thinking and review.may_use_betas and review.is_changed and is_history_changed:
-        _loosen_binding(body, review.notes, thinks_by_default=True)
+    may_loosen = review.traits.binds_thinking and review.may_use_betas and review.is_changed and is_history_changed
+    if may_loosen and loosen_binding(body, thinks_by_default=True):
+        review.change("setting_changed", "thinking.block_binding", LOOSE_BINDING, is_routine=True)
 
 
-def _loosen_binding(body: JSONObject, notes: Notes, thinks_by_default: bool) -> None:
-    """A thinking block is bound to the history before it, so Claude would reject this request and every later one."""
+def loosen_binding(body: JSONObject, thinks_by_default: bool) -> bool:
+    """Keep Claude from rejecting a thinking block whose history has changed. Return True if the request changed."""
     thinking = body.get("thinking") or ({"type": "adaptive"} if thinks_by_default else {})
     if text_at(thinking, "type") not in ("enabled", "adaptive") or thinking.get("block_binding"):
-        return
-    if any(text_at(block, "type") in _SIGNED_BLOCKS for block in objects_at(body, ("messages", "content"))):
+        return False
+    if has_blocks := any(
+        text_at(block, "type") in _SIGNED_BLOCKS for block in objects_at(body, ("messages", "content"))
+    ):
         body["thinking"] = with_loose_binding(thinking)
-        notes.add("setting_changed", "thinking.block_binding", "Claude may skip thinking that no longer fits")
+    return has_blocks
 
 
 def open_turn_lacks_thinking(messages: list[JSONObject], last_step_is_foreign: bool) -> bool:
@@ -175,11 +165,11 @@ def _drop_foreign_citations(block: JSONObject, path: str, review: Review) -> Non
             del block["citations"]
 
 
-def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
+def id_slots_of(body: JSONObject) -> Iterator[IdSlot]:
     return (slot for at, message in objects(body, "messages") for slot in id_slots(message, f"messages[{at}]"))
 
 
-def _drop_thinking_edits(body: JSONObject) -> None:
+def drop_thinking_edits(body: JSONObject) -> None:
     """Claude Code asks for old thinking to be managed, which Anthropic rejects once thinking is off."""
     if isinstance(management := body.get("context_management"), dict):
         edits = objects(management, "edits")
@@ -195,56 +185,3 @@ def betas_needed(request: JSONObject) -> tuple[str, ...]:
 def with_loose_binding(thinking: JSONObject) -> JSONObject:
     """Ask Claude to skip the thinking blocks that no longer match the history, instead of rejecting the request."""
     return thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-
-
-class ClaudeFitter(Fitter):
-    optional_fields = _OPTIONAL_FIELDS
-    token_limits = "max_tokens"
-    has_json_mode = False
-
-    def id_slots(self) -> Iterator[IdSlot]:
-        return _id_slots(self.request)
-
-    def replace_tool_images(self, history: list[object]) -> bool:
-        return replace_images(objects_at(history, ("content",)), "tool_result", "content")
-
-    def instruct(self, sentence: str) -> None:
-        self.request["system"] = with_text(self.request.get("system") or [], sentence)
-
-    def output_schema(self) -> JSONObject | None:
-        return next((object_at(holder, key, "schema") for holder, key in self.slots(_FORMATS) if holder[key]), None)
-
-    def remove_format(self, keeps_json_mode: bool) -> None:
-        self.delete(self.slots(_FORMATS))
-
-    def write_effort(self, effort: Effort) -> None:
-        if effort == "none":
-            self.request["thinking"] = {"type": "disabled"}
-            _drop_thinking_edits(self.request)
-        elif self.model.thinking == "adaptive":
-            self.request["output_config"] = object_at(self.request, "output_config") | {"effort": effort}
-
-    def relax_tool_choice(self) -> None:
-        self.request["tool_choice"] = object_at(self.request, "tool_choice") | {"type": "auto"}
-        self.request["tool_choice"].pop("name", None)
-
-    def fit_own_fields(self) -> None:
-        dialect, given, limit = self.dialect, object_at(self.request, "thinking"), self.request.get("max_tokens")
-        thinking = dict(given)
-        if dialect.thinking == "adaptive" and thinking.get("type") == "enabled":
-            thinking["type"] = "adaptive"
-            thinking.pop("budget_tokens", None)
-        elif dialect.thinking == "budget" and thinking.get("type") == "adaptive":
-            thinking |= {"type": "enabled", "budget_tokens": settings.BUDGETS["medium"]}
-        budget, may_exceed_limit = (
-            thinking.get("budget_tokens"),
-            thinking != given or limit == dialect.max_output_tokens,
-        )
-        if may_exceed_limit and isinstance(limit, int) and isinstance(budget, int):
-            fitted = settings.budget_below(budget, limit)
-            thinking = thinking | {"budget_tokens": fitted} if fitted else {"type": "disabled"}
-        if thinking != given:
-            self.notes.add("setting_changed", "thinking", "it was put in the form that this model accepts")
-            self.request["thinking"] = thinking
-        if dialect.binds_thinking:
-            _loosen_binding(self.request, self.notes, thinks_by_default="none" not in self.model.efforts)

@@ -10,7 +10,8 @@ from streamsig.protocols.endpoint import PLAIN_MODEL_NAME, Counting, Endpoint, O
 from streamsig.protocols.gemini import reader, spelling, wire, writer
 from streamsig.protocols.gemini.decoder import GeminiDecoder
 from streamsig.protocols.gemini.encoder import GeminiEncoder, GeminiJoiner, assemble, error_body
-from streamsig.protocols.gemini.native import CARRIER_MARKS, GeminiFitter, check_history, review
+from streamsig.protocols.gemini.fitter import GeminiFitter
+from streamsig.protocols.gemini.native import CARRIER_MARKS, check_history, review
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT
 from streamsig.provenance.policy import SignatureSupport

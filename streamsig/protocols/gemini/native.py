@@ -1,19 +1,16 @@
-"""Edit a Gemini request in place: review and check the signatures of a client's own, and fit any to its model."""
+"""Review the signatures of a Gemini request in place, where it keeps its protocol."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-from streamsig.conversation import SAMPLING, Call, Message, Result, Text
+from streamsig.conversation import Call, Message, Result, Text
 from streamsig.errors import SignatureError
-from streamsig.formats.access import insert, object_at, objects, objects_at, remove, text_at
+from streamsig.formats.access import insert, objects, remove, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.models import EFFORTS, Effort
-from streamsig.protocols.dialects import UNSEEN_IMAGE, Fitter
 from streamsig.protocols.gemini.spelling import (
     call_of,
-    camel_cased,
     response_of,
     set_signature,
     signature_of,
@@ -23,7 +20,6 @@ from streamsig.provenance.call_ids import IdBlock, split_foreign
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, HOSTED, QUOTED_PREFIXES, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.provenance.packing import PACK_START, is_pack, unpack
-from streamsig.requests import settings
 from streamsig.requests.long_ids import Member
 from streamsig.requests.pairing import Pairing
 from streamsig.requests.review import (
@@ -35,23 +31,11 @@ from streamsig.requests.review import (
     locate,
     note_missing,
 )
-from streamsig.requests.schemas import camel_case
 
 CARRIER_MARKS = (PACK_START.encode(), *QUOTED_PREFIXES)
 
-_CALLING = ("toolConfig", "functionCallingConfig")
-_SCHEMAS = "generationConfig.responseJsonSchema generationConfig.responseSchema"
-_THINKING = "generationConfig.thinkingConfig"
-_OPTIONAL_FIELDS = {
-    **{name: f"generationConfig.{camel_case(name)}" for name in SAMPLING},
-    "stop": "generationConfig.stopSequences",
-    "thinking": _THINKING,
-    "reasoning_effort": f"{_THINKING}.thinkingLevel {_THINKING}.thinkingBudget",
-    "summary": f"{_THINKING}.includeThoughts",
-}
 
-
-class _Run(Struct):
+class Run(Struct):
     """Neighbouring contents with one role. Google's SDK stores a content for each chunk, so one step can be many."""
 
     is_model: bool
@@ -67,13 +51,13 @@ class _Run(Struct):
         return path if path and not signature_of(self.parts[path])[1] else None
 
 
-def _runs_of(body: JSONObject) -> list[_Run]:
+def runs_of(body: JSONObject) -> list[Run]:
     request, prefix = unwrapped(body)
-    runs: list[_Run] = []
+    runs: list[Run] = []
     for at, content in objects(request, "contents"):
         is_model = content.get("role") == "model"
         if not runs or runs[-1].is_model != is_model:
-            runs.append(_Run(is_model, {}, {}))
+            runs.append(Run(is_model, {}, {}))
         runs[-1].contents[at] = content
         for index, part in objects(content, "parts"):
             path = f"{prefix}contents[{at}].parts[{index}]"
@@ -83,7 +67,7 @@ def _runs_of(body: JSONObject) -> list[_Run]:
     return runs
 
 
-def _current_turn_start(runs: list[_Run]) -> int:
+def _current_turn_start(runs: list[Run]) -> int:
     """Return the index of the last run in which the user does more than answer calls."""
     for index, run in reversed(list(enumerate(runs))):
         if not run.is_model and not all(map(_answers_a_call, run.contents.values())):
@@ -96,8 +80,8 @@ def _answers_a_call(content: JSONObject) -> bool:
 
 
 def review(body: JSONObject, review: Review) -> None:
-    runs = _runs_of(body)
-    in_ids = review.shorten_ids(_id_slots(runs))
+    runs = runs_of(body)
+    in_ids = review.shorten_ids(id_slots_of(runs))
     turn_start = _current_turn_start(runs)
     if review.traits.needs_call_signature:
         for run in runs[turn_start:]:
@@ -118,7 +102,7 @@ def review(body: JSONObject, review: Review) -> None:
                 _sign_first_call(run, review)
 
 
-def _id_slots(runs: list[_Run]) -> Iterator[IdSlot]:
+def id_slots_of(runs: list[Run]) -> Iterator[IdSlot]:
     for run in runs:
         for path, part in run.parts.items():
             if call := call_of(part):
@@ -127,7 +111,7 @@ def _id_slots(runs: list[_Run]) -> Iterator[IdSlot]:
                 yield IdSlot(f"{path}.functionResponse", response, "id", is_call=False)
 
 
-def _restore_from_ids(run: _Run, in_ids: dict[int, list[IdBlock]], review: Review) -> None:
+def _restore_from_ids(run: Run, in_ids: dict[int, list[IdBlock]], review: Review) -> None:
     parts = list(run.parts.values())
     step = [_member(part, in_ids) for part in parts]
     thoughts: dict[int, list[JSONObject]] = defaultdict(list)
@@ -154,7 +138,7 @@ def _member(part: JSONObject, in_ids: dict[int, list[IdBlock]]) -> Member:
     return Member(text_length=len(text_at(part, "text")), is_call=bool(call), blocks=blocks, part_signature=signature)
 
 
-def _note_if_unsigned(run: _Run, in_ids: dict[int, list[IdBlock]], review: Review) -> None:
+def _note_if_unsigned(run: Run, in_ids: dict[int, list[IdBlock]], review: Review) -> None:
     if not (path := run.unsigned_first_call_path) or any(signature_of(part)[1] for part in run.parts.values()):
         return
     call = call_of(run.parts[path])
@@ -162,7 +146,7 @@ def _note_if_unsigned(run: _Run, in_ids: dict[int, list[IdBlock]], review: Revie
         note_missing(path, "Gemini cannot continue its reasoning", review.notes)
 
 
-def _sign_first_call(run: _Run, review: Review) -> None:
+def _sign_first_call(run: Run, review: Review) -> None:
     if not (path := run.unsigned_first_call_path):
         return
     *_, last = run.parts.values()
@@ -175,7 +159,7 @@ def _sign_first_call(run: _Run, review: Review) -> None:
     review.is_changed = True
 
 
-def _review_run(run: _Run, review: Review) -> list[JSONObject] | None:
+def _review_run(run: Run, review: Review) -> list[JSONObject] | None:
     """Edit the parts in place. If any are added or removed, return the new parts, which one content must then hold."""
     signatures = list(map(signature_of, run.parts.values()))
     has_pack = run.is_model and any(is_pack(value) for _, value in signatures)
@@ -230,7 +214,7 @@ def _restore(path: str, part: JSONObject, pack: str, review: Review) -> list[JSO
 
 
 def check_history(body: JSONObject) -> Iterator[Finding]:
-    runs = _runs_of(body)
+    runs = runs_of(body)
     current = _current_turn_start(runs)
     for index, run in enumerate(runs):
         if path := run.unsigned_first_call_path:
@@ -264,88 +248,3 @@ def _pairing(request: JSONObject, prefix: str) -> Iterator[Finding]:
                 message.parts.append(Result(here, text_at(response, "id"), [], name=text_at(response, "name")))
     for here, problem in Pairing(messages).faults(by_position=True):
         yield Finding(paths[here], "pairing", problem)
-
-
-class GeminiFitter(Fitter):
-    optional_fields = _OPTIONAL_FIELDS
-    token_limits = "generationConfig.maxOutputTokens"
-    model_role = "model"
-
-    def prepare(self) -> None:
-        self.request = unwrapped(self.request)[0]
-        for key in ("generation_config", "tool_config", "system_instruction"):
-            if key in self.request:
-                self.request.setdefault(camel_case(key), self.request.pop(key))
-        camel_cased(object_at(self.request, "generationConfig"))
-        camel_cased(object_at(self.request, "toolConfig"))
-
-    def id_slots(self) -> Iterator[IdSlot]:
-        return _id_slots(_runs_of(self.request))
-
-    def user_message(self, text: str) -> JSONObject:
-        return {"role": "user", "parts": [{"text": text}]}
-
-    def replace_tool_images(self, history: list[object]) -> bool:
-        is_changed = False
-        for result in objects_at(history, ("parts", "functionResponse")):
-            parts = list(objects_at(result, ("parts",)))
-            others = [part for part in parts if not text_at(part, "inlineData", "mimeType").startswith("image/")]
-            if len(others) < len(parts) and isinstance(result.get("response"), dict):
-                is_changed = True
-                result["parts"], result["response"]["note"] = others, UNSEEN_IMAGE  # its parts cannot be text
-        return is_changed
-
-    def move_result_media(self, history: list[object]) -> bool:
-        is_changed = False
-        for at in reversed(range(len(history))):
-            media: list[JSONObject] = []
-            for _, part in objects(object_at(history[at]), "parts"):
-                if "parts" in (result := response_of(part)):
-                    media += objects_at(result.pop("parts"), ())
-            if media:
-                history.insert(at + 1, {"role": "user", "parts": media})
-                is_changed = True
-        return is_changed
-
-    def instruct(self, sentence: str) -> None:
-        system = self.request["systemInstruction"] = object_at(self.request, "systemInstruction")
-        system["parts"] = [*objects_at(system, ("parts",)), {"text": sentence}]
-
-    def output_schema(self) -> JSONObject | None:
-        is_json = text_at(self.request, "generationConfig", "responseMimeType") == "application/json"
-        return next((object_at(holder, key) for holder, key in self.slots(_SCHEMAS)), {}) if is_json else None
-
-    def remove_format(self, keeps_json_mode: bool) -> None:
-        self.delete(self.slots(_SCHEMAS if keeps_json_mode else f"{_SCHEMAS} generationConfig.responseMimeType"))
-
-    def write_effort(self, effort: Effort) -> None:
-        config = self.request["generationConfig"] = object_at(self.request, "generationConfig")
-        thinking = config["thinkingConfig"] = object_at(config, "thinkingConfig")
-        if effort == "none":
-            thinking |= {"includeThoughts": False, "thinkingBudget": 0}
-        elif self.model.thinking == "level":
-            thinking["thinkingLevel"] = effort.upper()
-        else:
-            thinking["thinkingBudget"] = min(
-                settings.BUDGETS[effort], self.model.most_budget or settings.BUDGETS["max"]
-            )
-
-    def forces_tool(self) -> bool:
-        return text_at(self.request, *_CALLING, "mode") == "ANY"
-
-    def relax_tool_choice(self) -> None:
-        calling = object_at(self.request, *_CALLING)
-        calling["mode"] = "VALIDATED"  # it keeps the allowed names
-
-    def fit_own_fields(self) -> None:
-        """Ask for thinking by a level or by a budget, whichever the model takes."""
-        thinking = object_at(self.request, "generationConfig", "thinkingConfig")
-        level, budget = text_at(thinking, "thinkingLevel").lower(), thinking.get("thinkingBudget")
-        if self.dialect.thinking == "budget" and level in EFFORTS:
-            self.set_effort(level)
-        elif self.dialect.thinking == "level" and isinstance(budget, int):
-            wanted = settings.effort_of_budget(budget)
-            self.set_effort(settings.nearest_effort(wanted, self.model.efforts) if budget >= 0 else None)
-        else:
-            return
-        self.notes.add("setting_changed", _THINKING, "it was put in the form that this model accepts")

@@ -6,7 +6,8 @@ from streamsig.protocols.endpoint import Endpoint, versioned
 from streamsig.protocols.interactions import reader, wire, writer
 from streamsig.protocols.interactions.decoder import InteractionsDecoder
 from streamsig.protocols.interactions.encoder import InteractionsEncoder, InteractionsJoiner, assemble, error_body
-from streamsig.protocols.interactions.native import CARRIER_MARKS, InteractionsFitter, review
+from streamsig.protocols.interactions.fitter import InteractionsFitter
+from streamsig.protocols.interactions.native import CARRIER_MARKS, review
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT
 from streamsig.provenance.policy import SignatureSupport

@@ -1,14 +1,12 @@
-"""Edit an Interactions request in place: review the signatures of a client's own, and fit any to its model."""
+"""Review the signatures of an Interactions request in place, where it keeps its protocol."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
 from streamsig.conversation import MADE_UP_MARK
-from streamsig.formats.access import object_at, objects, objects_at, text_at
+from streamsig.formats.access import objects, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.models import Effort
-from streamsig.protocols.dialects import Fitter, replace_images, with_text
 from streamsig.protocols.interactions.steps import is_made_up
 from streamsig.protocols.interactions.writer import signed, steps_of
 from streamsig.provenance.call_ids import IdBlock
@@ -18,24 +16,15 @@ from streamsig.requests.review import MADE_UP_SEARCH, IdSlot, Review, locate
 
 CARRIER_MARKS = (*QUOTED_PREFIXES, MADE_UP_MARK.encode())
 
-_OPTIONAL_FIELDS = {
-    **{name: f"generation_config.{name}" for name in ("temperature", "top_p", "seed")},
-    "stop": "generation_config.stop_sequences",
-    "reasoning_effort": "generation_config.thinking_level",
-    "summary": "generation_config.thinking_summaries",
-    "thinking": "generation_config.thinking_level generation_config.thinking_summaries",
-    "store": "",  # without `store: false`, the upstream would keep the conversation
-}
-
 
 def review(body: JSONObject, review: Review) -> None:
     if isinstance(body.get("input"), dict):  # a lone step
         body["input"] = [body["input"]]
     if not isinstance(given := body.get("input"), list):
         return
-    in_ids = review.shorten_ids(_id_slots(body))
+    in_ids = review.shorten_ids(id_slots_of(body))
     reviewed: list[object] = []
-    for is_answer, run in groupby(enumerate(given), lambda pair: _is_from_model(pair[1])):
+    for is_answer, run in groupby(enumerate(given), lambda pair: is_from_model(pair[1])):
         if is_answer:
             steps = [kept for at, step in run for kept in _review_step(step, f"input[{at}]", review)]
             reviewed += signed(_with_blocks_from_ids(steps, in_ids, review) if in_ids else steps)
@@ -44,12 +33,12 @@ def review(body: JSONObject, review: Review) -> None:
     body["input"] = reviewed
 
 
-def _is_from_model(step: object) -> bool:
+def is_from_model(step: object) -> bool:
     kind = text_at(step, "type")
     return kind in ("thought", "model_output") or (kind.endswith(("_call", "_result")) and kind != "function_result")
 
 
-def _id_slots(body: JSONObject) -> Iterator[IdSlot]:
+def id_slots_of(body: JSONObject) -> Iterator[IdSlot]:
     for at, step in objects(body, "input"):
         if step.get("type") == "function_call":
             yield IdSlot(f"input[{at}]", step, "id", is_call=True)
@@ -103,70 +92,3 @@ def _member(step: JSONObject, in_ids: dict[int, list[IdBlock]]) -> Member:
     length = sum(len(text_at(content, "text")) for _, content in objects(step, "content"))
     is_call = step["type"] == "function_call"
     return Member(text_length=length, is_call=is_call, blocks=in_ids.get(id(step)), part_signature=signature)
-
-
-class InteractionsFitter(Fitter):
-    optional_fields = _OPTIONAL_FIELDS
-    token_limits = "generation_config.max_output_tokens"
-    can_stop_thinking = False
-
-    def id_slots(self) -> Iterator[IdSlot]:
-        return _id_slots(self.request)
-
-    def fit_roles(self, history: list[object]) -> dict[str, str]:
-        steps = () if self.dialect.takes_later_system else objects_at(history, ())
-        messages = [step for step in steps if step.get("type") == "system_input" and step.keys() <= {"type", "content"}]
-        for step in messages:
-            step["type"] = "user_input"
-        return {"system": "user"} if messages else {}
-
-    def is_answer(self, message: object) -> bool:
-        return text_at(message, "type") == "model_output"
-
-    def user_message(self, text: str) -> JSONObject:
-        return {"type": "user_input", "content": [{"type": "text", "text": text}]}
-
-    def replace_tool_images(self, history: list[object]) -> bool:
-        return replace_images(objects_at(history, ()), "function_result", "result")
-
-    def move_result_media(self, history: list[object]) -> bool:
-        moved: list[object] = []
-        for is_result, run in groupby(history, lambda step: text_at(step, "type") == "function_result"):
-            moved += (steps := list(run))
-            media: list[JSONObject] = []
-            for step in objects_at(steps, ()) if is_result else ():
-                parts = list(objects_at(step, ("result",)))
-                if images := [part for part in parts if part.get("type") == "image"]:
-                    step["result"] = [part for part in parts if part.get("type") != "image"] or ""
-                    media += images
-            moved += [{"type": "user_input", "content": media}] if media else ()
-        is_changed, history[:] = len(moved) > len(history), moved
-        return is_changed
-
-    def instruct(self, sentence: str) -> None:
-        self.request["system_instruction"] = with_text(self.request.get("system_instruction"), sentence)
-
-    def output_schema(self) -> JSONObject | None:
-        wanted = object_at(self.request, "response_format")
-        if wanted.get("type") in ("object", "array"):  # the older form is a bare schema
-            return wanted
-        return object_at(wanted, "schema") if wanted.get("mime_type") == "application/json" else None
-
-    def remove_format(self, keeps_json_mode: bool) -> None:
-        self.delete(self.slots("response_format response_mime_type"))
-        if keeps_json_mode:
-            self.request["response_format"] = {"type": "text", "mime_type": "application/json"}
-
-    def write_effort(self, effort: Effort) -> None:
-        self.request["generation_config"] = object_at(self.request, "generation_config") | {"thinking_level": effort}
-
-    def forces_tool(self) -> bool:
-        choice = object_at(self.request, "generation_config").get("tool_choice")
-        return "any" in (choice, text_at(choice, "allowed_tools", "mode"))
-
-    def relax_tool_choice(self) -> None:
-        config = self.request["generation_config"]
-        if config["tool_choice"] == "any":
-            config["tool_choice"] = "auto"
-        else:
-            config["tool_choice"]["allowed_tools"]["mode"] = "validated"  # it keeps the allowed names

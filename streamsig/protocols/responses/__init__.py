@@ -14,7 +14,8 @@ from streamsig.protocols.protocol import Protocol
 from streamsig.protocols.responses import compaction, reader, wire, writer
 from streamsig.protocols.responses.decoder import ResponsesDecoder
 from streamsig.protocols.responses.encoder import ResponsesEncoder, ResponsesJoiner, assemble
-from streamsig.protocols.responses.native import ResponsesFitter, review
+from streamsig.protocols.responses.fitter import ResponsesFitter
+from streamsig.protocols.responses.native import review
 from streamsig.provenance.carried import QUOTED_PREFIXES, RESPONSES
 from streamsig.provenance.policy import SignatureSupport
 

@@ -1,13 +1,12 @@
-"""Edit a Responses request in place: review the signatures of a client's own, and fit any to its model."""
+"""Review the signatures of a Responses request in place, where it keeps its protocol."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
-from streamsig.formats.access import insert, object_at, objects, objects_at, remove, text_at
+from streamsig.formats.access import insert, objects, remove, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.models import Effort
-from streamsig.protocols.dialects import Fitter, fit_ids, replace_images
+from streamsig.protocols.draft import fit_ids
 from streamsig.protocols.responses.compaction import ask_for_summary, open_summaries
 from streamsig.protocols.responses.writer import RULES, reasoning_items
 from streamsig.provenance.call_ids import IdBlock
@@ -18,13 +17,6 @@ from streamsig.requests.names import CallIds
 from streamsig.requests.review import MADE_UP_SEARCH, IdSlot, Review, is_made_up_search, locate, note_missing
 
 _VALID_WITHOUT_ID = ("message", "function_call", "custom_tool_call")
-_OPTIONAL_FIELDS = {
-    "verbosity": "text.verbosity",
-    "strict": "tools.strict text.format.strict",
-    "reasoning_effort": "reasoning_effort reasoning.effort",
-    "summary": "reasoning.summary",
-    "phase": "input.phase",
-}
 
 
 def review(body: JSONObject, review: Review) -> None:
@@ -47,7 +39,7 @@ def review(body: JSONObject, review: Review) -> None:
         elif lost_its_reasoning and item.get("type") in _VALID_WITHOUT_ID:
             item.pop("id", None)  # OpenAI would recognise the id, and demand the reasoning that was dropped
     if review.has_carriers:  # such a history also holds the call ids of another upstream, which OpenAI may reject
-        fit_ids(_call_id_slots(body), CallIds(RULES, review.notes))
+        fit_ids(call_id_slots(body), CallIds(RULES, review.notes))
     remove(body, "input", dropped)
     if in_ids:
         _restore_from_ids(body, in_ids, review)
@@ -120,35 +112,5 @@ def _review_item(
     return decision is None or decision.is_kept
 
 
-def _call_id_slots(body: JSONObject) -> Iterator[IdSlot]:
+def call_id_slots(body: JSONObject) -> Iterator[IdSlot]:
     return (slot for slot in _id_slots(body) if slot.key == "call_id" and slot.holder["call_id"])
-
-
-class ResponsesFitter(Fitter):
-    optional_fields = _OPTIONAL_FIELDS
-    token_limits = "max_output_tokens"
-
-    def id_slots(self) -> Iterator[IdSlot]:
-        return _call_id_slots(self.request)
-
-    def replace_tool_images(self, history: list[object]) -> bool:
-        return replace_images(objects_at(history, ()), "function_call_output", "output", "input_text")
-
-    def instruct(self, sentence: str) -> None:
-        """OpenAI's JSON mode looks for the word "JSON" in `input`, and not in `instructions`."""
-        given = self.request.get("input") or []
-        items = given if isinstance(given, list) else [{"role": "user", "content": given}]
-        self.request["input"] = [{"type": "message", "role": "developer", "content": sentence}, *items]
-
-    def output_schema(self) -> JSONObject | None:
-        is_json = text_at(self.request, "text", "format", "type").startswith("json")
-        return object_at(self.request, "text", "format", "schema") if is_json else None
-
-    def remove_format(self, keeps_json_mode: bool) -> None:
-        self.request["text"]["format"] = {"type": "json_object"}
-        if not keeps_json_mode:
-            self.delete(self.slots("text.format"))
-
-    def write_effort(self, effort: Effort) -> None:
-        kept = {} if effort == "none" else object_at(self.request, "reasoning")
-        self.request["reasoning"] = kept | {"effort": effort}

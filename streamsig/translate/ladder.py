@@ -1,0 +1,138 @@
+"""Search for a plainer form of a refused request that its upstream accepts.
+
+An accepted request is billed and becomes the answer, so it may lose only what the upstream refused. That is why steps
+are tried one at a time, and a step is kept only if it changes the complaint. `Turn.mended` drives the search.
+"""
+
+import sys
+from collections.abc import Iterator
+from typing import TypeGuard
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamsig.errors import FailedStopError, StreamsigError, UpstreamError
+from streamsig.models import Traits
+from streamsig.protocols.causes import is_final
+from streamsig.protocols.draft import Draft
+from streamsig.translate.mends import NO_COMPACTION, Mend, mends_for
+from streamsig.translate.steps import RESPELLING, Complaint, Step, names_anything, steps_for
+
+MOST_SENDS = 13
+UNCHANGED = Mend("nothing that it named")
+"""The same request once more, so that a chance refusal costs and teaches nothing."""
+
+_EVERYWHERE = sys.maxsize
+# Hosts have no common wording for a path or an item that they do not know, so the status decides.
+_NO_COMPACTION_STATUSES = (400, 404, 405, 422, 501)
+
+
+class Advice(Struct, frozen=True):
+    """What earlier searches found, as the `refused` of mends. It changes only the order of the steps."""
+
+    cured: tuple[str, ...] = ()
+    failed: frozenset[str] = frozenset()
+
+
+class Climb(Struct, frozen=True, kw_only=True):
+    """How far one request's search has come."""
+
+    complaints: tuple[Complaint, ...]
+    """Every different one so far. The last is the one to cure."""
+    kept: tuple[Mend, ...]
+    """The mends on top of which each step is tried."""
+    sent: tuple[bytes, ...]
+    """The fingerprint of each request that was sent."""
+    trial: Step | None = None
+    """The step that the latest request took."""
+    tried: tuple[Mend, ...] = ()
+    """The mends that did not change the complaint, or the request."""
+
+    def after(self, complaint: Complaint) -> "Climb":
+        """Return the state once the latest request has been refused too."""
+        assert self.trial
+        mend, is_new = self.trial.mend, all(complaint.gist != earlier.gist for earlier in self.complaints)
+        # An error that begins to name the step that was just taken objects to that step.
+        is_objection = self.trial.is_named(complaint) and not self.trial.is_named(self.complaints[-1])
+        if is_new and not is_objection:
+            tried = (UNCHANGED,) if mend is UNCHANGED or UNCHANGED in self.tried else ()
+            return replace(self, complaints=(*self.complaints, complaint), kept=self.with_mend(mend), tried=tried)
+        return replace(self, kept=self.with_mend(mend) if mend is RESPELLING else self.kept, tried=(*self.tried, mend))
+
+    def with_mend(self, mend: Mend) -> tuple[Mend, ...]:
+        if mend is UNCHANGED:
+            return self.kept
+        return (*(earlier for earlier in self.kept if earlier.refused != mend.refused), mend)
+
+    def next_steps(
+        self, error: UpstreamError, draft: Draft, betas: list[str], history_length: int, advice: Advice
+    ) -> Iterator[Step]:
+        """Yield what to try after the latest error, best first. `draft` is the request that it refused."""
+        for step in self._in_order(error, draft, betas, advice):
+            mend = step.mend
+            if mend.subject:  # it covers the refused history, and new items only after a second refusal
+                earlier = next((kept.reach for kept in self.kept if kept.subject == mend.subject), None)
+                reach = history_length if earlier is None else _EVERYWHERE if earlier < history_length else earlier
+                mend = replace(mend, reach=reach)
+            if mend not in self.tried and mend not in self.kept:
+                yield replace(step, mend=mend)
+
+    def _in_order(self, error: UpstreamError, draft: Draft, betas: list[str], advice: Advice) -> Iterator[Step]:
+        if draft.model.compacts and _may_refuse_compaction(error):
+            yield _row(NO_COMPACTION)
+        if not _has_refusing_status(error):
+            return
+        yield from map(_row, rows := list(mends_for(error, draft.model)))
+        if error.kind == "context_overflow":
+            return
+        complaint = self.complaints[-1]
+        steps = list(steps_for(complaint, draft, betas))
+        named = [step for step in steps if step.is_named(complaint)]
+        is_named = bool(rows or named or complaint.names_a_place)
+        may_guess = error.kind == "invalid_request"
+        if not (is_named or may_guess):
+            return
+        if not is_named:
+            yield _row(UNCHANGED)
+        guesses = [step for step in steps if step not in named and step.may_guess(draft)] if may_guess else []
+        guesses.sort(key=lambda step: (step.mend.refused not in advice.cured, step.mend.refused in advice.failed))
+        named.sort(key=lambda step: step.mend.refused not in advice.cured)
+        subjects = {mend.subject for mend in self.kept} - {None}
+        yield from (step for step in named if step.is_setting)
+        yield from (step for step in named or guesses if step.mend.subject in subjects)
+        yield _row(RESPELLING)
+        yield from named + guesses
+
+
+def may_be_cured(error: StreamsigError, traits: Traits) -> TypeGuard[UpstreamError]:
+    """False for an error that is not about the request's form, such as a rate limit, a key or a policy."""
+    if not isinstance(error, UpstreamError) or isinstance(error, FailedStopError):
+        return False
+    is_refusal = _has_refusing_status(error) or (traits.compacts and _may_refuse_compaction(error))
+    return is_refusal and not is_final(error.codes, error.message)
+
+
+def is_refusal(error: StreamsigError) -> TypeGuard[UpstreamError]:
+    """True if the error objects to the request's form, as far as can be told. An overflow does not."""
+    if not (may_be_cured(error, Traits()) and error.kind != "context_overflow"):
+        return False
+    return error.kind == "invalid_request" or names_anything(Complaint(error))
+
+
+def _may_refuse_compaction(error: UpstreamError) -> bool:
+    return error.status in _NO_COMPACTION_STATUSES and error.kind in ("invalid_request", "not_found", "server")
+
+
+def _has_refusing_status(error: UpstreamError) -> bool:
+    # llama.cpp reports a template's objection as a server error, and OpenRouter a missing feature as not found.
+    statuses = {
+        "invalid_request": (400, 422),
+        "context_overflow": (400, 413, 422),
+        "server": (500,),
+        "not_found": (404,),
+    }
+    return error.status in statuses.get(error.kind, ())
+
+
+def _row(mend: Mend) -> Step:
+    return Step(mend, words="(?!)")
