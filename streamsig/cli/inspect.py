@@ -90,9 +90,8 @@ def _of_recordings(
     findings = []
     for number, _ in chosen(recordings, options.exchange):
         exchange = exchanges[number - 1]
-        following = exchange.continued_in(exchanges[number:]) if exchange.issued else None
         prefix = f"answer[{number}]." if len(exchanges) > 1 else ""
-        for issued, fate in zip(exchange.issued, fates(exchange, following), strict=True):
+        for issued, fate in zip(exchange.issued, fates(exchange, exchanges), strict=True):
             path = f"{prefix}block[{issued.block}]"
             row = _row(path, issued.carried, target, issued.first_call, issued.is_carrier) | {"answer": number}
             if exchange.has_request:

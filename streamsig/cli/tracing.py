@@ -1,7 +1,8 @@
 """Follow each signature from the answer that issued it into the next request of its conversation."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from msgspec import Struct
 from streamsig import events as ev
 from streamsig import protocols
 from streamsig.cli.terminal import failure_of, with_protocol
-from streamsig.conversation import Message, Reasoning, Text
+from streamsig.conversation import Call, Message, Part, Reasoning, Text
 from streamsig.errors import StreamsigError, shorten
 from streamsig.formats.jsonio import dumps, load_object
 from streamsig.protocols import ProtocolName
@@ -18,10 +19,13 @@ from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.packing import is_pack, standard_alphabet, unpack
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.review import LocatedSignature
-from streamsig.signature import Target
+from streamsig.signature import Target, decide
 from streamsig.signature.checking import signatures_in
+from streamsig.testing.paths import model_of
 from streamsig.testing.recordings import Recording
 from streamsig.translate.decoding import Decoder
+
+_COMPARED_CHARACTERS = 40
 
 
 class Issued(Struct, frozen=True):
@@ -50,6 +54,10 @@ class RecordedExchange:
         self.history: list[Message] | None = None
         self.response_id = self.failure = ""
         self.block_count = self.call_count = 0
+        self.model = model_of(recording.url, self.request)
+        self.target: Target | None = None
+        self._calls: set[str] = set()
+        self._text = ""
         protocol, failure = given or recording.protocol, failure_of(recording)
         if recording.is_success:
             protocol, _ = with_protocol(recording, given)
@@ -58,24 +66,59 @@ class RecordedExchange:
         if failure and (self.failure or not recording.is_success):
             self.failure = f"the request failed: {failure}"
         if protocol and self.request:
+            self.target = Target.of(protocol, self.model)
             with suppress(StreamsigError):  # a request that cannot be translated still shows its signatures
                 self._read_request(protocol)
 
-    def continued_in(self, later: Iterable["RecordedExchange"]) -> "RecordedExchange | None":
-        """Return the next exchange of the same conversation. A file may also hold retries and other conversations."""
-        return next((other for other in later if self._is_continued_in(other)), None)
+    def continued_in(self, exchanges: Sequence["RecordedExchange"]) -> "RecordedExchange | None":
+        """Return the next exchange that goes on from this answer. A file also holds retries and other conversations.
+
+        One whose model cannot take the signatures back counts only if no other follows it.
+        """
+        following = (other for other in exchanges[self.number :] if self._is_continued_in(other, exchanges))
+        first = next(following, None)
+        if first is None or self._may_return_in(first):
+            return first
+        return next(filter(self._may_return_in, following), first)
+
+    def is_foreign_to(self, other: "RecordedExchange", issued: Issued) -> bool:
+        """True if the conversation has moved to a model that must not be sent this signature."""
+        if not other.target or issued.is_carrier or (other.target, other.model) == (self.target, self.model):
+            return False
+        return not decide(issued.carried, other.target).is_kept
 
     def is_named_in(self, other: "RecordedExchange") -> bool:
         """True if the other request refers to this answer by its id, so that the server supplies it."""
         return bool(self.response_id) and dumps(self.response_id) in other.request
 
-    def _is_continued_in(self, other: "RecordedExchange") -> bool:
-        if self.is_named_in(other) or any(_identity(one.carried) in other.returned for one in self.issued):
+    def _may_return_in(self, other: "RecordedExchange") -> bool:
+        return self._is_returned_in(other) or not all(self.is_foreign_to(other, issued) for issued in self.issued)
+
+    def _is_returned_in(self, other: "RecordedExchange") -> bool:
+        return self.is_named_in(other) or any(_identity(one.carried) in other.returned for one in self.issued)
+
+    def _is_continued_in(self, other: "RecordedExchange", exchanges: Sequence["RecordedExchange"]) -> bool:
+        if self._is_returned_in(other):
             return True
         if self.history is None or other.history is None:
             return bool(self.request) and len(other.request) > len(self.request)
-        is_longer = _count_answers(other.history) > _count_answers(self.history)
-        return is_longer and _opening(other.history) == _opening(self.history)
+        added = _answer_parts(other.history)[len(_answer_parts(self.history)) :]
+        if not added or _opening(other.history) != _opening(self.history):
+            return False
+        # A subagent or a retry may have been asked the same. Then the history holds that answer, and not this one.
+        rivals = (one for one in exchanges[: other.number - 1] if one is not self and one._stands_beside(self))
+        return self._is_said_in(added) and not any(rival._is_returned_in(other) for rival in rivals)
+
+    def _stands_beside(self, other: "RecordedExchange") -> bool:
+        """True if both were asked to go on from histories with the same number of answers."""
+        return _count_turns(self.history or []) == _count_turns(other.history or [])
+
+    def _is_said_in(self, parts: list[Part]) -> bool:
+        """True if the parts hold one of this answer's calls or, if it made none, the start of its text."""
+        if self._calls:
+            return any(isinstance(part, Call) and part.name in self._calls for part in parts)
+        said = "".join(part.text for part in parts if isinstance(part, Text))
+        return "".join(self._text.split())[:_COMPARED_CHARACTERS] in "".join(said.split())
 
     def _read_answer(self, events: list[ev.Event]) -> None:
         text: list[str] = []
@@ -84,6 +127,10 @@ class RecordedExchange:
                 continue  # the decoder wrapped a search's own blocks, which their client returns as they are
             if isinstance(event, ev.Start):
                 self.response_id = event.id
+            elif isinstance(event, ev.CallStart):
+                self._calls.add(event.name)
+            elif isinstance(event, ev.TextDelta) and len(self._text) < _COMPARED_CHARACTERS:
+                self._text += event.text
             elif isinstance(event, ev.ReasoningDelta):
                 text.append(event.text)
             elif isinstance(event, ev.ReasoningEnd | ev.PartSignature):
@@ -113,12 +160,13 @@ class RecordedExchange:
         self.history = protocol.read_conversation(load_object(self.request), job).messages
 
 
-def fates(exchange: RecordedExchange, following: RecordedExchange | None) -> Iterator[Fate]:
-    """Yield what became of each signature that the exchange issued."""
+def fates(exchange: RecordedExchange, exchanges: Sequence[RecordedExchange]) -> Iterator[Fate]:
+    """Yield what became of each signature that the exchange issued. `exchanges` are all those of its recording."""
+    following = exchange.continued_in(exchanges) if exchange.issued else None
     if following is None:
         yield from (Fate("unknown", "no later request continues this conversation") for _ in exchange.issued)
         return
-    known = {*exchange.returned, *(_identity(issued.carried) for issued in exchange.issued)}
+    known = {*exchange.returned, *(_identity(issued.carried) for one in exchanges for issued in one.issued)}
     # A value that nobody issued has taken the place of one that is missing.
     strangers = (one for key, one in following.returned.items() if key not in known)
     replacements = (one for one in strangers if not is_sentinel(one.carried.signature))
@@ -130,7 +178,9 @@ def fates(exchange: RecordedExchange, following: RecordedExchange | None) -> Ite
     }
     for issued in exchange.issued:
         key = _identity(issued.carried)
-        if found := following.returned.get(key) or next(replacements, None):
+        if key not in following.returned and exchange.is_foreign_to(following, issued):
+            yield Fate("unknown", f"request {following.number} is for a model that cannot read it", following.number)
+        elif found := following.returned.get(key) or next(replacements, None):
             change = _change(issued, found, texts.get(key), exchange.answer)
             place = f"request {following.number} has it at {found.path}"
             yield Fate("changed" if change else "unchanged", place + change, following.number)
@@ -159,8 +209,13 @@ def _identity(carried: Carried) -> str:
     return standard_alphabet(carried.signature).rstrip("=") if is_bytes else carried.signature
 
 
-def _count_answers(history: list[Message]) -> int:
-    return sum(len(message.parts) for message in history if message.role == "assistant")
+def _answer_parts(history: list[Message]) -> list[Part]:
+    """Reasoning is left out, because a client may lose that of earlier turns too."""
+    return [part for one in history if one.role == "assistant" for part in one.parts if not isinstance(part, Reasoning)]
+
+
+def _count_turns(history: list[Message]) -> int:
+    return sum(role == "assistant" for role, _ in groupby(message.role for message in history))
 
 
 def _opening(history: list[Message]) -> list[str]:

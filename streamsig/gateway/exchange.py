@@ -15,7 +15,7 @@ from streamsig.gateway.catalog import Catalog
 from streamsig.gateway.client_stream import ClientStream
 from streamsig.gateway.hooks import FailedAttempt, Report, RunHook
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
-from streamsig.gateway.recorder import Origin, Recorder
+from streamsig.gateway.recorder import OriginalRequest, Recorder
 from streamsig.gateway.replies import Authorize, End, Output, Reply, Send, UpstreamResponse, error_reply
 from streamsig.gateway.routing import Routes, listed
 from streamsig.gateway.settings import Setup
@@ -46,7 +46,7 @@ class Exchange:
         self._attempt: Attempt | None = None
         self._answer: UpstreamResponse | None = None
         self._recorder: Recorder | None = None
-        self._origin: Origin | None = None
+        self._original: OriginalRequest | None = None
         self._has_fallback = self._met_stale_connection = self._is_closed = False
         self._sends = self._silences = 0
         self._failures: list[FailedAttempt] = []
@@ -137,11 +137,11 @@ class Exchange:
                 return name_in_error(attempt.route.upstream, credentials)
             attempt.add_credentials(credentials)
         if (folder := self._setup.record_folder) or self._setup.is_replay:
-            self._origin = self._origin or Origin(self._incoming, self._model, self.body)
+            self._original = self._original or OriginalRequest(self._incoming, self._model, self.body)
             if folder:
-                self._recorder = Recorder(folder, attempt.url, attempt.body, attempt.secrets, self._origin)
+                self._recorder = Recorder(folder, attempt.url, attempt.body, attempt.secrets, self._original)
         timeout = attempt.route.upstream.timeout
-        step = Send(attempt.url, attempt.headers, attempt.body, needs_new_connection, timeout, self._origin)
+        step = Send(attempt.url, attempt.headers, attempt.body, needs_new_connection, timeout, self._original)
         self._sends += 1
         failure: StreamsigError | None = yield step
         self._stop_recording(failure)

@@ -26,8 +26,8 @@ log = logging.getLogger("streamsig")
 
 SEED_HEADER = "streamsig-replay-seed"
 """Marks a replayed response. Its value seeds the ids that streamsig makes up, so that each replay gives the same."""
-ORIGIN_EXTENSION = "streamsig_origin"
-"""The extension of an httpx request in which a replay is given its `Origin`."""
+ORIGINAL_EXTENSION = "streamsig_original"
+"""The extension of an httpx request in which a replay is given its `OriginalRequest`."""
 RECORDED_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}-[0-9a-f]{8}\.har")
 BINARY_TYPES = ("application/vnd.amazon.eventstream", "application/octet-stream")
 
@@ -59,7 +59,7 @@ class SavedClient(NamedTuple):
     body: bytes
 
 
-class Origin:
+class OriginalRequest:
     """The client's request for which the gateway calls an upstream. Recordings are saved and found by it."""
 
     def __init__(self, incoming: Incoming, model: str, body: bytes) -> None:
@@ -78,15 +78,15 @@ class Recorder:
     is opened for each write, so that streams hold no descriptors and leave nothing to close.
     """
 
-    def __init__(self, folder: Path, url: str, request: bytes, secrets: Secrets, origin: Origin) -> None:
+    def __init__(self, folder: Path, url: str, request: bytes, secrets: Secrets, original: OriginalRequest) -> None:
         self._started = datetime.now(UTC)
         self._path = folder / f"{self._started:%Y%m%dT%H%M%S.%f}-{os.urandom(4).hex()}.har"
         self._secrets = secrets
-        client = origin.saved
+        client = original.saved
         self._request_fields = {
             "_client": client._asdict() | {"body": _as_text(secrets.hide_in_request(client.body))},
             "_seed": seed_of(request),
-            "request": _describe_request(url, origin.without_credentials(request), secrets),
+            "request": _describe_request(url, original.without_credentials(request), secrets),
         }
         self._hider = BodyHider(secrets)
         self._text: _Text | _Base64 = _Text()

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError, UpstreamError
-from streamsig.gateway.recorder import SEED_HEADER, Origin
+from streamsig.gateway.recorder import SEED_HEADER, OriginalRequest
 from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.upstreams import Upstream, name_in_error
 from streamsig.limits import DEFAULT_LIMITS
@@ -56,7 +56,7 @@ class Send(Struct, frozen=True):
     needs_new_connection: bool = False
     timeout: float | None = None
     """The upstream's own, which replaces the gateway's."""
-    origin: Origin | None = None
+    original: OriginalRequest | None = None
     """The client's request, while recording or replaying."""
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ import anyio.lowlevel
 import httpx
 
 from streamsig.errors import UsageError
-from streamsig.gateway.recorder import ORIGIN_EXTENSION
+from streamsig.gateway.recorder import ORIGINAL_EXTENSION
 from streamsig.gateway.replies import Send
 from streamsig.gateway.routing import Routes
 from streamsig.gateway.upstreams import may_use_proxy
@@ -145,8 +145,8 @@ class Delivery:
 
     def request(self, step: Send, is_async: bool) -> httpx.Request:
         extensions: dict[str, object] = {"timeout": self._timeout, "trace": self._atrace if is_async else self._trace}
-        if step.origin:
-            extensions[ORIGIN_EXTENSION] = step.origin
+        if step.original:
+            extensions[ORIGINAL_EXTENSION] = step.original
         return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions=extensions)
 
     def met_stale_connection(self, error: Exception) -> bool:

@@ -17,9 +17,8 @@ import anyio.lowlevel
 import httpx
 
 from streamsig.errors import MalformedError, StreamsigError, TruncatedError, excerpt
-from streamsig.gateway.secrets import Secrets
 
-_PIECE_BYTES = 64 * 1024
+PIECE_BYTES = 64 * 1024
 
 _Class = TypeVar("_Class", bound=Callable[..., object])
 
@@ -45,17 +44,11 @@ def library_of(message: object) -> Any:
 
 def socket_of(response: HTTPResponse | None) -> socket.socket | None:
     """Return the socket that carries only this response. HTTP/2 shares its socket, and a mock has none."""
+    if raw := getattr(response, "raw", None):  # `wrap` also takes the responses of requests
+        return getattr(getattr(raw, "connection", None), "sock", None)
     extensions = getattr(response, "extensions", {})
     stream = extensions.get("network_stream") if extensions.get("http_version") == b"HTTP/1.1" else None
     return stream.get_extra_info("socket") if stream else None
-
-
-def secrets_of(response: Any) -> Secrets:
-    """Return the credentials in the request that a response answers."""
-    try:
-        return Secrets(str(response.request.url), response.request.headers)
-    except (AttributeError, RuntimeError):  # the response was made without a request
-        return Secrets()
 
 
 def read_errors() -> tuple[type[Exception], ...]:
@@ -144,7 +137,7 @@ class _Gzip:
         self._begin_member()
 
     def inflate(self, data: bytes) -> Iterator[bytes]:
-        while (piece := self._member.decompress(data, _PIECE_BYTES)) or (self._member.eof and self._member.unused_data):
+        while (piece := self._member.decompress(data, PIECE_BYTES)) or (self._member.eof and self._member.unused_data):
             yield piece
             data = self._member.unconsumed_tail
             if self._member.eof:
@@ -165,7 +158,7 @@ class _Brotli:
             raise MalformedError("the content encoding 'br' needs brotli 1.2 or later, which can bound its output")
 
     def inflate(self, data: bytes) -> Iterator[bytes]:
-        while piece := self._stream.process(data, output_buffer_limit=_PIECE_BYTES):
+        while piece := self._stream.process(data, output_buffer_limit=PIECE_BYTES):
             yield piece
             data = b""
 

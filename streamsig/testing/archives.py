@@ -11,7 +11,8 @@ from streamsig import events as ev
 from streamsig import protocols
 from streamsig.errors import MalformedError, excerpt
 from streamsig.formats.access import text_at
-from streamsig.formats.eventstream import is_event_stream
+from streamsig.formats.eventstream import EventStreamFramer, is_event_stream
+from streamsig.formats.frame import ErrorData
 from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
 from streamsig.gateway.recorder import SavedClient
 from streamsig.http.libraries import Inflater
@@ -31,6 +32,7 @@ _JSON_START = re.compile(
 )
 _YAML_LINE = re.compile(rb"^[ \t]*+(?:(?:http_)?interactions|requests|- request):", re.M)
 _OTHER_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE")
+_OTHER_API = re.compile(r"/converse(?:-stream)?(?:\?|$)")  # the requests of Bedrock's Converse look like Claude's
 _WITHOUT_A_TURN = ev.Start | ev.Failure | ev.KeepAlive
 _CODINGS_BY_START = {GZIP_START: "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 # Where the versions of vcrpy, and the VCRs of Ruby and Go, put a body's content. The last two are pickled streams.
@@ -90,7 +92,7 @@ class _EntryReader:
         url = _first(request, "uri", "url", "path")
         if not isinstance(url, str) or not isinstance(request.get("method"), str):
             raise MalformedError("the request has no method or no URL")
-        if request["method"].upper() in _OTHER_METHODS:
+        if request["method"].upper() in _OTHER_METHODS or _OTHER_API.search(url):
             return None
 
         recording = Recording(url=url, status=_status_of(response), failure=str(response.get("_error") or ""))
@@ -117,7 +119,7 @@ class _EntryReader:
 
         body = recording.body
         if recording.is_success and body:
-            is_answer = usual_protocol or is_event_stream(body) or (expected and protocols.is_error(body, self._limits))
+            is_answer = usual_protocol or (expected and _shows_failure(body, self._limits))
             expected = self._protocol_of_answer(body, asked, expected) or (expected if is_answer else None)
         recording.protocol = expected
         return recording if expected else None
@@ -176,6 +178,18 @@ def inflate(data: bytes, coding: str, limits: Limits, already_held: int = 0) -> 
         if already_held + len(inflated) > limits.max_held_bytes:
             raise limits.exceeded("max_held_bytes", "the size of the inflated recordings")
     return bytes(inflated)
+
+
+def _shows_failure(body: bytes, limits: Limits) -> bool:
+    """True for an error or damaged frames, which fit any protocol. Sound frames of no protocol are another model's."""
+    if not is_event_stream(body):
+        return protocols.is_error(body, limits)
+    framer = EventStreamFramer(limits)
+    try:
+        first = next(framer.feed(body), None)
+    except MalformedError:
+        return True
+    return isinstance(first[0], ErrorData) if first else framer.has_begun_event
 
 
 def _protocol_of_history(request: JSONObject) -> ProtocolName | None:

@@ -13,6 +13,7 @@ from streamsig import protocols
 from streamsig.conversation import (
     MADE_UP_CALL,
     MADE_UP_MARK,
+    AnyTool,
     Call,
     Conversation,
     Media,
@@ -21,6 +22,9 @@ from streamsig.conversation import (
     Reasoning,
     Result,
     Text,
+    ToolName,
+    VendorTool,
+    WebTool,
 )
 from streamsig.errors import RequestError, StreamsigError, UsageError, redact
 from streamsig.formats.access import object_at, text_at
@@ -48,8 +52,8 @@ def compiled(ignore: Patterns) -> list[re.Pattern[str]]:
         raise UsageError(f"ignore must list regular expressions: {error}") from None
 
 
-class Destination(NamedTuple):
-    """Where a request goes, less the host. A stream and a whole response have the same destination."""
+class Addressee(NamedTuple):
+    """Where a request goes, less the host. A stream and a whole response have the same addressee."""
 
     service: str
     model: str
@@ -86,8 +90,8 @@ class Request:
         return cls(f"{client.operation} {client.model}", client.body, ignore)
 
     @cached_property
-    def destination(self) -> Destination:
-        return Destination(self._service, self._model or text_at(self._parsed, "model"))
+    def addressee(self) -> Addressee:
+        return Addressee(self._service, self._model or text_at(self._parsed, "model"))
 
     @cached_property
     def key(self) -> str:
@@ -111,9 +115,8 @@ class Request:
                 history.add(message.role, message.parts)
         except StreamsigError:
             return None
-        tools = [f"{tool.name.namespace} {tool.name.name}" for tool in conversation.tools]
-        tools += [tool.kind for tool in conversation.web_tools]
-        facts = [self.destination, sorted(tools), history.said, history.media, _edited(unread, self._blank)]
+        tools = {_name_of(tool) for change in conversation.changes for tool in change.added}
+        facts = [self.addressee, sorted(tools), history.said, history.media, _edited(unread, self._blank)]
         return json.dumps(facts, sort_keys=True)
 
     def distance_to(self, other: "Request") -> tuple[int, int]:
@@ -190,6 +193,13 @@ class _History:
             if not (self.said and self.said[-1][0] == role):
                 self.said.append([role])
             self.said[-1] += words
+
+
+def _name_of(tool: AnyTool | ToolName) -> str:
+    if isinstance(tool, WebTool | VendorTool):
+        return tool.kind
+    name = tool if isinstance(tool, ToolName) else tool.name
+    return f"{name.namespace} {name.name}"
 
 
 def _arguments_of(call: Call) -> JSONObject:

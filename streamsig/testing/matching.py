@@ -14,7 +14,7 @@ from functools import cache
 from weakref import WeakKeyDictionary
 
 from streamsig.errors import StreamsigError
-from streamsig.gateway.recorder import Origin
+from streamsig.gateway.recorder import OriginalRequest
 from streamsig.testing.comparing import Request
 from streamsig.testing.recordings import Recording
 
@@ -37,7 +37,7 @@ class _Run:
     is_used: bool = False
 
     def sends_like(self, sent: Request) -> list[int]:
-        return [index for index, request in self.sends.items() if request.destination == sent.destination]
+        return [index for index, request in self.sends.items() if request.addressee == sent.addressee]
 
 
 @dataclass
@@ -60,17 +60,19 @@ class Matcher:
                 run = runs.setdefault(client.id if client else index, run)
                 run.sends[index] = Request.to_upstream(recording.url, recording.request, ignore)
         self._runs = list(runs.values())
-        self._progress: WeakKeyDictionary[Origin, _Progress] = WeakKeyDictionary()
+        self._progress: WeakKeyDictionary[OriginalRequest, _Progress] = WeakKeyDictionary()
         self._runs_by = cache(self._index)
 
-    def find(self, url: str, body: bytes, origin: Origin | None, *, takes_any: bool = True) -> tuple[int, bool]:
+    def find(
+        self, url: str, body: bytes, original: OriginalRequest | None, *, takes_any: bool = True
+    ) -> tuple[int, bool]:
         """Return the index of the recording, and whether it was made for this very request to the upstream.
 
         With `takes_any`, a request that matches none takes the next recording that has no request.
         """
         sent = Request.to_upstream(url, body, self._ignore)
-        client = Request.of_client(origin.saved, self._ignore) if origin else None
-        progress = self._progress.get(origin) if origin else None
+        client = Request.of_client(original.saved, self._ignore) if original else None
+        progress = self._progress.get(original) if original else None
         if not (progress and progress.run.client and progress.run.sends_like(sent)):
             if run := self._choose_run(sent, client):
                 progress = _Progress(run)
@@ -78,8 +80,8 @@ class Matcher:
                 return self._without_request.pop(0), False
             elif not (progress and progress.run.sends_like(sent)):  # a mend that was never tried is refused again
                 raise self._not_recorded(sent, client)
-        if origin:
-            self._progress[origin] = progress
+        if original:
+            self._progress[original] = progress
         return self._serve(progress, sent)
 
     def _choose_run(self, sent: Request, client: Request | None) -> _Run | None:

@@ -7,7 +7,9 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from streamsig import providers
-from streamsig.errors import MalformedError
+from streamsig.errors import MalformedError, StreamsigError
+from streamsig.formats.access import text_at
+from streamsig.formats.jsonio import loads
 from streamsig.gateway.incoming import ENDPOINTS, ROUTED_CHARACTERS
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.endpoint import Operation
@@ -35,6 +37,16 @@ def model_path(url: str) -> ModelPath | None:
             model = unquote(found.groupdict().get("model", ""))
             return ModelPath(protocol, provider, operation, model, path[: found.start()])
     return None
+
+
+def model_of(url: str, body: bytes) -> str:
+    """Return the model that a request names in its URL or its body, or nothing."""
+    if (path := model_path(url)) and path.model:
+        return path.model
+    try:
+        return text_at(loads(body), "model")
+    except StreamsigError:
+        return ""
 
 
 def _patterns() -> Iterator[tuple[ProtocolName, Service | None, Operation, re.Pattern[str] | None]]:

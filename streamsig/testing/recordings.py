@@ -1,5 +1,6 @@
 """One saved exchange with a model, whatever kind of file it came from."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -14,6 +15,7 @@ from streamsig.protocols import ProtocolName
 
 # These describe how a body travelled, which a file does not preserve.
 _TRANSFER_HEADERS = ("content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive")
+_AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 
 
 class NotARecordingError(MalformedError):
@@ -58,6 +60,10 @@ def replayable_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
         if line.isascii() and line.isprintable() and name.strip()[:1].isalnum():  # HTTP/2's `:status` is no header
             values.setdefault(name.strip().lower(), []).append(value.strip())
     return {name: ", ".join(all_values) for name, all_values in values.items() if name not in _TRANSFER_HEADERS}
+
+
+def events_in(stream: bytes) -> list[bytes]:
+    return list(filter(None, _AFTER_AN_EVENT.split(stream)))
 
 
 def identify(chunks: Iterable[bytes], limits: Limits = DEFAULT_LIMITS) -> tuple[ProtocolName, Iterator[bytes]]:

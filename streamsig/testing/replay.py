@@ -1,7 +1,6 @@
 """A transport that answers from recordings, for tests that need an upstream and no network."""
 
 import os
-import re
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -18,7 +17,7 @@ from streamsig.errors import StreamsigError, UsageError
 from streamsig.formats.eventstream import is_event_stream
 from streamsig.formats.jsonio import load_object
 from streamsig.gateway.incoming import Incoming
-from streamsig.gateway.recorder import BINARY_TYPES, ORIGIN_EXTENSION, SEED_HEADER, Origin, seed_of
+from streamsig.gateway.recorder import BINARY_TYPES, ORIGINAL_EXTENSION, SEED_HEADER, OriginalRequest, seed_of
 from streamsig.gateway.replies import EVENT_STREAM, JSON
 from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
@@ -27,12 +26,11 @@ from streamsig.testing.comparing import Patterns, compiled
 from streamsig.testing.files import Source, load
 from streamsig.testing.matching import Matcher, NotRecordedError
 from streamsig.testing.paths import model_path
-from streamsig.testing.recordings import Recording, identify
+from streamsig.testing.recordings import Recording, events_in, identify
 from streamsig.translate.transcoder import transcode
 from streamsig.translate.whole import collect
 
 _FOREVER = 86_400.0
-_AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 
 
 class Answer(Struct, frozen=True):
@@ -96,7 +94,7 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         self._in_order = [index for index, recording in enumerate(self.recordings) if not recording.is_count]
         self._repeat = repeat
         self._served = 0
-        self._last_origin: Origin | None = None
+        self._last_original: OriginalRequest | None = None
         self._lock = threading.Lock()
 
     def handle_request(self, request: Any) -> Any:
@@ -135,21 +133,21 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         if self._repeat:
             self.requests.clear()
         self.requests.append(request)
-        url, origin = str(request.url), request.extensions.get(ORIGIN_EXTENSION)
+        url, original = str(request.url), request.extensions.get(ORIGINAL_EXTENSION)
         if (path := model_path(url)) and path.operation == "count":
             with suppress(NotRecordedError):
-                return self._matcher.find(url, request.content, origin, takes_any=False)
+                return self._matcher.find(url, request.content, original, takes_any=False)
             return None
         if self.matches_requests:
-            return self._matcher.find(url, request.content, origin)
-        return self._next_in_order(origin), False
+            return self._matcher.find(url, request.content, original)
+        return self._next_in_order(original), False
 
-    def _next_in_order(self, origin: Origin | None) -> int:
+    def _next_in_order(self, original: OriginalRequest | None) -> int:
         """If the last answer is a refusal, the gateway gets it again for each mend that it tries."""
         count = len(self._in_order)
         if self._served < count or (self._repeat and count):
-            self._served, self._last_origin = self._served + 1, origin
-        elif not (origin and origin is self._last_origin):
+            self._served, self._last_original = self._served + 1, original
+        elif not (original and original is self._last_original):
             raise AssertionError(f"request {self._served + 1} came after the last of {count} recordings")
         return self._in_order[(self._served - 1) % count]
 
@@ -167,8 +165,7 @@ class _Body:
         if answer.fault:
             data = data[: len(data) // 2 if answer.fault_at is None else answer.fault_at]
         size = answer.chunk_size
-        chunks = [data[at : at + size] for at in range(0, len(data), size)] if size else _AFTER_AN_EVENT.split(data)
-        self._chunks = list(filter(None, chunks))
+        self._chunks = [data[at : at + size] for at in range(0, len(data), size)] if size else events_in(data)
         self._stall = (request.extensions.get("timeout", {}).get("read") or _FOREVER) if answer.fault == "stall" else 0
 
     def __iter__(self) -> Iterator[bytes]:

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from tests.support import signatures
+import streamsig
+from tests.support import event_stream, signatures
 from tests.support.archives import BINARY_FRAMES, URLS, cassette, interaction
 from tests.support.clients import CLIENTS, answering
 from tests.support.http import HELLO
@@ -103,3 +104,33 @@ def test_inspect_prints_what_the_docs_show(cli):
 def test_a_browsers_file_shows_its_answers(cli):
     _, out, _ = cli("replay", FOLDER / "cassettes/browser.har", "--to", "claude", "--show")
     assert b"HTTP 429: Slow down" in out and b"exchange 2: chat -> claude" in out and b"Hello from" in out
+
+
+def test_a_signature_is_not_expected_at_another_vendor_but_is_on_the_way_back(cli):
+    signature, (first, second) = conversation("claude")
+    moved = streamsig.translate_request(second["request"]["body"].encode(), client="claude", upstream="gemini")
+    away = interaction(stream("gemini", [Say("a")]), URLS["gemini"], moved.body.decode())
+    assert verdicts(cli, first, away) == (0, [(1, "unknown", 2)])
+    assert verdicts(cli, first, away, second) == (0, [(1, "unchanged", 3)])
+    assert verdicts(cli, first, away, edited(second, signature, "")) == (1, [(1, "lost", 3)])
+
+
+@pytest.mark.parametrize("protocol", SIGNED)
+@pytest.mark.parametrize("answer", [Say("Done."), Use("call_2", "weather", {})])
+def test_a_subagent_that_was_asked_the_same_is_not_continued_by_its_parent(cli, protocol, answer):
+    _, (first, second) = conversation(protocol)
+    signed = stream(protocol, [Think("how", signatures.ISSUE[protocol]("helper")), answer])
+    helper = interaction(signed.decode(), URLS[protocol], first["request"]["body"])
+    assert verdicts(cli, first, helper, second) == (0, [(1, "unchanged", 3), (2, "unknown", None)])
+
+
+@pytest.mark.parametrize("path", ["converse-stream", "converse", "invoke-with-response-stream"])
+def test_bedrocks_other_formats_are_passed_over(cli, path):
+    _, (first, _) = conversation("claude")
+    url, asked = f"https://host.test/model/nova/{path}", '{"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}'
+    delta = b'{"contentBlockDelta": {"delta": {"text": "Hello"}}}'
+    bare = event_stream.message(event_stream.text_header(":event-type", "contentBlockDelta"), delta)
+    others = [interaction(body, url, asked) for body in (bare, event_stream.chunk(delta))]
+    others += [interaction('{"message": "No"}', url, asked, status=400)] * ("converse" in path)
+    status, out, _ = cli("replay", cassette(*others, first), "--to", "chat", "--show")
+    assert status == 0 and out.startswith(b"exchange 1: claude -> chat") and b"exchange 2" not in out

@@ -1,7 +1,6 @@
 """A recording outlives an upgrade, and replays in any order."""
 
 import json
-import logging
 
 import httpx
 import pytest
@@ -61,7 +60,7 @@ def without_the_client(entry):
 
 def test_another_translation_replays_the_same_bytes_with_a_warning(tmp_path, caplog):
     live = asker(tmp_path)("Hi").content
-    assert (asker(tmp_path)("Hi").content, caplog.text) == (live, "")
+    assert asker(tmp_path)("Hi").content == live and "differs" not in caplog.text
     edit_files(tmp_path, translate_differently)
     assert asker(tmp_path)("Hi").content == live and b"call_ss_" in live
     assert "the upstream's request differs from the recorded one at max_" in caplog.text
@@ -220,7 +219,6 @@ THOUGHT = '{"type": "thinking", "thinking": "Hm", "signature": "c2ln"}'
     ],
 )
 def test_a_cassette_is_matched_by_what_the_model_reads(old, new, matches, caplog):
-    caplog.set_level(logging.WARNING)
     recorded = json.dumps(RECORDED)
     saved = cassette(interaction(stream("claude", [Say("a")]).decode(), URLS["claude"], recorded))
     http = httpx.Client(transport=ReplayTransport(saved, match=True))

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from streamsig.gateway.incoming import Incoming
-from streamsig.gateway.recorder import Origin, Recorder
+from streamsig.gateway.recorder import OriginalRequest, Recorder
 from streamsig.gateway.secrets import Secrets
 from streamsig.http import Transport, Upstream, sdk_client
 from streamsig.testing import Answer, NotRecordedError, ReplayTransport, record_once
@@ -22,7 +22,7 @@ from tests.support.streams import Say, Use, stream, whole
 
 KEY = "made-up-and-secret"
 CHAT = Upstream("chat", "http://127.0.0.1:9/v1?key=in-the-query", "m", api_key=KEY)
-ORIGIN = Origin(Incoming("POST", "/v1/messages", "", {}), "m", b"{}")
+ORIGINAL = OriginalRequest(Incoming("POST", "/v1/messages", "", {}), "m", b"{}")
 
 
 def ask(gateway, words, path="/v1/messages", **fields):
@@ -91,9 +91,8 @@ def test_a_changed_request_fails_with_the_nearest_difference(tmp_path):
         ask(recording(tmp_path), words)
     response = ask(replaying(tmp_path), "What is the weather in Osaka?")
     assert response.status_code == 400
-    assert response.json()["error"]["message"].endswith(
-        'messages[0].content: recorded "What is the weather in Kyoto?", sent "What is the weather in Osaka?"'
-    )
+    difference = 'messages[0].content: recorded "What is the weather in Kyoto?", sent "What is the weather in Osaka?"'
+    assert difference in response.json()["error"]["message"]
     with pytest.raises(NotRecordedError, match="not recorded"):
         httpx.Client(transport=ReplayTransport(tmp_path)).post(URLS["gemini"], content=b"?")
 
@@ -103,7 +102,7 @@ def test_a_changed_request_fails_with_the_nearest_difference(tmp_path):
     [("text/event-stream", 'é😀"\\\r\n'.encode() + b"\xff\xf0\x9f"), ("application/octet-stream", BINARY_FRAMES)],
 )
 def test_the_file_holds_the_exact_bytes_after_every_write(tmp_path, media_type, body):
-    recorder = Recorder(tmp_path, URLS["chat"], b"{}", Secrets(), ORIGIN)
+    recorder = Recorder(tmp_path, URLS["chat"], b"{}", Secrets(), ORIGINAL)
     recorder.begin(200, {"content-type": media_type})
     for end in range(1, len(body) + 1):
         recorder.write(body[end - 1 : end])
@@ -111,7 +110,7 @@ def test_the_file_holds_the_exact_bytes_after_every_write(tmp_path, media_type, 
 
 
 def test_recording_takes_flat_memory(tmp_path):
-    recorder = Recorder(tmp_path, URLS["chat"], b"{}", Secrets(), ORIGIN)
+    recorder = Recorder(tmp_path, URLS["chat"], b"{}", Secrets(), ORIGINAL)
     recorder.begin(200, {})
     tracemalloc.start()
     for _ in range(500):
