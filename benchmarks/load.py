@@ -3,11 +3,15 @@
 import asyncio
 import gc
 import json
+import os
 import random
 import re
+import signal
+import socket
 import statistics
+import sys
 import time
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 
 from benchmarks import servers
 from benchmarks.measure import memory_megabytes, table
@@ -74,7 +78,46 @@ class Run:
         return has_ended and marks == [(stream, number) for number in range(EVENTS)]
 
 
-async def measure(command, streams):
+class Operator:
+    """Runs `serve --otel`, reloads its routing file in the middle of the streams, and receives its spans."""
+
+    def __init__(self):
+        self.spans = 0
+        self.receiver = socket.create_server(("127.0.0.1", 0))
+
+    def command(self, port, upstream_port, folder):
+        self.routes = folder / "routes.toml"
+        self.routes.write_text(f'[[upstream]]\nprotocol = "chat"\nbase_url = "{servers.base_url(upstream_port)}"\n')
+        endpoint = f"OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:{self.receiver.getsockname()[1]}"
+        serve = [sys.executable, "-m", "streamsig", "serve", "--config", self.routes, "--otel", "--port", port]
+        return ["env", endpoint, *serve]
+
+    async def receive(self, reader, writer):
+        length = re.search(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"), re.I)[1]
+        body = await reader.readexactly(int(length))
+        self.spans += body.count(b"chat m")
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+        writer.close()
+
+    async def attend(self, run, port, pid):
+        """Return once the reload has taken effect and every stream has given a span. Otherwise the run times out."""
+        async with await asyncio.start_server(self.receive, sock=self.receiver):
+            await run.all_open.wait()
+            await asyncio.sleep(EVENTS * INTERVAL / 2)
+            self.routes.write_text(self.routes.read_text() + 'model = "reloaded"\n')
+            os.kill(pid, signal.SIGHUP)
+            while b"reloaded" not in await listed_models(port) or self.spans < run.streams:
+                await asyncio.sleep(1)
+
+
+async def listed_models(port):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    with closing(writer):
+        writer.write(b"GET /v1/models HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
+        return await reader.read()
+
+
+async def measure(command, streams, attend=None):
     """Return the correct streams, the delay's median and 99th percentile, and the proxy's idle and peak megabytes."""
     run = Run(streams)
     async with await asyncio.start_server(run.upstream, "127.0.0.1", 0, backlog=2048) as server:
@@ -82,7 +125,10 @@ async def measure(command, streams):
         proxy = servers.running(command, upstream_port) if command else nullcontext((upstream_port, "self"))
         async with proxy as (port, pid), asyncio.timeout(120 + streams / 100):
             idle = memory_megabytes("VmRSS", pid)
-            correct = sum(await asyncio.gather(*(run.client(port, stream) for stream in range(streams))))
+            clients = asyncio.gather(*(run.client(port, stream) for stream in range(streams)))
+            if attend:
+                await attend(run, port, pid)
+            correct = sum(await clients)
             peak = memory_megabytes("VmHWM", pid)
     return correct, statistics.median(run.delays), statistics.quantiles(run.delays, n=100)[-1], idle, peak
 
@@ -92,11 +138,16 @@ def run(streams=STREAMS):
     gc.disable()  # this process's own pauses would count as delay
     _, floor_median, floor_tail, _, _ = asyncio.run(measure(None, streams))
     print(f"With no proxy, an event takes {floor_median:.2f} ms (median) and {floor_tail:.2f} ms (99th percentile).\n")
-    rows = []
-    for name, command in {servers.RELAY: servers.relay, servers.STREAMSIG: servers.streamsig}.items():
-        correct, median, tail, idle, peak = asyncio.run(measure(command, streams))
+    operator, rows = Operator(), []
+    for name, command, count, attend in (
+        (servers.RELAY, servers.relay, streams, None),
+        (servers.STREAMSIG, servers.streamsig, streams, None),
+        ("With `--otel`, across a reload", operator.command, streams, operator.attend),
+        ("`Proxy` with an async `watch`", servers.with_async_watch, max(streams // 5, 1), None),
+    ):
+        correct, median, tail, idle, peak = asyncio.run(measure(command, count, attend))
         delays = [f"{median - floor_median:.2f}", f"{tail - floor_tail:.2f}"]
-        rows.append([name, f"{correct} of {streams}", *delays, f"{peak:.0f}", f"{(peak - idle) * 1024 / streams:.0f}"])
+        rows.append([name, f"{correct} of {count}", *delays, f"{peak:.0f}", f"{(peak - idle) * 1024 / count:.0f}"])
     gc.enable()
     table(
         ["Proxy", "Correct streams", "Added ms, median", "Added ms, 99th percentile", "Peak MB", "kB per stream"], rows

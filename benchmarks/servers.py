@@ -25,6 +25,10 @@ def streamsig(port, upstream_port, _folder):
     return [sys.executable, "-m", "streamsig", "serve", "--upstream", "chat", "--base-url", url, "--port", port]
 
 
+def with_async_watch(port, upstream_port, _folder):
+    return [sys.executable, "-m", "benchmarks.watching", port, base_url(upstream_port)]
+
+
 def peers_in(environment):
     """Return the other gateways, which are installed in this virtual environment."""
     if [name for _, name in socket.if_nameindex()] != ["lo"]:

@@ -12,7 +12,8 @@ import socket
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing.connection import wait
 from queue import SimpleQueue
@@ -124,20 +125,30 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+@contextmanager
+def _handling(number: int, action: Callable[[], object]) -> Iterator[None]:
+    previous = signal.signal(number, lambda *_: action())
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+
+
 class Reloader:
     """Calls `reload` after each SIGHUP, in a thread, so that reading a file delays no stream.
 
-    It catches the signal from the moment that it is made. A signal that comes before `running` waits for it.
+    Enter `catching` before the server is announced, and `obeying` in each process that serves.
     """
 
     def __init__(self, reload: Callable[[], object]) -> None:
         self._reload = reload
         self._requests: SimpleQueue[bool] = SimpleQueue()  # unlike a lock, this is safe in a signal's handler
-        if sys.platform != "win32":
-            signal.signal(signal.SIGHUP, lambda *_: self._requests.put(True))
+
+    def catching(self) -> AbstractContextManager[None]:
+        return nullcontext() if sys.platform == "win32" else _handling(signal.SIGHUP, partial(self._requests.put, True))
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def obeying(self) -> Iterator[None]:
         threading.Thread(target=self._obey, daemon=True).start()
         yield
         self._requests.put(False)
@@ -150,8 +161,7 @@ class Reloader:
 def run_here(server: "uvicorn.Server", listener: socket.socket, around: _Around) -> None:
     """Serve in this process, inside each of the contexts that `around` makes, until a signal has stopped it."""
     # uvicorn raises the signal again when it has stopped. By default that would kill us before the contexts end.
-    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
-    with ExitStack() as stack:
+    with _handling(signal.SIGTERM, partial(setattr, server, "should_exit", True)), ExitStack() as stack:
         for context in around:
             stack.enter_context(context())
         server.run([listener])
