@@ -25,7 +25,7 @@ HTTP_AND_ASYNC = {"httpx", "httpx2", "httpx_sse", "httpcore", "h11", "aiohttp", 
 HTTP_AND_ASYNC |= {"anyio", "asyncio", "trio", "http.client", "http.server", "urllib.request"}
 # These come with an extra or an SDK, so a function may import them when it needs them.
 OPTIONAL = {"aiohttp", "botocore", "google", "httptools", "httpx2", "starlette", "uvicorn", "uvloop", "yaml", "yarl"}
-OPTIONAL |= {"opentelemetry"}
+OPTIONAL |= {"opentelemetry", "redis"}
 
 
 def module_name(path):

@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -21,13 +21,15 @@ from streamsig.providers import Service
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?P<default>:[-?=][^{}]{0,200})?\}", re.ASCII)
 
+CarryInIds: TypeAlias = bool | Literal["store"]
+
 
 class Config(Struct, frozen=True):
     """What a routing file holds."""
 
     upstreams: list[Upstream]
     traits: TraitOverrides
-    carry_in_ids: bool = True
+    carry_in_ids: CarryInIds = True
     key_variables: frozenset[str] = frozenset()
     """The environment variables that `${VAR}` put into a key, or into a header that holds one."""
 
@@ -57,7 +59,7 @@ class _File(Struct, forbid_unknown_fields=True):
     upstream: list[dict[str, object]] = []
     provider: dict[str, dict[str, object]] = {}
     traits: dict[str, dict[str, object]] = {}
-    carry_in_ids: bool = True
+    carry_in_ids: CarryInIds = True
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:

@@ -4,14 +4,14 @@
 """
 
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias, TypeVar
 
 from streamsig.errors import RequestError, StreamsigError, UpstreamError
 from streamsig.formats.jsonio import dumps
 from streamsig.gateway.attempt import Attempt, ClientRequest
 from streamsig.gateway.candidates import Candidates, Failed, is_upstreams_fault
-from streamsig.gateway.catalog import Catalog
 from streamsig.gateway.client_stream import ClientStream
 from streamsig.gateway.hooks import FailedAttempt, Report, RunHook
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
@@ -19,12 +19,14 @@ from streamsig.gateway.recorder import OriginalRequest, Recorder
 from streamsig.gateway.replies import Authorize, End, Output, Reply, Send, UpstreamResponse, error_reply
 from streamsig.gateway.routing import Routes, listed
 from streamsig.gateway.settings import Setup
+from streamsig.gateway.stored.keeper import keeper_for
+from streamsig.gateway.stored.lanes import SocketTurn
 from streamsig.gateway.upstreams import has_changing_credentials, name_in_error
 from streamsig.protocols.openings import may_be_stored
 from streamsig.requests.parsing import ParsedRequest
 
 _Result = TypeVar("_Result")
-_Steps: TypeAlias = Generator[Send | Authorize | RunHook, Any, _Result]
+Steps: TypeAlias = Generator[Send | Authorize | RunHook, Any, _Result]
 
 _CLIENT_WENT_AWAY = 499
 _LONGEST_MODEL_NAME = 256
@@ -37,10 +39,11 @@ class Exchange:
     the body ends or `is_done`. Write all that these methods return to the client.
     """
 
-    def __init__(self, setup: Setup, incoming: Incoming) -> None:
+    def __init__(self, setup: Setup, incoming: Incoming, socket_turn: SocketTurn | None = None) -> None:
         self.body, self.needs_thread = b"", setup.needs_thread
         self._setup, self._incoming = setup, incoming
         self._stream = ClientStream(incoming.client, incoming.wants_array)
+        self._keeper = keeper_for(setup, incoming, socket_turn)
         self._steps = self._run()
         self._model = ""
         self._attempt: Attempt | None = None
@@ -64,18 +67,22 @@ class Exchange:
         except StreamsigError as error:
             return self.interrupt(error)
 
-    def _run(self) -> _Steps[list[Output]]:
-        incoming, routes = self._incoming, self._setup.routes
-        incoming.check()
-        request = None if incoming.asks_about_models else self._read()
-        if not isinstance(routes, Routes):
-            chosen = yield RunHook("choose", routes, incoming.for_hooks(self._model))
-            if isinstance(chosen, StreamsigError):
-                raise chosen
-            routes = self._setup.routes_of(listed(chosen))
-        if request is None:
-            return self._reply(Catalog(routes, self._setup.traits).describe(incoming))
-        return (yield from self._try_routes(request, Candidates(routes.serving(request.model))))
+    def _run(self) -> Steps[list[Output]]:
+        self.check()
+        request = self._read()
+        routes = yield from self._choose_routes()
+        serving = routes.serving(request.model)
+        if keeper := self._keeper:
+            request = yield from keeper.expand(request, serving, self._is_only(routes))
+        try:
+            outputs = self._warm_up() or (yield from self._try_routes(request, Candidates(serving)))
+        except StreamsigError as error:
+            outputs = self._break_off(error)
+        return (yield from keeper.save(outputs, self._attempt)) if keeper else outputs
+
+    def check(self) -> None:
+        """Raise if the method and path are not served. A driver may call this before it reads the body."""
+        self._incoming.check(self._setup.relay)
 
     def _read(self) -> ClientRequest:
         incoming, limits = self._incoming, self._setup.limits
@@ -89,7 +96,25 @@ class Exchange:
             parsed = ParsedRequest(dumps(inner), limits) if isinstance(inner, dict) else parsed
         return ClientRequest(incoming, parsed, model)
 
-    def _try_routes(self, request: ClientRequest, candidates: Candidates) -> _Steps[list[Output]]:
+    def _choose_routes(self) -> Steps[Routes]:
+        if isinstance(routes := self._setup.routes, Routes):
+            return routes
+        chosen = yield RunHook("choose", routes, self._incoming.for_hooks(self._model))
+        if isinstance(chosen, StreamsigError):
+            raise chosen
+        return self._setup.routes_of(listed(chosen))
+
+    def _is_only(self, routes: Routes) -> bool:
+        """True if every request goes to one upstream. A function may choose another the next time."""
+        return routes is self._setup.routes and len(routes.all) == 1
+
+    def _warm_up(self) -> list[Output]:
+        """Return the whole answer if the client wants only an id for its input, as a websocket's may."""
+        if outputs := self._keeper.warm_up() if self._keeper else []:
+            self._status = 200
+        return outputs
+
+    def _try_routes(self, request: ClientRequest, candidates: Candidates) -> Steps[list[Output]]:
         for route in candidates:
             self._has_fallback = candidates.has_fallback_after(route)
             try:
@@ -104,7 +129,7 @@ class Exchange:
             candidates.failures.append(result)
         return self._give_up(candidates.most_useful_failure())
 
-    def _send_and_mend(self, attempt: Attempt) -> _Steps[list[Output] | Failed]:
+    def _send_and_mend(self, attempt: Attempt) -> Steps[list[Output] | Failed]:
         while True:
             self._attempt, self._answer = attempt, None
             self._stream.restart()
@@ -116,7 +141,7 @@ class Exchange:
                 return Failed(*attempt.last_word(result.error, result.reply))
             attempt = mended
 
-    def _send_and_resume(self, attempt: Attempt) -> _Steps[list[Output] | Failed]:
+    def _send_and_resume(self, attempt: Attempt) -> Steps[list[Output] | Failed]:
         """Send the request, and another each time that the upstream pauses the turn."""
         while True:
             failure = yield from self._send(attempt)
@@ -124,12 +149,12 @@ class Exchange:
                 failure = yield from self._send(attempt, needs_new_connection=True)
             result = self._conclude(attempt, failure)
             if isinstance(result, Failed) and self._stream.content_time:  # the request after a pause has failed
-                return self.interrupt(result.error).outputs
+                return self._break_off(result.error)
             if result is not None:
                 return result
             attempt.resume()
 
-    def _send(self, attempt: Attempt, needs_new_connection: bool = False) -> _Steps[StreamsigError | None]:
+    def _send(self, attempt: Attempt, needs_new_connection: bool = False) -> Steps[StreamsigError | None]:
         self._met_stale_connection = False
         if has_changing_credentials(attempt.route.upstream) and not self._setup.is_replay:
             credentials = yield Authorize(attempt.route.upstream, attempt.url, attempt.body)
@@ -159,13 +184,8 @@ class Exchange:
 
     def interrupt(self, error: StreamsigError) -> End:
         """Return the last step now. Unless its answer is complete, the client is told `error`."""
-        if self._status:
-            return End([])
-        self._stop_recording(error)
-        if self._answer and self._stream.content_time:
-            self._stream.hold(self._answer.end_stream(error))
-            return End(self._end_stream(self._answer))
-        return End(self._fail(error, error_reply(error, self._incoming.client)))
+        outputs = [] if self._status else self._break_off(error)
+        return End(self._keeper.interrupt(outputs, self._attempt) if self._keeper else outputs)
 
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> list[Output]:
         assert self._attempt
@@ -175,19 +195,21 @@ class Exchange:
         may_be_replaced = self._has_fallback and not self._stream.content_time
         return self._stream.release(answer.headers) if answer.is_stream and not may_be_replaced else []
 
-    def feed(self, chunk: bytes) -> list[Output] | list[bytes]:
+    def feed(self, chunk: bytes) -> Sequence[Output]:
         answer, stream = self._answer, self._stream
         assert answer
         if self._recorder:
             self._recorder.write(chunk)
         pieces = answer.feed(chunk)
-        if stream.is_direct or not pieces:
+        if not pieces or (stream.is_direct and not (self._keeper and self._keeper.is_following)):
             return pieces
+        if stream.is_direct:
+            return self._kept(pieces)
         self._hold(pieces)
         may_be_replaced = not stream.content_time and (answer.transcoder.error or self._has_fallback)
-        return [] if may_be_replaced else stream.release(answer.headers)
+        return [] if may_be_replaced else self._kept(stream.release(answer.headers))
 
-    def keepalive(self) -> list[Output]:
+    def keepalive(self) -> Sequence[Output]:
         """Return a sign of life for a client that waits for a stream. Call this after each interval of silence."""
         attempt, answer, stream = self._attempt, self._answer, self._stream
         self._silences += 1
@@ -197,10 +219,10 @@ class Exchange:
             return []
         if answer and answer.transcoder.started and not attempt.hooks.holds_opening:
             stream.hold(answer.keepalive())
-            return stream.release(answer.headers)
+            return self._kept(stream.release(answer.headers))
         # No answer has begun. Opening the stream makes up an id, which an upstream that stores would not know later.
         needs_real_id = attempt.turn.client == attempt.turn.upstream and may_be_stored(self.body)
-        return stream.early_keepalive(self._model, may_open=not needs_real_id)
+        return self._kept(stream.early_keepalive(self._model, may_open=not needs_real_id))
 
     @property
     def is_done(self) -> bool:
@@ -213,7 +235,8 @@ class Exchange:
 
     @property
     def is_relayed(self) -> bool:
-        return self._answer is not None and self._answer.is_relayed
+        """True if what follows the last event is worth a wait without a limit. It is not while that event is held."""
+        return bool(self._answer and self._answer.is_relayed and not (self._keeper and self._keeper.is_following))
 
     @property
     def backlog(self) -> int:
@@ -222,18 +245,22 @@ class Exchange:
 
     @property
     def request_backlog(self) -> int:
-        """How many bytes of the request `next_step` may have to translate."""
-        return 0 if self._stream.content_time else len(self.body)
+        """How many bytes of the request and its history `next_step` may have to translate or save."""
+        keeper = self._keeper
+        if self._stream.content_time and not (keeper and keeper.is_following):
+            return 0
+        return len(self.body) + (keeper.backlog if keeper else 0)
 
-    def close(self) -> list[RunHook]:
-        """Return the `on_finish` calls, the first time only. A request that has not ended is reported as abandoned."""
+    def close(self) -> Iterable[RunHook]:
+        """Return the last calls, once. A request that has not ended is saved and reported as abandoned."""
         if self._is_closed:
             return []
         self._is_closed = True
         del self._steps  # unfinished, it forms a cycle that keeps the request in memory until the next collection
         self._stop_recording(None)
         report = self._report()
-        return [RunHook("on_finish", hook, report) for hook in self._setup.on_finish]
+        hooks = [RunHook("on_finish", hook, report) for hook in self._setup.on_finish]
+        return chain(self._keeper.close(), hooks) if self._keeper else hooks
 
     def _conclude(self, attempt: Attempt, failure: StreamsigError | None) -> list[Output] | Failed | None:
         """Return the client's last outputs, a failure that it has not been told of, or None if the turn is paused."""
@@ -259,6 +286,17 @@ class Exchange:
         self._stream.hold(pieces)
         if self._attempt and self._stream.content_time and not had_content:
             self._attempt.remember_mends()
+
+    def _kept(self, outputs: Sequence[Output]) -> Sequence[Output]:
+        """Return the outputs that may leave now. An answer that is to be saved gets our ids, and its ending waits."""
+        return self._keeper.pass_on(outputs, self._attempt) if self._keeper else outputs
+
+    def _break_off(self, error: StreamsigError) -> list[Output]:
+        self._stop_recording(error)
+        if self._answer and self._stream.content_time:
+            self._stream.hold(self._answer.end_stream(error))
+            return self._end_stream(self._answer)
+        return self._fail(error, error_reply(error, self._incoming.client))
 
     def _give_up(self, failed: Failed) -> list[Output]:
         answer, is_latest = failed.attempt.answer, failed.attempt is self._attempt
@@ -305,7 +343,11 @@ class Exchange:
             upstream=attempt.route.given if attempt else None,
             model=attempt.turn.model if attempt else None,
             usage=attempt.usage if attempt else None,
-            notes=[*(attempt.turn.notes if attempt else ()), *(answer.transcoder.notes if answer else ())],
+            notes=[
+                *(self._keeper.notes if self._keeper else ()),
+                *(attempt.turn.notes if attempt else ()),
+                *(answer.transcoder.notes if answer else ()),
+            ],
             attempts=self._sends,
             seconds=time.monotonic() - self._start_time,
             seconds_to_content=content_time - self._start_time if content_time else None,

@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import TypeAlias
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote_plus
 
 from streamsig import protocols
 from streamsig.errors import StreamsigError, UsageError
@@ -19,35 +19,57 @@ Token: TypeAlias = str | Collection[str] | Callable[[Request], object | Awaitabl
 
 ENDPOINTS = {name: protocols.get(name).endpoint for name in protocols.NAMES}
 ROUTED_CHARACTERS = 320  # a route and its model are at the path's end, and searching more could take quadratic time
-_LONGEST_QUERY = 8192
+_LONGEST_QUERY = _LONGEST_PATH = 8192
+_STORED_PATHS = {name: storage.path for name in protocols.NAMES if (storage := protocols.get(name).storage)}
+_NOT_SERVED = (
+    "streamsig does not serve this path. To send it to the upstream unchanged, with the upstream's key, "
+    "name it in `relay` (--relay)"
+)
 _MODELS_PATH = re.compile(r"/models(?:/(?:models/)?(?P<model>.+))?/?$")
 _parse_query: Callable[[str], Query] = lru_cache(maxsize=16)(parse_qs)
 
 
 class Incoming:
-    """`headers` is looked up by lower-case name. `operation` is None if no protocol has this path."""
+    """`headers` is looked up by lower-case name. `operation` is None if the path asks no model for anything.
 
-    def __init__(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> None:
+    `root` is the part of the path under which the proxy is mounted.
+    """
+
+    def __init__(self, method: str, path: str, query: str, headers: Mapping[str, str], root: str = "") -> None:
         self.method, self.path, self.headers = method, path[-ROUTED_CHARACTERS:], headers
-        self._is_query_too_long = len(query) > _LONGEST_QUERY
+        self.local_path, self._query_text = path.removeprefix(root), query
         self.query = _parse_query(query[:_LONGEST_QUERY])
         self.client, self.operation, self.model = _route(self.path) or (self._likeliest_client(), None, None)
         self.wants_array = self.operation == "stream" and ENDPOINTS[self.client].wants_array(self.query)
         self.accepted_token = ""
         """The key that the proxy accepted. Hooks are given this one, because a request can hold several."""
         self.asks_about_models = False
-        if method == "GET" and not self.operation and (found := _MODELS_PATH.search(self.path)):
-            self.asks_about_models, self.model = True, found["model"]
+        self.stored_id = self.action = ""
+        """The stored answer that the path names, and what follows that in the path."""
+        if not self.operation:
+            self._read_side_path()
 
-    def check(self) -> None:
-        """Raise if this method and path are not served."""
-        if self._is_query_too_long:
+    def _read_side_path(self) -> None:
+        if self.method == "GET" and (found := _MODELS_PATH.search(self.path)):
+            self.asks_about_models, self.model = True, found["model"]
+            return
+        for client, pattern in _STORED_PATHS.items():
+            if found := pattern.search(self.local_path[-_LONGEST_PATH:]):
+                self.client, self.stored_id, self.action = client, found["id"], found["action"] or ""
+
+    @property
+    def takes_websocket(self) -> bool:
+        return self.operation is not None and self.operation == ENDPOINTS[self.client].websocket_operation
+
+    def check(self, relayed: Collection[str]) -> None:
+        """Raise if this method and path are not served. `relayed` holds the paths that may go to an upstream."""
+        if len(self._query_text) > _LONGEST_QUERY:
             raise StreamsigError("the URL's query is too long", kind="invalid_request", status=414)
-        if not (self.operation or self.asks_about_models):
-            raise StreamsigError("streamsig does not serve this path", kind="not_found")
-        if self.method == "GET" and self.operation and self.operation == ENDPOINTS[self.client].websocket_operation:
-            # After a 404, Codex waits seven seconds before it tries HTTP.
-            raise StreamsigError("websockets are not served; use POST", kind="invalid_request", status=426)
+        is_ours = self.operation or self.asks_about_models or self.stored_id
+        if not (is_ours or any(f"{self.local_path}/".startswith(f"{path}/") for path in relayed)):
+            raise StreamsigError(_NOT_SERVED, kind="not_found")
+        if self.method == "GET" and self.takes_websocket:  # after a 404, Codex waits seven seconds before it tries HTTP
+            raise StreamsigError("this path takes POST or a websocket", kind="invalid_request", status=426)
         if self.operation and self.method != "POST":
             raise StreamsigError("this path takes only POST", kind="invalid_request", status=405)
 
@@ -59,6 +81,15 @@ class Incoming:
                 yield value[len(endpoint.key_prefix) :].strip()
             if endpoint.key_parameter:
                 yield from self.query.get(endpoint.key_parameter, ())
+
+    def asks_for(self, parameter: str) -> bool:
+        return self.query.get(parameter, [""])[0].lower() == "true"
+
+    def query_without_keys(self) -> str:
+        """Return the query as it came, less any parameter in which a client may give its key."""
+        names = [endpoint.key_parameter for endpoint in ENDPOINTS.values()]
+        pairs = self._query_text.split("&")
+        return "&".join(pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in names)
 
     def for_hooks(self, model: str = "") -> Request:
         key = self.accepted_token or next(self.keys(), "")
@@ -115,7 +146,7 @@ class Guard:
         if incoming.headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
             raise StreamsigError("without a client token, another Origin is not served", kind="permission")
         media_type = incoming.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if incoming.method == "POST" and media_type != "application/json":  # any page may post a form
+        if incoming.method == "POST" and incoming.operation and media_type != "application/json":  # as a form is
             raise StreamsigError("send the body as Content-Type: application/json", kind="invalid_request", status=415)
 
 
@@ -135,3 +166,10 @@ def _checked_tokens(token: str | Collection[str]) -> list[bytes]:
     if not (tokens and all(one.strip() for one in tokens)):
         raise UsageError("the client token is empty")
     return [one.strip().encode() for one in tokens]
+
+
+def checked_paths(relay: Collection[str]) -> list[str]:
+    paths = [relay] if isinstance(relay, str) else list(relay)
+    if not all(isinstance(path, str) and path.startswith("/") and not set(path) & set("?#*") for path in paths):
+        raise UsageError("relay takes the starts of paths, such as /v1/embeddings, without a host, query or pattern")
+    return [path.rstrip("/") for path in paths]

@@ -48,7 +48,7 @@ Output: TypeAlias = Reply | Head | bytes
 
 
 class Send(Struct, frozen=True):
-    """POST this request to an upstream. The outcome is None, or why it could not be sent or its answer not be read."""
+    """Send this request to an upstream. The outcome is None, or why it could not be sent or its answer not be read."""
 
     url: str
     headers: dict[str, str]
@@ -58,6 +58,7 @@ class Send(Struct, frozen=True):
     """The upstream's own, which replaces the gateway's."""
     original: OriginalRequest | None = None
     """The client's request, while recording or replaying."""
+    method: str = "POST"
 
     def __repr__(self) -> str:
         return f"<Send {len(self.body)} bytes>"  # the headers hold a key, and the body holds signatures
@@ -69,6 +70,7 @@ class Authorize(Struct, frozen=True):
     upstream: Upstream
     url: str
     body: bytes
+    method: str = "POST"
 
     def __repr__(self) -> str:
         return f"<Authorize {self.upstream!r}>"
@@ -80,7 +82,7 @@ class End(Struct, frozen=True):
     outputs: list[Output]
 
 
-def _kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
+def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
     kept = safe_headers(headers, filter(_is_kept, headers))
     if request_id := next(iter(safe_headers(headers, _REQUEST_IDS).values()), None):
         kept["request-id"] = kept["x-request-id"] = request_id  # Anthropic's SDK reads one, and OpenAI's the other
@@ -121,7 +123,7 @@ class UpstreamResponse:
         upstream: Upstream | None = None,
     ) -> None:
         self.status, self.transcoder = status, transcoder
-        self.headers = secrets.hide_in_headers(_kept_headers(headers))
+        self.headers = secrets.hide_in_headers(kept_headers(headers))
         self.is_success = 200 <= status < 300
         self.is_stream = self.is_success and wants_stream
         self.body = bytearray()

@@ -52,22 +52,27 @@ class Routes:
     """A list of upstreams, in order. `route_to` makes the route to one."""
 
     def __init__(self, upstreams: object, route_to: Callable[[Upstream], Route]) -> None:
-        self._routes = list(map(route_to, listed(upstreams)))
-        members = Counter((one.upstream.pool, one.upstream.name) for one in self._routes if one.upstream.pool)
+        self.all = list(map(route_to, listed(upstreams)))
+        members = Counter((one.upstream.pool, one.upstream.name) for one in self.all if one.upstream.pool)
         for (pool, name), count in members.items():
             if count > 1:
                 raise UsageError(f"the members of the pool {pool!r} need distinct names, and {count} are {name!r}")
-        general = [route for route in self._routes if route.upstream.fallback or not route.upstream.search]
-        self.first_choices = [route for route in general if not route.upstream.fallback] or general or self._routes
+        general = [route for route in self.all if route.upstream.fallback or not route.upstream.search]
+        self.first_choices = [route for route in general if not route.upstream.fallback] or general or self.all
         self.serving = lru_cache(maxsize=256)(self._serving)
 
     def urls(self) -> list[str]:
         """Return a sample URL for each upstream."""
-        return [url_of(route.upstream, "model", "generate") for route in self._routes]
+        return [url_of(route.upstream, "model", "generate") for route in self.all]
+
+    def only(self) -> Route:
+        if len(self.all) > 1:
+            raise UsageError("relay needs a single upstream, because a relayed request names no model to choose by")
+        return self.all[0]
 
     def _serving(self, model: str) -> Sequence[Route]:
         """Return the first choice that matches, its pool, those for search, and its fallbacks. Raises if none does."""
-        matches = [route for route in self._routes if serves(route.upstream, model)]
+        matches = [route for route in self.all if serves(route.upstream, model)]
         first = next((route for route in matches if route in self.first_choices), None)
         if first is None:
             raise StreamsigError(f"model: no upstream serves {excerpt(model)}", kind="not_found")

@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+from collections.abc import Collection
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypedDict
@@ -10,11 +11,14 @@ from typing import TypedDict
 from msgspec.structs import replace
 
 from streamsig.errors import UsageError
+from streamsig.gateway.config import CarryInIds
 from streamsig.gateway.hooks import Choose, EditHook, OnFinish, Upstreams, WatchHook
+from streamsig.gateway.incoming import checked_paths
 from streamsig.gateway.lessons import Lessons
 from streamsig.gateway.pools import Rests
 from streamsig.gateway.request_log import RequestLog
 from streamsig.gateway.routing import Route, Routes
+from streamsig.gateway.stored.shelf import Keeping, Store
 from streamsig.gateway.telemetry import Telemetry
 from streamsig.gateway.upstreams import Upstream, with_key
 from streamsig.limits import DEFAULT_LIMITS, Limits
@@ -29,8 +33,13 @@ class Settings(TypedDict, total=False):
 
     traits: TraitOverrides | None
     limits: Limits | None
-    carry_in_ids: bool
-    """False keeps signatures out of call ids, for clients that cap their length."""
+    carry_in_ids: CarryInIds
+    """For clients that cap the length of call ids, "store" keeps the signatures in the store, and False drops them."""
+    store: Store | str | None
+    """Where the answers that a client may name by id are kept: "memory" (the default), a URL, your own, or nowhere."""
+    store_seconds: float | None
+    relay: Collection[str]
+    """The paths, such as `/v1/embeddings`, that go unchanged to the only upstream, with its key."""
     mend: bool
     """False sends each request once, and passes every refusal on."""
     strict: bool
@@ -57,7 +66,9 @@ class Setup:
         *,
         traits: TraitOverrides | None = None,
         limits: Limits | None = None,
-        carry_in_ids: bool = True,
+        carry_in_ids: CarryInIds = True,
+        keeping: Keeping | None = None,
+        relay: Collection[str] = (),
         mend: bool = True,
         strict: bool = False,
         on_finish: OnFinish | None = None,
@@ -77,6 +88,7 @@ class Setup:
         self._warn_once = lru_cache(maxsize=256)(log.warning)
         self.routes_of = lru_cache(maxsize=256)(partial(Routes, route_to=self._route_to))
         """Returns the routes for a tuple of upstreams. It keeps them, since a function chooses the same ones often."""
+        self.keeping, self.relay = keeping, checked_paths(relay)
         self._set_routing(upstreams, traits, carry_in_ids)
         self.limits, self.repeatable = limits or DEFAULT_LIMITS, repeatable
         self.rests = None if repeatable else Rests()  # in a replay, no request may change how another is sent
@@ -95,15 +107,24 @@ class Setup:
         if self.record_folder:
             self.record_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def reloaded(self, upstreams: Upstreams | Choose, traits: TraitOverrides | None, carry_in_ids: bool) -> "Setup":
+    def reloaded(
+        self, upstreams: Upstreams | Choose, traits: TraitOverrides | None, carry_in_ids: CarryInIds
+    ) -> "Setup":
         """Return a copy with what a routing file holds. It shares all that has been learnt and stored."""
         setup = copy.copy(self)
         setup._set_routing(upstreams, traits, carry_in_ids)
         return setup
 
-    def _set_routing(self, upstreams: Upstreams | Choose, traits: TraitOverrides | None, carry_in_ids: bool) -> None:
+    def _set_routing(
+        self, upstreams: Upstreams | Choose, traits: TraitOverrides | None, carry_in_ids: CarryInIds
+    ) -> None:
         self.routes: Routes | Choose = upstreams if callable(upstreams) else Routes(upstreams, self._route_to)
-        self.traits, self.carry_in_ids = check_overrides(traits or {}), carry_in_ids
+        self.traits, self.carry_in_ids = check_overrides(traits or {}), bool(carry_in_ids)
+        self.shortens_ids = carry_in_ids == "store"
+        if isinstance(carry_in_ids, str) and not (self.shortens_ids and self.keeping):
+            raise UsageError('carry_in_ids must be True, False or "store", and "store" needs a store')
+        if self.relay and isinstance(self.routes, Routes):
+            self.routes.only()
 
     def _route_to(self, upstream: Upstream) -> Route:
         """A replay needs no key, even if `key_env` names one."""

@@ -4,10 +4,12 @@ from streamsig.gateway.config import Config, load_config
 from streamsig.gateway.hooks import FailedAttempt, Report, Request
 from streamsig.gateway.outgoing import UpstreamRequest
 from streamsig.gateway.settings import Settings
+from streamsig.gateway.stored.shelf import Store
 from streamsig.gateway.upstreams import Upstream
 from streamsig.http.credentials import upstream_request
 from streamsig.http.libraries import HTTPResponse
 from streamsig.http.proxy import Proxy
+from streamsig.http.stores import MemoryStore
 from streamsig.http.transports import AsyncTransport, Transport, async_sdk_client, sdk_client
 from streamsig.http.wrapping import AsyncStream, Stream, awrap, wrap
 
@@ -17,10 +19,12 @@ __all__ = [
     "Config",
     "FailedAttempt",
     "HTTPResponse",
+    "MemoryStore",
     "Proxy",
     "Report",
     "Request",
     "Settings",
+    "Store",
     "Stream",
     "Transport",
     "Upstream",

@@ -63,9 +63,10 @@ class AiohttpDelivery:
         step, token = self._step, _delivery.set(self)
         try:
             async with asyncio.timeout(self._timeout["read"]):  # aiohttp's own timeouts leave out the upload
-                response = self._response = await self._session.post(
+                response = self._response = await self._session.request(
+                    step.method,
                     _parsed(step.url),
-                    data=step.body,
+                    data=step.body or None,
                     headers=step.headers,
                     allow_redirects=False,
                     timeout=_connect_timeout(self._timeout["connect"]),

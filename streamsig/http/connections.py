@@ -147,7 +147,7 @@ class Delivery:
         extensions: dict[str, object] = {"timeout": self._timeout, "trace": self._atrace if is_async else self._trace}
         if step.original:
             extensions[ORIGINAL_EXTENSION] = step.original
-        return httpx.Request("POST", step.url, headers=step.headers, content=step.body, extensions=extensions)
+        return httpx.Request(step.method, step.url, headers=step.headers, content=step.body, extensions=extensions)
 
     def met_stale_connection(self, error: Exception) -> bool:
         """True if `error` says that a reused connection was closed."""

@@ -80,7 +80,7 @@ def _cloud_headers(step: Authorize) -> dict[str, str]:
     assert provider.cloud
     check_library(provider)
     if provider.cloud.signer == "aws":
-        return _aws_signature(step.upstream, provider.cloud.service, step.url, step.body)
+        return _aws_signature(step, provider.cloud.service)
     return _google_token(step.upstream)
 
 
@@ -99,15 +99,16 @@ def _headers_for_key(upstream: Upstream, key: object) -> dict[str, str]:
     return key_headers(replace(upstream, api_key=checked_key(key)))
 
 
-def _aws_signature(upstream: Upstream, service: str, url: str, body: bytes) -> dict[str, str]:
+def _aws_signature(step: Authorize, service: str) -> dict[str, str]:
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
 
+    upstream = step.upstream
     if not upstream.region:
         raise UsageError("AWS's signature needs a region: give --region or region")
     with _lock_for(("aws", id(upstream.credentials))):
         credentials = upstream.credentials or _default_aws_credentials()
-    request = AWSRequest("POST", url, data=body)
+    request = AWSRequest(step.method, step.url, data=step.body)
     SigV4Auth(credentials.get_frozen_credentials(), service, upstream.region).add_auth(request)
     return {name.lower(): value for name, value in request.headers.items()}
 

@@ -18,6 +18,7 @@ from streamsig.http import credentials
 from streamsig.http.connections import AsyncConnections, AsyncDelivery, Connections, Delivery, Timeout
 from streamsig.http.libraries import as_failure, chunks_of, read_errors
 from streamsig.http.relay import AsyncPump, pump
+from streamsig.http.stores import keeping_of
 
 _EVENT_HOOKS = ("watch", "edit")
 # A connection that was closed while idle fails within one round trip. After longer, the upstream may have worked on the
@@ -124,7 +125,7 @@ def _failure(
 
 
 def sync_setup(upstreams: Upstreams | Choose, transport: object, settings: Settings) -> Setup:
-    options: dict[str, Any] = dict(settings)
+    options = _options(settings, is_async=False)
     for name, hook in {"choose": upstreams, **options}.items():
         if _is_async(hook):
             raise _needs_async_form(name)
@@ -133,13 +134,19 @@ def sync_setup(upstreams: Upstreams | Choose, transport: object, settings: Setti
 
 def async_setup(upstreams: Upstreams | Choose, transport: object, settings: Settings) -> Setup:
     """A transcoder cannot await. So with an async event hook it runs in a thread, and calls back into the loop."""
-    options: dict[str, Any] = dict(settings)
+    options = _options(settings, is_async=True)
     async_hooks = [name for name in _EVENT_HOOKS if _is_async(options.get(name))]
     for name in async_hooks:
         options[name] = _called_from_thread(options[name])
     return Setup(
         upstreams, transport is None, **options, is_replay=_is_replay(transport), needs_thread=bool(async_hooks)
     )
+
+
+def _options(settings: Settings, is_async: bool) -> dict[str, Any]:
+    options: dict[str, Any] = dict(settings)
+    keeping = keeping_of(options.pop("store", "memory"), options.pop("store_seconds", None), is_async)
+    return options | {"keeping": keeping}
 
 
 def _call(step: RunHook) -> object:

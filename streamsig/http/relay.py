@@ -16,7 +16,7 @@ from streamsig.http.libraries import HTTPResponse, read_errors, socket_of
 from streamsig.http.timers import spawn
 
 KEEPALIVE_SECONDS = 10.0
-_LARGE_BYTES = 256 * 1024  # translating less takes a few milliseconds
+LARGE_BYTES = 256 * 1024  # translating less takes a few milliseconds
 # How long to read on after the last event. A connection can be reused only if its body was read to the end.
 _LINGER_SECONDS = 0.25
 
@@ -69,7 +69,7 @@ class AsyncPump(Generic[_Output]):
 
     def __init__(self, receiver: Receiver[_Output], needs_thread: bool = False) -> None:
         self._receiver = receiver
-        self._most_inline_bytes = -1 if needs_thread else _LARGE_BYTES
+        self._most_inline_bytes = -1 if needs_thread else LARGE_BYTES
         # An async hook keeps its stream's thread waiting, so that thread must not be one of those that the app shares.
         self._limiter = anyio.CapacityLimiter(1) if needs_thread else None
         self._is_in_thread = False

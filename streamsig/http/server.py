@@ -20,6 +20,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from streamsig.errors import StreamsigError, UsageError
+from streamsig.limits import DEFAULT_LIMITS
 
 if sys.platform != "win32":
     import resource
@@ -68,11 +69,15 @@ def server_for(app: Callable[..., Awaitable[None]], timeout: float, grace_second
 
     logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     _allow_many_connections()
+    has_extra = find_spec("httptools") and find_spec("websockets")
     # No access log: a Gemini client may have the token in its URL.
     config = uvicorn.Config(
         app,
-        http="streamsig.http.uvicorn_protocol:HttpProtocol" if find_spec("httptools") else "h11",
-        ws="none",
+        http="streamsig.http.uvicorn_protocol:HttpProtocol" if has_extra else "h11",
+        ws="streamsig.http.uvicorn_protocol:WebSocketProtocol" if has_extra else "none",
+        ws_max_size=DEFAULT_LIMITS.max_request_bytes * 9 // 8,  # a frame just past the limit still gets our error
+        ws_ping_timeout=None,  # a client may read nothing between its turns
+        ws_per_message_deflate=False,  # it costs more than translating an event
         log_config=None,
         log_level="warning",
         access_log=False,
@@ -102,8 +107,9 @@ class _StallCheck:
     async def __call__(self) -> None:
         before, self._progress = self._progress, {}
         for connection in list(self._connections):
-            request, transport = connection.cycle, connection.transport
-            if request is None or request.response_complete or transport.is_closing():
+            request, transport = getattr(connection, "cycle", None), connection.transport
+            is_http = hasattr(connection, "cycle")  # a websocket may be idle between its turns
+            if (is_http and (request is None or request.response_complete)) or transport.is_closing():
                 self._progress[connection] = request, transport.get_write_buffer_size()
                 if self._progress[connection] == before.get(connection):
                     transport.abort()

@@ -12,6 +12,7 @@ from streamsig.gateway.hooks import Choose, Upstreams
 from streamsig.gateway.incoming import Incoming
 from streamsig.gateway.replies import Output, Reply
 from streamsig.gateway.settings import Settings, Setup
+from streamsig.gateway.side_paths import exchange_for
 from streamsig.http.connections import AsyncConnections, Connections
 from streamsig.http.drivers import AsyncForward, Forward, async_setup, sync_setup
 from streamsig.http.libraries import as_stream_class, library_of
@@ -142,7 +143,8 @@ class _AsyncBody:
 
 
 def _exchange(setup: Setup, request: Any, body: bytes) -> Exchange:
-    exchange = Exchange(setup, Incoming(request.method, request.url.path, request.url.query.decode(), request.headers))
+    incoming = Incoming(request.method, request.url.path, request.url.query.decode(), request.headers)
+    exchange = exchange_for(setup, incoming)
     exchange.body = body
     return exchange
 

@@ -1,9 +1,13 @@
-"""uvicorn's fast HTTP protocol, with a limit on headers and support for upgrade offers."""
+"""uvicorn's protocols, with a limit on headers, support for upgrade offers, and a gentle end for websockets."""
 
 import re
+from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from streamsig.http.websocket import DRAIN
 
 _LONGEST_HEAD = 64 * 1024  # as in h11
 _UPGRADE = re.compile(rb"\nupgrade:", re.I)
@@ -49,3 +53,14 @@ class HttpProtocol(HttpToolsProtocol):
         protocol.connection_made(self.transport)
         self.transport.set_protocol(protocol)
         protocol.data_received(data)
+
+
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    """uvicorn closes a websocket as soon as a shutdown begins. This lets a turn end first, as a request may."""
+
+    def shutdown(self) -> None:
+        if self.handshake_complete and not self.close_sent:
+            message: Any = {"type": DRAIN}
+            self.queue.put_nowait(message)
+        else:
+            super().shutdown()

@@ -11,6 +11,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.protocols.dialects import Fitter
 from streamsig.protocols.endpoint import Endpoint
 from streamsig.protocols.openings import Joiner
+from streamsig.protocols.storage import Storage
 from streamsig.provenance.policy import SignatureSupport, Target
 from streamsig.requests import long_ids
 from streamsig.requests.job import TranslationJob
@@ -56,6 +57,8 @@ class Protocol(Struct, frozen=True, kw_only=True):
     """Makes a request to its path for compaction an ordinary one, and returns the items that the answer repeats."""
 
     endpoint: Endpoint
+    storage: Storage | None = None
+    """Set if clients may name an earlier answer by its id."""
     betas_needed: Callable[[JSONObject], tuple[str, ...]] = lambda _: ()
     """Returns the betas without which a request would be rejected for a field that we may have added."""
 

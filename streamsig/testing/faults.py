@@ -6,7 +6,8 @@ from typing import Any, Literal, TypeAlias
 import anyio
 
 from streamsig.errors import UsageError
-from streamsig.http.proxy import Message, Proxy, Receive, Send
+from streamsig.http.proxy import Proxy
+from streamsig.http.websocket import Message, Receive, Send
 from streamsig.testing.recordings import events_in
 
 Fault: TypeAlias = Literal["cut", "reset", "stall"]

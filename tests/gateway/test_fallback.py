@@ -152,7 +152,7 @@ async def test_a_late_refusal_becomes_the_clients_error_event(form, client):
 @pytest.mark.anyio
 @pytest.mark.parametrize("store", [True, False])
 async def test_a_response_that_may_be_stored_keeps_its_id_however_slow(store):
-    answer = stream("responses", [Say("Fine.")])
+    answer = stream("responses", [Say("Fine.")]).replace(b'"status"', b'"store": true, "status"', 1)
     routes = upstream(1, "responses")
     gateway = Gateway(routes, lambda _: after_a_while(httpx.Response(200, content=answer)), "proxy", keepalive=0.01)
     out = (await gateway.ask_async("responses", store=store)).content

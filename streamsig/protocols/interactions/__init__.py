@@ -8,13 +8,13 @@ from streamsig.protocols.interactions.decoder import InteractionsDecoder
 from streamsig.protocols.interactions.encoder import InteractionsEncoder, InteractionsJoiner, assemble, error_body
 from streamsig.protocols.interactions.fitter import InteractionsFitter
 from streamsig.protocols.interactions.native import CARRIER_MARKS, review
+from streamsig.protocols.interactions.stored import PATH, InteractionsStorage
 from streamsig.protocols.protocol import Protocol
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT
 from streamsig.provenance.policy import SignatureSupport
 from streamsig.requests.names import GEMINI_RULES
 
-_PATH = r"/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?/interactions"
-_STORED = re.compile(f"{_PATH}/")  # the paths that get, cancel or delete a stored interaction
+_STORED = re.compile(f"{PATH}/")  # the paths that get, cancel or delete a stored interaction
 
 ENDPOINT = Endpoint(
     key_header="x-goog-api-key",
@@ -22,7 +22,7 @@ ENDPOINT = Endpoint(
     relayed_headers=("api-revision",),
     url=lambda base_url, _model, _operation: f"{versioned(base_url, 'v1beta')}/interactions",
     root=lambda base_url: versioned(base_url, "v1beta"),
-    paths={"generate": re.compile(f"{_PATH}$")},
+    paths={"generate": re.compile(f"{PATH}$")},
     rank_client=lambda path, _query, _headers: 4 if _STORED.search(path) else 0,
     list_models=lambda names: {"models": [{"name": f"models/{name}"} for name in names]},
 )
@@ -49,4 +49,5 @@ PROTOCOL = Protocol(
     carrier_marks=CARRIER_MARKS,
     recognises_request=reader.recognises_request,
     endpoint=ENDPOINT,
+    storage=InteractionsStorage(),
 )

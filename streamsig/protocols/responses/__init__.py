@@ -16,6 +16,7 @@ from streamsig.protocols.responses.decoder import ResponsesDecoder
 from streamsig.protocols.responses.encoder import ResponsesEncoder, ResponsesJoiner, assemble
 from streamsig.protocols.responses.fitter import ResponsesFitter
 from streamsig.protocols.responses.native import review
+from streamsig.protocols.responses.stored import ResponsesStorage
 from streamsig.provenance.carried import QUOTED_PREFIXES, RESPONSES
 from streamsig.provenance.policy import SignatureSupport
 
@@ -75,4 +76,5 @@ PROTOCOL = Protocol(
     recognises_request=lambda body: "input" in body,
     add_compaction_trigger=compaction.add_trigger,
     endpoint=ENDPOINT,
+    storage=ResponsesStorage(),
 )

@@ -76,7 +76,7 @@ def _reasoning(reasoning: object) -> object:
 
 
 def _never(value: object) -> None:
-    """Ignore the request's value, because streamsig stores nothing and chooses no service tier."""
+    """Ignore the request's value, because only a gateway can store an answer, and nothing here chooses a tier."""
 
 
 _READERS_AND_DEFAULTS: dict[str, tuple[_Reader, object]] = {
