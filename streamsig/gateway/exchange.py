@@ -4,7 +4,7 @@
 """
 
 import time
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence, Sequence
 from itertools import chain
 from typing import Any, TypeAlias, TypeVar
 
@@ -17,7 +17,7 @@ from streamsig.gateway.hooks import FailedAttempt, Report, RunHook
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import OriginalRequest, Recorder
 from streamsig.gateway.replies import Authorize, End, Output, Reply, Send, UpstreamResponse, error_reply
-from streamsig.gateway.routing import Routes, listed
+from streamsig.gateway.routing import Route, Routes, listed
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.stored.keeper import keeper_for
 from streamsig.gateway.stored.lanes import SocketTurn
@@ -75,7 +75,7 @@ class Exchange:
         if keeper := self._keeper:
             request = yield from keeper.expand(request, serving, self._is_only(routes))
         try:
-            outputs = self._warm_up() or (yield from self._try_routes(request, Candidates(serving)))
+            outputs = self._warm_up() or (yield from self._try_routes(request, serving))
         except StreamsigError as error:
             outputs = self._break_off(error)
         return (yield from keeper.save(outputs, self._attempt)) if keeper else outputs
@@ -114,32 +114,38 @@ class Exchange:
             self._status = 200
         return outputs
 
-    def _try_routes(self, request: ClientRequest, candidates: Candidates) -> Steps[list[Output]]:
-        for route in candidates:
-            self._has_fallback = candidates.has_fallback_after(route)
+    def _try_routes(self, request: ClientRequest, routes: Sequence[Route]) -> Steps[list[Output]]:
+        candidates = Candidates(routes, request, self._setup.rests)
+        for choice in candidates:
+            self._has_fallback = candidates.has_more
             try:
-                attempt = Attempt(self._setup, request, route)
-                candidates.log_fallback_to(route)
-                result = yield from self._send_and_mend(attempt)
+                start = choice if isinstance(choice, Failed) else Attempt(self._setup, request, choice)
+                result = yield from self._send_and_mend(start, candidates)
             except StreamsigError as error:
-                candidates.pass_over(route, error)
+                candidates.pass_over(error)
                 continue
             if not isinstance(result, Failed):
+                candidates.succeed()
                 return result
-            candidates.failures.append(result)
+            candidates.fail(result)
         return self._give_up(candidates.most_useful_failure())
 
-    def _send_and_mend(self, attempt: Attempt) -> Steps[list[Output] | Failed]:
+    def _send_and_mend(self, state: Attempt | Failed, candidates: Candidates) -> Steps[list[Output] | Failed]:
+        """Begin with a new attempt, or with the mend of a failure that was put off."""
         while True:
-            self._attempt, self._answer = attempt, None
+            if isinstance(state, Failed):
+                if not (mended := state.attempt.mended(state.error, state.reply)):
+                    return Failed(*state.attempt.last_word(state.error, state.reply))
+                state = mended
+            self._attempt, self._answer = state, None
             self._stream.restart()
-            result = yield from self._send_and_resume(attempt)
+            result = yield from self._send_and_resume(state)
             if not isinstance(result, Failed):
                 return result
-            self._note_failure(attempt, result.error)
-            if not (mended := attempt.mended(result.error, result.reply)):
-                return Failed(*attempt.last_word(result.error, result.reply))
-            attempt = mended
+            self._note_failure(state, result.error)
+            if candidates.puts_off_mending(result):
+                return result
+            state = result
 
     def _send_and_resume(self, attempt: Attempt) -> Steps[list[Output] | Failed]:
         """Send the request, and another each time that the upstream pauses the turn."""
