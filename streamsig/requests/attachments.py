@@ -50,7 +50,8 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
         messages.append(message)
         if message.role == "assistant" and Media in map(type, message.parts):
             media = [part for part in message.parts if type(part) is Media]
-            job.note("content_moved", job.place(media[0].at), "the model's image follows in a user message", True)
+            remark = "the model's image follows in a user message"
+            job.note("content_moved", job.place(media[0].at), remark, is_routine=True)
             message.parts = [part for part in message.parts if type(part) is not Media]
             if all(type(part) is Reasoning for part in message.parts):
                 message.parts.append(Text("(image)"))
@@ -65,9 +66,8 @@ def after_results(
     following: list[Content] = []
     for call, result in answered:
         if media := [part for part in result.media if not stays(part)]:
-            job.fields.note_once(
-                "content_moved", job.place(result.at), "a result's media follows in a user message", True
-            )
+            message = "a result's media follows in a user message"
+            job.fields.note_once("content_moved", job.place(result.at), message, is_routine=True)
             hides_id = call.id.startswith(MADE_UP_CALL) and job.rules is GEMINI_RULES  # Gemini never sees such an id
             following += (Text(f"{FROM_RESULT} {call.name if hides_id else call.id}:"), *media)
             result.content = [part for part in result.content if type(part) is Text or stays(part)]
@@ -77,19 +77,18 @@ def after_results(
 
 
 def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable[[Media], bool]) -> None:
-    """Replace the media that the upstream cannot take with a sentence, or refuse it if the user has just sent it.
+    """Replace the media that the protocol cannot hold with a sentence, or refuse it if the user has just sent it.
 
-    Call this before any media is moved into a user message.
+    Call this before any media is moved into a user message. The fitter does the same for what the model cannot take.
     """
 
     def shown(part: Media, is_result: bool, is_fresh: bool = False) -> Content:
         _correct_type(part, job)
-        if not part.missing_at and accepts(part) and (job.traits.takes_images or not part.is_image):
+        if not part.missing_at and accepts(part):
             return part
         kind = kind_of(part.media_type) + _source_in_words(part)
         if is_fresh:
-            receiver = "a text-only model" if accepts(part) and not part.missing_at else "this upstream"
-            raise refuse_fresh(part.missing_at or job.place(part.at), receiver, kind)
+            raise refuse_fresh(part.missing_at or job.place(part.at), "this upstream", kind)
         job.note("content_dropped", job.place(part.at), f"the model is told that it cannot see {kind}")
         return Text(unseen(kind, is_result))
 
@@ -122,12 +121,12 @@ def fresh_from(is_final_answer: Sequence[bool]) -> int:
 
 
 def kind_of(media_type: str) -> str:
-    """Return words for a type of media, such as "an image". Clients look for them, so `refuse_fresh` does too."""
+    """Return words for a type of media, such as "an image"."""
     named = (kind for start, kind in _KINDS.items() if media_type.startswith(start))
     return next(named, "a file")
 
 
-def unseen(kind: str, is_result: bool = True) -> str:
+def unseen(kind: str, is_result: bool) -> str:
     """Return the sentence that stands in for media."""
     return f"({'The tool returned' if is_result else 'This message held'} {kind}, which you cannot be shown.)"
 
@@ -154,7 +153,6 @@ def _correct_type(media: Media, job: TranslationJob) -> None:
         return
     for media_type, offset, mark in _FILE_MARKS:
         if start.startswith(mark, offset) and media_type != media.media_type:
-            job.fields.note_once(
-                "setting_changed", job.place(media.at), f"a mislabelled file is sent as {media_type}", True
-            )
+            message = f"a mislabelled file is sent as {media_type}"
+            job.fields.note_once("setting_changed", job.place(media.at), message, is_routine=True)
             media.media_type = media_type

@@ -44,7 +44,8 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
             if not ids.take(call.id):
                 call.id = ids.for_call(call.id or None, job.place(call.at))
             if not call.name:
-                job.note("renamed", job.place(call.at), f"a call had no name, and is called {PLACEHOLDER_NAME}", True)
+                message = f"a call had no name, and is called {PLACEHOLDER_NAME}"
+                job.note("renamed", job.place(call.at), message, is_routine=True)
             call.name = job.names.upstream(call.name or PLACEHOLDER_NAME, call.namespace)
         if step.message.parts:
             conversation.messages.append(step.message)

@@ -49,12 +49,8 @@ def effort_for(thinking: Thinking, job: TranslationJob) -> Effort | None:
     if wanted is None or wanted in job.traits.efforts:
         return wanted
     if nearest := nearest_effort(wanted, job.traits.efforts):
-        job.note(
-            "setting_changed",
-            "reasoning",
-            f"the model does not take the effort {wanted}; it gets {nearest}",
-            wanted != "none",
-        )
+        message = f"the model does not take the effort {wanted}; it gets {nearest}"
+        job.note("setting_changed", "reasoning", message, is_routine=wanted != "none")
     else:
         job.note("setting_dropped", "reasoning", "the model takes no effort", is_routine=wanted != "none")
     return nearest
@@ -80,12 +76,8 @@ def budget_for(thinking: Thinking, job: TranslationJob) -> int:
         return 0
     budget = min(max(wanted, traits.least_budget), traits.most_budget or wanted + traits.least_budget)
     if budget != wanted:
-        job.note(
-            "setting_changed",
-            "reasoning",
-            f"the model does not take a budget of {wanted}; it gets {budget}",
-            wanted > 0,
-        )
+        message = f"the model does not take a budget of {wanted}; it gets {budget}"
+        job.note("setting_changed", "reasoning", message, is_routine=wanted > 0)
     return budget
 
 
@@ -151,7 +143,7 @@ def tool_choice_for(
     names = [name for tool in choice.among if (name := job.names.upstream(tool.name, tool.namespace)) in declared]
     if choice.among and not names:
         job.note("setting_dropped", "tool_choice", "it names no tool that the upstream is given")
-        return None, []
+        return None if choice.mode == "required" else "none", []  # the other tools stay ruled out
     if len(names) < len(choice.among):
         job.note("setting_changed", "tool_choice", "it also names a tool that the upstream is not given")
     return choice.mode, names

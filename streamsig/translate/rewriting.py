@@ -25,7 +25,8 @@ def rewrite(request: JSONObject, client: ProtocolName, job: TranslationJob) -> t
     if (wanted := conversation.modalities.value) and not conversation.modalities.is_taken:
         raise unmet(wanted.place, "output")
     if stops := tuple(filter(None, conversation.stop)):
-        job.note("setting_changed", "stop", "streamsig enforces the sequences that the upstream does not take", True)
+        message = "streamsig enforces the sequences that the upstream does not take"
+        job.note("setting_changed", "stop", message, is_routine=True)
     for place in conversation.untaken_settings():
         job.fields.drop(place)
     for name, tool in job.names.by_upstream_name.items():

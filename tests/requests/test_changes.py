@@ -2,9 +2,11 @@
 
 import json
 
+import httpx
 import pytest
 
 from streamsig import RequestError
+from streamsig.http import Upstream, sdk_client
 from tests.support.requests import SCHEMA, translate, user
 
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
@@ -124,3 +126,20 @@ def test_a_chat_system_message_adds_tools():
     tools = [{"type": "function", "function": {"name": name}} for name in "ab"]
     body, _ = translate({"messages": [user("U"), system(tools=tools[1:])], "tools": tools[:1]}, "chat", "claude")
     assert (names(body), len(body["messages"])) == (["a", "b"], 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "reasoning"),
+    [
+        ({}, {"effort": "high"}),
+        ({"thinking": {"type": "adaptive"}}, {"effort": "high", "summary": "auto"}),
+        ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, {"effort": "low", "summary": "auto"}),
+        ({"thinking": {"type": "disabled"}}, {"effort": "none"}),
+    ],
+)
+def test_an_upstreams_effort_holds_only_for_a_request_that_gives_none(fields, reasoning):
+    seen = []
+    network = httpx.MockTransport(lambda request: seen.append(request) or httpx.Response(401))
+    http = sdk_client(Upstream("responses", "http://up.test", model="gpt-5.5", effort="high"), transport=network)
+    http.post("http://127.0.0.1/v1/messages", json={"model": "m", "messages": [user("U")], **fields})
+    assert json.loads(seen[0].content)["reasoning"] == reasoning

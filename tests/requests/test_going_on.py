@@ -133,3 +133,9 @@ def test_a_faithful_tool_loop_has_only_routine_notes(upstream, client):
         fake.script = [calls]
         caller.step(model, "http://127.0.0.1", http, stream=True)
     assert [[note for note in report.notes if not note.is_routine] for report in reports] == [[], []]
+
+
+@pytest.mark.parametrize(("model", "thinks"), [("claude-sonnet-4-5", False), ("qwen3", True)])
+def test_only_claude_stops_thinking_in_a_tool_turn_without_signed_thoughts(model, thinks):
+    body = {"messages": [user("U"), *chat_step(("c", "f"), reasoning_content="Hm")], "reasoning_effort": "low"}
+    assert ("thinking" in translate(body, "chat", "claude", model)[0]) == thinks

@@ -249,3 +249,9 @@ def test_a_files_url_goes_only_to_a_chat_host_that_fetches_it():
     assert "files.example" in json.dumps(sent("claude", body, traits={"*": {"takes_file_urls": True}})[0])
     with pytest.raises(UnsupportedContentError, match="Could not process PDF"):
         sent("claude", body)
+
+
+def test_a_choice_among_tools_that_are_left_out_allows_no_other():
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "file_search"}]}
+    body, _ = sent("responses", {"tools": [FUNCTION, {"type": "file_search"}], "tool_choice": choice})
+    assert body["tool_choice"] == "none"

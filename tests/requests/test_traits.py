@@ -134,7 +134,7 @@ def test_roles_fit_in_place():
 
 @pytest.mark.parametrize("upstream", UPSTREAMS)
 def test_a_users_image_is_refused_for_a_text_only_model(upstream):
-    with pytest.raises(RequestError, match="a text-only model"):
+    with pytest.raises(RequestError, match="cannot be given an image"):
         written(upstream, {"takes_images": False}, messages=[user(IMAGE)])
 
 

@@ -173,7 +173,8 @@ def _messages(
             if message.output_config:
                 changes.append(Change(effort=message.output_config.effort))
             if message.clear_at == "next_user_message" and message.role == "system" and at < last_users:
-                job.fields.note_once("content_dropped", job.place(at), "a later user message cleared it", True)
+                remark = "a later user message cleared it"
+                job.fields.note_once("content_dropped", job.place(at), remark, is_routine=True)
                 continue
         messages.append(neutral.Message(message.role, parts))
     return messages

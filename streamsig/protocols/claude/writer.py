@@ -5,6 +5,7 @@ from typing import assert_never
 from streamsig.conversation import Call, Content, Conversation, Media, Reasoning, Result, Text
 from streamsig.formats.jsonio import JSONObject, present
 from streamsig.models import Traits
+from streamsig.models.traits import ANY_FAMILY
 from streamsig.protocols.claude.native import open_turn_lacks_thinking, reasoning_blocks, with_loose_binding
 from streamsig.protocols.claude.search import declare, drop_unpaired_searches
 from streamsig.requests import attachments, caching, schemas, settings
@@ -199,6 +200,10 @@ def _why_no_budget(
         return "when it is forced to call a tool"
     if messages[-1]["role"] == "assistant" and job.traits.takes_prefill:
         return "when its answer has been begun for it"
+    if job.target.family not in (None, "claude", ANY_FAMILY) and not job.traits.needs_reasoning_content:
+        return (
+            None  # the rule below is Claude's own, and other models' reasoning is often unsigned and so never returns
+        )
     last_step = next((message for message in reversed(conversation.messages) if message.role == "assistant"), None)
     if open_turn_lacks_thinking(messages, last_step_is_foreign=bool(last_step and last_step.lost_reasoning)):
         return _UNTHOUGHT_TURN
