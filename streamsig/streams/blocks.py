@@ -191,9 +191,9 @@ class Blocks:
             self._begin_part("empty")
             self.emit(search)
 
-    def call(self, call_id: str | None, name: str, namespace: str = "", signature: str = "") -> StreamedCall:
+    def call(self, call_id: str | None, name: str) -> StreamedCall:
         call = StreamedCall(self.context.limits)
-        self.name_call(call, ev.CallStart(call_id or "", name, namespace), signature)
+        self.name_call(call, ev.CallStart(call_id or "", name))
         return call
 
     def name_call(self, call: StreamedCall, start: ev.CallStart, signature: str = "") -> None:

@@ -11,7 +11,8 @@ from streamsig.events import Search, Source
 from streamsig.streams.context import RECORD_BYTES, Budget, Context
 
 _PAGE = 4096
-_FIRST_BYTES = bytes(not 0x80 <= byte < 0xC0 for byte in range(256))  # maps a character's first byte to 1
+_LATER_BYTES = bytes(range(0x80, 0xC0))
+_FIRST_BYTES = bytes(byte not in _LATER_BYTES for byte in range(256))  # maps a character's first byte to 1
 _HIGH_SURROGATE, _LOW_SURROGATE = re.compile("[\ud800-\udbff]"), re.compile("[\udc00-\udfff]")
 
 
@@ -89,8 +90,10 @@ class Offsets:
         return self._characters + self._rest.translate(_FIRST_BYTES).count(1)
 
     def to_characters(self, offset: int) -> int:
-        if not self._pages and self._rest.isascii():
-            return offset
+        if offset >= self._bytes:  # most answers fit in `_rest`, and decoding is five times faster than counting marks
+            before = self._rest[: offset - self._bytes]
+            characters = len(before.lstrip(_LATER_BYTES).decode("utf-8", "replace"))
+            return self._characters + characters + offset - self._bytes - len(before)
         first_byte, first_character, marks = self._page_at(offset, "first_byte", self._bytes)
         return first_character + offset - first_byte - marks.count(0, 0, max(offset - first_byte, 0))
 

@@ -12,6 +12,9 @@ class ThinkTags:
 
     def split(self, text: str) -> tuple[str, str]:
         """Return the reasoning and the answer that can be sent now."""
+        if self._awaited == _OPEN and not self._held and text[0].isalnum():  # the usual answer, which has no tag
+            self.is_over = True
+            return "", text
         self.characters_removed += len(text)
         if self._awaited == _CLOSE and not self._held and "<" not in text:  # the usual delta inside the tag
             return text, ""

@@ -121,6 +121,14 @@ def test_geminis_own_protocol_may_have_the_signature_inside_the_call():
     assert read("claude", run("gemini", "claude", raw)[0]).carriers == [f"gemini-next:{SIGNATURE}"]
 
 
+@pytest.mark.parametrize(("number", "calls"), [(1, 1), (2, 2)])
+def test_a_gemini_call_that_came_in_pieces_may_be_repeated_whole(number, calls):
+    call = {"id": "a", "name": "f"}
+    pieces = call | {"willContinue": True}, {"partialArgs": [{"jsonPath": "$.n", "numberValue": 1}]}
+    raw = sse(*gemini_turn(*({"functionCall": one} for one in (*pieces, call | {"args": {"n": number}}))))
+    assert read("claude", run("gemini", "claude", raw)[0]).parsed_calls == [("f", {"n": 1}), ("f", {"n": 2})][:calls]
+
+
 def listed(*signatures):
     return {"provider_specific_fields": {"thought_signatures": signatures, "refusal": None}}
 

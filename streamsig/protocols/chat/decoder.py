@@ -1,6 +1,7 @@
 """Decode a Chat Completions stream: chunks of deltas, then a finish reason, perhaps usage, and `[DONE]`."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from streamsig.errors import TruncatedError
 from streamsig.formats.access import object_at, objects_at, text_at
 from streamsig.formats.jsonio import DECODE_ERRORS, JSONObject, dump_text
 from streamsig.formats.media import split_data_url
-from streamsig.formats.unread import fields_with_values, has_content
+from streamsig.formats.unread import has_content
 from streamsig.protocols.chat import wire
 from streamsig.protocols.chat.calls import CallDecoder, signature_of
 from streamsig.protocols.chat.details import SIGNATURE_FIELDS
@@ -27,7 +28,7 @@ _PLAIN_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _SIGNED_REASONING = ("reasoning_details", "thinking_blocks", "thinking", "reasoning_items")
 _RARE_FIELDS = ("refusal", "annotations", "images", "audio")
 _ARGUMENTS_IN: dict[str, ArgumentsForm] = {"delta": "fragment", "message": "whole"}
-_NO_OUTPUT = frozenset(("role", "provider_specific_fields"))
+_output_fields = attrgetter(*set(wire.Delta.__struct_fields__) - {"role", "provider_specific_fields"})
 _parse_usual = msgspec.json.Decoder(wire.UsualChunk).decode
 
 
@@ -298,6 +299,8 @@ class _Sources:
 
     def end(self) -> None:
         """Cite the listed sources in their order, which the answer's marks such as [1] refer to."""
+        if not (self._citations or self._search_results):
+            return
         by_url = {source.url: source for source in self._read(self._citations) + self._read(self._search_results)}
         for url, source in by_url.items():
             if url not in self._cited_urls:
@@ -318,7 +321,7 @@ class _Sources:
 
 
 def _has_output(delta: wire.Delta) -> bool:
-    return not _NO_OUTPUT.issuperset(fields_with_values(delta))
+    return bool(delta.content) or any(_output_fields(delta))
 
 
 def _continue_first_message(choices: list[wire.Choice]) -> None:

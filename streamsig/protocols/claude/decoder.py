@@ -54,7 +54,7 @@ class ClaudeDecoder(WireDecoder[wire.Event]):
         self._searches = SearchDecoder(blocks)
 
     def handle(self, event: wire.Event) -> None:
-        # An `isinstance` that fails on a Struct is slow. Comparing `kind` saves 1%.
+        # `type` would miss the subclasses that skip unknown fields, and an `isinstance` that fails on a Struct is slow.
         if event.kind == "block_delta":
             block, delta = self._open.get(event.index), event.delta
             if block is None:

@@ -203,7 +203,8 @@ class _PlainEncoder(ClaudeEncoder):
         return b"".join(map(super().reasoning_end, map(ev.ReasoningEnd, self._take_withheld())))
 
     def _drop_withheld(self) -> None:
-        if self._take_withheld():
+        if self._withheld:
+            self._take_withheld()
             self._note_left_out("signature_dropped", "a signature that the upstream does not need back")
 
     def _note_left_out(self, code: NoteCode, what: str) -> None:

@@ -36,7 +36,7 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         self._streamed_call: tuple[StreamedCall, PartialArguments] | None = None
         self._offsets = Offsets(blocks.context.budget)
         self._web = GroundingDecoder(blocks)
-        self._awaits_more = False  # the streamed call has no value yet, or only half of one
+        self._awaits_more: bool | None = False  # the streamed call has no value yet, or only half of one
 
     def handle(self, event: wire.Chunk) -> None:
         if event.error:
@@ -150,17 +150,10 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
             self._call(part.function_call, signature)
 
     def _call(self, piece: wire.FunctionCall, signature: str | None) -> None:
-        signature, piece.thought_signature = signature or piece.thought_signature, None
+        if piece.thought_signature:
+            signature, piece.thought_signature = signature or piece.thought_signature, None
         if piece.name:
-            self._end_streamed_call()
-            call = self.blocks.call(piece.id, piece.name, signature=signature or "")
-            if not (piece.will_continue or piece.partial_args):
-                text = dump_text(piece.args or {})
-                call.trust(text)
-                self._end_call(call, text)
-                return
-            self._streamed_call = call, PartialArguments(self.context, piece.args)
-            self._awaits_more = not piece.args
+            self._begin_call(piece, piece.name, signature or "")
         elif piece.args or (not self._streamed_call and (piece.args is not None or fields_with_values(piece))):
             raise MalformedError("a functionCall has no name, and continues no call")
         elif signature:
@@ -168,12 +161,22 @@ class GeminiDecoder(WireDecoder[wire.Chunk]):
         if self._streamed_call:
             call, arguments = self._streamed_call
             for argument in piece.partial_args or ():
-                self._awaits_more = bool(argument.will_continue)
+                self._awaits_more = argument.will_continue
                 if text := arguments.add(argument):
                     self.blocks.arguments(call, text)
             if not piece.will_continue:
                 self._awaits_more = False
                 self._end_streamed_call()
+
+    def _begin_call(self, piece: wire.FunctionCall, name: str, signature: str) -> None:
+        self._end_streamed_call()
+        call = StreamedCall(self.context.limits, is_trusted=True)
+        self.blocks.name_call(call, ev.CallStart(piece.id or "", name), signature)
+        if piece.will_continue or piece.partial_args:
+            self._streamed_call = call, PartialArguments(self.context, piece.args)
+            self._awaits_more = not piece.args
+        else:
+            self._end_call(call, dump_text(piece.args or {}))
 
     def _end_call(self, call: StreamedCall, last_text: str) -> None:
         self.blocks.arguments(call, last_text)

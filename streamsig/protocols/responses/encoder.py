@@ -129,8 +129,13 @@ class ResponsesEncoder(WireEncoder):
         return added + self._item_event(_PART_ADDED, _EMPTY_TEXT_PART)
 
     def text(self, text: str) -> bytes:
-        self._characters += len(text) if text.isascii() else joined_length(text)
-        quoted = self._keep(text)
+        if text.isascii() and len(self._string) < self._budget.left:  # `_keep` without the call, which saves 5%
+            self._characters += len(text)
+            quoted = quote_ascii(text).encode()
+            self._string += quoted[1:-1]
+        else:
+            self._characters += joined_length(text)
+            quoted = self._keep(text)
         return _TEXT % (next(self._numbers), self._where, quoted)
 
     def citation(self, event: ev.Citation) -> bytes:
