@@ -30,7 +30,7 @@ def read_input(name: str) -> bytes:
 def chosen(recordings: Iterable[Recording], wanted: int | None) -> Iterator[tuple[int, Recording]]:
     """Yield each answer with its number, or only the one that `--exchange` names. Counts of tokens are passed over."""
     number = 0
-    for number, recording in enumerate((one for one in recordings if not one.is_count), 1):
+    for number, recording in enumerate((one for one in recordings if not one.is_aside), 1):
         if wanted in (None, number):
             yield number, recording
         if wanted == number:

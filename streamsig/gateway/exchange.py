@@ -4,7 +4,7 @@
 """
 
 import time
-from collections.abc import Generator, Iterable, Mapping, Sequence, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, TypeAlias, TypeVar
 
@@ -18,6 +18,7 @@ from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import OriginalRequest, Recorder
 from streamsig.gateway.replies import Authorize, End, Output, Reply, Send, UpstreamResponse, error_reply
 from streamsig.gateway.routing import Route, Routes, listed
+from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.stored.keeper import keeper_for
 from streamsig.gateway.stored.lanes import SocketTurn
@@ -167,10 +168,7 @@ class Exchange:
             if isinstance(credentials, StreamsigError):
                 return name_in_error(attempt.route.upstream, credentials)
             attempt.add_credentials(credentials)
-        if (folder := self._setup.record_folder) or self._setup.is_replay:
-            self._original = self._original or OriginalRequest(self._incoming, self._model, self.body)
-            if folder:
-                self._recorder = Recorder(folder, attempt.url, attempt.body, attempt.secrets, self._original)
+        self._start_recording("POST", attempt.url, attempt.body, attempt.secrets)
         timeout = attempt.route.upstream.timeout
         step = Send(attempt.url, attempt.headers, attempt.body, needs_new_connection, timeout, self._original)
         self._sends += 1
@@ -328,6 +326,12 @@ class Exchange:
     def _end_stream(self, answer: UpstreamResponse) -> list[Output]:
         self._status = 200
         return self._stream.release(answer.headers) + self._stream.close()
+
+    def _start_recording(self, method: str, url: str, body: bytes, secrets: Secrets) -> None:
+        if (folder := self._setup.record_folder) or self._setup.is_replay:
+            self._original = self._original or OriginalRequest(self._incoming, self._model, self.body)
+            if folder:
+                self._recorder = Recorder(folder, url, body, secrets, self._original, method)
 
     def _stop_recording(self, failure: StreamsigError | None) -> None:
         recorder, self._recorder = self._recorder, None

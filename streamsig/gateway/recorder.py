@@ -28,6 +28,8 @@ SEED_HEADER = "streamsig-replay-seed"
 """Marks a replayed response. Its value seeds the ids that streamsig makes up, so that each replay gives the same."""
 ORIGINAL_EXTENSION = "streamsig_original"
 """The extension of an httpx request in which a replay is given its `OriginalRequest`."""
+RELAY = "relay"
+"""The operation of a request that goes to the upstream unchanged, such as one for a stored answer."""
 RECORDED_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}-[0-9a-f]{8}\.har")
 BINARY_TYPES = ("application/vnd.amazon.eventstream", "application/octet-stream")
 
@@ -64,7 +66,7 @@ class OriginalRequest:
 
     def __init__(self, incoming: Incoming, model: str, body: bytes) -> None:
         self._secrets = Secrets(headers={f"key {number}": key for number, key in enumerate(incoming.keys())})
-        operation = f"{incoming.client} {incoming.operation}"
+        operation = f"{incoming.client} {incoming.operation or RELAY}"
         self.saved = SavedClient(os.urandom(8).hex(), operation, model, self.without_credentials(body))
 
     def without_credentials(self, body: bytes) -> bytes:
@@ -78,7 +80,9 @@ class Recorder:
     is opened for each write, so that streams hold no descriptors and leave nothing to close.
     """
 
-    def __init__(self, folder: Path, url: str, request: bytes, secrets: Secrets, original: OriginalRequest) -> None:
+    def __init__(
+        self, folder: Path, url: str, request: bytes, secrets: Secrets, original: OriginalRequest, method: str = "POST"
+    ) -> None:
         self._started = datetime.now(UTC)
         self._path = folder / f"{self._started:%Y%m%dT%H%M%S.%f}-{os.urandom(4).hex()}.har"
         self._secrets = secrets
@@ -86,7 +90,7 @@ class Recorder:
         self._request_fields = {
             "_client": client._asdict() | {"body": _as_text(secrets.hide_in_request(client.body))},
             "_seed": seed_of(request),
-            "request": _describe_request(url, original.without_credentials(request), secrets),
+            "request": _describe_request(method, url, original.without_credentials(request), secrets),
         }
         self._hider = BodyHider(secrets)
         self._text: _Text | _Base64 = _Text()
@@ -96,6 +100,8 @@ class Recorder:
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self._has_begun, self._hider = True, BodyHider(self._secrets, 200 <= status < 300)
+        if seed := headers.get(SEED_HEADER):  # the answer is itself a replay, and this seeded its ids
+            self._request_fields["_seed"] = seed
         headers = self._secrets.hide_in_headers(headers)
         media_type = headers.get("content-type", "")
         content = {"mimeType": media_type}
@@ -182,11 +188,11 @@ class _Base64:
         return base64.b64encode(self._rest).decode()
 
 
-def _describe_request(url: str, body: bytes, secrets: Secrets) -> JSONObject:
+def _describe_request(method: str, url: str, body: bytes, secrets: Secrets) -> JSONObject:
     parts = urlsplit(secrets.hide_text(url))
     query = {name: value for name, value in parse_qsl(parts.query) if name in _KEPT_PARAMETERS}
     return {
-        "method": "POST",
+        "method": method,
         "url": parts._replace(netloc=parts.netloc.rpartition("@")[2], query=urlencode(query), fragment="").geturl(),
         **_MESSAGE_FIELDS,
         "headers": _pairs({"content-type": "application/json"}),

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -27,8 +27,8 @@ _ANY_KEY_FIELD = re.compile(b'"(?:%b)"' % "|".join([*_KEY_FIELDS.split(), *_HEAD
 _HISTORY_FIELDS = {protocols.get(name).history_field for name in protocols.NAMES}
 
 _LONG_RUN = re.compile(r"[\w-]{16,}")
-_PIECE_OF_A_NAME = re.compile(r"(?:[A-Z]?[a-z]{1,20}){1,5}\d{0,4}|[A-Z]{1,15}|20\d{6}|[^\W_]{0,5}")
-_WORDS = re.compile(rb"[A-Za-z _-]{1,15}")
+_PIECE_OF_A_NAME = re.compile(r"[a-z]{0,20}(?:[A-Z][a-z]{2,20}){0,5}\d{0,4}[a-z]?|[A-Z]{1,15}|20\d{6}|\w{1,3}")
+_ORDINARY_TEXT = re.compile(rb"[A-Za-z _-]{1,15}|\d{1,15}|.{1,8}")  # such as `not-needed`, `123456` or `sk-1234`
 # A line of an answer that is not a model's output: an error, a comment, or anything but JSON.
 _NOT_OUTPUT = re.compile(rb'"(?:errors?|detail)"\s*:\s*["{\[]|(?:message|msg)"\s*:\s*"|\A(?::|(?!.*"\s*:))', re.I)
 _ESCAPE = re.compile(rb"[\\%&]")
@@ -52,7 +52,7 @@ class Secrets:
         self._values = frozenset(value.encode(errors="replace") for value in values)
         self._lowered = [value.lower() for value in self._values]
         self._longest_match = _LONGEST_SPELLING * max(map(len, self._values), default=0)
-        self._unlike_words = frozenset(value for value in self._values if not _WORDS.fullmatch(value))
+        self._distinctive = frozenset(value for value in self._values if not _ORDINARY_TEXT.fullmatch(value))
 
     @property
     def is_empty(self) -> bool:
@@ -62,18 +62,18 @@ class Secrets:
         return _compile(self._values).sub(_HIDDEN, data) if self._may_be_in(data) else data
 
     def hide_in_request(self, body: bytes) -> bytes:
-        """A key that is only a word or two, such as `not-needed`, stays: here it is more likely the user's text."""
-        return _compile(self._unlike_words).sub(_HIDDEN, body) if self._may_be_in(body) else body
+        """A key that could be ordinary text stays, because here it more likely is the user's."""
+        return _compile(self._distinctive).sub(_HIDDEN, body) if self._may_be_in(body) else body
 
     def hide_in_answer(self, data: bytes, is_success: bool, keeps_length: bool = False) -> bytes:
-        """A key that is only a word or two stays in the model's output, which a replay must give as it was."""
+        """A key that could be ordinary text stays in the model's output, which a replay must give as it was."""
         if not self._may_be_in(data):
             return data
-        hidden: Callable[[re.Match[bytes]], bytes] = lambda found: b"*" * len(found[0]) if keeps_length else _HIDDEN  # noqa: E731
-        if not is_success or self._unlike_words == self._values:
+        hidden = _asterisks if keeps_length else _HIDDEN
+        if not is_success or self._distinctive == self._values:
             return _compile(self._values).sub(hidden, data)
         return b"".join(
-            _compile(self._values if _NOT_OUTPUT.search(line) else self._unlike_words).sub(hidden, line)
+            _compile(self._values if _NOT_OUTPUT.search(line) else self._distinctive).sub(hidden, line)
             for line in data.splitlines(keepends=True)
         )
 
@@ -97,7 +97,7 @@ class Secrets:
     def safe_cut(self, data: bytes | bytearray, new: int) -> int:
         """Return how much of a stream's data can be hidden now. `new` is how many of its bytes have just come."""
         line_end = max(data.rfind(end, max(len(data) - new, 0)) for end in (b"\n", b"\r")) + 1
-        if self._unlike_words != self._values:  # only a whole line shows whether it is an error
+        if self._distinctive != self._values:  # only a whole line shows whether it is an error
             return line_end
         cut = max(line_end, len(data) - self._longest_match)
         matches = _compile(self._values).finditer(data)
@@ -180,6 +180,10 @@ def _runs_like_keys(value: str) -> list[str]:
         for run in _LONG_RUN.findall(value)
         if KEY_NAME.search(run) or not all(map(_PIECE_OF_A_NAME.fullmatch, re.split("[_-]", run)))
     ]
+
+
+def _asterisks(found: re.Match[bytes]) -> bytes:
+    return b"*" * len(found[0])
 
 
 def _is_placeholder(value: str) -> bool:

@@ -92,7 +92,7 @@ class Setup:
         self._set_routing(upstreams, traits, carry_in_ids)
         self.limits, self.repeatable = limits or DEFAULT_LIMITS, repeatable
         self.rests = None if repeatable else Rests()  # in a replay, no request may change how another is sent
-        self.lessons = Lessons(learns=not repeatable)
+        self.lessons = Lessons(learns=not (repeatable or record))  # each recording must hold its own refusals
         self.mend, self.strict = mend, strict
 
         self.needs_usage = on_finish is not None or telemetry

@@ -95,9 +95,11 @@ class SideExchange(Exchange):
         failure = None
         for needs_new_connection in (False, True):
             self._sends += 1
+            self._start_recording(incoming.method, url, self.body, secrets)
             failure = yield Send(
-                url, headers, self.body, needs_new_connection, upstream.timeout, method=incoming.method
+                url, headers, self.body, needs_new_connection, upstream.timeout, self._original, incoming.method
             )
+            self._stop_recording(failure)
             if not (failure and self._met_stale_connection and not response.status):
                 break
         if failure := failure or response.fault():
@@ -108,12 +110,16 @@ class SideExchange(Exchange):
 
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> list[Output]:
         assert self._relayed
+        if self._recorder:
+            self._recorder.begin(status, headers)
         outputs = self._relayed.begin(status, headers)
         self._stream.has_head = bool(outputs)
         return outputs
 
     def feed(self, chunk: bytes) -> list[bytes]:
         assert self._relayed
+        if self._recorder:
+            self._recorder.write(chunk)
         return self._relayed.feed(chunk)
 
     @property

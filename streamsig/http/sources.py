@@ -122,8 +122,10 @@ class _Httpx(Source):
 
 class _Requests(Source):
     def _check(self) -> None:
+        """urllib3's `tell` does not count what `iter_content` has read of a chunked body."""
         raw, is_whole = self.given.raw, isinstance(self.given._content, bytes)
-        self._require(is_sync=True, is_async=False, is_spoilt=not is_whole and (raw.closed or raw.tell() > 0))
+        is_spoilt = not is_whole and (raw.closed or raw.tell() or getattr(raw, "_uncached_read_occurred", False))
+        self._require(is_sync=True, is_async=False, is_spoilt=is_spoilt)
 
     def _read(self) -> Iterator[bytes]:
         """`iter_content` would hold back a body that is not chunked, and inflate without a bound."""
@@ -165,7 +167,8 @@ class _Items(Source):
 
     def _check(self) -> None:
         given = self.given
-        is_sync, is_async = isinstance(given, Iterable), isinstance(given, AsyncIterable)
+        inner = getattr(given, "completion_stream", None) or given  # LiteLLM's stream offers both forms
+        is_sync, is_async = isinstance(inner, Iterable), isinstance(given, AsyncIterable)
         is_whole = isinstance(given, str | bytes | bytearray | Mapping) or hasattr(given, "model_dump")
         if inspect.isawaitable(given) and not is_async:
             raise UsageError(f"await this {type(given).__name__} first, and give its result to awrap")

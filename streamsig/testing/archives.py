@@ -14,7 +14,7 @@ from streamsig.formats.access import text_at
 from streamsig.formats.eventstream import EventStreamFramer, is_event_stream
 from streamsig.formats.frame import ErrorData
 from streamsig.formats.jsonio import JSONObject, dumps, load_object, loads
-from streamsig.gateway.recorder import SavedClient
+from streamsig.gateway.recorder import RELAY, SavedClient
 from streamsig.http.libraries import Inflater
 from streamsig.limits import Limits
 from streamsig.protocols import ProtocolName
@@ -92,17 +92,21 @@ class _EntryReader:
         url = _first(request, "uri", "url", "path")
         if not isinstance(url, str) or not isinstance(request.get("method"), str):
             raise MalformedError("the request has no method or no URL")
-        if request["method"].upper() in _OTHER_METHODS or _OTHER_API.search(url):
+        recording = Recording(method=request["method"].upper(), url=url)
+        _read_own_fields(entry, recording)
+        if not recording.is_aside and (recording.method in _OTHER_METHODS or _OTHER_API.search(url)):
             return None
 
-        recording = Recording(url=url, status=_status_of(response), failure=str(response.get("_error") or ""))
-        _read_own_fields(entry, recording)
+        recording.status, recording.failure = _status_of(response), str(response.get("_error") or "")
         path, asked = model_path(url), None
         with suppress(MalformedError):  # other traffic may hold anything
             recording.request = _body_of(request)
             asked = load_object(recording.request or b"", self._limits)
+        if recording.is_aside:
+            self._read_answer(response, recording)
+            return recording
         if path and (self._is_ours or path.operation == "count"):
-            recording.protocol, recording.is_count = path.protocol, path.operation == "count"
+            recording.protocol, recording.is_aside = path.protocol, path.operation == "count"
             self._read_answer(response, recording)
             return recording
 
@@ -167,7 +171,8 @@ def _read_own_fields(entry: JSONObject, recording: Recording) -> None:
     client_id, operation, model, body = (text_at(entry, "_client", field) for field in SavedClient._fields)
     if client_id:
         recording.client = SavedClient(client_id, operation, model, _bytes_of(body) or b"")
-    if (seed := text_at(entry, "_seed")).isascii() and seed.isalnum():  # it goes into a header
+        recording.is_aside = operation.endswith(RELAY)
+    if re.fullmatch(r"[A-Za-z0-9-]+", seed := text_at(entry, "_seed")):  # it goes into a header
         recording.seed = seed
 
 

@@ -75,11 +75,11 @@ class Request:
         self._protocol, self._service, self._model = protocol, service, model
 
     @classmethod
-    def to_upstream(cls, url: str, body: bytes, ignore: list[re.Pattern[str]]) -> Self:
+    def to_upstream(cls, method: str, url: str, body: bytes, ignore: list[re.Pattern[str]]) -> Self:
         parts, path = urlsplit(url), model_path(url)
         alt = parse_qs(parts.query).get("alt", [])
         if path is None:
-            return cls(" ".join([parts.path, *alt]), body, ignore, service=parts.path)
+            return cls(" ".join([method, parts.path, *alt]), body, ignore, service=f"{method} {parts.path}")
         heading = parts.path if path.provider else f"{path.protocol} {path.operation} {path.model}".strip()
         operation = "generate" if path.operation == "stream" else path.operation
         service = f"{path.protocol} {operation} {path.provider.name if path.provider else ''}"

@@ -62,7 +62,7 @@ class RecordingFile:
                 if (size := size + len(chunk)) > limits.max_held_bytes:
                     raise limits.exceeded("max_held_bytes", "the size of the recordings")
             recording.chunks = [bytes(body)]
-            if recording.is_success and not recording.protocol:
+            if recording.is_success and not (recording.protocol or recording.is_aside):
                 try:
                     recording.protocol = identify(recording.chunks, limits)[0]
                 except MalformedError:

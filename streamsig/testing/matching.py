@@ -13,8 +13,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from weakref import WeakKeyDictionary
 
+import httpx
+
 from streamsig.errors import StreamsigError
-from streamsig.gateway.recorder import OriginalRequest
+from streamsig.gateway.recorder import ORIGINAL_EXTENSION, OriginalRequest
+from streamsig.gateway.secrets import Secrets
 from streamsig.testing.comparing import Request
 from streamsig.testing.recordings import Recording
 
@@ -58,20 +61,21 @@ class Matcher:
                 client = recording.client
                 run = _Run(Request.of_client(client, ignore) if client else None)
                 run = runs.setdefault(client.id if client else index, run)
-                run.sends[index] = Request.to_upstream(recording.url, recording.request, ignore)
+                run.sends[index] = Request.to_upstream(recording.method, recording.url, recording.request, ignore)
         self._runs = list(runs.values())
         self._progress: WeakKeyDictionary[OriginalRequest, _Progress] = WeakKeyDictionary()
         self._runs_by = cache(self._index)
 
-    def find(
-        self, url: str, body: bytes, original: OriginalRequest | None, *, takes_any: bool = True
-    ) -> tuple[int, bool]:
+    def find(self, request: httpx.Request, *, takes_any: bool = True) -> tuple[int, bool]:
         """Return the index of the recording, and whether it was made for this very request to the upstream.
 
         With `takes_any`, a request that matches none takes the next recording that has no request.
         """
-        sent = Request.to_upstream(url, body, self._ignore)
-        client = Request.of_client(original.saved, self._ignore) if original else None
+        url, original = str(request.url), request.extensions.get(ORIGINAL_EXTENSION)
+        hide = Secrets(url, request.headers).hide_in_request  # as the recorder did
+        sent, client = Request.to_upstream(request.method, url, hide(request.content), self._ignore), None
+        if original:
+            client = Request.of_client(original.saved._replace(body=hide(original.saved.body)), self._ignore)
         progress = self._progress.get(original) if original else None
         if not (progress and progress.run.client and progress.run.sends_like(sent)):
             if run := self._choose_run(sent, client):
@@ -93,11 +97,13 @@ class Matcher:
 
     def _matches(self, sent: Request, client: Request | None) -> Iterator[list[_Run]]:
         """Yield the runs that match, from the strictest comparison to the loosest."""
-        if client:
-            yield self._runs_by(_client_keys).get(client.key, [])
+        own_runs = self._runs_by(_client_keys).get(client.key, []) if client else []
+        yield own_runs
         yield self._runs_by(_upstream_keys).get(sent.key_without_ids, [])
-        if client:
-            yield self._runs_by(_client_keys_without_ids).get(client.key_without_ids, [])
+        if client and not own_runs:
+            runs = self._runs_by(_client_keys_without_ids).get(client.key_without_ids, [])
+            # Without its ids, a request that names a stored answer does not say which conversation it belongs to.
+            yield [run for run in runs if sent.gist in _gists(run)] or runs
         # If both have a client's request, it has changed, and the test must hear of that.
         alike = [run for run in self._runs_by(_gists).get(sent.gist or "", []) if not (client and run.client)]
         distances = [min(request.distance_to(sent) for request in run.sends.values()) for run in alike]

@@ -30,6 +30,7 @@ class Recording(Struct, kw_only=True):
     headers: dict[str, str] = {}
     failure: str = ""
     """Why the connection broke, if it did."""
+    method: str = "POST"
     url: str = ""
     request: bytes | None = None
     client: SavedClient | None = None
@@ -37,8 +38,8 @@ class Recording(Struct, kw_only=True):
     seed: str = ""
     protocol: ProtocolName | None = None
     """None if only the body can tell."""
-    is_count: bool = False
-    """True if the request asked only for a count of tokens."""
+    is_aside: bool = False
+    """True if the request asked for no turn: it counted tokens, or the gateway relayed it."""
 
     @property
     def body(self) -> bytes:

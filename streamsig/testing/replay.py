@@ -91,7 +91,7 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             raise UsageError("these recordings hold no requests to match")
         self.matches_requests = has_folder and has_requests if match is None else match
         self._matcher = Matcher(self.recordings, compiled(ignore))
-        self._in_order = [index for index, recording in enumerate(self.recordings) if not recording.is_count]
+        self._in_order = [index for index, recording in enumerate(self.recordings) if not recording.is_aside]
         self._repeat = repeat
         self._served = 0
         self._last_original: OriginalRequest | None = None
@@ -121,7 +121,7 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             recording = replace(recording, status=answer.status)
         if not recording.status:
             raise library.ConnectError(f"as recorded: {recording.failure or 'no answer came'}")
-        if recording.is_success and not (is_exact or recording.is_count):
+        if recording.is_success and not (is_exact or recording.is_aside):
             recording = _as_asked(recording, route, request.content, seed)
         given = {name.lower(): value for name, value in answer.headers.items()}
         headers = _usual_headers(recording) | recording.headers | {SEED_HEADER: seed} | given
@@ -133,14 +133,13 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         if self._repeat:
             self.requests.clear()
         self.requests.append(request)
-        url, original = str(request.url), request.extensions.get(ORIGINAL_EXTENSION)
-        if (path := model_path(url)) and path.operation == "count":
+        if (path := model_path(str(request.url))) and path.operation == "count":
             with suppress(NotRecordedError):
-                return self._matcher.find(url, request.content, original, takes_any=False)
+                return self._matcher.find(request, takes_any=False)
             return None
         if self.matches_requests:
-            return self._matcher.find(url, request.content, original)
-        return self._next_in_order(original), False
+            return self._matcher.find(request)
+        return self._next_in_order(request.extensions.get(ORIGINAL_EXTENSION)), False
 
     def _next_in_order(self, original: OriginalRequest | None) -> int:
         """If the last answer is a refusal, the gateway gets it again for each mend that it tries."""

@@ -80,7 +80,7 @@ def _reached_a_model(recording: Recording) -> bool:
 def replayed(paths: Sequence[str], model: str | None = None) -> tuple[list[Upstream], ReplayTransport]:
     """Return a transport that answers from these files or folders for ever, and the upstreams that it stands for."""
     transport = ReplayTransport(*paths, repeat=True)
-    recordings = [recording for recording in transport.recordings if not recording.is_count]
+    recordings = [recording for recording in transport.recordings if not recording.is_aside]
     spoken = list(dict.fromkeys(recording.protocol for recording in recordings if recording.protocol))
     if transport.matches_requests and (upstreams := _upstreams_of(recordings, model)):
         return upstreams, transport

@@ -122,6 +122,7 @@ def test_a_key_is_hidden_in_a_relayed_comment_but_not_in_the_models_text(line_en
         ("Cookie", "session=a1b2c3", True),
         ("X-Tenant", "3f2a9c1b-77aa-4d1e-9c3b-0a1b2c3d4e5f", True),
         ("X-Tenant", "made-up-key-for-a-test", True),
+        ("X-Tenant", "a7f3-09bc-k2m9-x81q", True),
         ("X-Tenant", "zQpLmXwRtYvBnKdS", True),
     ],
 )
@@ -132,7 +133,7 @@ def test_only_a_headers_credential_is_hidden(name, value, is_credential, tmp_pat
 
 
 @pytest.mark.parametrize("size", [1, 1000])
-@pytest.mark.parametrize("key", ["anything", "not-needed"])
+@pytest.mark.parametrize("key", ["anything", "not-needed", "1760000000"])
 def test_a_word_as_a_key_is_hidden_only_outside_the_conversation(key, size, tmp_path):
     body = (
         f": for {key}\n\n".encode()

@@ -228,8 +228,9 @@ async def test_a_response_that_is_closed_or_partly_read_is_refused(server, sourc
         too_early = wrap(closed, **TO_CHAT)
     next(begun := sources["anthropic"]())
     (half_read := sources["requests"]()).raw.read(1)
+    next(_kept := (iterated := sources["requests"]()).iter_content(9))
     (shut := sources["requests"]()).close()
-    for source in (closed, begun, half_read, shut):
+    for source in (closed, begun, half_read, iterated, shut):
         with pytest.raises(UsageError, match="is closed, or some of its bytes have been read"):
             wrap(source, **TO_CHAT)
     with pytest.raises(UsageError, match="without `with`"):

@@ -180,6 +180,76 @@ def test_no_credential_of_the_client_is_saved_or_compared(tmp_path):
     assert "FIRST" not in saved and "mcp.test" in saved
 
 
+def test_a_prompt_that_holds_the_upstreams_key_still_replays(tmp_path):
+    assert asker(tmp_path)(f"Is {KEY} a key?").content == asker(tmp_path)(f"Is {KEY} a key?").content
+    assert KEY not in next(tmp_path.iterdir()).read_text()
+
+
+def test_a_recording_of_a_replay_keeps_its_ids(tmp_path):
+    live = asker(tmp_path, host=ReplayTransport(stream("chat", [Use("", "f", {})])))("Hi").content
+    assert asker(tmp_path)("Hi").content == live and b"call_ss_" in live
+
+
+def test_a_request_that_an_earlier_one_would_have_taught_replays_alone(tmp_path):
+    def host(request):
+        [tool] = [one["function"]["name"] for one in json.loads(request.content)["tools"]]
+        refusal = httpx.Response(400, json={"error": {"message": "Invalid tools[0].function.name"}})
+        return refusal if "-" in tool else httpx.Response(200, content=stream("chat", [Use("c", tool, {})]))
+
+    def calls(http, words):
+        messages = [{"role": "user", "content": word} for word in words]
+        body = HELLO | {"messages": messages, "tools": [{"name": "a-tool", "input_schema": {"type": "object"}}]}
+        return read("claude", http.post("http://any/v1/messages", json=body).content).calls
+
+    http = httpx.Client(transport=Transport(CHAT, transport=httpx.MockTransport(host), record=tmp_path))
+    live = [calls(http, words) for words in ("A", "AB")]
+    alone = calls(httpx.Client(transport=Transport(CHAT, transport=ReplayTransport(tmp_path))), "AB")
+    assert alone == live[1] and "a-tool" in str(alone)
+
+
+@pytest.mark.parametrize("upstream", ["chat", "gemini"])
+def test_chains_of_stored_answers_in_a_pool_replay_in_any_order(tmp_path, upstream):
+    pool = [Upstream(upstream, f"http://127.0.0.1:9/{name}", name, api_key=KEY, pool="p", name=name) for name in "abc"]
+
+    def run(order, day):
+        settings = record_once(tmp_path, transport=counting(), ignore=[r"day \d+"])
+        http, answers = httpx.Client(transport=Transport(pool, **settings), base_url="http://any/v1"), {}
+        for word in order:
+            first = http.post("responses", json={"model": "m", "input": f"{word} on day {day}"}).json()
+            second = http.post("responses", json={"model": "m", "input": "Go on", "previous_response_id": first["id"]})
+            answers[word] = first, second.raise_for_status().json()
+        return answers
+
+    assert run("ABCDEF", 1) == run("FEDCBA", 22)
+
+
+def test_chains_with_live_ids_are_told_apart_after_an_upgrade(tmp_path):
+    def run(order, **settings):
+        http, texts = httpx.Client(transport=Transport(CHAT, **settings), base_url="http://any/v1"), {}
+        for word in order:
+            first = http.post("responses", json={"model": "m", "input": word}).json()
+            second = http.post("responses", json={"model": "m", "input": "Go on", "previous_response_id": first["id"]})
+            texts[word] = second.json()["output"][0]["content"][0]["text"]
+        return texts
+
+    live = run("AB", transport=counting(), record=tmp_path)
+    edit_files(tmp_path, translate_differently)
+    assert run("BA", transport=ReplayTransport(tmp_path)) == live == {"A": "answer 1", "B": "answer 3"}
+
+
+def test_relayed_requests_replay_by_method_and_path(tmp_path):
+    def run(host, order):
+        settings = record_once(tmp_path, transport=httpx.MockTransport(host))
+        gateway = Transport(Upstream("responses", CHAT.base_url, api_key=KEY), relay=["/v1/embeddings"], **settings)
+        http = httpx.Client(transport=gateway, base_url="http://any/v1")
+        return {one: http.request(*one.split()).json() for one in order}
+
+    asked = ["GET responses/resp_1", "DELETE responses/resp_1", "GET responses/resp_2", "POST embeddings"]
+    live = run(lambda sent: httpx.Response(200, json=[sent.method, sent.url.path]), asked)
+    assert run(None, asked[::-1]) == live and live[asked[1]] == ["DELETE", "/v1/responses/resp_1"]
+    assert "not recorded" in str(run(None, ["DELETE responses/resp_2"]))
+
+
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 RECORDED = {
     "model": "m",

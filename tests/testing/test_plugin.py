@@ -6,11 +6,8 @@ import sys
 import tomllib
 from itertools import count
 
-import anthropic  # noqa: F401  # pytester would otherwise import these again for each run
 import pytest
-import vcr  # noqa: F401
 
-import streamsig.testing.serving  # noqa: F401
 from tests.support.reading import ROOT
 from tests.support.streams import Say, stream
 from tests.support.upstreams import Server
@@ -70,6 +67,12 @@ class Project:
 
 @pytest.fixture
 def project(pytester, upstream, monkeypatch):
+    def forget_the_project(_):
+        """pytester would forget every module that a run has imported, and later tests would get second copies."""
+        for name in ("conftest", "test_it"):
+            sys.modules.pop(name, None)
+
+    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_the_project)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr("_pytest.unraisableexception.gc_collect_harder", lambda _: None, raising=False)

@@ -181,7 +181,8 @@ def test_record_once_replaces_a_run_that_never_reached_a_model(tmp_path, first, 
 
     transports = [httpx.MockTransport(fail), ReplayTransport(stream("chat", [Say("one")])), httpx.MockTransport(fail)]
     answers = [ask(Transport(CHAT, **record_once(tmp_path, transport=one)), "Hi") for one in transports]
-    assert [answer.status_code for answer in answers] == statuses and len(list(tmp_path.iterdir())) == 1
+    assert [answer.status_code for answer in answers] == statuses
+    assert len({recording.client.id for recording in ReplayTransport(tmp_path).recordings}) == 1
 
 
 def test_record_once_never_deletes_a_file_that_the_user_named(tmp_path):
