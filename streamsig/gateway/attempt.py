@@ -25,6 +25,7 @@ from streamsig.gateway.recorder import seed_of
 from streamsig.gateway.replies import Reply, UpstreamResponse, error_reply, replay_stamps
 from streamsig.gateway.routing import Route
 from streamsig.gateway.settings import Setup
+from streamsig.notes import Note
 from streamsig.protocols.causes import is_final
 from streamsig.protocols.endpoint import safe_headers
 from streamsig.protocols.errors import raise_if_error, refuses_signature
@@ -44,6 +45,7 @@ _MOST_PAUSES = 5
 _TRACE_HEADERS = """traceparent tracestate b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-amzn-trace-id
     x-cloud-trace-context x-client-request-id""".split()  # noqa: SIM905
 NOTES_HEADER = "streamsig-notes"
+_NOT_METERED = Note("ending", "usage", "an unknown host is not asked for token counts; give the upstream a provider")
 
 
 class ClientRequest(Struct, frozen=True):
@@ -120,6 +122,13 @@ class Attempt:
     def usage(self) -> Usage | None:
         return self._compaction_usage or (self._reading[0].usage if self._reading else None)
 
+    def usage_notes(self) -> list[Note]:
+        """Explain a relayed stream that ended well without the token counts that a hook may need."""
+        setup, answer = self._setup, self.answer
+        if not (setup.needs_usage and answer and answer.is_relayed and answer.transcoder.stop_reason) or self.usage:
+            return []
+        return [] if setup.asks_for_usage(self.route, self.turn.model or "") else [_NOT_METERED]
+
     def mended(self, error: StreamsigError, reply: Reply) -> "Attempt | None":
         """Return the attempt to make after this one's error, or None if no mend is left to try."""
         search = self._search
@@ -192,7 +201,7 @@ class Attempt:
             setup.carry_in_ids,
             incoming.operation == "compact",
             setup.strict,
-            setup.needs_usage,
+            setup.asks_for_usage(route, own_model or request.model),
         )
         model = own_model or (request.model if incoming.client == upstream.protocol else None)
         destination = Destination(

@@ -357,6 +357,7 @@ class Exchange:
                 *(self._keeper.notes if self._keeper else ()),
                 *(attempt.turn.notes if attempt else ()),
                 *(answer.transcoder.notes if answer else ()),
+                *(attempt.usage_notes() if attempt else ()),
             ],
             attempts=self._sends,
             seconds=time.monotonic() - self._start_time,

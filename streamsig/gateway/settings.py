@@ -22,7 +22,7 @@ from streamsig.gateway.stored.shelf import Keeping, Store
 from streamsig.gateway.telemetry import Telemetry
 from streamsig.gateway.upstreams import Upstream, with_key
 from streamsig.limits import DEFAULT_LIMITS, Limits
-from streamsig.models import TraitOverrides, check_overrides
+from streamsig.models import TraitOverrides, check_overrides, traits_of
 from streamsig.translate.pipelines import Edit, Watch
 
 log = logging.getLogger("streamsig")
@@ -95,8 +95,7 @@ class Setup:
         self.lessons = Lessons(learns=not (repeatable or record))  # each recording must hold its own refusals
         self.mend, self.strict = mend, strict
 
-        self.needs_usage = on_finish is not None or telemetry
-        """True if a hook reads the token counts, which a Chat upstream streams only when it is asked to."""
+        self.needs_usage, self._has_telemetry = on_finish is not None or telemetry, telemetry
         self.on_finish: list[OnFinish] = [
             RequestLog(),
             *([Telemetry()] if telemetry else []),
@@ -106,6 +105,13 @@ class Setup:
         self.record_folder = Path(record) if record else None
         if self.record_folder:
             self.record_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def asks_for_usage(self, route: Route, model: str) -> bool:
+        """True if a Chat stream between equal protocols is to be asked for its token counts.
+
+        A host of which nothing is known may reject the question, and `on_finish` may have no use for the counts.
+        """
+        return self._has_telemetry or (self.needs_usage and bool(route.provider or traits_of(model).family))
 
     def reloaded(
         self, upstreams: Upstreams | Choose, traits: TraitOverrides | None, carry_in_ids: CarryInIds

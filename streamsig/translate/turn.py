@@ -238,7 +238,7 @@ def translate_parsed(
         facts = facts if origin.carry_in_ids else replace(facts, carries_in_ids=False)
 
     fitter = protocol.fitter(request, traits)
-    if is_native and stream and _wants_usage(origin, destination, with_mends(traits, mends)) and fitter.ask_for_usage():
+    if is_native and stream and _wants_usage(origin, with_mends(traits, mends)) and fitter.ask_for_usage():
         is_changed, facts = True, replace(facts, hides_usage=True)
     is_changed |= fitter.fit(dialect, job, facts)
     history_length = len(fitter.history)
@@ -344,10 +344,8 @@ def _dialect_of(destination: Destination, job: TranslationJob) -> Traits:
     return provider.dialect_for(job.model, job.traits, destination.protocol) if provider else NO_RULES
 
 
-def _wants_usage(origin: Origin, destination: Destination, traits: Traits) -> bool:
-    """A host of which nothing is known may refuse to be asked, so it gets the client's own request."""
-    is_wanted = traits.cuts_prompts or (origin.needs_usage and bool(destination.provider or traits.family))
-    return is_wanted and "stream_options" not in traits.refused_fields
+def _wants_usage(origin: Origin, traits: Traits) -> bool:
+    return (traits.cuts_prompts or origin.needs_usage) and "stream_options" not in traits.refused_fields
 
 
 def _apply_mends(fitter: Fitter, mends: tuple[Mend, ...]) -> bool:

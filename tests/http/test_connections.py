@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+import time
 from contextlib import contextmanager
 
 import httpx
@@ -157,6 +158,24 @@ def test_a_reused_connection_that_closes_is_retried_once(driver, closed_requests
         assert [post().status_code, post().status_code] == [200, status]
     first, second, third = handlers
     assert first is second and second is not third
+
+
+@both_drivers
+def test_a_request_that_the_upstream_worked_on_is_not_sent_again(driver):
+    handlers, body = [], stream("chat", [Say("All.")])
+
+    def behave(handler):
+        handlers.append(handler)
+        if len(handlers) == 1:
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
+            handler.close_connection = False
+        else:
+            time.sleep(0.5)
+
+    with driver(behave) as (post, _):
+        assert [post().status_code, post().status_code] == [200, 502]
+    first, second = handlers
+    assert first is second
 
 
 @both_drivers
