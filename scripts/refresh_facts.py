@@ -52,9 +52,9 @@ HOSTS = {
 }
 CLOUDS = {"azure": "azure_ai", "bedrock": "bedrock", "bedrock-mantle": "bedrock_mantle", "vertex": "vertex_ai"}
 COLUMNS = ("window", "output_cap", "input", "efforts")
-SAME_CAP_EVERYWHERE = ("claude", "gemini", "gpt", "o")  # the cap of an open model is chosen by whoever serves it
+CLOSED_SERIES = ("claude", "gemini", "gpt", "o")  # the limits of any other model depend on its host
 HEARS = re.compile("audio|vox|omni")
-IS_NO_CHAT = re.compile(r"tts|embed|live|realtime|transcribe|guard|^ft:|^\w+$(?<!\d)")
+IS_NO_CHAT = re.compile(r"tts|embed|live|realtime|transcribe|guard|^ft:|^[a-z]+$")  # a bare series is no model
 
 
 class Entry(NamedTuple):
@@ -78,11 +78,15 @@ class Entry(NamedTuple):
         return self.series in HOSTS[self.host].series.split()
 
 
+def chat_models(archive, file):
+    by_api = json.load(archive.extractfile(f"package/dist/providers/data/{file}.json"))
+    return [model for models in by_api.values() for model in models.values() if model["type"] == "chat"]
+
+
 def read_pi_ai(archive):
     for host, names in HOSTS.items():
         for file in names.pi_ai.split():
-            by_api = json.load(archive.extractfile(f"package/dist/providers/data/{file}.json"))
-            for model in (model for models in by_api.values() for model in models.values() if model["type"] == "chat"):
+            for model in chat_models(archive, file):
                 key, window = key_of(model["id"]), model["contextWindow"]
                 media = "image" if "image" in model["input"] else "audio" if HEARS.search(key) else "text"
                 is_tier = any(tier["inputTokensAbove"] == window for tier in model["cost"].get("tiers", ()))
@@ -102,13 +106,11 @@ def read_litellm(wheel, whole_windows):
     """Its window is the limit on input, which for some models leaves out the output's share."""
     hosts = {name: host for host, names in HOSTS.items() for name in names.litellm.split()}
     for name, model in json.loads(wheel.read("litellm/model_prices_and_context_window_backup.json")).items():
-        host, window, cap = (
-            model.get(field) for field in ("litellm_provider", "max_input_tokens", "max_output_tokens")
-        )
+        host, window, cap = map(model.get, ("litellm_provider", "max_input_tokens", "max_output_tokens"))
         is_chat = model.get("mode") in ("chat", "responses") or "gemini" in name  # Gemini's image models chat too
         if host in hosts and window and cap and is_chat:
             entry = Entry(hosts[host], key_of(name), window + cap if window + cap in whole_windows else window, cap)
-            # It mostly omits `supports_vision` where that is false, but reliably only for these two vendors.
+            # A missing `supports_vision` means no only for these two vendors' own models.
             sees = model.get("supports_vision", False if entry.is_vendors and host in ("dashscope", "zai") else None)
             media = "image" if sees else "audio" if HEARS.search(name) else None if sees is None else "text"
             yield entry._replace(input=media)
@@ -136,7 +138,7 @@ def by_key(entries):
 
 
 def corrected(entry, others):
-    """Return an entry of pi-ai's, less the limits that it sets for thrift. `others` are the other catalogues'."""
+    """Return an entry of pi-ai's, without the lower limits that it sets to save money."""
     same = [other for other in others if other.host == entry.host]
     windows = [other.window for other in same if entry.is_price_tier and other.window > entry.window]
     # A cap that is too high is refused and mended, but one that is too low cuts answers.
@@ -146,19 +148,21 @@ def corrected(entry, others):
 
 def general_row(entries, others):
     """Return the vendor's facts, or else the best that any host offers."""
-    first = entries[0]
+    first, vendors = entries[0], [other for other in others if other.is_vendors]
     if not first.is_vendors:
-        sees = any(entry.input == "image" for entry in (*entries, *(other for other in others if other.is_vendors)))
+        sees = any(entry.input == "image" for entry in (*entries, *vendors))
         first = first._replace(window=max(entry.window for entry in entries), input="image" if sees else first.input)
-    if first.series in SAME_CAP_EVERYWHERE:
-        caps = [entry.output_cap or 0 for entry in (first, *others) if entry.is_vendors or entry is first]
-        return first._replace(host=ANY_HOST, output_cap=max(caps))
-    return first._replace(host=ANY_HOST, output_cap=None, efforts=first.efforts if first.is_vendors else None)
+    if first.series not in CLOSED_SERIES:
+        return first._replace(host=ANY_HOST, output_cap=None, efforts=first.efforts if first.is_vendors else None)
+    window = vendors[0].window if vendors and not first.is_vendors else first.window
+    return first._replace(
+        host=ANY_HOST, window=window, output_cap=max(one.output_cap or 0 for one in (first, *vendors))
+    )
 
 
 def host_row(entry, general):
     """A router's cap is that of one of its many hosts."""
-    has_own_cap = entry.host != "openrouter" and entry.series not in SAME_CAP_EVERYWHERE
+    has_own_cap = entry.host != "openrouter" and entry.series not in CLOSED_SERIES
     return entry._replace(
         output_cap=entry.output_cap if has_own_cap else general.output_cap, efforts=entry.efforts or general.efforts
     )
@@ -170,7 +174,7 @@ def cells(entry):
 
 
 def model_rows(pi_ai, others):
-    """Return pi-ai's models, and those of the other catalogues that it does not know under any name."""
+    """Return the rows of pi-ai's models, and of the models that only the other catalogues know."""
     others, table = by_key(others), {}
     for key, entries in sorted(by_key(pi_ai).items()):
         entries = [corrected(entry, others[key]) for entry in entries]
@@ -190,7 +194,7 @@ def model_rows(pi_ai, others):
         entry, name = entries[0], parse_name(key)
         known = windows.get(name) if name.version != NEWEST else None
         if not (known and 0.5 <= entry.window / known <= 2):  # a dated name adds nothing unless its window differs
-            has_cap = entry.is_vendors and entry.series in SAME_CAP_EVERYWHERE
+            has_cap = entry.is_vendors and entry.series in CLOSED_SERIES
             table[key, ANY_HOST] = entry._replace(host=ANY_HOST, output_cap=entry.output_cap if has_cap else None)
             windows.setdefault(name, entry.window)
     return [(*place, *cells(entry)) for place, entry in sorted(table.items())]
@@ -228,11 +232,17 @@ def refresh(folder):
     write("providers/betas.tsv", credits[-1], ("provider", "beta", "its name there, if it is accepted"), betas)
 
 
+def fetch_pi_ai(folder):
+    command = ["npm", "pack", "--silent", "--ignore-scripts", "@earendil-works/pi-ai"]
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return next(Path(folder).glob("*.tgz"))
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary", ":all:"]
         subprocess.run([*pip, "litellm", "genai-prices"], cwd=folder, check=True)
-        subprocess.run(["npm", "pack", "--silent", "--ignore-scripts", "@earendil-works/pi-ai"], cwd=folder, check=True)
+        fetch_pi_ai(folder)
         refresh(Path(folder))
 
 

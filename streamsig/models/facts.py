@@ -4,7 +4,8 @@ A model has a general row, and a row for each provider at which its facts differ
 like its nearest relative.
 """
 
-import pkgutil
+import os.path
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -25,28 +26,31 @@ class Facts(NamedTuple):
     efforts: str = ""
 
 
-def rows_of(package: str, file: str) -> list[str]:
-    """Return the lines of a generated table, without its comments."""
-    lines = (pkgutil.get_data(package, file) or b"").decode().splitlines()
-    return [line for line in lines if not line.startswith("#")]
+def rows_beside(module_path: str, file: str) -> list[str]:
+    """Return the lines of a generated table, without its comments. `importlib.resources` would slow the import."""
+    with open(os.path.join(os.path.dirname(module_path), file), encoding="utf-8") as table:
+        return [line for line in table.read().splitlines() if not line.startswith("#")]
 
 
-_ROWS = rows_of("streamsig.models", "facts.tsv")
+_ROWS = rows_beside(__file__, "facts.tsv")
 
 
 def facts_of(model: str, host: str | None) -> Facts:
     key = key_of(model)
-    for spelling in (key, key.replace(":", "-"), key.partition(":")[0]):  # as in :free, :20b and :nitro
+    untagged = key.partition(":")[0]
+    for spelling in (key, key.replace(":", "-"), untagged, f"{untagged}-latest"):  # tags are like :free, :20b or :nitro
         if listed := _listed(spelling, host):
             return listed
     if not (name := parse_name(model)):
         return Facts()
     relatives = _series(name.series)
     if name.version == NEWEST:
-        is_alias = key.startswith((name.series, *name.variant)) and not any(map(str.isdigit, key))
-        return _guess(name, relatives) if is_alias else Facts()  # mixtral-8x7b and codellama are not the newest
+        is_old = re.search(rf"\d|[a-z]{name.series}", key)  # such as mixtral-8x7b or codellama, which are no aliases
+        return Facts() if is_old else _guess(name, relatives)
     twins = [other for other, parsed in relatives.items() if parsed == name]  # they differ in a date or in packaging
-    return (_listed(min(twins, key=len), host) or Facts()) if twins else _guess(name, relatives)
+    facts = (_listed(min(twins, key=len), host) or Facts()) if twins else _guess(name, relatives)
+    is_derived = not key.startswith(names_of(name.series))  # llava-llama-3.1 sees, and llama-3.1 does not
+    return facts._replace(input="") if is_derived else facts
 
 
 def _listed(key: str, host: str | None) -> Facts | None:
@@ -68,14 +72,20 @@ def _guess(name: ModelName, relatives: dict[str, ModelName]) -> Facts:
 
     def likeness(relative: tuple[ModelName, Facts]) -> tuple[object, ...]:
         _, version, variant = relative[0]
-        is_no_special_case = all(word[0].isdigit() for word in variant - name.variant)  # sizes may differ
+        is_no_special_case = _without_sizes(variant) <= name.variant
         return version[0] >= generation - 1, is_no_special_case, len(variant & name.variant), version, -len(variant)
 
     _, nearest = max(older, key=likeness)
-    # A model that is wrongly taken for text-only is refused its images, so all of its version must be so.
+    # A model that is wrongly taken for text-only is refused its images. So all of its version must be text-only,
+    # and its name must have no word that is new to the series.
     inputs = {facts.input for parsed, facts in older if parsed.version == name.version and not parsed.variant & _SEES}
-    is_text_only = inputs - {""} == {"text"} and not name.variant & _SEES
+    usual_words = {word for parsed in relatives.values() for word in parsed.variant} - _SEES
+    is_text_only = inputs - {""} == {"text"} and _without_sizes(name.variant) <= usual_words
     return Facts(nearest.window, nearest.output_cap, "text" if is_text_only else "")
+
+
+def _without_sizes(variant: frozenset[str]) -> set[str]:
+    return {word for word in variant if not word[0].isdigit()}
 
 
 @cache

@@ -30,7 +30,9 @@ _CLAUDE_4 = Traits(
     needs_cache_breakpoints=True,
     compacts=True,
 )
-_CLAUDE_4_6 = replace(_CLAUDE_4, thinking="adaptive", efforts=("none", *_USUAL, "max"), takes_prefill=False)
+_CLAUDE_4_6 = replace(
+    _CLAUDE_4, max_output_tokens=128_000, thinking="adaptive", efforts=("none", *_USUAL, "max"), takes_prefill=False
+)
 _CLAUDE_4_7 = replace(_CLAUDE_4_6, efforts=("none", *_USUAL, "xhigh", "max"), takes_sampling=False)
 _FABLE_5 = replace(_CLAUDE_4_7, efforts=(*_USUAL, "xhigh", "max"))
 _FABLE_5_1 = replace(_FABLE_5, takes_forced_tools=False, binds_thinking=True)  # the SDK's `thinking.block_binding`

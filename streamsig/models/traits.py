@@ -60,12 +60,16 @@ class Traits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What it accepts only in the plainest spelling."""
     takes_json_schema: bool = True
     """It accepts a schema for its answer, and not only a request for JSON of any shape."""
+    takes_json_mode: bool = True
+    """It obeys a request for JSON of any shape."""
     needs_cache_breakpoints: bool = False
     """It caches a prompt only up to a `cache_control` mark."""
     takes_cache_breakpoints: bool = True
     """If false, streamsig adds no cache marks of its own."""
     cache_marks: Literal["cache_control", "prompt_cache_breakpoint"] = "cache_control"
 
+    takes_forbidden_tools: bool = True
+    """If false, it ignores the `tool_choice` "none", so such a request is sent without its tools."""
     takes_forced_tools: bool = True
     takes_forced_tools_while_thinking: bool = True
     """If false, a request that forces a tool must switch thinking off or relax the choice."""

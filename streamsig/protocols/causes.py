@@ -78,13 +78,14 @@ _OVERFLOW_WORDS = _either(
     r"(?<![a-z]_)context[ _-]?(length|window|limit|size|overflow)|max_model_len",  # but not `search_context_size`
     rf"{_PROMPT}.{{0,12}}(token|length).{{0,60}}{_TOO_MUCH}",
     rf"{_PROMPT} exceeds.{{0,30}}(length|token)|tokens in.{{0,12}}(request|prompt|input).{{0,20}}{_TOO_MUCH}",
-    r"maximum (prompt|input|model|sequence) length|exceeded model token limit",  # xAI, vLLM, Kimi
+    r"maximum (prompt|input|model|sequence) length",  # xAI, vLLM
+    r"token limit.{0,12}(exceed|reach)|exceed.{0,24}(token limit|maximum number of tokens)",  # Kimi, Gemini
     r"range of input length should be",  # Alibaba
-    r"reduce the length of the (messages|prompt|input)",  # Groq, Cerebras
+    r"reduce the length of the (messages|prompt|input|conversation)",  # Groq, Cerebras
     r"too many (input |prompt )?tokens|total tokens exceeds? the model",  # Cohere, Bedrock
     r"tokens.{0,30}max_new_tokens.{0,10}must be|inputs.? must have less than \d+ tokens",  # Text Generation Inference
     r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
-    r"(上下文|输入|prompt).{0,12}(超长|过长|超[过出].{0,16}(长度|token))|超[过出].{0,12}上下文",
+    r"(上下文|输入|prompt).{0,12}(超长|过长|超[过出].{0,16}(长度|token))|超[过出].{0,12}上下文|上下文.{0,4}超",
 )
 _OUTPUT_LIMIT = _either(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|(completion|output) tokens|budget")
 _SIZE_OF_PROMPT = _either(
@@ -107,27 +108,28 @@ _TOKEN_COUNT = _either(
 _OTHER_COUNTS = _either(r"\b(at least|minimum|credits?|afford|quota|balance|daily|monthly|image|description|schema)\b")
 
 _FINAL_CODE = _either(
-    r"policy|content.?filter|moderation|guardrail|safety|sensitive|inspection|prohibited|^invalid_prompt$",
+    r"policy|content.?filter|moderation|guardrail|safety|sensitive|inspection.?failed|prohibited|unsafe",
     r"country|region|residency|budget.?exceed|quota|billing|credit|balance|api.?key|unauthori[sz]ed",
     r"(unknown|invalid|unsupported).?model$|model.?(not.?(found|exist|supported|available)|decommissioned|deprecated)",
     r"tool_use_failed|json_validate_failed|output_parse_failed|malformed_function_call",  # the model's own output
     r"^(1301|1211)$",  # Z.ai's moderation and its unknown model
 )
 _MODEL = r"""\bmodel( name| id)?:?( \W{0,2}[\w./:@-]{1,100}\W{0,2})?"""
+_AS_WORD = r"(?![\w'\"`\]-]|\.\w)"  # and not as the name of a tool or an argument
 _FINAL_WORDS = _either(
     # A policy.
-    r"\b(usage|use|content|safety|management|security|our) polic(y|ies)|policy violation|terms of (use|service)",
-    r"\bviolat\w+.{0,40}\b(polic|guideline)|guardrail|\bmoderation\b(?!['\"`])|\bflagged\b|jailbreak|prompt injection",
-    r"content.?(filter|safety|exists risk)|safety (system|filter|check|reason|review)|considered high risk",
+    rf"\b(polic(y|ies)|moderation|safety(?! (setting|identifier))|abuse|nsfw|flagged|jailbreak){_AS_WORD}",
+    r"\bviolat\w+.{0,40}\b(guideline|terms|standards|law)|terms of (use|service)|guardrail|prompt injection",
+    r"content.?(filter|policy|exists risk)|\bhigh risk|risk control|\bcensor",
     r"\b(inappropriate|unsafe|sensitive|harmful|prohibited|illegal|offensive)[ _](content|word|information|material)",
     r"\b(prompt|request|content|input|message) (was|is|has been) (blocked|filtered)|\bblocked (by|due to|for)\b",
-    r"(input|output) (new_)?sensitive|敏感|违规|不安全|内容(审核|安全)",
+    r"\b(input|output|is) (new_)?sensitive|敏感|违规|不安全|内容(审核|安全)",
     # A country.
     r"\b(user location|countr(y|ies)|territory|your (region|location))\b(?!['\"`.\]]).{0,60}(support|avail|allow)",
-    r"(not (supported|available|allowed)|unavailable|unsupported).{0,30}\b(country|countries|region|your location)\b",
+    r"(not (supported|available|allowed)|unavailable|unsupported).{0,30}\b(country|countries|your (region|location))\b",
     # A budget, a quota or a key.
     r"\bbudget (has been |is |was )?(exceeded|exhausted)|exceeded.?budget|\b(over|out of) (budget|credits?)\b",
-    r"\b(quota|billing|payment|subscription)\b(?!['\"`.\]_])|\bspend(ing)? (limit|cap)|in good standing|余额|额度|欠费",
+    rf"\b(quota|billing|payment|subscription){_AS_WORD}|\bspend(ing)? (limit|cap)|in good standing|余额|额度|欠费",
     r"(invalid|incorrect|missing|expired).{0,12}api.?key|api.?key.{0,20}(not valid|invalid|incorrect|expired|missing)",
     r"(account|organi[sz]ation) (has been|is|was) (disabled|suspended|deactivated|banned)",
     # An unknown model.

@@ -58,8 +58,12 @@ class Fitter(Draft):
             self._fit_media()
         if reach and "reasoning" in reach:
             self._drop_reasoning(reach["reasoning"])
-        if not (dialect.takes_json_schema and dialect.takes_json_with_tools) or dialect.refused_fields:
+        takes_formats = dialect.takes_json_schema and dialect.takes_json_mode and dialect.takes_json_with_tools
+        if not takes_formats or dialect.refused_fields:
             self._fit_format()
+        if not dialect.takes_forbidden_tools and self.request.get("tool_choice") in ("none", {"type": "none"}):
+            self.delete(self.slots("tools tool_choice parallel_tool_calls"))
+            self.note("setting_changed", "tools", "the model is shown none, since it may call none", is_routine=True)
         if not (dialect.takes_forced_tools and dialect.takes_forced_tools_while_thinking) and self.forces_tool():
             self._fit_forced_tool()
         self._fit_history()
@@ -141,10 +145,11 @@ class Fitter(Draft):
         has_tools = self.request.get("tools") or "web_search_options" in self.request
         takes_json = "response_format" not in dialect.refused_fields
         takes_json &= dialect.takes_json_with_tools or not has_tools
-        if schema is None or (takes_json and (dialect.takes_json_schema or not schema)):
+        if schema is None or (takes_json and (dialect.takes_json_schema if schema else dialect.takes_json_mode)):
             return
         self.note("setting_changed", "response_format", "the model cannot be held to it, and is asked in words")
-        self.remove_format(keeps_json_mode=takes_json and self.has_json_mode and settings.is_object(schema))
+        has_json_mode = takes_json and self.has_json_mode and dialect.takes_json_mode
+        self.remove_format(keeps_json_mode=has_json_mode and settings.is_object(schema))
         self.instruct(settings.json_in_words(schema))
 
     def _fit_forced_tool(self) -> None:

@@ -8,12 +8,12 @@ from functools import lru_cache
 from streamsig.errors import excerpt
 from streamsig.formats.access import objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.models.facts import rows_of
+from streamsig.models.facts import rows_beside
 from streamsig.notes import Notes
 from streamsig.protocols.endpoint import Betas
 from streamsig.providers.provider import Service
 
-_ROWS = [row.split("\t") for row in rows_of("streamsig.providers", "betas.tsv")]
+_ROWS = [row.split("\t") for row in rows_beside(__file__, "betas.tsv")]
 RENAMED = {beta: there for _, beta, *names in _ROWS for there in names if there != beta}
 """The clouds know these by another name."""
 

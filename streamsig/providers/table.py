@@ -174,20 +174,19 @@ def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, ob
 _OLLAMA: dict[str, object] = {
     "cuts_prompts": True,
     "takes_forced_tools": False,
+    "takes_forbidden_tools": False,
     "takes_files": False,
     "takes_media_urls": False,
 }
-_OLLAMA_EFFORTS: Dialect = {
-    "*": {"efforts": ("none", "low", "medium", "high", "max")},
-    "*gpt-oss*": {"efforts": ("low", "medium", "high")},
-}
+_OLLAMA_EFFORTS: dict[str, object] = {"efforts": ("none", "low", "medium", "high", "max")}
+_ALWAYS_THINKS: Dialect = {"*gpt-oss*": {"efforts": ("low", "medium", "high")}}
 
 _LOCAL_SERVERS = (
     replace(
         _local_server("ollama", 11434, "OLLAMA_API_KEY", _OLDER_CHAT | _UNIFORM_REASONING | _OLLAMA, OLLAMA),
         protocol_dialects={
-            "chat": _OLLAMA_EFFORTS,
-            "responses": _OLLAMA_EFFORTS,
+            "chat": {"*": _OLLAMA_EFFORTS, **_ALWAYS_THINKS},
+            "responses": {"*": _OLLAMA_EFFORTS | {"takes_json_mode": False}, **_ALWAYS_THINKS},
             "claude": {"*": {"takes_json_schema": False}},
         },
         other_origins=(r"http://(localhost|::1):11434", r"https://ollama\.com"),

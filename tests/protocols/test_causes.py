@@ -9,6 +9,7 @@ OVERFLOWS = """\
 Unable to submit request because the input token count is 32825 but model only supports up to 32768.
 tokens in request more than max tokens allowed
 Prompt too long
+Token limit exceeded for this model
 You sent 210,000 tokens, and this deployment reads at most 200,000.
 The limit is 8192 tokens. Got 9001.
 140k tokens > 128k
@@ -39,6 +40,8 @@ Invalid schema for function 'set_quota': In context=('properties', 'country'), '
 Unknown name "safetySettings" at 'request': Cannot find field.
 Invalid 'tools[3].function.name': 'billing.lookup' does not match the pattern.
 The model does not support images.
+tools.0.custom.input_schema.properties.policy.type: Field required
+Prompt caching is not supported in this region.
 Requests ending with a model turn are not supported.
 Thinking budget 100 is invalid. Please choose a value between 512 and 24576."""
 FINAL = """\
@@ -57,6 +60,8 @@ Access denied, please make sure your account is in good standing.
 API key not valid. Please pass a valid API key.
 This organization has been disabled.
 Model Not Exist
+Your administrator's policy does not permit this.
+messages[2]'s content[1] image is sensitive, please check your input
 The model `llama3-70b-8192` has been decommissioned and is no longer supported.
 acme/big-2 is not a valid model ID
 Tool choice is required, but model did not call a tool
@@ -75,7 +80,7 @@ def test_an_overflow_is_known_by_its_code(code):
 
 @pytest.mark.parametrize("wording", OTHER_FORMS.splitlines())
 def test_a_refused_form_is_neither_an_overflow_nor_final(wording):
-    codes = ["invalid_request_error"]
+    codes = ["invalid_request_error", "invalid_prompt"]  # OpenRouter gives the second to any malformed request
     assert (kind_of(codes, wording, 400), is_final(codes, wording)) == ("invalid_request", False)
 
 

@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from streamsig import UsageError, traits_of, translate_request
+from streamsig import RequestError, UsageError, traits_of, translate_request
 from streamsig.http import Upstream, load_config
 from streamsig.providers import Provider, implied_by
 from tests.support.http import HELLO
@@ -45,6 +45,20 @@ def test_a_wrong_protocol_dialect_is_named(dialects, words):
         Provider("mine", URLS, protocol_dialects=dialects)
 
 
+@pytest.mark.parametrize("upstream", ["chat", "responses", "claude"])
+@pytest.mark.parametrize(("choice", "is_shown"), [("none", False), ("auto", True)])
+def test_ollama_is_shown_no_tool_that_it_may_not_call(upstream, choice, is_shown):
+    tools = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
+    body, _ = sent(HELLO | {"model": "m", "tools": tools, "tool_choice": choice}, "chat", upstream, "ollama")
+    assert ("tools" in body) is is_shown
+
+
+@pytest.mark.parametrize(("upstream", "is_in_words"), [("chat", False), ("responses", True)])
+def test_ollama_is_asked_for_json_in_words_where_it_ignores_the_mode(upstream, is_in_words):
+    _, turn = sent(HELLO | {"model": "m", "response_format": {"type": "json_object"}}, "chat", upstream, "ollama")
+    assert (b"nothing but JSON" in turn.body, b"json_object" not in turn.body) == (is_in_words, is_in_words)
+
+
 def test_ollama_enforces_a_schema_except_over_messages():
     takes = [traits_of("qwen3", provider="ollama", upstream=name).takes_json_schema for name in (None, "claude")]
     assert takes == [True, False]
@@ -77,3 +91,24 @@ def test_bedrock_counts_with_the_foundation_models_id(prefix):
     answer = httpx.Response(200, json={"inputTokens": 8})
     _, (request,) = exchange(upstream, path="/v1/messages/count_tokens", answers=[answer])
     assert request.url.path == f"/model/{model}/count-tokens"
+
+
+def test_content_whose_beta_is_missing_is_said_without_it():
+    removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "write"}}
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in ("read", "write")]
+    messages = [*HELLO["messages"], {"role": "system", "content": [removal]}]
+    body = HELLO | {"model": "claude-opus-5-5", "tools": tools, "messages": messages}
+    headers = {"anthropic-beta": "mid-conversation-tool-changes-2026-07-01"}
+
+    kept, turn = sent(body, "claude", "claude", Provider("mine", URLS, betas=("mid-*",)), headers=headers)
+    assert (kept, turn.headers["anthropic-beta"]) == (body, headers["anthropic-beta"])
+
+    folded, turn = sent(body, "claude", "claude", Provider("mine", URLS, betas=()), headers=headers)
+    assert [tool["name"] for tool in folded["tools"]] == ["read"]
+    assert b"tool_removal" not in turn.body and "anthropic-beta" not in turn.headers
+
+
+def test_content_that_cannot_be_said_without_its_beta_is_refused_by_name():
+    body = HELLO | {"model": "claude-opus-5-5", "thread": {"type": "continue", "previous_message_id": "msg_1"}}
+    with pytest.raises(RequestError, match="thread"):
+        sent(body, "claude", "claude", "vertex", headers={"anthropic-beta": "message-threads-2026-08-12"})
