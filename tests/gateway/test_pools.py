@@ -3,13 +3,14 @@
 import json
 import time
 from email.utils import formatdate
+from random import Random
 
 import httpx
 import pytest
 
 from streamsig import StreamsigError, UsageError
 from streamsig.gateway.pools import conversation_key
-from streamsig.http import Transport, Upstream
+from streamsig.http import MemoryStore, Transport, Upstream
 from tests.support.gateways import FORMS, Gateway, fine, refused
 from tests.support.streams import frame
 
@@ -317,3 +318,28 @@ def test_a_fallback_takes_content_that_the_usual_upstream_cannot(is_known):
 def test_a_malformed_request_reaches_no_fallback():
     hosts = Hosts([upstream("main"), upstream("spare", "claude", fallback=True)])
     assert hosts.asked(messages=[{"role": "user", "content": 5}]) == [] and hosts.response.status_code == 400
+
+
+def test_a_chain_of_stored_answers_stays_on_its_member():
+    hosts = Hosts(pool(), store=MemoryStore())
+    for number in range(6):
+        home = hosts.asked("responses", input=f"Task {number}", stream=False)
+        assert hosts.asked("responses", input="Go on", previous_response_id=hosts.response.json()["id"]) == home
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_fails_a_well_issuer_keeps_its_reasoning_and_no_member_is_asked_thrice(seed):
+    random = Random(seed)
+    faults = [limited(), spent, unreachable, status(401), status(500), status(503)]
+    hosts = Hosts(pool(protocol="responses"), account)
+    for _ in range(25):
+        if random.random() < 0.3:
+            hosts = Hosts(pool(protocol="responses"), account)
+        hosts.faults = {name: random.choice(faults) for name in NAMES if random.random() < 0.4}
+        issuer, is_new = random.choice(NAMES), not hosts.reports
+        asked, has_reasoning = resume(hosts, issuer)
+        assert asked and max(map(asked.count, NAMES)) <= 2
+        if is_new and issuer not in hosts.faults:
+            assert hosts.response.is_success and has_reasoning
+        if is_new and hosts.faults.get(issuer) is faults[0]:
+            assert hosts.response.status_code in (429, 503)
