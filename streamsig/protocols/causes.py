@@ -71,7 +71,7 @@ _OVERFLOW_CODE = _either(
     r"(prompt|input|conversation|history).{0,8}(too.?l(ong|arge)|(token|length).{0,8}exceed)",
     r"^tokens_limit_reached$|^1261$",  # GitHub Models, Z.ai
 )
-_PROMPT = r"\b(prompt|input|conversation|history|messages|context)"
+_PROMPT = r"\b(prompt|input|conversation|history|messages|context)(?![\[.]\w|_(?!token|length))"  # and not a path
 _TOO_MUCH = r"(exceed|too (long|large|big|many)|(longer|larger|greater|more) than|over the|beyond)"
 _OVERFLOW_WORDS = _either(
     rf"{_PROMPT} (is |was |are )?too long|\b(prompt|conversation|context) (is |was )?too (large|big)",
@@ -87,13 +87,15 @@ _OVERFLOW_WORDS = _either(
     r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
     r"(上下文|输入|prompt).{0,12}(超长|过长|超[过出].{0,16}(长度|token))|超[过出].{0,12}上下文|上下文.{0,4}超",
 )
-_OUTPUT_LIMIT = _either(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|(completion|output) tokens|budget")
+_OUTPUT_LIMIT = _either(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|(completion|output) token|budget")
 _SIZE_OF_PROMPT = _either(
     r"(\b(prompt|inputs?|conversation|messages)(?! (should|request|validation))|\btotal).{0,25}(token|length|\d{3})",
     r"(token|\d{3}|length).{0,25}\b(prompt|inputs?|messages|in (the )?request)\b(?!_)|(input|prompt)_tokens|输入",
 )
+_ALLOWANCE = r"\b(hourly|daily|weekly|monthly|usage|spend(ing)?) (token )?(limit|cap)"
 _NO_OVERFLOW = _either(
     r"\b(unknown|unsupported|unrecogni[sz]ed|unexpected) (request )?(param|field|argument|key|name)|extra inputs",
+    _ALLOWANCE,
     r"\b(description|name|id|metadata|url)\b.{0,12}\btoo long|\btoo (short|small|few)\b",
 )
 
@@ -121,7 +123,7 @@ _FINAL_WORDS = _either(
     rf"\b(polic(y|ies)|moderation|safety(?! (setting|identifier))|abuse|nsfw|flagged|jailbreak){_AS_WORD}",
     r"\bviolat\w+.{0,40}\b(guideline|terms|standards|law)|terms of (use|service)|guardrail|prompt injection",
     r"content.?(filter|policy|exists risk)|\bhigh risk|risk control|\bcensor",
-    r"\b(inappropriate|unsafe|sensitive|harmful|prohibited|illegal|offensive)[ _](content|word|information|material)",
+    r"\b(inappropriate|unsafe|sensitive|harmful|prohibited|illegal|offensive)[ _](content(?! type)|word|information)",
     r"\b(prompt|request|content|input|message) (was|is|has been) (blocked|filtered)|\bblocked (by|due to|for)\b",
     r"\b(input|output|is) (new_)?sensitive|敏感|违规|不安全|内容(审核|安全)",
     # A country.
@@ -129,7 +131,7 @@ _FINAL_WORDS = _either(
     r"(not (supported|available|allowed)|unavailable|unsupported).{0,30}\b(country|countries|your (region|location))\b",
     # A budget, a quota or a key.
     r"\bbudget (has been |is |was )?(exceeded|exhausted)|exceeded.?budget|\b(over|out of) (budget|credits?)\b",
-    rf"\b(quota|billing|payment|subscription){_AS_WORD}|\bspend(ing)? (limit|cap)|in good standing|余额|额度|欠费",
+    rf"\b(quota|billing|payment|subscription){_AS_WORD}|{_ALLOWANCE}|in good standing|余额|额度|欠费",
     r"(invalid|incorrect|missing|expired).{0,12}api.?key|api.?key.{0,20}(not valid|invalid|incorrect|expired|missing)",
     r"(account|organi[sz]ation) (has been|is|was) (disabled|suspended|deactivated|banned)",
     # An unknown model.

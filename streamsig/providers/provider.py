@@ -15,6 +15,7 @@ from streamsig.errors import UsageError, excerpt
 from streamsig.models import TraitOverrides, Traits, check_overrides, traits_of, with_changes
 from streamsig.models.lookup import ADDITIVE_TRAITS, traits_at, with_overrides
 from streamsig.protocols import ProtocolName
+from streamsig.protocols.dialects import NO_RULES
 from streamsig.providers.api import Api
 from streamsig.providers.probes import Probe
 
@@ -23,7 +24,6 @@ Dialect: TypeAlias = Mapping[str, Mapping[str, object]]
 
 REGION = r"(?P<region>[a-z0-9-]+)"
 _PLAIN = Api()
-_DEFAULTS = Traits()
 _USUAL_PORTS = {"http": 80, "https": 443}
 
 
@@ -129,10 +129,10 @@ class Service(Provider, frozen=True):
         return with_overrides(reduce(with_changes, changes, traits), model, overrides)
 
     def dialect_for(self, model: str | None, traits: Traits, protocol: ProtocolName) -> Traits:
-        """Return default traits, changed by as much of the dialect as the overrides have left in `traits`."""
+        """Return the rules for a request that keeps its protocol: as much of the dialect as is left in `traits`."""
         if not (changes := self._changes_for(model, protocol)):
-            return _DEFAULTS
-        dialect = reduce(with_changes, changes, _DEFAULTS)
+            return NO_RULES
+        dialect = reduce(with_changes, changes, NO_RULES)
         kept = {name: getattr(traits, name) for changed in changes for name in changed}
         for name in kept.keys() & ADDITIVE_TRAITS:  # the model's own share of these is no part of the dialect
             kept[name] = tuple(value for value in getattr(dialect, name) if value in kept[name])
@@ -140,7 +140,7 @@ class Service(Provider, frozen=True):
 
     def _changes_for(self, model: str | None, protocol: ProtocolName) -> list[Mapping[str, object]]:
         name, rows = (model or "").lower(), (*self.dialect.items(), *self.protocol_dialects.get(protocol, {}).items())
-        return [changes for pattern, changes in rows if fnmatchcase(name, pattern.lower())]
+        return [changes for pattern, changes in rows if pattern == "*" or fnmatchcase(name, pattern.lower())]
 
 
 def _checked(dialect: Dialect) -> Dialect:

@@ -40,6 +40,9 @@ Invalid schema for function 'set_quota': In context=('properties', 'country'), '
 Unknown name "safetySettings" at 'request': Cannot find field.
 Invalid 'tools[3].function.name': 'billing.lookup' does not match the pattern.
 The model does not support images.
+messages[2].name: length 80 exceeds 64
+Output token limit exceeded
+Illegal content type
 tools.0.custom.input_schema.properties.policy.type: Field required
 Prompt caching is not supported in this region.
 Requests ending with a model turn are not supported.
@@ -60,6 +63,7 @@ Access denied, please make sure your account is in good standing.
 API key not valid. Please pass a valid API key.
 This organization has been disabled.
 Model Not Exist
+Daily token limit exceeded
 Your administrator's policy does not permit this.
 messages[2]'s content[1] image is sensitive, please check your input
 The model `llama3-70b-8192` has been decommissioned and is no longer supported.

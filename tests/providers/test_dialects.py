@@ -7,7 +7,7 @@ import pytest
 
 from streamsig import RequestError, UsageError, traits_of, translate_request
 from streamsig.http import Upstream, load_config
-from streamsig.providers import Provider, implied_by
+from streamsig.providers import ROWS, Provider, implied_by
 from tests.support.http import HELLO
 from tests.support.providers import exchange, sent_to
 
@@ -26,6 +26,12 @@ def test_a_protocols_dialect_adds_to_the_providers_in_that_protocol_alone(client
     body = HELLO | {"model": "m", "temperature": 0.5, "top_p": 0.5}
     kept = {upstream: sent(body, client, upstream, mine)[0].keys() & {"temperature", "top_p"} for upstream in URLS}
     assert kept == {"chat": {"top_p"}, "claude": set()}
+
+
+@pytest.mark.parametrize("provider", [row.name for row in ROWS if "chat" in row.urls])
+def test_a_request_that_keeps_its_protocol_keeps_an_effort_that_no_dialect_names(provider):
+    body, _ = sent(HELLO | {"model": "gpt-4.1", "reasoning_effort": "max"}, "chat", "chat", provider)
+    assert body["reasoning_effort"] == "max"
 
 
 def test_a_routing_file_has_protocol_dialects(tmp_path):
