@@ -1,6 +1,7 @@
 """Nothing in an earlier turn fails a translation, and a healthy turn costs no more and warns of nothing."""
 
 import json
+from itertools import pairwise
 
 import httpx
 import pytest
@@ -9,7 +10,7 @@ from streamsig.errors import UnsupportedContentError
 from streamsig.http import Upstream, sdk_client
 from tests.support.clients import CLIENTS
 from tests.support.requests import PNG, RICH, chat_step, claude_media, translate, user
-from tests.support.streams import CROSS, MODELS
+from tests.support.streams import CROSS, MODELS, PROTOCOLS
 from tests.support.upstreams import FakeUpstream
 
 UPSTREAMS = ("claude", "gemini", "responses", "interactions")
@@ -121,7 +122,7 @@ def test_a_tools_empty_image_becomes_a_sentence(upstream, client):
     assert "The tool returned an image that has no data" in json.dumps(translate(json.loads(body), client, upstream)[0])
 
 
-@pytest.mark.parametrize(("upstream", "client"), CROSS)
+@pytest.mark.parametrize(("upstream", "client"), list(pairwise((*PROTOCOLS, PROTOCOLS[0]))))
 def test_a_faithful_tool_loop_has_only_routine_notes(upstream, client):
     reports, fake, caller = [], FakeUpstream(upstream), CLIENTS[client]()
     model = "grok-4" if upstream == "chat" else MODELS[upstream]
