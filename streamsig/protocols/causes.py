@@ -12,7 +12,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Traits
 
 
-def _either(*patterns: str) -> str:
+def either(*patterns: str) -> str:
     """Return one pattern for all. `re` compiles it at the first error, and not during the import."""
     return "(?ais)" + "|".join(patterns)
 
@@ -50,30 +50,30 @@ _KIND_OF_STATUS: dict[int, ErrorKind] = {
     529: "overloaded",
 }
 
-_ECHO = _either(r""", \\?['"]input\\?['"]: .*""", r"\binput_value=.*")
+_ECHO = either(r""", \\?['"]input\\?['"]: .*""", r"\binput_value=.*")
 """A validator quotes the value that it refused, and a user's own text may hold any of the words below."""
 
-_RATE_LIMIT = _either(
+_RATE_LIMIT = either(
     r"rate.?limit|too many requests|throttl",
     r"tokens (per|/) ?(second|min|hour|day)|\b[IO]?TP[MD]\b",  # OpenAI, Groq
     r"too many tokens, please wait",  # Bedrock
 )
 """A limit on tokens in a span of time can read like an overflow, but compacting is no cure for it."""
-_SPENT_QUOTA = _either(
+_SPENT_QUOTA = either(
     r"credit balance is too low|reached your specified.{0,20}usage limits",  # Anthropic
     r"insufficient (account )?(balance|credits?|funds)",  # DeepSeek, Z.ai, MiniMax, OpenRouter
     r"used all available credits|monthly spending (limit|cap)",  # xAI, Gemini
 )
 """Gemini says "exceeded your current quota" of a limit per minute too, so those words prove nothing."""
 
-_OVERFLOW_CODE = _either(
+_OVERFLOW_CODE = either(
     r"context.{0,12}(exceed|overflow|too.?l|full)|exceed.{0,12}context",
     r"(prompt|input|conversation|history).{0,8}(too.?l(ong|arge)|(token|length).{0,8}exceed)",
     r"^tokens_limit_reached$|^1261$",  # GitHub Models, Z.ai
 )
 _PROMPT = r"\b(prompt|input|conversation|history|messages|context)(?![\[.]\w|_(?!token|length))"  # and not a path
 _TOO_MUCH = r"(exceed|too (long|large|big|many)|(longer|larger|greater|more) than|over the|beyond)"
-_OVERFLOW_WORDS = _either(
+_OVERFLOW_WORDS = either(
     rf"{_PROMPT} (is |was |are )?too long|\b(prompt|conversation|context) (is |was )?too (large|big)",
     r"(?<![a-z]_)context[ _-]?(length|window|limit|size|overflow)|max_model_len",  # but not `search_context_size`
     rf"{_PROMPT}.{{0,12}}(token|length).{{0,60}}{_TOO_MUCH}",
@@ -87,13 +87,13 @@ _OVERFLOW_WORDS = _either(
     r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
     r"(上下文|输入|prompt).{0,12}(超长|过长|超[过出].{0,16}(长度|token))|超[过出].{0,12}上下文|上下文.{0,4}超",
 )
-_OUTPUT_LIMIT = _either(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|(completion|output) token|budget")
-_SIZE_OF_PROMPT = _either(
+_OUTPUT_LIMIT = either(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|(completion|output) token|budget")
+_SIZE_OF_PROMPT = either(
     r"(\b(prompt|inputs?|conversation|messages)(?! (should|request|validation))|\btotal).{0,25}(token|length|\d{3})",
     r"(token|\d{3}|length).{0,25}\b(prompt|inputs?|messages|in (the )?request)\b(?!_)|(input|prompt)_tokens|输入",
 )
 _ALLOWANCE = r"\b(hourly|daily|weekly|monthly|usage|spend(ing)?) (token )?(limit|cap)"
-_NO_OVERFLOW = _either(
+_NO_OVERFLOW = either(
     r"\b(unknown|unsupported|unrecogni[sz]ed|unexpected) (request )?(param|field|argument|key|name)|extra inputs",
     _ALLOWANCE,
     r"\b(description|name|id|metadata|url)\b.{0,12}\btoo long|\btoo (short|small|few)\b",
@@ -102,14 +102,14 @@ _NO_OVERFLOW = _either(
 _NUMBER = r"(?<![\w.,/-])(\d{1,3}(?:,\d{3}){1,2}|\d{4,8}|\d{1,4}k)(?!(?!token)[\w/-]|[.,:]\d)"
 """A number that is no part of a name, a date or a decimal."""
 _LIMIT_WORD = r"(?:\b(?:max|limit|up to|at most|allow|only|exceed|than|cap|window|support|accept)|>)"
-_STATED_LIMIT = _either(rf"{_LIMIT_WORD}[^\d,;.]{{0,40}}{_NUMBER}")
-_TOKEN_COUNT = _either(
+_STATED_LIMIT = either(rf"{_LIMIT_WORD}[^\d,;.]{{0,40}}{_NUMBER}")
+_TOKEN_COUNT = either(
     rf"{_NUMBER}\W{{0,3}}(?:[a-z]+ )?tokens?\b",
     rf"(?:(?:\b|input_|prompt_)tokens|token (?:count|length|limit|total))\D{{0,16}}{_NUMBER}",
 )
-_OTHER_COUNTS = _either(r"\b(at least|minimum|credits?|afford|quota|balance|daily|monthly|image|description|schema)\b")
+_OTHER_COUNTS = either(r"\b(at least|minimum|credits?|afford|quota|balance|daily|monthly|image|description|schema)\b")
 
-_FINAL_CODE = _either(
+_FINAL_CODE = either(
     r"policy|content.?filter|moderation|guardrail|safety|sensitive|inspection.?failed|prohibited|unsafe",
     r"country|region|residency|budget.?exceed|quota|billing|credit|balance|api.?key|unauthori[sz]ed",
     r"(unknown|invalid|unsupported).?model$|model.?(not.?(found|exist|supported|available)|decommissioned|deprecated)",
@@ -118,7 +118,7 @@ _FINAL_CODE = _either(
 )
 _MODEL = r"""\bmodel( name| id)?:?( \W{0,2}[\w./:@-]{1,100}\W{0,2})?"""
 _AS_WORD = r"(?![\w'\"`\]-]|\.\w)"  # and not as the name of a tool or an argument
-_FINAL_WORDS = _either(
+_FINAL_WORDS = either(
     # A policy.
     rf"\b(polic(y|ies)|moderation|safety(?! (setting|identifier))|abuse|nsfw|flagged|jailbreak){_AS_WORD}",
     r"\bviolat\w+.{0,40}\b(guideline|terms|standards|law)|terms of (use|service)|guardrail|prompt injection",
@@ -145,7 +145,7 @@ _FINAL_WORDS = _either(
 
 # An English token has about four bytes, so a text with six for each token of the window is half as large again.
 _MOST_BYTES_PER_TOKEN = 6
-_NOT_PROMPT = _either(r"(data|url|uri|signature|encrypted_content|thinking|reasoning_content|id)$")
+_NOT_PROMPT = either(r"(data|url|uri|signature|encrypted_content|thinking|reasoning_content|id)$")
 
 
 def kind_of(codes: Sequence[str], wording: str, status: int | None) -> ErrorKind | None:
@@ -210,7 +210,7 @@ def _tells_of_overflow(wording: str) -> bool:
 
 def _counts_too_many_tokens(wording: str) -> bool:
     """True if it gives a count above a limit, and one of the two is in tokens. That holds in any language."""
-    numbers, in_tokens = _numbers(_either(_NUMBER), wording), _numbers(_TOKEN_COUNT, wording)
+    numbers, in_tokens = _numbers(either(_NUMBER), wording), _numbers(_TOKEN_COUNT, wording)
     if not in_tokens or re.search(_OTHER_COUNTS, wording):
         return False
     if limits := _numbers(_STATED_LIMIT, wording):

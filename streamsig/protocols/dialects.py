@@ -59,7 +59,7 @@ class Fitter(Draft):
         if reach and "reasoning" in reach:
             self._drop_reasoning(reach["reasoning"])
         takes_formats = dialect.takes_json_schema and dialect.takes_json_mode and dialect.takes_json_with_tools
-        if not takes_formats or dialect.refused_fields:
+        if not takes_formats or "response_format" in dialect.refused_fields:
             self._fit_format()
         if not dialect.takes_forbidden_tools and self.request.get("tool_choice") in ("none", {"type": "none"}):
             self.delete(self.slots("tools tool_choice parallel_tool_calls"))
@@ -102,8 +102,9 @@ class Fitter(Draft):
 
     def _fit_media(self) -> None:
         """Put a sentence in the place of media that the model cannot take, unless the user has just sent it."""
-        unfit = [(each, kind) for each in self.attachments() if (kind := self._unfit_kind(each))]
-        first_unanswered = self.first_unanswered() if unfit else 0
+        if not (unfit := [(each, kind) for each in self.attachments() if (kind := self._unfit_kind(each))]):
+            return
+        first_unanswered = self.first_unanswered()
         is_fresh = [each.media.at >= first_unanswered and self.is_users_own(each) for each, _ in unfit]
         for (attachment, kind), must_stay in zip(unfit, is_fresh, strict=True):
             if attachment.text is not None:

@@ -5,7 +5,7 @@ protocols, so every method must bear any shape.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import groupby
 from typing import ClassVar, TypeAlias
@@ -26,8 +26,8 @@ from streamsig.requests.review import IdSlot
 Paths: TypeAlias = str
 """Dotted paths with spaces between them. A path passes through every member of a list.
 
-One that ends with a colon and a word leads only to the objects whose `type` or `role` is that word, and a bare
-colon to those that have neither.
+One that ends with a colon and a word leads only to the objects of that `type`, or the messages of that `role`. A bare
+colon leads to those that have neither.
 """
 Slot: TypeAlias = tuple[JSONObject, str]
 """An object, and a key that it has."""
@@ -38,6 +38,7 @@ CONTINUE, NOTED = "(continue)", "(noted)"
 # Hosts borrow each other's switches for thinking, so each of these counts in every protocol.
 _SWITCHES = """thinking.type enable_thinking chat_template_kwargs.enable_thinking reasoning.enabled
     generationConfig.thinkingConfig.thinkingBudget"""
+_SHARED_FIELDS = {"reasoning_switches": "reasoning enable_thinking chat_template_kwargs.enable_thinking"}
 _PLAINEST_ID_LENGTH = 9  # Mistral takes no other, and every other host takes this one
 _OFF = ("disabled", False)  # a budget of 0 equals False
 _MEDIA_TYPES = {  # for each type of part, the media type to assume
@@ -90,6 +91,8 @@ class Draft(ABC):
     text_type: ClassVar[str] = "text"
     known_keys: ClassVar[Mapping[Paths, str]]
     """The keys that every host takes in these objects, or that change what the model does."""
+    plain_types: ClassVar[Mapping[Paths, str]] = {}
+    """The types that every host knows in these places."""
     labels: ClassVar[Paths] = ""
     """The fields that neither the model nor the bill depends on."""
     defaults: ClassVar[Mapping[Paths, object]] = {}
@@ -97,6 +100,8 @@ class Draft(ABC):
     has_string_contents: ClassVar[bool] = True
     """True if a string may stand for a list of text parts."""
     has_marks_on_messages: ClassVar[bool] = False
+    may_store: ClassVar[bool] = False
+    """True if the upstream keeps an answer unless it is told not to."""
     has_json_mode: ClassVar[bool] = True
     can_stop_thinking: ClassVar[bool] = True
 
@@ -110,24 +115,27 @@ class Draft(ABC):
         """Bring the request to the spelling that the other methods read: its settings, or all of it."""
 
     def slots(self, paths: Paths) -> list[Slot]:
-        return [
-            (holder, key)
-            for first, parents, key in _split(paths)
-            if first in self.request
-            for holder in objects_at(self.request, parents)
-            if key in holder
-        ]
+        request, found = self.request, []
+        for first, parents, key in _split(paths):
+            if first not in request:
+                continue
+            if parents:
+                found += [(holder, key) for holder in _walk(request, parents) if key in holder]
+            else:
+                found.append((request, key))
+        return found
 
-    def objects(self, paths: Paths) -> Iterator[JSONObject]:
+    def objects(self, paths: Paths) -> list[JSONObject]:
+        found: list[JSONObject] = []
         for _, parents, last in _split(paths):
             key, colon, kind = last.partition(":")
-            for each in objects_at(self.request, (*parents, key)):
-                if not colon or kind in (each.get("role", each.get("type", "")), each.get("type")):
-                    yield each
+            members = _walk(self.request, (*parents, key))
+            found += [each for each in members if _kind_of(each) == kind] if colon else members
+        return found
 
     def field(self, name: str) -> list[Slot]:
         """Return the slots of an optional field, by its name in `refused_fields`."""
-        return self.slots(self.optional_fields.get(name, name))
+        return self.slots(self.optional_fields.get(name, _SHARED_FIELDS.get(name, name)))
 
     def values(self, name: str) -> list[object]:
         return [holder[key] for holder, key in self.field(name) if holder[key] is not None]
@@ -188,6 +196,13 @@ class Draft(ABC):
         """True if this holder of `contents` is a message or a result, whose text may be respelt."""
         return True
 
+    def is_plain(self) -> bool:
+        """True if each call has its result, and each tool and item is of a type that every host knows."""
+        slots = list(self.id_slots()) if self.plain_types else []
+        calls, results = ({text_at(s.holder, s.key) for s in slots if s.is_call is side} for side in (True, False))
+        typed = ((each, known) for paths, known in self.plain_types.items() for each in self.objects(paths))
+        return calls == results and all(text_at(each, "type") in ("", *known.split()) for each, known in typed)
+
     def first_unanswered(self) -> int:
         """Return where the history goes on after the model's last answer that made no call."""
         is_final_answer: list[bool] = []
@@ -202,22 +217,20 @@ class Draft(ABC):
     def attachments(self) -> list[Attachment]:
         found: list[Attachment] = []
         for at, member in enumerate(self.history):
-            if isinstance(member, dict):
-                self._add_attachments(at, member, found)
+            for key in self.parts_keys:
+                if type(member) is dict and type(member.get(key)) is list:
+                    self._add_attachments(at, member, member[key], found)
         return found
 
-    def _add_attachments(self, at: int, holder: JSONObject, found: list[Attachment]) -> None:
-        for key in self.parts_keys:
-            if type(parts := holder.get(key)) is not list:
+    def _add_attachments(self, at: int, holder: JSONObject, parts: list[object], found: list[Attachment]) -> None:
+        for part in parts:
+            if type(part) is not dict or type(kind := part.get("type")) is not str:
                 continue
-            for part in parts:
-                if type(part) is not dict or type(kind := part.get("type")) is not str or kind == self.text_type:
-                    continue
-                if kind in _MEDIA_TYPES:
-                    media, text = _read_media(at, part, _MEDIA_TYPES[kind])
-                    found.append(Attachment(media, part, holder, self.is_result(holder), text))
-                elif kind == "tool_result":
-                    self._add_attachments(at, part, found)
+            if kind in _MEDIA_TYPES:
+                media, text = _read_media(at, part, _MEDIA_TYPES[kind])
+                found.append(Attachment(media, part, holder, self.is_result(holder), text))
+            elif kind == "tool_result" and type(part.get("content")) is list:
+                self._add_attachments(at, part, part["content"], found)
 
     def is_users_own(self, attachment: Attachment) -> bool:
         """False for the media of a tool or of the model, also where it was moved into a user message."""
@@ -271,6 +284,9 @@ class Draft(ABC):
     @abstractmethod
     def remove_format(self, keeps_json_mode: bool) -> None: ...
 
+    def has_strict_format(self) -> bool:
+        return any(holder[key] for holder, key in self.slots("response_format.json_schema.strict text.format.strict"))
+
     def ask_for_usage(self) -> bool:
         """Ask a stream for its token counts. Return False if it has them anyway."""
         return False
@@ -298,6 +314,25 @@ class Draft(ABC):
 def _split(paths: Paths) -> list[tuple[str, list[str], str]]:
     """Return the first key, the parents and the last key of each path."""
     return [(keys[0], keys[:-1], keys[-1]) for keys in (path.split(".") for path in paths.split())]
+
+
+def _kind_of(item: JSONObject) -> object:
+    kind = item.get("type") or ""
+    return item.get("role", kind) if kind in ("", "message") else kind
+
+
+def _walk(request: JSONObject, keys: Iterable[str]) -> list[JSONObject]:
+    """Return what `objects_at` yields, in a third of the time. Every translated request comes through here."""
+    level = [request]
+    for key in keys:
+        inner = []
+        for holder in level:
+            if type(value := holder.get(key)) is dict:
+                inner.append(value)
+            elif type(value) is list:
+                inner += [member for member in value if type(member) is dict]
+        level = inner
+    return level
 
 
 def _read_media(at: int, part: JSONObject, usual_type: str) -> tuple[Media, str | None]:

@@ -12,17 +12,12 @@ from typing import Any
 from streamsig.errors import StreamsigError, UpstreamError, redact
 from streamsig.formats.jsonio import JSONObject, dump_text, loads
 from streamsig.limits import Limits
-from streamsig.protocols.causes import kind_of
-
-
-def any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
-
+from streamsig.protocols.causes import either, kind_of
 
 # A tool's `add_signature`, a function's signature and the signature of an AWS request are other things.
 _SIGNATURE = r"(?<!request )(?<!function )\b(thought_?)?signatures?\b"
 _ENCRYPTED = r"encrypted.(content|reasoning|payload)"
-_SIGNATURE_REFUSAL = any_of(
+_SIGNATURE_REFUSAL = either(
     rf"\b(invalid|missing|corrupt(ed)?|not valid|malformed)\b(?! schema).{{0,60}}{_SIGNATURE}",
     rf"{_SIGNATURE}.{{0,60}}(invalid|missing|required|not valid|base64|could not be|verification failed)",
     r"(invalid|missing)_(thought_|thinking_)?signature",
@@ -142,7 +137,7 @@ def is_signature_refusal(status: int, body: bytes | str) -> bool:
 
 
 def refuses_signature(error: UpstreamError) -> bool:
-    return any(map(_SIGNATURE_REFUSAL.search, (error.message, *error.codes)))
+    return any(re.search(_SIGNATURE_REFUSAL, text) for text in (error.message, *error.codes))
 
 
 def _payload_of(status: int, body: bytes) -> object:

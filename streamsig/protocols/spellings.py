@@ -246,8 +246,8 @@ def _is_blank_part(part: object) -> bool:
 
 
 def _is_precious(key: str, value: object) -> bool:
-    """True for a cache mark or a signature under any name, since losing either would not be a matter of spelling."""
-    return "cache" in key or "signature" in f"{key}{dump_text(value)}".lower()
+    """True for tools, a cache mark or a signature under any name. Losing one would not be a matter of spelling."""
+    return "cache" in key or key.endswith("tools") or "signature" in f"{key}{dump_text(value)}".lower()
 
 
 def _names_user(label: object) -> bool:

@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from streamsig.errors import FailedStopError, StreamsigError, UpstreamError
 from streamsig.models import Traits
 from streamsig.protocols.causes import is_final
-from streamsig.protocols.draft import Draft
 from streamsig.translate.mends import NO_COMPACTION, Mend, mends_for
-from streamsig.translate.steps import RESPELLING, Complaint, Step, names_anything, steps_for
+from streamsig.translate.steps import RESPELLING, Complaint, Refused, Step, names_anything, steps_for
 
 MOST_SENDS = 13
 UNCHANGED = Mend("nothing that it named")
@@ -64,11 +63,10 @@ class Climb(Struct, frozen=True, kw_only=True):
             return self.kept
         return (*(earlier for earlier in self.kept if earlier.refused != mend.refused), mend)
 
-    def next_steps(
-        self, error: UpstreamError, draft: Draft, betas: list[str], history_length: int, advice: Advice
-    ) -> Iterator[Step]:
-        """Yield what to try after the latest error, best first. `draft` is the request that it refused."""
-        for step in self._in_order(error, draft, betas, advice):
+    def next_steps(self, error: UpstreamError, request: Refused, advice: Advice) -> Iterator[Step]:
+        """Yield what to try after the latest error, best first."""
+        history_length = request.history_length
+        for step in self._in_order(error, request, advice):
             mend = step.mend
             if mend.subject:  # it covers the refused history, and new items only after a second refusal
                 earlier = next((kept.reach for kept in self.kept if kept.subject == mend.subject), None)
@@ -77,30 +75,33 @@ class Climb(Struct, frozen=True, kw_only=True):
             if mend not in self.tried and mend not in self.kept:
                 yield replace(step, mend=mend)
 
-    def _in_order(self, error: UpstreamError, draft: Draft, betas: list[str], advice: Advice) -> Iterator[Step]:
+    def _in_order(self, error: UpstreamError, request: Refused, advice: Advice) -> Iterator[Step]:
+        draft = request.draft
         if draft.model.compacts and _may_refuse_compaction(error):
-            yield _row(NO_COMPACTION)
+            yield Step(NO_COMPACTION)
         if not _has_refusing_status(error):
             return
-        yield from map(_row, rows := list(mends_for(error, draft.model)))
+        yield from map(Step, rows := list(mends_for(error, draft.model)))
         if error.kind == "context_overflow":
             return
         complaint = self.complaints[-1]
-        steps = list(steps_for(complaint, draft, betas))
+        steps = list(steps_for(complaint, request))
         named = [step for step in steps if step.is_named(complaint)]
+        blamed = [at for at in complaint.indexes if at < len(draft.history)]
+        named += [step for step in steps if step not in named and any(step.is_about(draft, at) for at in blamed)]
         is_named = bool(rows or named or complaint.names_a_place)
         may_guess = error.kind == "invalid_request"
         if not (is_named or may_guess):
             return
         if not is_named:
-            yield _row(UNCHANGED)
+            yield Step(UNCHANGED)
         guesses = [step for step in steps if step not in named and step.may_guess(draft)] if may_guess else []
         guesses.sort(key=lambda step: (step.mend.refused not in advice.cured, step.mend.refused in advice.failed))
         named.sort(key=lambda step: step.mend.refused not in advice.cured)
         subjects = {mend.subject for mend in self.kept} - {None}
         yield from (step for step in named if step.is_setting)
         yield from (step for step in named or guesses if step.mend.subject in subjects)
-        yield _row(RESPELLING)
+        yield Step(RESPELLING)
         yield from named + guesses
 
 
@@ -132,7 +133,3 @@ def _has_refusing_status(error: UpstreamError) -> bool:
         "not_found": (404,),
     }
     return error.status in statuses.get(error.kind, ())
-
-
-def _row(mend: Mend) -> Step:
-    return Step(mend, words="(?!)")

@@ -14,8 +14,9 @@ from msgspec import Struct
 
 from streamsig.errors import UpstreamError
 from streamsig.models import EFFORTS, Traits, with_changes
+from streamsig.protocols.causes import either
 from streamsig.protocols.dialects import Subject
-from streamsig.protocols.errors import any_of, refuses_signature
+from streamsig.protocols.errors import refuses_signature
 
 _SHARE_OF_WINDOW = 4  # an output limit that fills the window is lowered to a quarter of it
 _WRITERS_TRAITS = frozenset(("thinking", "binds_thinking", "searches", "compacts"))
@@ -38,12 +39,12 @@ class Mend(Struct, frozen=True):
     @property
     def needs_rewriting(self) -> bool:
         """True if no edit of the finished request can make this change, so that the translation must know of it."""
-        return not _WRITERS_TRAITS.isdisjoint(self.changes)
+        return self is PLAIN_CONVERSATION or not _WRITERS_TRAITS.isdisjoint(self.changes)
 
 
 NO_REASONING = Mend("the earlier reasoning", subject="reasoning")
 NO_COMPACTION = Mend("to compact", {"compacts": False})
-NO_SEARCH = Mend("a hosted search", {"searches": False})
+PLAIN_CONVERSATION = Mend("a kind of tool or item, or a call without its result")
 
 _Row: TypeAlias = Callable[[UpstreamError, Traits], Mend | None]
 
@@ -58,15 +59,15 @@ def mends_for(error: UpstreamError, traits: Traits) -> Iterator[Mend]:
     return filter(None, (row(error, traits) for row in rows))
 
 
-def _first_number(pattern: re.Pattern[str], text: str) -> int:
-    found = pattern.search(text)
+def _first_number(pattern: str, text: str) -> int:
+    found = re.search(pattern, text)
     return int(next(filter(None, found.groups())).replace(",", "")) if found else 0
 
 
 def _when(refused: str, changes: Mapping[str, object], *wordings: str) -> _Row:
     """Return a row that makes fixed changes."""
-    pattern, mend = any_of(*wordings), Mend(refused, changes)
-    return lambda error, _: mend if pattern.search(error.message) else None
+    pattern, mend = either(*wordings), Mend(refused, changes)
+    return lambda error, _: mend if re.search(pattern, error.message) else None
 
 
 def _signature(error: UpstreamError, _: Traits) -> Mend | None:
@@ -75,7 +76,7 @@ def _signature(error: UpstreamError, _: Traits) -> Mend | None:
 
 _NUMBER = r"`?(\d{1,3}(?:,\d{3}){1,2}|\d{3,9})"
 _LIMIT = r"max(?:imum)?[_ ]?(?:completion|output|new)?[_ ]?tokens"
-_OUTPUT_CAP = any_of(
+_OUTPUT_CAP = either(
     rf"{_LIMIT}: \d+ > {_NUMBER}, which is the maximum",  # Anthropic
     rf"supports at most {_NUMBER} (?:completion|output) tokens",  # OpenAI
     rf"(?<!\+ )(?<!\+ `){_LIMIT}.{{0,100}}?"  # Groq, Volcengine; a sum with the limit is about the window
@@ -83,8 +84,8 @@ _OUTPUT_CAP = any_of(
     rf"{_LIMIT}.{{0,40}}?\[\d, ?{_NUMBER}\]",  # DeepSeek, Alibaba
     rf"{_LIMIT}.{{0,40}}?exceeds (?:the )?(?:model\S* )?(?:limit|maximum)(?: of| output tokens)? \(?{_NUMBER}",
 )
-_EXCLUSIVE_CAP = any_of(rf"{_LIMIT}.{{0,100}}? to {_NUMBER} \(exclusive\)")  # Gemini
-_WINDOW = any_of(
+_EXCLUSIVE_CAP = either(rf"{_LIMIT}.{{0,100}}? to {_NUMBER} \(exclusive\)")  # Gemini
+_WINDOW = either(
     rf"maximum context length (?:is|of) \(?{_NUMBER}",  # OpenAI, DeepSeek, OpenRouter, vLLM, SGLang
     rf"context limit: \d+ \+ \d+ > {_NUMBER}",  # Anthropic
     rf"model token limit: {_NUMBER}",  # Kimi
@@ -92,7 +93,7 @@ _WINDOW = any_of(
     rf"max_model_len\D{{1,20}}{_NUMBER}",  # vLLM
     rf"context length is only {_NUMBER}",  # vLLM
 )
-_PROMPT = any_of(
+_PROMPT = either(
     rf"{_NUMBER} (?:tokens )?(?:in the messages|in your prompt|of text input|from the input|`?inputs?`? tokens)",
     rf"(?:messages resulted in|context limit:) {_NUMBER}",
 )
@@ -116,7 +117,7 @@ def _lower_output(most: int, traits: Traits) -> Mend | None:
 
 
 _LIST_OF_VALUES = r"\b(?:supported|valid|allowed) (?:values|levels|efforts)"
-_EFFORT_CHOICES = any_of(
+_EFFORT_CHOICES = either(
     rf"(?:effort|thinking.?level|'(?:none|minimal|xhigh|max)').{{0,120}}?"
     rf"(?:{_LIST_OF_VALUES}|one of|should be|must be)(.{{1,120}})",
     r"invalid option: expected one of (\W{0,2}(?:xhigh|max)\W{1,5}x?high\b.{1,120})",  # OpenRouter names no field
@@ -124,7 +125,7 @@ _EFFORT_CHOICES = any_of(
 
 
 def _efforts(error: UpstreamError, traits: Traits) -> Mend | None:
-    found = _EFFORT_CHOICES.search(error.message)
+    found = re.search(_EFFORT_CHOICES, error.message)
     if not found:
         return None
     choices = re.split(r"[.;] |\b(?:got|not|input)\b", (found[1] or found[2]).lower())[0]
@@ -133,7 +134,7 @@ def _efforts(error: UpstreamError, traits: Traits) -> Mend | None:
     return Mend("the reasoning effort", {"efforts": efforts}) if efforts else None
 
 
-_ALWAYS_THINKS = any_of(
+_ALWAYS_THINKS = either(
     r"reasoning is mandatory|only works in thinking mode|(thinking|reasoning).{0,30}cannot be (disabled|turned off)",
     r"effort.{0,40}\bnone\b.{0,30}(not supported|invalid)|(not support|invalid.{0,20}effort).{0,20}\bnone\b",
 )
@@ -141,7 +142,7 @@ _ALWAYS_THINKS = any_of(
 
 def _thinking_off(error: UpstreamError, traits: Traits) -> Mend | None:
     efforts = tuple(effort for effort in traits.efforts if effort != "none")
-    return Mend("to stop thinking", {"efforts": efforts}) if _ALWAYS_THINKS.search(error.message) else None
+    return Mend("to stop thinking", {"efforts": efforts}) if re.search(_ALWAYS_THINKS, error.message) else None
 
 
 _UNSUPPORTED = r"(?:(?:not|isn't) (?:currently |yet )?(?:supported|allowed|permitted|enabled)|unsupported|deprecated)"
@@ -202,8 +203,8 @@ _TABLE: tuple[_Row, ...] = (
         r"tag .adaptive. found.{0,40}does not match",
     ),
     _when(
-        NO_SEARCH.refused,
-        NO_SEARCH.changes,
+        "a hosted search",
+        {"searches": False},
         rf"{_SEARCH}.{{0,40}}?(not (supported|enabled|available)|does not match any)",  # OpenAI, Gemini, Anthropic
         rf"(unsupported|unknown|not support) (tool|variant).{{0,20}}{_SEARCH}",
     ),

@@ -9,40 +9,38 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamsig import protocols, providers
-from streamsig.errors import NoSearchError, RequestError, StreamsigError, UpstreamError, UsageError, excerpt
+from streamsig.errors import NoSearchError, RequestError, StreamsigError, UpstreamError, UsageError
 from streamsig.events import Usage
-from streamsig.formats.jsonio import JSONObject, dumps, load_object
+from streamsig.formats.jsonio import dumps, load_object
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from streamsig.models import Effort, TraitOverrides, Traits, with_changes
 from streamsig.notes import Note
 from streamsig.protocols import ProtocolName
 from streamsig.protocols.causes import is_far_too_large, is_final
-from streamsig.protocols.dialects import NO_RULES, Fitter
+from streamsig.protocols.dialects import NO_RULES
 from streamsig.protocols.draft import Draft
-from streamsig.protocols.endpoint import safe_headers
 from streamsig.protocols.errors import error_in, http_error
-from streamsig.protocols.protocol import Protocol
-from streamsig.protocols.web_tools import fit_web_tools_in_place
-from streamsig.provenance.gemini_shape import is_bare_uuid, is_sentinel
-from streamsig.provenance.policy import Decision, Target, decide
+from streamsig.provenance.policy import Target
 from streamsig.providers import Provider, Service
 from streamsig.providers.api import Api, Envelope
 from streamsig.providers.betas import filter_betas, needs_rejected_beta
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import ParsedRequest
-from streamsig.requests.review import LocatedSignature, Review, Sentinels
 from streamsig.streams.context import RequestFacts, Stamps
+from streamsig.translate.editing import (
+    apply_mends,
+    edit_in_place,
+    protocol_headers,
+    refuse_losses,
+    rewrite_conversation,
+)
 from streamsig.translate.ladder import MOST_SENDS, UNCHANGED, Advice, Climb, may_be_cured
-from streamsig.translate.mends import NO_COMPACTION, Mend, with_mends
+from streamsig.translate.mends import NO_COMPACTION, PLAIN_CONVERSATION, Mend, with_mends
 from streamsig.translate.pipelines import Edit, HookGuard, Watch
 from streamsig.translate.rewriting import rewrite
-from streamsig.translate.steps import Complaint
+from streamsig.translate.steps import Complaint, Refused
 from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.whole import translate_whole
-
-_ROLE_TRAITS = ("takes_later_system", "takes_developer_role", "takes_user_after_tool")
-# These notes tell of an addition, or of what the client itself has lost.
-_NO_LOSS = ("content_added", "sentinel_added", "signature_missing", "signature_reencoded")
 
 
 class Origin(Struct, frozen=True):
@@ -229,10 +227,12 @@ def translate_parsed(
         request, origin.headers, protocol.endpoint.betas, destination.provider
     )
     if is_native:
-        review = _edit_in_place(request, job, is_model_given=destination.model is not None)
+        review = edit_in_place(request, job, is_model_given=destination.model is not None)
         is_changed, dialect = review.is_changed, _dialect_of(destination, job)
         must_reencode = review.is_summary or (needs_envelope and api.wraps_events)
         facts = RequestFacts(reencode=must_reencode, is_summary=review.is_summary)
+        if PLAIN_CONVERSATION in mends:
+            is_changed, facts = True, rewrite_conversation(request, origin.protocol, job, facts)
     else:
         (request, facts), is_changed, dialect = rewrite(request, origin.protocol, job), True, traits
         facts = facts if origin.carry_in_ids else replace(facts, carries_in_ids=False)
@@ -243,13 +243,13 @@ def translate_parsed(
     is_changed |= fitter.fit(dialect, job, facts)
     history_length = len(fitter.history)
     if mends:
-        is_changed |= _apply_mends(fitter, mends)
+        is_changed |= apply_mends(fitter, mends)
     facts = fitter.facts if retained is None else replace(fitter.facts, retained=retained)
-    headers = _protocol_headers(protocol, fitter, origin.headers if is_same_protocol else {}, mends)
+    headers = protocol_headers(protocol, fitter, origin.headers if is_same_protocol else {}, mends)
     if destination.provider and destination.provider.betas is not None and protocol.endpoint.betas:
         is_changed |= filter_betas(request, headers, protocol.endpoint.betas, destination.provider, job.notes)
     if origin.strict:
-        _refuse_losses(job.notes)
+        refuse_losses(job.notes)
     if needs_envelope:
         request, is_changed = api.wrap(request, Envelope(model, destination.project, headers)), True
 
@@ -281,9 +281,7 @@ def next_turn(turn: Turn, error: UpstreamError, advice: Advice) -> Turn | None:
         climb = Climb(complaints=(complaint,), kept=source.mends, sent=(_fingerprint(turn),))
     if len(climb.sent) >= MOST_SENDS or not may_be_cured(error, turn.traits) or is_too_large(turn, error):
         return None
-    betas = protocols.get(turn.upstream).endpoint.betas
-    asked_betas = betas.take(dict(source.origin.headers)) if betas and turn.client == turn.upstream else []
-    for step in climb.next_steps(error, draft_of(turn), asked_betas, turn._history_length, advice):
+    for step in climb.next_steps(error, _refused(turn), advice):
         try:
             plainer = translate_parsed(source.parsed, source.origin, source.destination, climb.with_mend(step.mend))
         except NoSearchError:
@@ -296,6 +294,16 @@ def next_turn(turn: Turn, error: UpstreamError, advice: Advice) -> Turn | None:
                 return replace(plainer, _climb=replace(climb, trial=step, sent=(*climb.sent, fingerprint)))
         climb = replace(climb, tried=(*climb.tried, step.mend))
     return None
+
+
+def _refused(turn: Turn) -> Refused:
+    source, client = turn._source, protocols.get(turn.client)
+    is_same_protocol = turn.client == turn.upstream
+    betas = (
+        client.endpoint.betas.take(dict(source.origin.headers)) if client.endpoint.betas and is_same_protocol else []
+    )
+    has_strict_format = client.fitter(source.parsed.fields, turn.traits).has_strict_format()
+    return Refused(draft_of(turn), turn._history_length, betas, is_same_protocol, has_strict_format)
 
 
 def draft_of(turn: Turn) -> Draft:
@@ -346,60 +354,3 @@ def _dialect_of(destination: Destination, job: TranslationJob) -> Traits:
 
 def _wants_usage(origin: Origin, traits: Traits) -> bool:
     return (traits.cuts_prompts or origin.needs_usage) and "stream_options" not in traits.refused_fields
-
-
-def _apply_mends(fitter: Fitter, mends: tuple[Mend, ...]) -> bool:
-    """Fit the finished request again. A mend may add a message, so the rules for the order of roles hold here too."""
-    roles = {name: getattr(fitter.dialect, name) for name in _ROLE_TRAITS}
-    fitter.model = with_mends(fitter.model, mends)
-    for mend in mends:
-        if mend.needs_rewriting:
-            fitter.job.note("mended", "request", f"the upstream refused {mend.refused}")
-    reach = {mend.subject: mend.reach for mend in mends if mend.subject}
-    return fitter.fit(with_mends(replace(NO_RULES, **roles), mends), fitter.job, fitter.facts, reach)
-
-
-def _protocol_headers(
-    protocol: Protocol, fitter: Fitter, client_headers: Mapping[str, str], mends: tuple[Mend, ...]
-) -> dict[str, str]:
-    """Return the protocol's version and betas: the client's, and those that the request's fields need."""
-    endpoint, betas = protocol.endpoint, protocol.endpoint.betas
-    headers = {**endpoint.headers, **safe_headers(client_headers, endpoint.relayed_headers)}
-    if betas and (refused := {name for mend in mends for name in mend.betas}):
-        asked, needed = betas.take(headers), {beta for path, beta in betas.fields.items() if fitter.slots(path)}
-        dropped = [beta for beta in asked if beta in refused or ("*" in refused and beta not in needed)]
-        betas.add(headers, (beta for beta in asked if beta not in dropped))
-        if dropped:
-            fitter.job.note("mended", betas.header, f"the upstream refused {', '.join(map(excerpt, dropped))}")
-    if betas:
-        betas.add(headers, protocol.betas_needed(fitter.request))
-    return headers
-
-
-def _refuse_losses(notes: list[Note]) -> None:
-    for note in notes:
-        if not note.is_routine and note.code not in _NO_LOSS:
-            raise RequestError(note.place, f"{note.message}, and a strict request may lose nothing")
-
-
-def _edit_in_place(request: JSONObject, job: TranslationJob, is_model_given: bool) -> Review:
-    """Edit a request that keeps its protocol as little as possible. Return the record of the edit."""
-    target = job.target
-
-    def judge(found: LocatedSignature) -> Decision | None:
-        if not found.is_carrier and not (is_model_given and target.family and found.carried.signature):
-            return None
-        value = found.carried.signature
-        if target.family == "gemini" and not found.is_carrier and (is_sentinel(value) or is_bare_uuid(value)):
-            return None  # the client chose this stand-in itself
-        return decide(found.carried, target, first_call=found.first_call)
-
-    sentinels: Sentinels = "current_turn" if is_model_given and job.traits.needs_call_signature else "none"
-    review = Review(judge, job.traits, sentinels=sentinels, notes=job.notes, allowance=job.allowance)
-    review.replaces_compaction = not job.traits.compacts or target.has_other_vendors_model
-    protocol = protocols.get(target.protocol)
-    if is_model_given and request.get("model", job.model if protocol.has_model_in_url else None) != job.model:
-        request["model"], review.is_changed = job.model, True
-    protocol.review(request, review)
-    review.is_changed |= fit_web_tools_in_place(request, job.traits, job.notes)
-    return review

@@ -16,7 +16,7 @@ from tests.support.streams import PROTOCOLS, Say, sse, stream
 LOCAL = Upstream("chat", "http://127.0.0.1:9/v1", api_key="")
 USER = {"role": "user", "content": "Hi"}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "TUFSSw=="}}
-WINDOW = "This model's maximum context length is 131072 tokens. However, you requested {} tokens ({} in the messages)."
+ANSWER = {"role": "assistant", "content": "Hello"}
 
 
 def rejecting(*names, refuse=refused):
@@ -27,8 +27,8 @@ def rejecting(*names, refuse=refused):
     return answer
 
 
-def as_event(message):
-    return httpx.Response(200, content=sse({"error": {"message": message}}))
+def as_event(message, **fields):
+    return httpx.Response(200, content=sse({"error": {"message": message} | fields}))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -149,3 +149,123 @@ def test_litellms_proxy_is_known_by_its_answer_and_gets_signatures_in_its_own_fi
             body = {"model": "claude-sonnet-4-5", "max_tokens": 9, "stream": True, "messages": messages}
             assert http.post("http://any/v1/messages", json=body).is_success
     assert sent[1]["messages"][1].get("thinking_blocks") == ([thinking] if is_litellm else None)
+
+
+class Host:
+    """Refuses without a reason what `objects` finds in a body. `ask` returns the bodies sent for one request."""
+
+    def __init__(self, objects, **settings):
+        def answer(request):
+            return refused(f"No {len(self.gateway.sent)}") if objects(request.content.decode()) else fine()
+
+        self.gateway = Gateway(LOCAL, answer, **settings)
+
+    def ask(self, *messages, caller="ann", **fields):
+        before = len(self.gateway.sent)
+        self.answer = self.gateway.ask(headers={"x-api-key": caller}, messages=list(messages), **fields)
+        return [request.content.decode() for request in self.gateway.sent[before:]]
+
+
+def said(text):
+    return {"role": "user", "content": text}
+
+
+def shown(data):
+    return [said([IMAGE | {"source": IMAGE["source"] | {"data": data}}]), ANSWER, USER]
+
+
+def test_a_lesson_serves_its_own_conversation_settings_and_caller():
+    host = Host(lambda body: "top_p" in body)
+    marked = said([{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}])
+    first = host.ask(marked, top_p=0.5, system="Monday")
+    assert len(host.ask(USER, ANSWER, USER, top_p=0.5, system="Tuesday")) == 1 < len(first)
+    assert host.answer.headers["streamsig-notes"] == "mended"
+    assert host.ask(marked, top_p=0.5, system="Monday", caller="bob") == first
+    assert "top_p" in host.ask(USER, top_p=0.6, system="Monday")[0]
+    assert "top_p" in host.ask(said("Other"), top_p=0.5, system="Monday")[0]
+
+
+def test_three_conversations_in_a_row_make_a_cure_general():
+    refuses = [True]
+    host = Host(lambda body: refuses and "temperature" in body)
+
+    def counts(*names):
+        return [len(host.ask(said(name), top_p=0.5, temperature=0.5)) for name in names]
+
+    assert counts("a", "b") == [5, 3]  # the second tries the first one's cure before any other step
+    refuses.clear()
+    assert counts("c") == [1]
+    refuses.append(True)
+    assert counts(*"defgh") == [3, 3, 3, 1, 1]
+
+
+def test_media_is_left_out_of_new_items_only_after_a_second_refusal():
+    host, history = Host(lambda body: "QkFE" in body), [*shown("QkFE"), ANSWER, *shown("R09PRA==")]
+    host.ask(*history[:3])
+    assert [("QkFE" in body, "R09PRA" in body) for body in host.ask(*history)] == [(False, True)]
+    history += [ANSWER, *shown("QkFE")]
+    assert len(host.ask(*history)) == 3 and len(host.ask(*history, ANSWER, *shown("QkFE"))) == 1
+    assert all("QkFE" in host.ask(said(name), ANSWER, *shown("QkFE"))[0] for name in "abcde")
+
+
+def test_use_does_not_renew_a_lesson(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(memory.time, "monotonic", lambda: now[0])
+    host, counts = Host(lambda body: "top_p" in body), []
+    for now[0] in 1, 2000, 3500, 3700:
+        counts.append(len(host.ask(USER, top_p=0.5)) > 1)
+    assert counts == [True, False, False, True]
+
+
+def test_one_caller_cannot_push_out_the_lessons_of_another(monkeypatch):
+    monkeypatch.setattr("streamsig.gateway.lessons._MOST_FOR_A_CALLER", 4)
+    host = Host(lambda body: "top_p" in body)
+    for caller, top_p in ("bob", 0.1), ("ann", 0.1), ("ann", 0.2), ("ann", 0.3):
+        host.ask(USER, top_p=top_p, caller=caller)
+    assert [len(host.ask(USER, top_p=0.1, caller=caller)) > 1 for caller in ("bob", "ann")] == [False, True]
+
+
+def test_a_hopeless_request_gets_the_first_error_and_is_then_sent_once():
+    host = Host(lambda _: True)
+    assert len(host.ask(USER, top_p=0.5)) > 2 and '"No 1"' in host.answer.text
+    assert len(host.ask(USER, top_p=0.5)) == 1 < len(host.ask(USER, top_p=0.5, caller="bob"))
+
+
+def test_a_search_that_ran_out_of_sends_goes_on_with_the_next_turn(monkeypatch):
+    monkeypatch.setattr("streamsig.translate.turn.MOST_SENDS", 4)
+    host = Host(lambda body: "temperature" in body)
+    for history, status in ([USER], 400), ([USER, USER], 200):
+        host.ask(*history, top_p=0.5, temperature=0.5)
+        assert host.answer.status_code == status
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("refuse", [refused, lambda words: as_event(words, type="invalid_request_error")])
+def test_the_client_gets_the_first_refusal_or_the_error_that_ended_the_search(form, refuse):
+    gateway = Gateway(LOCAL, lambda _: refuse("Later" if gateway.sent[1:] else "First"), form)
+    assert "First" in (text := gateway.ask(top_p=0.5).text) and "Later" not in text
+    gateway = Gateway(LOCAL, lambda _: refused("Slow down", 429) if gateway.sent[2:] else refuse("First"), form)
+    assert "Slow down" in gateway.ask(top_p=0.5).text and len(gateway.sent) == 3
+
+
+def test_an_unexplained_refusal_of_a_request_far_beyond_the_window_is_an_overflow():
+    host = Host(lambda _: True, traits={"*": {"context_window": 999}})
+    assert len(host.ask(said("word " * 2000))) == 1 and "prompt is too long" in host.answer.text
+
+
+@pytest.mark.parametrize(("settings", "status"), [({"mend": False}, 400), ({"strict": True}, 400), ({}, 200)])
+def test_mending_can_be_switched_off(settings, status):
+    host = Host(lambda body: "top_p" in body, **settings)
+    assert (len(host.ask(USER, top_p=0.5)) == 1, host.answer.status_code) == ("mend" in settings, status)
+
+
+def test_a_repeatable_gateway_learns_nothing():
+    host = Host(lambda body: "top_p" in body, repeatable=True)
+    assert host.ask(USER, top_p=0.5) == host.ask(USER, top_p=0.5)
+
+
+@pytest.mark.parametrize(("provider", "is_asked"), [("vllm", True), ("mistral", False), (None, False)])
+def test_a_known_host_is_asked_for_the_usage_of_a_relayed_chat_stream(provider, is_asked):
+    gateway = Gateway(Upstream("chat", LOCAL.base_url, api_key="", provider=provider), lambda _: fine())
+    assert "streamsig-notes" not in gateway.ask("chat").headers
+    assert ("stream_options" in gateway.bodies[0]) is is_asked

@@ -39,6 +39,7 @@ _KNOWN_KEYS = {
     "tools:function": "type function",
     "tools.function": "name description parameters strict",
 }
+_PLAIN_TYPES = {"tools messages.tool_calls": "function", "messages.content": "text image_url file input_audio"}
 _DEFAULTS: dict[str, object] = {
     "store logprobs tools.function.strict": False,
     "parallel_tool_calls": True,
@@ -61,6 +62,7 @@ class ChatFitter(Fitter):
     other_names = "messages.name function_call.name"
     contents = "messages.content"
     known_keys = _KNOWN_KEYS
+    plain_types = _PLAIN_TYPES
     labels = "metadata"
     defaults = _DEFAULTS
 
@@ -147,10 +149,9 @@ class ChatFitter(Fitter):
         on_text = dialect.needs_reasoning_on_text and self.request.get("tools")
         lacking = [
             message
-            for _, message in objects(self.request, "messages")
-            if message.get("role") == "assistant" and (message.get(field) in (None, "") and message.get(field) != blank)
-            if "reasoning_opaque" not in message
+            for message in self.objects("messages:assistant")
             if (dialect.needs_reasoning_content if message.get("tool_calls") else on_text)
+            and not (message.get(field) or message.get(field) == blank or "reasoning_opaque" in message)
         ]
         if lacking and field in ("reasoning_content", "reasoning"):
             self.note("content_added", self.job.history_field, f"this model needs a {field} field", is_routine=True)

@@ -35,6 +35,7 @@ _KNOWN_KEYS = {
     "messages.content:tool_result": "type tool_use_id content is_error",
     "tools:custom tools:": "type name description input_schema input_examples strict defer_loading allowed_callers",
 }
+_PLAIN_TYPES = {"messages.content messages.content.content": "text image document thinking tool_use tool_result"}
 _DEFAULTS: dict[str, object] = {
     "tools.strict tools.defer_loading messages.content.is_error": False,
     "tools.type": "custom",
@@ -57,6 +58,7 @@ class ClaudeFitter(Fitter):
     other_names = "messages.content.content.tool_name"
     contents = "system messages.content messages.content.content"
     known_keys = _KNOWN_KEYS
+    plain_types = _PLAIN_TYPES
     defaults = _DEFAULTS
     has_json_mode = False
 

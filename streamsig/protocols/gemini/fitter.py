@@ -9,7 +9,7 @@ from streamsig.models import EFFORTS, Effort, Traits
 from streamsig.protocols.dialects import Fitter
 from streamsig.protocols.draft import Attachment, with_text
 from streamsig.protocols.gemini import native
-from streamsig.protocols.gemini.spelling import call_of, camel_cased, response_of, unwrapped
+from streamsig.protocols.gemini.spelling import call_of, camel_cased, unwrapped
 from streamsig.requests import attachments, settings
 from streamsig.requests.review import IdSlot
 from streamsig.requests.schemas import camel_case
@@ -166,11 +166,12 @@ class GeminiFitter(Fitter):
 
 
 def _add_attachments(at: int, holder: JSONObject, is_result: bool, found: list[Attachment]) -> None:
-    for _, part in objects(holder, "parts"):
-        if "text" in part:
+    parts = holder.get("parts")
+    for part in parts if type(parts) is list else ():
+        if type(part) is not dict or "text" in part:
             continue
-        if file := object_at(part, "inlineData") or object_at(part, "fileData"):
+        if type(file := part.get("inlineData") or part.get("fileData")) is dict:
             media = Media(at, text_at(file, "mimeType"), text_at(file, "data"), text_at(file, "fileUri"))
             found.append(Attachment(media, part, holder, is_result, attachments.as_text(media)))
-        elif "parts" in (result := response_of(part)):
+        elif type(result := part.get("functionResponse")) is dict and "parts" in result:
             _add_attachments(at, result, True, found)

@@ -28,6 +28,7 @@ _KNOWN_KEYS = {
     "input:reasoning": "type id summary content encrypted_content",
     "tools:function": "type name description parameters strict defer_loading",
 }
+_PLAIN_TYPES = {"tools": "function web_search", "input": "message reasoning function_call function_call_output"}
 _DEFAULTS: dict[str, object] = {
     "parallel_tool_calls tools.external_web_access": True,
     "background tools.defer_loading": False,
@@ -53,6 +54,8 @@ class ResponsesFitter(Fitter):
     parts_keys = ("content", "output")
     text_type = "input_text"
     known_keys = _KNOWN_KEYS
+    plain_types = _PLAIN_TYPES
+    may_store = True
     labels = "metadata client_metadata"
     defaults = _DEFAULTS
 

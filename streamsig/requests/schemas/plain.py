@@ -1,6 +1,6 @@
 """Rewrite a tool's schema for a host that takes only plain ones. Each function returns a copy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from streamsig.formats.access import object_at
 from streamsig.formats.jsonio import JSONObject
@@ -24,6 +24,7 @@ _TYPE_BY_KEYWORD = {
     **dict.fromkeys(("minimum", "maximum", "multipleOf"), "number"),
 }
 _TYPED = ("type", "$ref", *COMBINATORS)
+_HOLDERS = {"properties", "items", "$defs", "definitions", *COMBINATORS}
 _COMMON_KEYWORDS = ("type", "description", "properties", "required", "items", "enum")
 
 
@@ -35,27 +36,16 @@ def with_prefix_items(schema: JSONObject) -> JSONObject:
     return with_subschemas(schema, with_prefix_items)
 
 
-def _inner_values(schema: JSONObject) -> Iterator[object]:
-    yield from object_at(schema, "properties").values()
-    if isinstance(items := schema.get("items"), dict):
-        yield items
-
-
 def lacks_types(schema: JSONObject) -> bool:
-    """True if `with_types` may change the schema. It is much quicker than that."""
-    waiting = [schema]
+    """True if `with_types` may change the schema. It copies nothing, so it is quick."""
+    waiting: list[object] = [schema]
     for each in waiting:
-        if "type" not in each and each.keys().isdisjoint(_TYPED):
+        if type(each) is not dict or each.keys().isdisjoint(_TYPED):
             return True
-        if len(each) > 1 or "type" not in each:
-            waiting += (inner for inner in _inner_values(each) if isinstance(inner, dict))
-            for keyword in each.keys() & ("$defs", "definitions", *COMBINATORS):
-                waiting += members(each, keyword, dict) or filter(_is_object, object_at(each, keyword).values())
+        for keyword in each.keys() & _HOLDERS:
+            value = each[keyword]
+            waiting += value if type(value) is list else [value] if keyword == "items" else object_at(value).values()
     return False
-
-
-def _is_object(value: object) -> bool:
-    return isinstance(value, dict)
 
 
 def with_types(schema: JSONObject) -> JSONObject:
