@@ -34,7 +34,7 @@ from streamsig.requests.parsing import ParsedRequest
 from streamsig.streams.context import Stamps
 from streamsig.translate.ladder import is_refusal, may_be_cured
 from streamsig.translate.mends import Mend
-from streamsig.translate.steps import FILES, IMAGES, Complaint
+from streamsig.translate.steps import FILES, IMAGES, Complaint, names_anything
 from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.turn import Destination, Origin, Turn, draft_of, is_too_large, next_turn, translate_parsed
 from streamsig.translate.whole import WholeAnswer
@@ -169,8 +169,9 @@ class Attempt:
         """True if the media that the user has just sent may be what the upstream refused."""
         if not isinstance(error, UpstreamError) or is_final(error.codes, error.message):
             return False
-        fresh = draft_of(self.turn).fresh_media() if error.kind in ("invalid_request", "too_large") else []
-        return bool(fresh or (self.answer and self._refused_media(error)))
+        if error.kind in ("invalid_request", "too_large"):
+            return bool(draft_of(self.turn).fresh_media())
+        return is_refusal(error) and bool(self._blamed_media(error))
 
     def remember_mends(self) -> None:
         """Call this once the upstream has accepted the request."""
@@ -220,17 +221,19 @@ class Attempt:
         if is_too_large(self.turn, error):
             message = f"the request is far larger than the model's context window: {error.message}"
             return UpstreamError(message, kind="context_overflow")
-        if is_refusal(error) and (kind := self._refused_media(error)):
-            advice = refuse_fresh(protocols.get(self.turn.client).history_field, "this upstream", kind).message
+        if self._setup.mend and is_refusal(error) and (kind := self._blamed_media(error)):
+            advice = refuse_fresh(protocols.get(self.turn.client).history_field, "perhaps this upstream", kind).message
             return UpstreamError(f"{advice} The upstream said: {error.message}", kind="invalid_request")
         return None
 
-    def _refused_media(self, error: UpstreamError) -> str:
-        """Return words for the media that the user has just sent, if the error names its kind."""
-        complaint = Complaint(error)
-        named = {step is IMAGES for step in (IMAGES, FILES) if step.is_named(complaint)}
-        fresh = draft_of(self.turn).fresh_media() if named else []
-        return next((kind_of(media.media_type) for media in fresh if media.is_image in named), "")
+    def _blamed_media(self, error: UpstreamError) -> str:
+        """Return words for the media that the user has just sent, if the error blames it, or nothing else."""
+        complaint, draft = Complaint(error), draft_of(self.turn)
+        is_vague = error.kind == "invalid_request" and not names_anything(complaint)
+        for media in draft.fresh_media():
+            if is_vague or media.at in complaint.indexes or (IMAGES if media.is_image else FILES).is_named(complaint):
+                return kind_of(media.media_type)
+        return ""
 
     def _relay_compaction(self, body: bytes) -> bytes:
         read = ENDPOINTS[self.turn.upstream].read_compaction

@@ -248,6 +248,14 @@ def test_the_client_gets_the_first_refusal_or_the_error_that_ended_the_search(fo
     assert "Slow down" in gateway.ask(top_p=0.5).text and len(gateway.sent) == 3
 
 
+@pytest.mark.parametrize(
+    ("words", "is_blamed"), [("No", True), ("See messages[0]", True), ("See messages[1]", False), ("Bad seed", False)]
+)
+def test_a_client_is_told_how_to_go_on_if_its_new_image_may_be_the_cause(words, is_blamed):
+    text = Gateway(LOCAL, lambda _: refused(words)).ask(messages=[said([IMAGE])]).text
+    assert words in text and ("Could not process image" in text) is is_blamed
+
+
 def test_an_unexplained_refusal_of_a_request_far_beyond_the_window_is_an_overflow():
     host = Host(lambda _: True, traits={"*": {"context_window": 999}})
     assert len(host.ask(said("word " * 2000))) == 1 and "prompt is too long" in host.answer.text
