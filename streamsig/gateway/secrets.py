@@ -20,17 +20,21 @@ KEY_NAME = re.compile(
     r"(?i:key|token|secret|(?<!by)pass(?:word|wd|phrase|code)?|auth(?:ori[sz]ation|entication)?|sig(?:nature)?"
     r"|credential|cookie|^code$)(?![a-z])|(?i:keys|secrets|credentials)$"
 )
-# The fields of a request that hold the credential of an MCP server, or of a provider behind LiteLLM.
-_KEY_FIELDS = "authorization authorization_token api_key aws_secret_access_key aws_session_token vertex_credentials"
-_HEADER_FIELDS = ("headers", "extra_headers")
-_ANY_KEY_FIELD = re.compile(b'"(?:%b)"' % "|".join([*_KEY_FIELDS.split(), *_HEADER_FIELDS]).encode())
-_HISTORY_FIELDS = {protocols.get(name).history_field for name in protocols.NAMES}
+# The fields of a request that hold the credentials of an MCP server, a search service, or a provider behind LiteLLM.
+_KEY_FIELD = re.compile(
+    r"authorization(?:_token)?|api_?key(?:_?string)?|access_?token|aws_(?:secret_access_key|session_token)"
+    r"|vertex_credentials|(?:extra_)?headers",
+    re.I,
+)
+_CONTENT_FIELDS = {"properties", *(protocols.get(name).history_field for name in protocols.NAMES)}
 
 _LONG_RUN = re.compile(r"[\w-]{16,}")
 _PIECE_OF_A_NAME = re.compile(r"[a-z]{0,20}(?:[A-Z][a-z]{2,20}){0,5}\d{0,4}[a-z]?|[A-Z]{1,15}|20\d{6}|\w{1,3}")
 _ORDINARY_TEXT = re.compile(rb"[A-Za-z _-]{1,15}|\d{1,15}|.{1,8}")  # such as `not-needed`, `123456` or `sk-1234`
 # A line of an answer that is not a model's output: an error, a comment, or anything but JSON.
-_NOT_OUTPUT = re.compile(rb'"(?:errors?|detail)"\s*:\s*["{\[]|(?:message|msg)"\s*:\s*"|\A(?::|(?!.*"\s*:))', re.I)
+_NOT_OUTPUT = re.compile(
+    rb'"(?:error\w{0,20}|detail)"\s*:\s*["{\[]|(?:message|msg)"\s*:\s*"|:\s*"error"|\A(?::|(?!.*"\s*:))', re.I
+)
 _ESCAPE = re.compile(rb"[\\%&]")
 _LONGEST_SPELLING = 12  # bytes for one byte of a key; `_spellings` allows no more
 # Bedrock's binary frames start with two lengths and their checksum, and end with a checksum of the whole.
@@ -154,23 +158,26 @@ class BodyHider:
 
 def without_credential_fields(body: bytes) -> bytes:
     """Return a request without the credentials that its settings and tools hold, as for an MCP server."""
-    if _ANY_KEY_FIELD.search(body):
-        with suppress(StreamsigError):
-            request = loads(body)
-            if (cleaned := _without_credentials(request)) != request:
-                return dumps(cleaned)
+    with suppress(StreamsigError):
+        request = loads(body)
+        if (cleaned := _without_credentials(request)) != request:
+            return dumps(cleaned)
     return body
 
 
-def _without_credentials(value: Any, name: str = "", holder: str = "") -> Any:
-    if isinstance(value, str):
-        is_key = name in _KEY_FIELDS.split() or holder in _HEADER_FIELDS
-        return _HIDDEN.decode() if is_key else value
-    if isinstance(value, dict) and name not in _HISTORY_FIELDS:
-        return {key: _without_credentials(member, key, name) for key, member in value.items()}
-    if isinstance(value, list) and name not in _HISTORY_FIELDS:
-        return [_without_credentials(member) for member in value]
-    return value
+def _without_credentials(value: Any, is_key: bool = False, is_content: bool = False) -> Any:
+    """A history and a schema are content, whatever their fields are called. But a history may add an MCP server."""
+    if isinstance(value, list):
+        return [_without_credentials(member, is_key, is_content) for member in value]
+    if not isinstance(value, dict):
+        return _HIDDEN.decode() if is_key and isinstance(value, str) else value
+    is_content = is_content and value.get("type") not in ("mcp", "mcp_server")
+    return {
+        name: _without_credentials(
+            member, is_key or bool(not is_content and _KEY_FIELD.fullmatch(name)), is_content or name in _CONTENT_FIELDS
+        )
+        for name, member in value.items()
+    }
 
 
 def _runs_like_keys(value: str) -> list[str]:

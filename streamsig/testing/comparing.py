@@ -87,7 +87,7 @@ class Request:
 
     @classmethod
     def of_client(cls, client: SavedClient, ignore: list[re.Pattern[str]]) -> Self:
-        return cls(f"{client.operation} {client.model}", client.body, ignore)
+        return cls(client.operation, client.body, ignore, model=client.model)
 
     @cached_property
     def addressee(self) -> Addressee:
@@ -142,7 +142,7 @@ class Request:
 
     @cached_property
     def _fields(self) -> JSONObject:
-        return {"(the URL)": self._heading, **_edited(self._parsed, self._blank)}
+        return self._edited_fields(self._blank)
 
     @cached_property
     def _numbered_fields(self) -> JSONObject:
@@ -152,8 +152,10 @@ class Request:
             return f"(made-up id {numbers.setdefault(found[0], len(numbers))})"
 
         # Ids are numbered first, because a pattern such as \d+ would blank a different part of each.
-        numbered = _edited(self._parsed, lambda text: self._blank(_MADE_UP_ID.sub(number, text)))
-        return {"(the URL)": self._heading, **numbered}
+        return self._edited_fields(lambda text: self._blank(_MADE_UP_ID.sub(number, text)))
+
+    def _edited_fields(self, edit: Callable[[str], str]) -> JSONObject:
+        return {"(the URL)": self._heading, **_edited(self._parsed, edit), "model": self.addressee.model}
 
     def _blank(self, text: str) -> str:
         for pattern in self._ignore:

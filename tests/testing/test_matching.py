@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from streamsig import UsageError
+from streamsig.gateway.secrets import without_credential_fields
 from streamsig.http import Transport, Upstream
 from streamsig.testing import Answer, NotRecordedError, ReplayTransport, record_once
 from tests.support.archives import URLS, cassette, interaction
@@ -248,6 +249,22 @@ def test_relayed_requests_replay_by_method_and_path(tmp_path):
     live = run(lambda sent: httpx.Response(200, json=[sent.method, sent.url.path]), asked)
     assert run(None, asked[::-1]) == live and live[asked[1]] == ["DELETE", "/v1/responses/resp_1"]
     assert "not recorded" in str(run(None, ["DELETE responses/resp_2"]))
+
+
+def test_a_server_in_the_history_loses_its_credentials_and_a_schema_or_a_call_keeps_its_fields():
+    def request(token):
+        server = {"type": "mcp", "authorization": token, "headers": {"X-Team": token}}
+        schema = {"properties": {"headers": {"type": "object"}}}
+        history = [{"type": "additional_tools", "tools": [server]}, {"type": "call", "args": {"api_key": "a name"}}]
+        return {"tools": [server, {"parameters": schema}, {"search": {"apiKey": token}}], "input": history}
+
+    assert json.loads(without_credential_fields(json.dumps(request("private")).encode())) == request("(the key)")
+
+
+def test_a_pattern_never_blanks_the_model(tmp_path):
+    asker(tmp_path, Upstream("chat", CHAT.base_url, "m1"))("Hi")
+    moved = asker(tmp_path, Upstream("chat", CHAT.base_url, "m2"), ignore=[r"\d+"])("Hi")
+    assert 'model: recorded "m1", sent "m2"' in moved.json()["error"]["message"]
 
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
