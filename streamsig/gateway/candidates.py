@@ -74,12 +74,12 @@ class Candidates:
         self._route = routes[0]
         self._failures: list[Failed] = []
         self._refusals: list[Failed] = []  # of a signature, by members of the current pool; they wait to be mended
-        self._final: Failed | None = None
+        self._final: Failed | None = None  # an error that the client must get, whatever failed before it
         self._own_error: NoSearchError | UnsupportedContentError | None = None
         self._was_resting = self._is_mending = self._tries_next_member = self._needs_fallback = False
 
     def __iter__(self) -> Iterator[Route | Failed]:
-        for heeds_rests in (True, False):
+        for heeds_rests in (True, False):  # the second round asks only those that the first skipped
             for pool in self._pools:
                 if self._is_wanted(pool, heeds_rests):
                     yield from self._ask([route for route in pool if route in self._unasked], heeds_rests)
@@ -87,7 +87,8 @@ class Candidates:
                     return
 
     def _is_wanted(self, pool: list[Route], heeds_rests: bool) -> bool:
-        if pool is self._pools[0]:  # its members go on resting if one of them is up, as a plain 500 shows
+        if pool is self._pools[0]:
+            # Rests are ignored only if all members rest, and one that answered a plain 500 does not.
             return heeds_rests or not any(one.is_plain_500 and one.attempt.route in pool for one in self._failures)
         upstream, needs_search = pool[0].upstream, isinstance(self._own_error, NoSearchError)
         return (upstream.search and needs_search) or (upstream.fallback and self._needs_fallback)

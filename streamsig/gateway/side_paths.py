@@ -19,7 +19,7 @@ from streamsig.gateway.stored.expansion import Expansion
 from streamsig.gateway.stored.lanes import SocketTurn
 from streamsig.gateway.stored.shelf import Calls, Shelf, StoreError
 from streamsig.gateway.stored.turns import Turns, is_ours
-from streamsig.gateway.upstreams import api_of, base_of, has_changing_credentials
+from streamsig.gateway.upstreams import api_of, base_of, has_changing_credentials, name_in_error
 from streamsig.limits import Limits
 from streamsig.protocols.endpoint import safe_headers
 from streamsig.protocols.storage import Storage
@@ -100,6 +100,7 @@ class SideExchange(Exchange):
                 url, headers, self.body, needs_new_connection, upstream.timeout, self._original, incoming.method
             )
             self._stop_recording(failure)
+            failure = failure and name_in_error(upstream, failure)
             if not (failure and self._met_stale_connection and not response.status):
                 break
         if failure := failure or response.fault():
