@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from streamsig import __version__
-from streamsig.cli import inspect, replay, run, serve, translate
+from streamsig.cli import check, inspect, replay, run, serve, translate
 from streamsig.cli.terminal import report
 from streamsig.errors import StreamsigError
 
@@ -18,6 +18,7 @@ _COMMANDS = {
     translate: "request.json --from claude --to gemini --model gemini-3.8-flash",
     serve: "--provider deepseek --model deepseek-v4-pro --port 8080",
     run: "claude --provider deepseek --model deepseek-v4-pro -- --continue",
+    check: "--provider anthropic --model claude-sonnet-4-5",
 }
 
 

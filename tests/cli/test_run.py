@@ -9,24 +9,30 @@ import socket
 import stat
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from streamsig import cli
+from streamsig.cli import run
 from streamsig.cli.agents import AGENTS
+from streamsig.cli.serve import source_of
 from tests.support.reading import ROOT
 from tests.support.upstreams import FakeUpstream, Server, eventually
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in agent needs POSIX")
 
 KEY = "sk-made-up-upstream-key"
-LOCAL = "--upstream", "chat", "--base-url", "http://127.0.0.1:9", "--model", "gpt-5"
+LOCAL = "--no-probe", "--upstream", "chat", "--base-url", "http://127.0.0.1:9", "--model", "gpt-5"
+IMPATIENT = "from streamsig import cli; cli.run._SECONDS_TO_END = 0.5; raise SystemExit(cli.main())"
 STAND_IN = """
 import json, os, re, signal, sys, time, urllib.request
 from pathlib import Path
 
+if sys.argv[1:2] == ["debug"]:  # Codex is first asked for its catalog
+    sys.exit("sk-made-up" in str(os.environ) or print('{"models": [{"slug": "plain"}]}'))
 given = " ".join([*sys.argv, os.getenv("ANTHROPIC_BASE_URL", ""), os.getenv("GOOGLE_GEMINI_BASE_URL", "")])
 url = re.search(r"http://[0-9.:]+", given)[0]
 token = os.getenv("ANTHROPIC_AUTH_TOKEN") or os.getenv("STREAMSIG_TOKEN") or os.getenv("GEMINI_API_KEY")
@@ -59,7 +65,7 @@ def start(tmp_path):
         program.chmod(0o755)
         folders = {"PATH": tmp_path / "bin", "HOME": tmp_path / "home", "TMPDIR": tmp_path / "temporary"}
         return subprocess.Popen(
-            [sys.executable, "-m", "streamsig", "run", agent, *arguments],
+            [sys.executable, "-c", IMPATIENT, "run", agent, *arguments],
             env=folders | {"PYTHONPATH": ROOT} | variables,
             cwd=tmp_path,
             stdout=subprocess.PIPE,
@@ -93,7 +99,9 @@ def test_the_agent_reaches_the_upstream_by_its_token_and_never_has_the_key(agent
     assert given["token"] not in " ".join(given["arguments"])
 
     [log] = (tmp_path / "temporary").iterdir()
-    assert err == f"streamsig: the log is in {log}\n" and stat.S_IMODE(log.stat().st_mode) == 0o600
+    place, totals, failures = err.splitlines()
+    assert place == f"streamsig: the log is in {log}" and stat.S_IMODE(log.stat().st_mode) == 0o600
+    assert re.fullmatch(r"streamsig: [12] requests?, [\d,]+ tokens in.* out", totals) and "1 request failed" in failures
     assert "chat>claude" in log.read_text() and given["token"] not in log.read_text()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", urlsplit(given["url"]).port))
@@ -107,7 +115,7 @@ def test_each_run_has_its_own_token_and_appends_to_a_named_log(start, tmp_path):
 
 
 def test_a_clouds_credentials_and_switches_are_withheld(start):
-    options = "--provider", "bedrock", "--region", "eu-west-1", "--base-url", "http://127.0.0.1:9"
+    options = "--no-probe", "--provider", "bedrock", "--region", "eu-west-1", "--base-url", "http://127.0.0.1:9"
     variables = {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_SECRET_ACCESS_KEY": KEY, "CLAUDE_CODE_USE_BEDROCK": "1"}
     given, _, _ = finish(start("claude", *options, **variables))
     assert not variables.keys() & given["environment"].keys()
@@ -145,6 +153,7 @@ def test_a_signal_ends_both_and_removes_the_temporary_files(name, then, status, 
         ([*LOCAL, "--context-window", "128"], {}, "a number of tokens"),
         ([*LOCAL, "--log", "no/folder"], {}, "no/folder: No such file"),
         ([], {}, "give --provider"),
+        (LOCAL[1:], {}, "127.0.0.1:9 cannot be reached"),
     ],
 )
 def test_a_fault_is_told_before_anything_starts(options, variables, words, start, tmp_path):
@@ -163,14 +172,15 @@ def test_the_user_gives_the_limits_of_an_unknown_model(start):
     assert wanted.items() <= given["environment"].items() and "not known" not in err
 
 
-def test_the_commands_in_the_docs_start_their_agent(start):
+def test_the_commands_in_the_docs_have_a_model_to_start_on():
     pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "README.md", ROOT / "docs/clients.md"))
-    commands = re.findall(r"(?:^|bin/)streamsig run (.*)", pages, re.M)
-    keys = dict.fromkeys(("DEEPSEEK_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"), KEY)
+    commands = re.findall(r"(?:^|bin/)streamsig (run .*)", pages, re.M)
     assert len(commands) >= 3
     for command in commands:
-        _, _, err = finish(start(*shlex.split(command, comments=True), **keys))
-        assert "not known" not in err, command
+        ours, theirs = cli._split(shlex.split(command, comments=True))
+        options = cli._parser().parse_args([*ours, "--no-probe"], Namespace(agent_arguments=theirs))
+        _, models = run._plan(AGENTS[options.agent], source_of(options), options)
+        assert models.name == options.model and (models.context_window or options.provider == "ollama"), command
 
 
 def test_an_argument_for_the_agent_before_the_dashes_gets_a_hint(capsys):

@@ -1,26 +1,44 @@
-"""What all agents share: their description, their environment, and what they are told about the models."""
+"""The description of an agent, what it is told, and the part of its environment that all agents share."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
-from itertools import pairwise
 
 from msgspec import Struct
 
-from streamsig.gateway.catalog import Catalog
-from streamsig.gateway.config import Config
+from streamsig.models import Traits
 
 HOST = "127.0.0.1"
-_USUAL_OUTPUT_TOKENS = 32_000
+ROOMY_WINDOW = 32_000
+"""In a smaller window, an agent's own prompt leaves little room for the work."""
 
 
-class Models(Struct, frozen=True):
-    """What an agent is told about the upstream. None leaves the agent's own choice."""
+class Choice(Struct, frozen=True):
+    """A row of the agent's model picker."""
 
+    name: str
+    model: str
+    """The upstream's model that this name gets."""
+    upstream: str
+    traits: Traits
+
+    @property
+    def description(self) -> str:
+        return f"At {self.upstream}" if self.model == self.name else f"{self.model} at {self.upstream}"
+
+
+class Models(Struct, frozen=True, kw_only=True):
+    """What an agent is told about the upstreams. None leaves the agent's own choice."""
+
+    choices: Sequence[Choice] = ()
+    keeps_own: bool = False
+    """True if the agent's own models stay in its picker."""
     name: str | None = None
-    """It is set only if this one model serves the whole conversation."""
+    """The model to start on."""
     small_name: str | None = None
+    subagent_name: str | None = None
     context_window: int | None = None
+    """The limits suit every model that the conversation may move to."""
     max_output_tokens: int | None = None
 
 
@@ -30,6 +48,8 @@ class Session(Struct, frozen=True):
     models: Models
     arguments: Sequence[str]
     """The user's own arguments for the agent."""
+    ask: Callable[[Sequence[str]], bytes]
+    """Runs the agent with these arguments, and returns its output, or nothing if it fails."""
 
     def __repr__(self) -> str:
         return f"<Session at {self.url}>"
@@ -40,18 +60,28 @@ class Launch(Struct, frozen=True):
     """Every user of the machine can read these, so they never hold the token."""
     variables: Mapping[str, str | int | None]
     """A variable that is None stays as the user has it."""
+    warnings: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return f"<Launch {self.arguments}>"
 
 
-class Agent(Struct, frozen=True):
+class Agent(Struct, frozen=True, kw_only=True):
     package: str
     """The npm package that installs it."""
     bypassing_variables: tuple[str, ...]
     """Patterns of the variables that would give it another server or login."""
     prepare: Callable[[Session], AbstractContextManager[Launch]]
     """The context lasts while the agent runs."""
+    first_prompt_tokens: int
+    own_names: tuple[str, ...]
+    """Patterns of the names of its vendor's models."""
+    usual_models: tuple[str, ...]
+    """Examples of those names, for trying the routes on. The first is its default."""
+    small_model: str
+    """An example of the names that it uses for titles."""
+    saved_model: Callable[[], str]
+    """Returns the model that the user's own settings choose, or nothing."""
 
     def environment(self, inherited: Mapping[str, str], key_names: Collection[str], launch: Launch) -> dict[str, str]:
         """Return the user's environment with the launch's variables, and without keys or ways around the proxy."""
@@ -68,38 +98,3 @@ def _direct_to_loopback(inherited: Mapping[str, str]) -> dict[str, str]:
     names = "NO_PROXY", "no_proxy"
     hosts = [host.strip() for name in names for host in inherited.get(name, "").split(",") if host.strip()]
     return dict.fromkeys(names, "*" if "*" in hosts else ",".join(dict.fromkeys([*hosts, HOST])))
-
-
-def models_for(config: Config, arguments: Sequence[str], context_window: int | None) -> Models:
-    """Where the agent's requests may reach several models, return the limits that suit all of them."""
-    choices = [one for one in config.upstreams if not (one.fallback or one.search)] or config.upstreams
-    takes_everything = "*" in choices[0].match
-    if takes_everything:
-        choices = choices[:1]
-    asked = _model_option(arguments)
-    catalog = Catalog.of(config.upstreams, config.traits)
-    found = (asked and catalog.serving(asked)[:1]) or catalog.first_choices()[: len(choices)]
-    served = [model.traits for model in found]
-    window = context_window or _least(model.context_window for model in served)
-    output_tokens = _output_limit(_least(model.max_output_tokens for model in served), window)
-    if not takes_everything:
-        return Models(None, None, window, output_tokens)
-    return Models(choices[0].model, choices[0].small_model, window, output_tokens)
-
-
-def _model_option(arguments: Sequence[str]) -> str:
-    """Return the model that the agent's own arguments name, or "". All three agents spell the option alike."""
-    words = [word for argument in arguments for word in argument.split("=", 1)]
-    names = [value for option, value in pairwise(words) if option in ("-m", "--model")]
-    return names[-1] if names else ""
-
-
-def _least(limits: Iterable[int | None]) -> int | None:
-    return min(filter(None, limits), default=None)
-
-
-def _output_limit(cap: int | None, window: int | None) -> int | None:
-    """Most hosts count the output limit against the window, so it must leave room for the conversation."""
-    if not window or (cap and cap <= window // 2):
-        return cap
-    return min(window // 4, _USUAL_OUTPUT_TOKENS)
