@@ -34,7 +34,7 @@ from streamsig.requests.parsing import ParsedRequest
 from streamsig.streams.context import Stamps
 from streamsig.translate.ladder import is_refusal, may_be_cured
 from streamsig.translate.mends import Mend
-from streamsig.translate.steps import FILES, IMAGES, Complaint, names_anything
+from streamsig.translate.steps import FILES, IMAGES, Complaint, is_vague_about_content
 from streamsig.translate.transcoder import Transcoder
 from streamsig.translate.turn import Destination, Origin, Turn, draft_of, is_too_large, next_turn, translate_parsed
 from streamsig.translate.whole import WholeAnswer
@@ -229,7 +229,7 @@ class Attempt:
     def _blamed_media(self, error: UpstreamError) -> str:
         """Return words for the media that the user has just sent, if the error blames it, or nothing else."""
         complaint, draft = Complaint(error), draft_of(self.turn)
-        is_vague = error.kind == "invalid_request" and not names_anything(complaint)
+        is_vague = error.kind == "invalid_request" and is_vague_about_content(complaint)
         for media in draft.fresh_media():
             if is_vague or media.at in complaint.indexes or (IMAGES if media.is_image else FILES).is_named(complaint):
                 return kind_of(media.media_type)

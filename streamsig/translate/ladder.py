@@ -24,6 +24,13 @@ UNCHANGED = Mend("nothing that it named")
 _EVERYWHERE = sys.maxsize
 # Hosts have no common wording for a path or an item that they do not know, so the status decides.
 _NO_COMPACTION_STATUSES = (400, 404, 405, 422, 501)
+# llama.cpp reports a template's objection as a server error, and OpenRouter a missing feature as not found.
+_REFUSING_STATUSES = {
+    "invalid_request": (400, 422),
+    "context_overflow": (400, 413, 422),
+    "server": (500,),
+    "not_found": (404,),
+}
 
 
 class Advice(Struct, frozen=True):
@@ -38,6 +45,8 @@ class Climb(Struct, frozen=True, kw_only=True):
 
     complaints: tuple[Complaint, ...]
     """Every different one so far. The last is the one to cure."""
+    request: Refused
+    """The request that had the last complaint, with the kept mends and without a step that failed."""
     kept: tuple[Mend, ...]
     """The mends on top of which each step is tried."""
     sent: tuple[bytes, ...]
@@ -47,7 +56,7 @@ class Climb(Struct, frozen=True, kw_only=True):
     tried: tuple[Mend, ...] = ()
     """The mends that did not change the complaint, or the request."""
 
-    def after(self, complaint: Complaint) -> "Climb":
+    def after(self, complaint: Complaint, request: Refused) -> "Climb":
         """Return the state once the latest request has been refused too."""
         assert self.trial
         mend, is_new = self.trial.mend, all(complaint.gist != earlier.gist for earlier in self.complaints)
@@ -55,18 +64,21 @@ class Climb(Struct, frozen=True, kw_only=True):
         is_objection = self.trial.is_named(complaint) and not self.trial.is_named(self.complaints[-1])
         if is_new and not is_objection:
             tried = (UNCHANGED,) if mend is UNCHANGED or UNCHANGED in self.tried else ()
-            return replace(self, complaints=(*self.complaints, complaint), kept=self.with_mend(mend), tried=tried)
-        return replace(self, kept=self.with_mend(mend) if mend is RESPELLING else self.kept, tried=(*self.tried, mend))
+            complaints = (*self.complaints, complaint)
+            return replace(self, complaints=complaints, request=request, kept=self.with_mend(mend), tried=tried)
+        if mend is RESPELLING:  # it loses nothing, so it stays under every later step
+            return replace(self, request=request, kept=self.with_mend(mend))
+        return replace(self, tried=(*self.tried, mend))
 
     def with_mend(self, mend: Mend) -> tuple[Mend, ...]:
         if mend is UNCHANGED:
             return self.kept
         return (*(earlier for earlier in self.kept if earlier.refused != mend.refused), mend)
 
-    def next_steps(self, error: UpstreamError, request: Refused, advice: Advice) -> Iterator[Step]:
+    def next_steps(self, error: UpstreamError, advice: Advice) -> Iterator[Step]:
         """Yield what to try after the latest error, best first."""
-        history_length = request.history_length
-        for step in self._in_order(error, request, advice):
+        history_length = self.request.history_length
+        for step in self._in_order(error, advice):
             mend = step.mend
             if mend.subject:  # it covers the refused history, and new items only after a second refusal
                 earlier = next((kept.reach for kept in self.kept if kept.subject == mend.subject), None)
@@ -75,8 +87,8 @@ class Climb(Struct, frozen=True, kw_only=True):
             if mend not in self.tried and mend not in self.kept:
                 yield replace(step, mend=mend)
 
-    def _in_order(self, error: UpstreamError, request: Refused, advice: Advice) -> Iterator[Step]:
-        draft = request.draft
+    def _in_order(self, error: UpstreamError, advice: Advice) -> Iterator[Step]:
+        draft = self.request.draft
         if draft.model.compacts and _may_refuse_compaction(error):
             yield Step(NO_COMPACTION)
         if not _has_refusing_status(error):
@@ -85,7 +97,7 @@ class Climb(Struct, frozen=True, kw_only=True):
         if error.kind == "context_overflow":
             return
         complaint = self.complaints[-1]
-        steps = list(steps_for(complaint, request))
+        steps = list(steps_for(complaint, self.request))
         named = [step for step in steps if step.is_named(complaint)]
         blamed = [at for at in complaint.indexes if at < len(draft.history)]
         named += [step for step in steps if step not in named and any(step.is_about(draft, at) for at in blamed)]
@@ -99,6 +111,7 @@ class Climb(Struct, frozen=True, kw_only=True):
         guesses.sort(key=lambda step: (step.mend.refused not in advice.cured, step.mend.refused in advice.failed))
         named.sort(key=lambda step: step.mend.refused not in advice.cured)
         subjects = {mend.subject for mend in self.kept} - {None}
+        # A respelling cannot cure a setting, or what an earlier mend already had to remove from this history.
         yield from (step for step in named if step.is_setting)
         yield from (step for step in named or guesses if step.mend.subject in subjects)
         yield Step(RESPELLING)
@@ -109,8 +122,8 @@ def may_be_cured(error: StreamsigError, traits: Traits) -> TypeGuard[UpstreamErr
     """False for an error that is not about the request's form, such as a rate limit, a key or a policy."""
     if not isinstance(error, UpstreamError) or isinstance(error, FailedStopError):
         return False
-    is_refusal = _has_refusing_status(error) or (traits.compacts and _may_refuse_compaction(error))
-    return is_refusal and not is_final(error.codes, error.message)
+    has_status = _has_refusing_status(error) or (traits.compacts and _may_refuse_compaction(error))
+    return has_status and not is_final(error.codes, error.message)
 
 
 def is_refusal(error: StreamsigError) -> TypeGuard[UpstreamError]:
@@ -125,11 +138,4 @@ def _may_refuse_compaction(error: UpstreamError) -> bool:
 
 
 def _has_refusing_status(error: UpstreamError) -> bool:
-    # llama.cpp reports a template's objection as a server error, and OpenRouter a missing feature as not found.
-    statuses = {
-        "invalid_request": (400, 422),
-        "context_overflow": (400, 413, 422),
-        "server": (500,),
-        "not_found": (404,),
-    }
-    return error.status in statuses.get(error.kind, ())
+    return error.status in _REFUSING_STATUSES.get(error.kind, ())

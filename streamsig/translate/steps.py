@@ -37,6 +37,7 @@ _PARTICULARS = r"(?a)(?<![\w-])(?=[\w-]*\d|[a-f]{6,}\b|[A-Za-z]{24})[\w-]+"  # n
 _ROUND_NUMBER = r"(?a)(?<![\w.])\d{1,3},?\d{3}\b"
 _MOST_PLACES = 8
 
+_CONTENT = either(r"\bcontent\W(type|block|part)|\bmessages\.content")
 _LIMIT = r"max(imum)?[_ -]?(completion|output|new)?[_ -]?tokens"
 _THINKING = r"\b(enable_)?thinking(_?config)?\b(?!.(level|budget|display))|\breasoning\b(?!.(effort|summary|encrypted))"
 _EFFORT = r"effort|thinking.?(level|budget)"
@@ -126,6 +127,11 @@ def steps_for(complaint: Complaint, request: Refused) -> Iterator[Step]:
 
 def names_anything(complaint: Complaint) -> bool:
     return complaint.names_a_place or any(step.is_named(complaint) for step in _STEPS)
+
+
+def is_vague_about_content(complaint: Complaint) -> bool:
+    """True if the error names nothing, or only the content of some message."""
+    return not names_anything(complaint) or (not complaint.indexes and bool(re.search(_CONTENT, complaint.text)))
 
 
 def is_general(mend: Mend) -> bool:

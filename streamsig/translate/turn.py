@@ -274,14 +274,14 @@ def translate_parsed(
 
 def next_turn(turn: Turn, error: UpstreamError, advice: Advice) -> Turn | None:
     """Do the work of `Turn.mended`. Raises NoSearchError if the request needs a search that the upstream refused."""
-    source, complaint = turn._source, Complaint(error)
-    if turn._climb:
-        climb = turn._climb.after(complaint)
-    else:
-        climb = Climb(complaints=(complaint,), kept=source.mends, sent=(_fingerprint(turn),))
-    if len(climb.sent) >= MOST_SENDS or not may_be_cured(error, turn.traits) or is_too_large(turn, error):
+    if not may_be_cured(error, turn.traits) or is_too_large(turn, error):
         return None
-    for step in climb.next_steps(error, _refused(turn), advice):
+    source, complaint, request = turn._source, Complaint(error), _refused(turn)
+    if turn._climb:
+        climb = turn._climb.after(complaint, request)
+    else:
+        climb = Climb(complaints=(complaint,), request=request, kept=source.mends, sent=(_fingerprint(turn),))
+    for step in climb.next_steps(error, advice) if len(climb.sent) < MOST_SENDS else ():
         try:
             plainer = translate_parsed(source.parsed, source.origin, source.destination, climb.with_mend(step.mend))
         except NoSearchError:

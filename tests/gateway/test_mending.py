@@ -249,7 +249,14 @@ def test_the_client_gets_the_first_refusal_or_the_error_that_ended_the_search(fo
 
 
 @pytest.mark.parametrize(
-    ("words", "is_blamed"), [("No", True), ("See messages[0]", True), ("See messages[1]", False), ("Bad seed", False)]
+    ("words", "is_blamed"),
+    [
+        ("No", True),
+        ("messages.content.type?", True),
+        ("See messages[0]", True),
+        ("See messages[1]", False),
+        ("Bad seed", False),
+    ],
 )
 def test_a_client_is_told_how_to_go_on_if_its_new_image_may_be_the_cause(words, is_blamed):
     text = Gateway(LOCAL, lambda _: refused(words)).ask(messages=[said([IMAGE])]).text

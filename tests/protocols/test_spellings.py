@@ -148,6 +148,7 @@ def test_appending_a_turn_only_appends_to_a_respelt_history():
         ("schema_subset", {"$ref": "#/$defs/name"}, STRING),
         ("schema_subset", {"anyOf": [{"$ref": "#/$defs/name"}, {"type": "null"}]}, STRING),
         ("schema_subset", {"type": "integer", "enum": [1]}, {"type": "integer", "description": "(enum: [1])"}),
+        ("schema_subset", STRING | {"description": 3}, STRING | {"description": "(description: 3)"}),
         ("schema_subset", STRING | {"maxLength": 9}, STRING | {"description": "(maxLength: 9)"}),
         (
             "schema_subset",

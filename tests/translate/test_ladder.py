@@ -244,6 +244,13 @@ def test_an_image_is_moved_out_of_a_result_before_it_is_given_up():
     assert sent[-1]["messages"][-1]["content"][-1] == IMAGE
 
 
+def test_a_step_that_failed_does_not_hide_the_place_that_the_error_blamed():
+    call, result = chat_step(("a1b2c3d4e", "f"))
+    request = {"messages": [user("U"), call, result | {"content": [IMAGE]}], "seed": 1}
+    sent, turn = climb(request, holds(PNG), "See messages[2]", model="gpt-4o")
+    assert turn and all("seed" in body for body in sent)
+
+
 def test_a_text_file_becomes_its_text():
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Words"}}
     body, _ = translate({"messages": [user(document)]}, "claude", "claude", "m", provider="ollama")

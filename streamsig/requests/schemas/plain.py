@@ -137,7 +137,9 @@ def _is_common(keyword: str, value: object, count_of_types: int) -> bool:
             return count_of_types == 1
         case "enum":
             return isinstance(value, list) and all(isinstance(choice, str) and choice for choice in value)
-        case "items":
+        case "description":
+            return isinstance(value, str)
+        case "items" | "properties":
             return isinstance(value, dict)
     return keyword in _COMMON_KEYWORDS
 
