@@ -4,9 +4,17 @@ import argparse
 import os
 import platform
 
-from benchmarks import growth, hostile, load, proxy, requests, speed
+from benchmarks import growth, hostile, load, proxy, requests, speed, stored
 
-PARTS = {"speed": speed, "requests": requests, "growth": growth, "hostile": hostile, "proxy": proxy, "load": load}
+PARTS = {
+    "speed": speed,
+    "requests": requests,
+    "growth": growth,
+    "hostile": hostile,
+    "proxy": proxy,
+    "load": load,
+    "stored": stored,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default, all")

@@ -54,6 +54,8 @@ class ClientRequest(Struct, frozen=True):
     incoming: Incoming
     parsed: ParsedRequest
     model: str
+    notes: tuple[Note, ...] = ()
+    """What it has lost before any translation."""
 
 
 _Failure: TypeAlias = tuple["Attempt", StreamsigError, Reply]
@@ -109,7 +111,7 @@ class Attempt:
         self.answer = UpstreamResponse(
             status, headers, transcoder, self.turn.stream, self.secrets, translate, self.route.upstream
         )
-        if self.answer.is_success and (codes := [note.code for note in self.turn.notes if not note.is_routine]):
+        if self.answer.is_success and (codes := [note.code for note in self.notes if not note.is_routine]):
             self.answer.headers[NOTES_HEADER] = ", ".join(dict.fromkeys(codes))
         return self.answer
 
@@ -117,6 +119,10 @@ class Attempt:
         """Become the request that continues the turn, which the upstream has paused."""
         assert self.answer
         self.body, self.answer = self.answer.transcoder.resume(self.body), None
+
+    @property
+    def notes(self) -> list[Note]:
+        return [*self._request.notes, *self.turn.notes]
 
     @property
     def usage(self) -> Usage | None:

@@ -239,8 +239,7 @@ class Exchange:
 
     @property
     def is_relayed(self) -> bool:
-        """True if what follows the last event is worth a wait without a limit. It is not while that event is held."""
-        return bool(self._answer and self._answer.is_relayed and not (self._keeper and self._keeper.is_following))
+        return self._answer is not None and self._answer.is_relayed
 
     @property
     def backlog(self) -> int:
@@ -354,8 +353,7 @@ class Exchange:
             model=attempt.turn.model if attempt else None,
             usage=attempt.usage if attempt else None,
             notes=[
-                *(self._keeper.notes if self._keeper else ()),
-                *(attempt.turn.notes if attempt else ()),
+                *(attempt.notes if attempt else ()),
                 *(answer.transcoder.notes if answer else ()),
                 *(attempt.usage_notes() if attempt else ()),
             ],

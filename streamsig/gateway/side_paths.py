@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from streamsig import protocols
 from streamsig.errors import RequestError, StreamsigError, UpstreamError
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.gateway.catalog import Catalog
 from streamsig.gateway.exchange import Exchange, Steps
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.outgoing import url_of
 from streamsig.gateway.replies import EVENT_STREAM, JSON, Authorize, Output, Reply, Send, kept_headers
-from streamsig.gateway.routing import Route, Routes
+from streamsig.gateway.routing import Route
 from streamsig.gateway.secrets import BodyHider, Secrets
 from streamsig.gateway.settings import Setup
 from streamsig.gateway.stored.expansion import Expansion
@@ -38,23 +39,29 @@ class SideExchange(Exchange):
     def _run(self) -> Steps[list[Output]]:
         incoming, storage = self._incoming, protocols.get(self._incoming.client).storage
         self.check()
+        if storage and incoming.stored_id:
+            return (yield from self._serve_stored(storage))
         routes = yield from self._choose_routes()
         if incoming.asks_about_models:
             return self._reply(Catalog(routes, self._setup.traits).describe(incoming))
-        if storage and incoming.stored_id:
-            return (yield from self._serve_stored(storage, routes))
         route = routes.only()
         return (yield from self._relay(route, _relayed_url(route, incoming.local_path)))
 
-    def _serve_stored(self, storage: Storage, routes: Routes) -> Steps[list[Output]]:
+    def _serve_stored(self, storage: Storage) -> Steps[list[Output]]:
         """Answer from the store. An id that is not ours goes to the only upstream that could have issued it."""
         incoming, answer_id = self._incoming, self._incoming.stored_id
         if incoming.method not in _METHODS[incoming.action]:
             message = f"this path takes only {' and '.join(_METHODS[incoming.action])}"
             raise StreamsigError(message, kind="invalid_request", status=405)
-        issuers = [route for route in routes.all if route.upstream.protocol == incoming.client]
-        is_relayed = len(issuers) == 1 and not (self._setup.keeping and is_ours(answer_id))
         turns = Turns(Shelf(self._setup.keeping, incoming), storage, self._setup.limits)
+        is_our_id = self._setup.keeping is not None and is_ours(answer_id)
+        if is_our_id and callable(self._setup.routes):  # the function may refuse the caller, and expects a model
+            if not (yield from turns.holds(answer_id)):
+                raise storage.missing(answer_id)
+            self._model = text_at((yield from turns.answer(answer_id)), "model")
+        routes = yield from self._choose_routes()
+        issuers = [route for route in routes.all if route.upstream.protocol == incoming.client]
+        is_relayed = len(issuers) == 1 and not is_our_id
         body = None
         if not is_relayed:
             body = yield from _read_stored(incoming, turns, storage, self._setup.limits, bool(issuers))
@@ -188,11 +195,12 @@ def _read_stored(
 
 
 def _relayed_url(route: Route, path: str) -> str:
-    """A base URL may include the API's version, which then replaces the one that starts the client's path."""
+    """The client's path keeps its version only if the upstream's own paths add one to its base URL."""
     upstream, base = route.upstream, base_of(route.upstream)
     base_url = f"{base.scheme}://{base.netloc.rpartition('@')[2]}{base.path.rstrip('/')}"
     root = api_of(upstream).root(base_url, upstream.region, upstream.project)
-    if _VERSION.search(urlsplit(root).path) and (version := _VERSION.match(path)):
+    adds_version = _VERSION.match(url_of(upstream, "model", "generate").removeprefix(root))
+    if not adds_version and (version := _VERSION.match(path)):
         path = path[version.end() :]
     return f"{root}{_quoted(path)}?{base.query}"
 

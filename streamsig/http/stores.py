@@ -24,10 +24,11 @@ _LONGEST_LIFE_SECONDS = 100 * 365 * _DAY_SECONDS
 _ENTRY_BYTES = 240  # what Python's objects add to each entry in memory
 _METHODS = ("get", "put", "delete")
 _SQLITE, _REDIS = "sqlite:///", ("redis://", "rediss://")
+_NEEDS_ASYNC_FORM = "the store is async, which needs Proxy, AsyncTransport or async_sdk_client"
 _SCHEMA = """
     PRAGMA journal_mode = WAL;
-    CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, expires REAL NOT NULL, value BLOB NOT NULL);
-    CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires);
+    CREATE TABLE IF NOT EXISTS streamsig (key TEXT PRIMARY KEY, expires REAL NOT NULL, value BLOB NOT NULL);
+    CREATE INDEX IF NOT EXISTS streamsig_by_expiry ON streamsig (expires);
 """
 
 
@@ -78,7 +79,7 @@ class MemoryStore:
             self._bytes -= _ENTRY_BYTES + len(key) + len(entry[1])
 
 
-class SqliteStore:
+class _SqliteStore:
     """A file that only its owner can read. Threads and processes may share it."""
 
     def __init__(self, path: str) -> None:
@@ -90,26 +91,24 @@ class SqliteStore:
             with closing(self._connect()) as connection, connection:
                 self._path.chmod(0o600)  # SQLite gives its other files the same mode
                 connection.executescript(_SCHEMA)
-                connection.execute("DELETE FROM entries WHERE expires <= ?", [time.time()])
+                _remove_expired(connection)
         except (OSError, ValueError, sqlite3.Error) as error:
             raise UsageError(f"cannot keep a store in {str(self._path)!r}: {error}") from None
 
     def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        query = f"SELECT key, value FROM entries WHERE expires > ? AND key IN ({','.join('?' * len(keys))})"
+        query = f"SELECT key, value FROM streamsig WHERE key IN ({','.join('?' * len(keys))})"
         with self._transaction() as connection:
-            found = dict(connection.execute(query, [time.time(), *keys]))
+            found = dict(connection.execute(query, keys))
         return [found.get(key) for key in keys]
 
     def put(self, values: Mapping[str, bytes], seconds: float) -> None:
-        now = time.time()
+        rows = [(key, time.time() + seconds, value) for key, value in values.items()]
         with self._transaction() as connection:
-            connection.execute("DELETE FROM entries WHERE expires <= ?", [now])
-            rows = [(key, now + seconds, value) for key, value in values.items()]
-            connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+            connection.executemany("INSERT OR REPLACE INTO streamsig VALUES (?, ?, ?)", rows)
 
     def delete(self, keys: Sequence[str]) -> None:
         with self._transaction() as connection:
-            connection.executemany("DELETE FROM entries WHERE key = ?", [[key] for key in keys])
+            connection.executemany("DELETE FROM streamsig WHERE key = ?", [[key] for key in keys])
             connection.commit()
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds the old pages
 
@@ -120,6 +119,7 @@ class SqliteStore:
         try:
             self._connection = self._connection or self._connect()
             with self._connection:
+                _remove_expired(self._connection)
                 yield self._connection
         finally:
             self._lock.release()
@@ -131,7 +131,13 @@ class SqliteStore:
         return connection
 
 
-class RedisStore:
+def _remove_expired(connection: sqlite3.Connection) -> None:
+    """Look first, because even a DELETE that finds nothing makes other processes wait."""
+    if connection.execute("SELECT 1 FROM streamsig WHERE expires <= ? LIMIT 1", [time.time()]).fetchall():
+        connection.execute("DELETE FROM streamsig WHERE expires <= ?", [time.time()])
+
+
+class _RedisStore:
     """Valkey or Redis. It connects at the first use, so a gateway can start while its store is down."""
 
     def __init__(self, url: str) -> None:
@@ -168,23 +174,23 @@ def keeping_of(store: Store | str | None, seconds: float | None, is_async: bool)
         raise UsageError("store_seconds must be above 0, and at most a hundred years")
     if store is None:
         return None
-    opened = _opened(store) if isinstance(store, str) else store
+    opened = open_store(store) if isinstance(store, str) else store
     if not all(callable(getattr(opened, name, None)) for name in _METHODS):
         raise UsageError("store must be a URL, None, or an object with the methods get, put and delete")
     if not is_async and any(inspect.iscoroutinefunction(getattr(opened, name)) for name in _METHODS):
-        raise UsageError("the store is async, which needs Proxy, AsyncTransport or async_sdk_client")
+        raise UsageError(_NEEDS_ASYNC_FORM)
     seconds = seconds or (_DAY_SECONDS if isinstance(opened, MemoryStore) else 30 * _DAY_SECONDS)
     may_block = type(opened) is not MemoryStore
     return Keeping(partial(_acall, opened) if is_async and may_block else partial(_call, opened, may_block), seconds)
 
 
-def _opened(name: str) -> Store:
+def open_store(name: str) -> Store:
     if name == "memory":
         return _PROCESS_STORE
     if name.startswith(_SQLITE):
-        return SqliteStore(name.removeprefix(_SQLITE))
+        return _SqliteStore(name.removeprefix(_SQLITE))
     if name.startswith(_REDIS):
-        return RedisStore(name)
+        return _RedisStore(name)
     raise UsageError("store must be memory, sqlite:///PATH, redis://HOST or rediss://HOST")  # it may hold a password
 
 
@@ -205,10 +211,12 @@ def _bound(store: Store, call: StoreCall) -> Callable[[], Any]:
 
 
 def _take_result(call: StoreCall, result: Any) -> None:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise UsageError(_NEEDS_ASYNC_FORM)
     if call.method == "get":
-        call.result = [
-            None if value is None else bytes(value) for _, value in zip(call.arguments[0], result, strict=True)
-        ]
+        pairs = zip(call.arguments[0], result, strict=True)
+        call.result = [None if value is None else b"" + value for _, value in pairs]  # any buffer will do, but no text
 
 
 @contextmanager
@@ -219,4 +227,6 @@ def _reporting_to(call: StoreCall) -> Iterator[None]:
     except TimeoutError:
         call.failure = "it did not answer in time"
     except Exception as error:
-        call.failure = error.message if isinstance(error, LimitError) else f"it raised {type(error).__name__}"
+        call.failure = (
+            error.message if isinstance(error, LimitError | UsageError) else f"it raised {type(error).__name__}"
+        )

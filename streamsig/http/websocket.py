@@ -160,6 +160,7 @@ class _Events:
         self.lane, self._send_frame = lane, send_frame
         self.has_ended = self.has_failed = False
         self._status = 200
+        self._headers: dict[str, str] = {}
         self._reader = OutputReader()
         self._response: JSONObject = {}
         self._error: JSONObject = {}
@@ -168,6 +169,7 @@ class _Events:
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._status = message["status"]
+            self._headers = {name.decode(): value.decode() for name, value in message["headers"]}
             return
         if self._status == 200:
             for data in self._reader.payloads(message["body"]):
@@ -180,7 +182,7 @@ class _Events:
     async def _pass_on(self, data: bytes) -> None:
         event = _parse(data)
         if event.get("type") == "error":  # `response.failed` usually follows, and says the same
-            self._error = object_at(event, "error") or event
+            self._error = object_at(event, "error") or {name: event.get(name) for name in ("code", "message", "param")}
         elif event and not self.has_ended:
             self._response = object_at(event, "response") or self._response
             self._next_number = number + 1 if type(number := event.get("sequence_number")) is int else 0
@@ -192,7 +194,9 @@ class _Events:
         if self._response:
             response = self._response | {"status": "failed", "error": error}
             return {"type": "response.failed", "sequence_number": self._next_number, "response": response}
-        return {"type": "error", "status": 502 if self._status == 200 else self._status, "error": self._error | error}
+        headers = {name: value for name, value in self._headers.items() if not name.startswith("content-")}
+        details = {"type": "server_error"} | self._error | error | {"headers": headers}  # they say when to retry
+        return {"type": "error", "status": 502 if self._status == 200 else self._status, "error": details}
 
     async def _write(self, event: JSONObject, data: bytes = b"") -> None:
         kind = event.get("type")

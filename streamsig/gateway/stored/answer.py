@@ -9,7 +9,7 @@ from streamsig.formats.access import object_at, text_at
 from streamsig.formats.jsonio import JSONObject, dumps, load_object
 from streamsig.formats.sse import Framer
 from streamsig.gateway.attempt import Attempt
-from streamsig.gateway.replies import Output, Reply
+from streamsig.gateway.replies import Output, Reply, UpstreamResponse
 from streamsig.gateway.stored.turns import is_ours, our_id
 from streamsig.limits import UNLIMITED, Limits
 from streamsig.protocols.protocol import Protocol
@@ -32,6 +32,7 @@ class KeptAnswer:
         self._transcript = protocol.storage.transcript()
         self._framer = Framer(UNLIMITED)
         self._has_begun = False
+        self._source: UpstreamResponse | None = None
         self._stem = ""  # the random part of our id, if the answer has one
         self._ending: list[tuple[JSONObject | None, bytes, bytes | Reply]] = []  # each payload, its JSON, and its frame
 
@@ -45,6 +46,8 @@ class KeptAnswer:
         """Return the outputs that may leave now."""
         passed: list[Output] = []
         transcript = self._transcript
+        if attempt and attempt.answer is not self._source and self._has_begun:
+            self._follow(attempt)
         for output in outputs:
             if isinstance(output, bytes):
                 passed += self._pass_frames(output, attempt)
@@ -84,9 +87,6 @@ class KeptAnswer:
         for data, raw in self._framer.feed(output):
             event = _parse(data)
             if event and (self._has_begun or self._begins(event, attempt)):
-                if attempt and self._stem and self.is_for_store:  # a fallback may continue another attempt's opening
-                    transcript.item_stem = "" if _stored_id(attempt) else self._stem
-                    transcript.is_native = attempt.turn.upstream == attempt.turn.client
                 transcript.take(event, len(data or b""))
             if transcript.has_ended:
                 self._ending.append((event, data or b"", raw or b""))
@@ -113,9 +113,16 @@ class KeptAnswer:
             self._stem = ((attempt and attempt.stamps) or Stamps()).id_for(text_at(answer, "id"))
             members["id"] = our_id(storage, self._stem)
             members |= {storage.saved_field: self.is_for_store} if storage.saved_field else {}
-        transcript.members, transcript.item_stem = members, self._stem if self.is_for_store else ""
-        transcript.is_native = bool(attempt and attempt.turn.upstream == attempt.turn.client)
-        self._has_begun = True
+        transcript.members, self._has_begun = members, True
+        if attempt:
+            self._follow(attempt)
+
+    def _follow(self, attempt: Attempt) -> None:
+        """Decide whose ids the items have. A fallback may continue an answer that another upstream has opened."""
+        if attempt.answer and attempt.answer.transcoder.started:
+            self._source = attempt.answer
+            self._transcript.item_stem = self._stem if self.is_for_store and not _stored_id(attempt) else ""
+            self._transcript.is_native = attempt.turn.upstream == attempt.turn.client
 
     def _edited(self, event: JSONObject | None, data: bytes, frame: bytes) -> bytes:
         if frame and not (event and self._transcript.members):

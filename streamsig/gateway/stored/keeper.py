@@ -21,7 +21,7 @@ from streamsig.gateway.stored.shelf import Calls, Entry, Shelf
 from streamsig.gateway.stored.short_ids import ShortIds
 from streamsig.gateway.stored.turns import History, Turns
 from streamsig.limits import UNLIMITED
-from streamsig.notes import Note
+from streamsig.notes import Notes
 from streamsig.protocols.storage import Storage
 from streamsig.requests.parsing import ParsedRequest
 from streamsig.streams.context import Stamps
@@ -39,7 +39,6 @@ class Keeper:
     """Call `expand`. Then give `pass_on` all that goes to the client, `save` the last outputs, and call `close`."""
 
     def __init__(self, setup: Setup, incoming: Incoming, socket_turn: SocketTurn | None) -> None:
-        self.notes: list[Note] = []
         self.is_following = False
         """False if the answer can go to the client as it is, which then costs each event nothing."""
         self._setup, self._incoming, self._socket_turn = setup, incoming, socket_turn
@@ -60,25 +59,21 @@ class Keeper:
     def expand(self, request: ClientRequest, routes: Sequence[Route], is_only: bool) -> Calls[ClientRequest]:
         """Return the request with all that it names by id and we hold. `is_only` says that there is one upstream."""
         parsed = request.parsed
-        body = self._given = self._expanded = parsed.body
+        self._given = self._expanded = parsed.body
         if storage := self._protocol.storage:
+            is_native = any(route.upstream.protocol == self._incoming.client for route in routes)
             fields = parsed.fields
-            previous, references = text_at(fields, storage.previous_field), storage.references(fields.get("input"))
-            if previous or references:
-                is_native = any(route.upstream.protocol == self._incoming.client for route in routes)
-                expansion = Expansion(self._turns(storage), storage, parsed.limits, passes_on=is_native)
-                history = self._socket_turn.lanes.history(previous) if self._socket_turn else None
-                if previous and not history:
-                    history = yield from expansion.history(previous, may_be_copy=not is_only)
-                body = self._expanded = (yield from expansion.request(fields, previous, history)) or body
-                previous = previous if history else ""
-            self._plan_answer(storage, fields, previous, is_only)
+            expanded_id = yield from self._expand_history(storage, fields, is_native, is_only)
+            self._plan_answer(storage, fields, expanded_id, is_only)
+        body, notes = self._expanded, Notes()
         if self._short_ids:
-            body = yield from self._short_ids.lengthened(body, self.notes)
+            body = yield from self._short_ids.lengthened(body, notes)
         if self._short_ids or (self._answer and self._answer.is_for_store):
             yield from self._shelf.renew()
         self.is_following = bool(self._short_ids or self._answer)
-        return request if body is parsed.body else replace(request, parsed=ParsedRequest(body, parsed.limits))
+        if body is not parsed.body:
+            request = replace(request, parsed=ParsedRequest(body, parsed.limits))
+        return replace(request, notes=tuple(notes)) if notes else request
 
     def warm_up(self) -> list[Output]:
         """Return the whole answer, if the client wants none from an upstream."""
@@ -119,6 +114,19 @@ class Keeper:
     def close(self) -> Calls[object]:
         """Save an answer that was abandoned or interrupted."""
         return (yield from self._save()) if self.is_following and not self._has_saved else None
+
+    def _expand_history(self, storage: Storage, fields: JSONObject, is_native: bool, is_only: bool) -> Calls[str]:
+        """Return the id of the earlier answer, if its history is now in the request."""
+        previous, references = text_at(fields, storage.previous_field), storage.references(fields.get("input"))
+        if not (previous or references):
+            return ""
+        expansion = Expansion(self._turns(storage), storage, self._setup.limits, passes_on=is_native)
+        history = self._socket_turn.lanes.history(previous) if self._socket_turn else None
+        if previous and not history:
+            history = yield from expansion.history(previous, may_be_copy=not is_only)
+        if history or references:
+            self._expanded = (yield from expansion.request(fields, previous, history)) or self._given
+        return previous if history else ""
 
     def _plan_answer(self, storage: Storage, fields: JSONObject, expanded_id: str, is_only: bool) -> None:
         can_be_kept = not any(map(fields.get, storage.vendors_fields))

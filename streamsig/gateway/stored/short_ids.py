@@ -12,7 +12,7 @@ from streamsig.conversation import MADE_UP_CALL
 from streamsig.gateway.replies import Output, Reply
 from streamsig.gateway.stored.shelf import Calls, Entry, Shelf, StoreError, name_of
 from streamsig.limits import Limits
-from streamsig.notes import Note
+from streamsig.notes import Notes
 from streamsig.provenance.call_ids import MARK
 from streamsig.requests.parsing import request_too_large
 from streamsig.streams.context import Stamps
@@ -28,7 +28,7 @@ class ShortIds:
         self._shelf, self._limits = shelf, limits
         self._given: dict[bytes, str] = {}  # the short id of each long one in this answer
 
-    def lengthened(self, body: bytes, notes: list[Note]) -> Calls[bytes]:
+    def lengthened(self, body: bytes, notes: Notes) -> Calls[bytes]:
         """Return the request with the long ids back in place. An id that is not found stays, with a note."""
         uses: list[bytes] = _SHORT_ID.findall(body)
         short_ids = list(dict.fromkeys(uses))
@@ -37,7 +37,7 @@ class ShortIds:
             entries = yield from self._shelf.get(name_of("call", short_id.decode()) for short_id in short_ids)
             long_ids = {short_id: entry.value for short_id, entry in zip(short_ids, entries, strict=True) if entry}
         if len(long_ids) < len(short_ids):
-            notes.append(Note("signature_missing", "history", _MISSED))
+            notes.add("signature_missing", "history", _MISSED)
         if len(body) + sum(len(long_ids.get(use, b"")) for use in uses) > self._limits.max_request_bytes:
             raise request_too_large(self._limits)
         return _SHORT_ID.sub(lambda found: long_ids.get(found[1], found[0]), body) if long_ids else body

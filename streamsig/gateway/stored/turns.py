@@ -48,7 +48,9 @@ class Turns:
         self._shelf, self._storage, self._limits = shelf, storage, limits
 
     def holds(self, answer_id: str) -> Calls[bool]:
-        return any((yield from self._shelf.get([self._name(answer_id)])))
+        """It reads the turn's body too, so that a store which drops what is unused keeps both."""
+        turn, _ = yield from self._shelf.get([self._name(answer_id), self._body_name(answer_id)])
+        return turn is not None
 
     def answer(self, answer_id: str) -> Calls[JSONObject | None]:
         turn, body = yield from self._shelf.get([self._name(answer_id), self._body_name(answer_id)])
@@ -58,7 +60,7 @@ class Turns:
 
     def history(self, answer_id: str, has_output: bool = True, names_items: bool = False) -> Calls[History | None]:
         """Return a turn's whole input and its output, or None if the turn or any ancestor is missing."""
-        if not (chain := (yield from self._chain(self._name(answer_id)))):
+        if not ((yield from self.holds(answer_id)) and (chain := (yield from self._chain(self._name(answer_id))))):
             return None
         items: list[JSONObject] = []
         outputs_inherited = [*(turn.follows_output for _, turn in chain[1:]), has_output]
@@ -85,6 +87,7 @@ class Turns:
     def following(self, parent_id: str, items: list[JSONObject]) -> Calls[Entry | None]:
         """Return the entry for a turn that names its parent, or None if the parent's history is not stored."""
         chain = yield from self._chain(self._name(parent_id))
+        yield from self._shelf.renew()  # if a lane gave the history, it has not been read before
         return Entry(value=dumps(items), ancestors=_ancestors(chain), follows_output=True) if chain else None
 
     def resent(self, items: list[JSONObject]) -> Calls[Entry]:

@@ -69,6 +69,8 @@ class ResponsesTranscript(Transcript):
         self._response: JSONObject = {}
         self._slots: dict[int, _Slot] = {}  # by the number that ends our id for the item
         self._count = 0
+        self._last_named: object = None
+        self._last_slot: _Slot | None = None
         # Some hosts give every item one index, some give them one id, and some change an item's id in each event.
         self._by_place: dict[tuple[int | None, str], _Slot] = {}
 
@@ -107,7 +109,10 @@ class ResponsesTranscript(Transcript):
         return response if self.has_ended else response | {"status": "cancelled"}
 
     def _take_part(self, kind: str, event: JSONObject) -> None:
-        if not (slot := self._find(event, text_at(event, "item_id"))):
+        named = event.get("output_index"), event.get("item_id")
+        if named != self._last_named or not self._last_slot:  # most events are about the same item as the one before
+            self._last_named, self._last_slot = named, self._find(event, text_at(event, "item_id"))
+        if not (slot := self._last_slot):
             return
         if slot.id:
             event["item_id"] = slot.id
@@ -142,7 +147,7 @@ class ResponsesTranscript(Transcript):
             prefix = _ID_PREFIX.match(given_id)
             item_id = f"{prefix[0] if prefix else 'item'}{MADE_UP_MARK}{self.item_stem}_{number}"
         slot = self._slots[number] = _Slot(item, item_id)
-        self._count = max(self._count, number + 1)
+        self._count, self._last_slot = max(self._count, number + 1), None
         self._by_place |= {place: slot for place in _places(event, given_id) if place != (None, "")}
         return slot
 
