@@ -31,6 +31,10 @@ class Transcript(ABC):
     def take_whole(self, answer: JSONObject) -> None:
         """Follow an answer that was not streamed."""
 
+    def issued_ids(self) -> dict[str, str]:
+        """Return the upstream's id for each id of ours, if it can read its items again only under its own."""
+        return {}
+
     @abstractmethod
     def forget(self) -> None:
         """Drop what has been collected. The ids of later events are still edited."""
@@ -75,6 +79,10 @@ class Storage(ABC):
     def references(self, items: object) -> dict[int, str]:
         """Return the id that each reference in a request's input names, by its index."""
         return {}
+
+    def stands_alone(self, reference: JSONObject) -> bool:
+        """True if a reference is also an item, so that the request is complete without what it names."""
+        return False
 
     def missing(self, answer_id: str) -> StreamsigError:
         return StreamsigError(f"{self.noun.title()} with id {excerpt(answer_id)} not found.", kind="not_found")

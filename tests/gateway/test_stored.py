@@ -118,6 +118,35 @@ def test_a_host_that_stores_nothing_gets_its_own_reasoning_id_back_even_without_
     assert (returned["id"], returned["encrypted_content"]) == (issued["id"], signature)
 
 
+@streamed_or_not
+@pytest.mark.parametrize("way", ["chained", "referred", "resent"])
+def test_a_host_that_may_store_in_silence_gets_its_own_ids_back(way, stream):
+    def answer(request):
+        given = answering("responses", Think("Hm.", "c2VhbGVk"), Say("Fine."))(request).content
+        issued.append(re.sub(rb'"encrypted_content": ?"c2VhbGVk"', b'"encrypted_content":null', given))
+        return httpx.Response(200, content=issued[-1])
+
+    issued, caller = [], Caller(upstream("responses"), answer)
+    first = caller.say([user("one")], stream=stream)
+    said = references(first) if way == "referred" else first["output"]
+    caller.say("two", first) if way == "chained" else caller.say([user("one"), *said, user("two")])
+    own_ids = [item["id"] for item in final(httpx.Response(200, content=issued[0]))["output"]]
+    assert [item["id"] for item in caller.bodies[-1]["input"][1:3]] == own_ids and "_ss_" in said[0]["id"]
+
+
+def test_reasoning_that_a_client_resends_without_its_signature_is_completed_if_it_can_be():
+    fake = FakeUpstream("claude")
+    caller = Caller(upstream("claude", model=MODELS["claude"]), fake.handle)
+    reasoning, message = caller.say([user("one")])["output"]
+    history = [user("one"), {"type": "reasoning", "id": reasoning["id"], "summary": []}, message, user("two")]
+    caller.say(history)
+    fake.assert_every_signature_came_back()
+    caller.store.is_down = True
+    caller.say(history)
+    caller.store.is_down, caller.store.values = False, {}
+    caller.say(history)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [

@@ -67,6 +67,9 @@ class KeptAnswer:
         answer = self._transcript.result() if self._has_begun and not self.is_too_large else {}
         return answer if text_at(answer, "id") else None
 
+    def issued_ids(self) -> dict[str, str]:
+        return self._transcript.issued_ids()
+
     def release(self, is_saved: bool) -> list[Output]:
         """Return the ending that was held."""
         ending, self._ending = self._ending, []

@@ -1,6 +1,7 @@
 """Put what a request names by id in its place. An id of ours that is not found is an error, never a shorter history."""
 
 from streamsig.errors import StreamsigError, excerpt
+from streamsig.formats.access import text_at
 from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.gateway.stored.shelf import Calls, StoreError
 from streamsig.gateway.stored.turns import History, Turns, is_ours
@@ -38,6 +39,8 @@ class Expansion:
         items = earlier + storage.items_in(fields)
         if not ((yield from self.resolve(items, previous_id, inherited=len(earlier))) or history):
             return None
+        if issued := self._turns.issued_ids:
+            items = [item | {"id": issued[item["id"]]} if text_at(item, "id") in issued else item for item in items]
         expanded = fields | {"input": items}
         if history:
             del expanded[storage.previous_field]
@@ -50,10 +53,15 @@ class Expansion:
         The first `inherited` items are the history of `previous_id`, so a missing one is a gap in that.
         """
         references = self._storage.references(items)
+        needed = {
+            at
+            for at, item_id in references.items()
+            if not (self._is_upstreams(item_id) or self._storage.stands_alone(items[at]))
+        }
         try:
             found = yield from self._turns.items(references.values())
         except StoreError:
-            if not all(map(self._is_upstreams, references.values())):
+            if needed:
                 raise
             return False
         sizes = {item_id: len(dumps(item)) for item_id, item in found.items()}
@@ -62,7 +70,7 @@ class Expansion:
         for at, item_id in references.items():
             if item_id in found:
                 items[at] = found[item_id]
-            elif not self._is_upstreams(item_id):
+            elif at in needed:
                 missing = StreamsigError(f"Item with id {excerpt(item_id)} not found. {_ADVICE}", kind="not_found")
                 raise self._storage.missing_previous(previous_id) if at < inherited else missing
         return bool(found)

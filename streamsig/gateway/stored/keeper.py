@@ -167,12 +167,12 @@ class Keeper:
             return {}
         turns, given = self._turns(storage), _history_in(self._given, storage)
         if not given.base:
-            return turns.entries((yield from turns.resent(given.items)), answer)
+            return turns.entries((yield from turns.resent(given.items)), answer, kept.issued_ids())
         turn = (yield from turns.following(given.base, given.items)) if kept.expanded_id else None
         if not turn:  # only a lane or the vendor holds the parent
             whole = _history_in(self._expanded, storage)
             turn = Entry(value=dumps(whole.items), base=dumps(whole.base) if whole.base else b"")
-        return turns.entries(turn, answer)
+        return turns.entries(turn, answer, kept.issued_ids())
 
     def _turns(self, storage: Storage) -> Turns:
         return Turns(self._shelf, storage, self._setup.limits)

@@ -50,6 +50,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ve
     """A turn's new input or an answer's object, as JSON; or the name of the entry that this one points to."""
     output: bytes = b""
     """A turn's output items, as JSON."""
+    issued_ids: bytes = b""
+    """As JSON, the upstream's own id for each of ours, if it needs its own back."""
     ancestors: list[str] = []
     """The names of the turn's nearest ancestors, its parent first."""
     follows_output: bool = False

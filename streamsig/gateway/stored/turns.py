@@ -46,6 +46,8 @@ def our_id(storage: Storage, stem: str) -> str:
 class Turns:
     def __init__(self, shelf: Shelf, storage: Storage, limits: Limits) -> None:
         self._shelf, self._storage, self._limits = shelf, storage, limits
+        self.issued_ids: dict[str, str] = {}
+        """The ids that an upstream must be given for some of the items that have been returned."""
 
     def holds(self, answer_id: str) -> Calls[bool]:
         """It reads the turn's body too, so that a store which drops what is unused keeps both."""
@@ -66,7 +68,7 @@ class Turns:
         outputs_inherited = [*(turn.follows_output for _, turn in chain[1:]), has_output]
         for (name, turn), is_inherited in zip(chain, outputs_inherited, strict=True):
             items += _named_input(name, turn) if names_items else loads(turn.value, UNLIMITED)
-            items += loads(turn.output, UNLIMITED) if is_inherited else ()
+            items += self._output_of(turn) if is_inherited else ()
         return History(items, loads(base) if (base := chain[0][1].base) else "")
 
     def items(self, item_ids: Iterable[str]) -> Calls[dict[str, JSONObject]]:
@@ -80,7 +82,7 @@ class Turns:
         found: dict[str, JSONObject] = {}
         for name, turn in zip(names, (yield from self._shelf.get(names)), strict=True):
             if turn:
-                held = loads(turn.output, UNLIMITED) + (_named_input(name, turn) if name in with_input else [])
+                held = self._output_of(turn) + (_named_input(name, turn) if name in with_input else [])
                 found |= {item["id"]: item for item in held if owners.get(text_at(item, "id")) == name}
         return found
 
@@ -108,12 +110,13 @@ class Turns:
                 return Entry(value=dumps(items[start:]), ancestors=_ancestors(chain), companions=[link])
         return Entry(value=whole, companions=[link])
 
-    def entries(self, turn: Entry, answer: JSONObject) -> dict[str, Entry]:
+    def entries(self, turn: Entry, answer: JSONObject, issued_ids: dict[str, str]) -> dict[str, Entry]:
         """Return all that is saved for an answer. `turn` has its input and ancestors."""
         name, body_name = self._name(answer["id"]), self._body_name(answer["id"])
         output = answer[self._storage.output_field]
         item_ids = [text_at(item, "id") for item in output] if self._storage.has_references else []
         pointers = [*turn.companions, *(name_of("item", one) for one in item_ids if one and self._owner(one) != name)]
+        turn = replace(turn, issued_ids=dumps(issued_ids)) if issued_ids else turn
         return {
             **dict.fromkeys(pointers, Entry(value=name.encode())),
             body_name: Entry(value=dumps(answer | {self._storage.output_field: []})),
@@ -144,6 +147,11 @@ class Turns:
                 raise request_too_large(self._limits)
             ahead, is_inherited = turn.ancestors, turn.follows_output
         return list(reversed(chain.items()))
+
+    def _output_of(self, turn: Entry) -> list[JSONObject]:
+        self.issued_ids |= loads(turn.issued_ids, UNLIMITED) if turn.issued_ids else {}
+        output: list[JSONObject] = loads(turn.output, UNLIMITED)
+        return output
 
     def _name(self, answer_id: str) -> str:
         return name_of(self._storage.noun, answer_id)

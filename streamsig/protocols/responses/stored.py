@@ -22,6 +22,7 @@ from streamsig.streams.context import RECORD_BYTES, Stamps
 
 _USUAL_PAGE, _LONGEST_PAGE = 20, 100
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")
+_REFERENCE_TYPES = ("item_reference", None)
 _ID_PREFIX = re.compile(r"[a-z]{1,8}(?=_)")
 # The id of any other item, such as a hosted tool's call, means something to its issuer, and must return to it.
 _RENAMED_KINDS = ("message", "reasoning", "function_call", "custom_tool_call")
@@ -38,9 +39,9 @@ _TEXT_DELTAS = {
 class _Slot:
     """One item of the answer. `id` is the one that we gave it, or empty if it keeps its own."""
 
-    def __init__(self, item: JSONObject, item_id: str) -> None:
-        self.item, self.id = item, item_id
-        self.is_done = False
+    def __init__(self, item: JSONObject, item_id: str, is_done: bool) -> None:
+        self.item, self.id, self.issued_id = item, item_id, ""
+        self.is_done = is_done
         self.size = 0
         self.texts: defaultdict[tuple[str, str], StringIO] = defaultdict(StringIO)  # by event type and part index
 
@@ -50,7 +51,7 @@ class _Slot:
         ciphertext = text_at(item, "encrypted_content") if item.get("type") == "reasoning" else ""
         if ciphertext and not is_carried(ciphertext):  # it is valid only under the issuer's id, so it carries that id
             item["encrypted_content"] = Carried(RESPONSES, ciphertext, text_at(item, "id")).value
-        item["id"] = self.id
+        self.issued_id, item["id"] = text_at(item, "id"), self.id
 
     def half_written(self) -> JSONObject:
         parts: defaultdict[str, list[JSONObject]] = defaultdict(list)
@@ -90,6 +91,13 @@ class ResponsesTranscript(Transcript):
     def take_whole(self, answer: JSONObject) -> None:
         self._take_response(answer)
         self.has_ended = True
+
+    def issued_ids(self) -> dict[str, str]:
+        """Reasoning without ciphertext may be stored by a host that does not say so. Its neighbours' ids matter too."""
+        slots = self._slots.values()
+        if not (self.is_native and any(slot.is_done and _is_bare_reasoning(slot.item) for slot in slots)):
+            return {}
+        return {slot.id: slot.issued_id for slot in slots if slot.issued_id}
 
     def forget(self) -> None:
         self._by_place = {place: slot for place, slot in self._by_place.items() if not slot.is_done}
@@ -146,7 +154,7 @@ class ResponsesTranscript(Transcript):
         if self.item_stem and (not self.is_native or item.get("type") in _RENAMED_KINDS):
             prefix = _ID_PREFIX.match(given_id)
             item_id = f"{prefix[0] if prefix else 'item'}{MADE_UP_MARK}{self.item_stem}_{number}"
-        slot = self._slots[number] = _Slot(item, item_id)
+        slot = self._slots[number] = _Slot(item, item_id, is_done=not event)
         self._count, self._last_slot = max(self._count, number + 1), None
         self._by_place |= {place: slot for place in _places(event, given_id) if place != (None, "")}
         return slot
@@ -156,6 +164,10 @@ class ResponsesTranscript(Transcript):
             if slot := self._by_place.get(place):
                 return slot
         return None
+
+
+def _is_bare_reasoning(item: JSONObject) -> bool:
+    return item.get("type") == "reasoning" and not item.get("encrypted_content")
 
 
 def _places(event: JSONObject, item_id: str) -> tuple[tuple[int | None, str], ...]:
@@ -188,13 +200,18 @@ class ResponsesStorage(Storage):
         return [item for item in items if item.get("type") != "compaction_trigger"]
 
     def references(self, items: object) -> dict[int, str]:
+        """Many clients resend reasoning without its ciphertext. That names the item too, if the id is ours."""
         return {
             at: item["id"]
             for at, item in enumerate(items if isinstance(items, list) else ())
             if type(item) is dict
-            and ((kind := item.get("type")) == "item_reference" or (kind is None and "role" not in item))
+            and "role" not in item
             and isinstance(item.get("id"), str)
+            and (item.get("type") in _REFERENCE_TYPES or (MADE_UP_MARK in item["id"] and _is_bare_reasoning(item)))
         }
+
+    def stands_alone(self, reference: JSONObject) -> bool:
+        return _is_bare_reasoning(reference)
 
     def missing_previous(self, answer_id: str) -> StreamsigError:
         # Some clients send their whole history once they read OpenAI's wording.
