@@ -16,7 +16,8 @@ import httpx
 
 from benchmarks.measure import table
 from streamsig.http import AsyncTransport, MemoryStore, Upstream
-from tests.support.stores import free_port, valkey
+from tests.support.live import free_port
+from tests.support.stores import valkey
 from tests.support.streams import Say, events, frame
 
 ROUNDS, TURNS, DELTAS = 200, 300, 100

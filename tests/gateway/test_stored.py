@@ -182,6 +182,7 @@ def test_a_hosted_tools_item_keeps_its_issuers_id_and_can_be_named():
     ("client", "fields"),
     [
         ("responses", {"store": False}),
+        ("responses", {"store": "false"}),
         ("responses", {"background": True}),
         ("responses", {"conversation": "conv_1"}),
         ("interactions", {"store": False}),

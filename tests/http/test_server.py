@@ -111,7 +111,7 @@ def stalled_streams_in_two_workers(log):
             finally:
                 os.kill(other, signal.SIGCONT)
         yield parent, workers, responses[::-1]
-    assert "Traceback" not in log.read_text()
+    assert "Traceback" not in log.read_text() and "no --store, nothing is kept" in log.read_text()
 
 
 def ending_of(response):

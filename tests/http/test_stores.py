@@ -1,5 +1,6 @@
 """The stores that need no server, and how the gateway calls one of the user's own."""
 
+import argparse
 import sqlite3
 import sys
 import threading
@@ -11,8 +12,9 @@ import httpx
 import pytest
 
 from streamsig import UsageError, cli
+from streamsig.cli import serve
 from streamsig.gateway.stored import shelf
-from streamsig.http import MemoryStore, Transport
+from streamsig.http import MemoryStore, Transport, load_config
 from streamsig.http.stores import open_store
 from tests.support.gateways import FORMS
 from tests.support.store_rules import StoreRules
@@ -150,3 +152,23 @@ def test_a_store_that_cannot_work_is_named_at_the_start(settings, saying):
 def test_workers_cannot_share_memory(option, capsys):
     assert cli.main(["serve", "--upstream=chat", "--workers=2", option]) == 1
     assert "workers cannot share memory" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", {"store": "memory", "store_seconds": None, "carry_in_ids": True, "relay": []}),
+        ("--no-store --no-carry-in-ids", {"store": None, "carry_in_ids": False}),
+        ("--store redis://h --store-seconds 9", {"store": "redis://h", "store_seconds": 9}),
+        ("--carry-in-store --relay /a --relay /b", {"carry_in_ids": "store", "relay": ["/a", "/b"]}),
+    ],
+)
+def test_the_options_become_settings(options, expected):
+    serve.add_arguments(parser := argparse.ArgumentParser())
+    given = parser.parse_args(["--upstream=chat", *options.split()])
+    assert serve.settings_of(given, serve.source_of(given)).items() >= expected.items()
+
+
+def test_a_routing_file_may_ask_for_short_ids(tmp_path):
+    (tmp_path / "routes.toml").write_text('carry_in_ids = "store"\n[[upstream]]\nprotocol = "chat"\n')
+    assert load_config(tmp_path / "routes.toml").carry_in_ids == "store"

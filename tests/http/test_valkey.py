@@ -5,8 +5,9 @@ import os
 import pytest
 import redis
 
+from tests.support.live import free_port
 from tests.support.store_rules import StoreRules
-from tests.support.stores import Caller, free_port, valkey
+from tests.support.stores import Caller, valkey
 
 PROGRAM = os.environ.get("STREAMSIG_VALKEY")
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="set STREAMSIG_VALKEY to the path of valkey-server")

@@ -4,6 +4,7 @@ import json
 import signal
 import threading
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import anyio
 import httpx
@@ -14,7 +15,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from streamsig import Limits
-from streamsig.http import Proxy, websocket
+from streamsig.http import Proxy, server, websocket
 from tests.support.gateways import refused
 from tests.support.stores import Drawer, answering, upstream
 from tests.support.streams import Say, events, sse, stream
@@ -223,6 +224,16 @@ def test_a_revoked_key_stops_working_on_an_open_connection():
         assert line.turn("one")["type"] == "response.completed"
         keys.clear()
         assert line.turn("two")["status"] == 401
+
+
+def test_the_check_for_stalled_connections_leaves_an_idle_websocket_alone():
+    idle, closing = (
+        Mock(spec=["transport"], **{"transport.is_closing.return_value": is_it}) for is_it in (False, True)
+    )
+    check = server._StallCheck([idle, closing])
+    anyio.run(check)
+    anyio.run(check)
+    assert (idle.transport.abort.called, closing.transport.abort.called) == (False, True)
 
 
 def test_the_server_takes_a_large_frame_and_lets_a_turn_end_at_a_shutdown(tmp_path):

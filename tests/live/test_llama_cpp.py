@@ -3,9 +3,12 @@
 import os
 from pathlib import Path
 
+import httpx
 import pytest
 
+from streamsig.http import Transport, Upstream
 from tests.support.live import PAINT, PATHS, WINDOW, answer_in, asking, free_port, running, user
+from tests.support.stores import final
 
 SERVER, MODEL = os.environ.get("STREAMSIG_LLAMA_SERVER"), os.environ.get("STREAMSIG_LLAMA_MODEL")
 PAIRS = [(upstream, client) for upstream in ("chat", "responses", "claude") for client in PATHS]
@@ -40,6 +43,20 @@ def test_a_forced_call_arrives_and_its_result_is_accepted(ask):
     step = {"role": "assistant", "tool_calls": [call]}
     result = {"role": "tool", "tool_call_id": call["id"], "content": "The door is green."}
     assert answer_in(*ask(user("Paint the door green."), step, result, max_tokens=3)).text
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses", "claude"])
+def test_a_history_may_be_named_by_id(protocol, server_url):
+    def say(text, after=None):
+        fields = {"previous_response_id": after} if after else {}
+        body = {"model": "small", "input": text, "max_output_tokens": 16, "stream": True} | fields
+        return final(client.post("http://any/v1/responses", json=body).raise_for_status())
+
+    with httpx.Client(transport=Transport(Upstream(protocol, server_url, provider="llama.cpp")), timeout=120) as client:
+        first = say("The capital of Italy?")
+        second = say("The capital of Italy?", first["id"])
+        saved = client.get(f"http://any/v1/responses/{second['id']}").json()
+    assert second["usage"]["input_tokens"] > first["usage"]["total_tokens"] and saved == second
 
 
 def test_a_later_system_message_is_mended(ask):

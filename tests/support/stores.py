@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -44,11 +43,6 @@ class Drawer:
         self.calls.append((method, list(keys)))
         if self.is_down:
             raise ConnectionError("the password is hunter2")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

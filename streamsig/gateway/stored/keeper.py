@@ -130,7 +130,7 @@ class Keeper:
 
     def _plan_answer(self, storage: Storage, fields: JSONObject, expanded_id: str, is_only: bool) -> None:
         can_be_kept = not any(map(fields.get, storage.vendors_fields))
-        is_for_store = can_be_kept and self._setup.keeping is not None and fields.get("store") is not False
+        is_for_store = can_be_kept and self._setup.keeping is not None and fields.get("store") in (None, True)
         if self._incoming.operation == "generate" and (is_for_store or self._socket_turn or expanded_id):
             answer = self._answer = KeptAnswer(self._protocol, self._setup.limits)
             answer.is_for_store, answer.is_for_lane = is_for_store, can_be_kept and self._socket_turn is not None
