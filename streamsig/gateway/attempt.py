@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamsig import protocols
 from streamsig.errors import (
@@ -21,7 +22,7 @@ from streamsig.gateway.hooks import AttemptHooks
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.lessons import Notebook
 from streamsig.gateway.outgoing import counting_of
-from streamsig.gateway.recorder import seed_of
+from streamsig.gateway.recorder import NO_GUESSES_HEADER, seed_of
 from streamsig.gateway.replies import Reply, UpstreamResponse, error_reply, replay_stamps
 from streamsig.gateway.routing import Route
 from streamsig.gateway.settings import Setup
@@ -91,7 +92,7 @@ class Attempt:
         self.stamps: Stamps | None = None
         self._reading: tuple[Transcoder, WholeAnswer] | None = None
         self._compaction_usage: Usage | None = None
-        self._is_accepted = False
+        self._is_accepted, self._may_guess = False, True
 
     def add_credentials(self, headers: Mapping[str, str]) -> None:
         self.headers |= headers
@@ -104,6 +105,7 @@ class Attempt:
             transcoder.allow_pauses(_MOST_PAUSES)
             self._reading = transcoder, WholeAnswer(transcoder)
         self._search.notebook.note_headers(headers)
+        self._may_guess = NO_GUESSES_HEADER not in headers
         transcoder, whole = self._reading
         translate = self._translate_count if self._counting else whole.translate
         if self._is_relayed_compaction:
@@ -144,8 +146,9 @@ class Attempt:
             search.first_failure = self, error, reply
             if search.notebook.is_hopeless():
                 return None
+        advice = replace(search.notebook.advice(), may_guess=search.first_failure[0]._may_guess)
         try:
-            turn = next_turn(self.turn, error, search.notebook.advice())
+            turn = next_turn(self.turn, error, advice)
         except NoSearchError:  # another upstream may be able to search
             log.warning("%s: the upstream refused a hosted search: %r", self.name, error.message)
             raise

@@ -26,6 +26,8 @@ log = logging.getLogger("streamsig")
 
 SEED_HEADER = "streamsig-replay-seed"
 """Marks a replayed response. Its value seeds the ids that streamsig makes up, so that each replay gives the same."""
+NO_GUESSES_HEADER = "streamsig-replay-no-guesses"
+"""Marks a replayed refusal that no search for a mend followed. A guess would take the answer to another request."""
 ORIGINAL_EXTENSION = "streamsig_original"
 """The extension of an httpx request in which a replay is given its `OriginalRequest`."""
 RELAY = "relay"

@@ -2,45 +2,27 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import zip_longest
-from typing import Any, NamedTuple, Self, TypeAlias, assert_never
+from typing import Any, NamedTuple, Self, TypeAlias
 from urllib.parse import parse_qs, urlsplit
 
 from streamsig import protocols
-from streamsig.conversation import (
-    MADE_UP_CALL,
-    MADE_UP_MARK,
-    AnyTool,
-    Call,
-    Conversation,
-    Media,
-    Message,
-    Part,
-    Reasoning,
-    Result,
-    Text,
-    ToolName,
-    VendorTool,
-    WebTool,
-)
-from streamsig.errors import RequestError, StreamsigError, UsageError, redact
-from streamsig.formats.access import object_at, text_at
-from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text, load_object, loads
+from streamsig.conversation import MADE_UP_CALL, MADE_UP_MARK
+from streamsig.errors import StreamsigError, UsageError, redact
+from streamsig.formats.access import text_at
+from streamsig.formats.jsonio import JSONObject, dump_text, loads
 from streamsig.gateway.recorder import SavedClient
 from streamsig.gateway.secrets import without_credential_fields
 from streamsig.protocols import ProtocolName
-from streamsig.requests.attachments import MOVED_MEDIA
-from streamsig.requests.job import TranslationJob
-from streamsig.signature import Target
+from streamsig.testing.gists import Edit, Gist, edited
 from streamsig.testing.paths import model_path
 
 Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 
 _ABSENT = object()
-_LABELS = (*MOVED_MEDIA, "(the result follows)")  # texts that a translation adds
 _SHOWN = 24  # characters on each side of a difference; too few for a whole signature
 _MADE_UP_ID = re.compile(rf"{MADE_UP_CALL}[A-Za-z0-9]+|{MADE_UP_MARK}[0-9a-f]{{24}}")
 
@@ -87,7 +69,8 @@ class Request:
 
     @classmethod
     def of_client(cls, client: SavedClient, ignore: list[re.Pattern[str]]) -> Self:
-        return cls(client.operation, client.body, ignore, model=client.model)
+        protocol = next((name for name in protocols.NAMES if client.operation.startswith(f"{name} ")), None)
+        return cls(client.operation, client.body, ignore, protocol, model=client.model)
 
     @cached_property
     def addressee(self) -> Addressee:
@@ -104,20 +87,18 @@ class Request:
         return json.dumps(self._numbered_fields, sort_keys=True)
 
     @cached_property
-    def gist(self) -> str | None:
-        """The model, system text, tool names and history, however they are spelt. None if they cannot be read."""
-        if self._protocol is None:
-            return None
-        history = _History(self._blank)
-        try:
-            conversation, unread = _read(self._protocol, self._body)
-            for message in (Message("system", [*map(Text, conversation.system)]), *conversation.messages):
-                history.add(message.role, message.parts)
-        except StreamsigError:
-            return None
-        tools = {_name_of(tool) for change in conversation.changes for tool in change.added}
-        facts = [self.addressee, sorted(tools), history.said, history.media, _edited(unread, self._blank)]
-        return json.dumps(facts, sort_keys=True)
+    def gist(self) -> Gist | None:
+        """None if the request cannot be read as a conversation."""
+        with suppress(StreamsigError):
+            return Gist(self._protocol, self._body, self._blank) if self._protocol else None
+        return None
+
+    def is_like(self, sent: "Request", client: "Request | None") -> bool:
+        """True if a model reads the same in this recorded request and in `sent`, which was made for `client`."""
+        ours, theirs = self.gist, sent.gist
+        if not (ours and theirs and self.addressee == sent.addressee):
+            return False
+        return ours.matches(theirs, client.gist if client else None)
 
     def distance_to(self, other: "Request") -> tuple[int, int]:
         """Return how many places differ, and then how many characters. A missing place counts twice."""
@@ -154,85 +135,13 @@ class Request:
         # Ids are numbered first, because a pattern such as \d+ would blank a different part of each.
         return self._edited_fields(lambda text: self._blank(_MADE_UP_ID.sub(number, text)))
 
-    def _edited_fields(self, edit: Callable[[str], str]) -> JSONObject:
-        return {"(the URL)": self._heading, **_edited(self._parsed, edit), "model": self.addressee.model}
+    def _edited_fields(self, edit: Edit) -> JSONObject:
+        return {"(the URL)": self._heading, **edited(self._parsed, edit), "model": self.addressee.model}
 
     def _blank(self, text: str) -> str:
         for pattern in self._ignore:
             text = pattern.sub("", text)
         return text
-
-
-class _History:
-    """What a model reads in a history, without the differences that come from how it was translated."""
-
-    def __init__(self, blank: Callable[[str], str]) -> None:
-        self._blank = blank
-        self.said: list[list[Any]] = []
-        """Each entry is a role or a kind of part, and then its content."""
-        self.media: list[str] = []
-        """They are listed apart, because a tool's image may stand in its result or follow it."""
-
-    def add(self, role: str, parts: Iterable[Part]) -> None:
-        for part in parts:
-            if isinstance(part, Text):
-                self._add_text(role, part.text)
-            elif isinstance(part, Media):
-                if part.missing_at:
-                    raise RequestError(part.missing_at, "is a file that cannot be compared")
-                self.media.append(part.data or self._blank(part.url))
-            elif isinstance(part, Call):
-                self.said.append(["call", part.name, _edited(_arguments_of(part), self._blank)])
-            elif isinstance(part, Result):
-                self.said.append(["result"])
-                self.add("result", part.content)
-            elif not isinstance(part, Reasoning):
-                assert_never(part)
-
-    def _add_text(self, role: str, text: str) -> None:
-        """Texts in a row are compared word by word, because writers split and join them in different ways."""
-        if not text.startswith(_LABELS) and (words := self._blank(text).split()):
-            if not (self.said and self.said[-1][0] == role):
-                self.said.append([role])
-            self.said[-1] += words
-
-
-def _name_of(tool: AnyTool | ToolName) -> str:
-    if isinstance(tool, WebTool | VendorTool):
-        return tool.kind
-    name = tool if isinstance(tool, ToolName) else tool.name
-    return f"{name.namespace} {name.name}"
-
-
-def _arguments_of(call: Call) -> JSONObject:
-    if not isinstance(call.arguments, str):
-        return call.arguments
-    parsed = complete_arguments(call.arguments or "{}")
-    return {"unparsed_arguments": call.arguments} if parsed is None else parsed
-
-
-def _read(name: ProtocolName, body: bytes) -> tuple[Conversation, JSONObject]:
-    """Return the conversation, and the fields that no reader takes, such as the id of a stored answer."""
-    protocol, request = protocols.get(name), load_object(body)
-    unread: JSONObject = {}
-    request = object_at(request, "request") or request  # Antigravity's envelope
-    while True:
-        try:
-            return protocol.read_conversation(request, TranslationJob(Target.of(name), protocol.history_field)), unread
-        except RequestError as error:
-            field = re.split(r"[.\[]", error.field)[0]
-            if field not in request or field == protocol.history_field:
-                raise
-            unread[field] = request.pop(field)
-
-
-def _edited(value: Any, edit: Callable[[str], str]) -> Any:
-    """Return a copy with each string edited, in an order that does not depend on the order of keys."""
-    if isinstance(value, dict):
-        return {key: _edited(value[key], edit) for key in sorted(value)}
-    if isinstance(value, list):
-        return [_edited(member, edit) for member in value]
-    return edit(value) if isinstance(value, str) else value
 
 
 def _differences(recorded: Any, sent: Any, path: str) -> Iterator[tuple[str, Any, Any]]:

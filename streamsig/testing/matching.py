@@ -39,8 +39,11 @@ class _Run:
     """The upstream's requests, by the index of their recording."""
     is_used: bool = False
 
-    def sends_like(self, sent: Request) -> list[int]:
+    def sends_to_same_model(self, sent: Request) -> list[int]:
         return [index for index, request in self.sends.items() if request.addressee == sent.addressee]
+
+    def is_like(self, sent: Request, client: Request | None) -> bool:
+        return any(request.is_like(sent, client) for request in self.sends.values())
 
 
 @dataclass
@@ -77,12 +80,14 @@ class Matcher:
         if original:
             client = Request.of_client(original.saved._replace(body=hide(original.saved.body)), self._ignore)
         progress = self._progress.get(original) if original else None
-        if not (progress and progress.run.client and progress.run.sends_like(sent)):
+        if not (progress and progress.run.client and progress.run.sends_to_same_model(sent)):
             if run := self._choose_run(sent, client):
                 progress = _Progress(run)
             elif takes_any and self._without_request:
                 return self._without_request.pop(0), False
-            elif not (progress and progress.run.sends_like(sent)):  # a mend that was never tried is refused again
+            elif not (
+                progress and progress.run.sends_to_same_model(sent)
+            ):  # a mend that was never tried is refused again
                 raise self._not_recorded(sent, client)
         if original:
             self._progress[original] = progress
@@ -91,7 +96,7 @@ class Matcher:
     def _choose_run(self, sent: Request, client: Request | None) -> _Run | None:
         """Of the best matches, return the first that is unused, or else the last."""
         for matches in self._matches(sent, client):
-            if runs := [run for run in matches if run.sends_like(sent)]:
+            if runs := [run for run in matches if run.sends_to_same_model(sent)]:
                 return next((run for run in runs if not run.is_used), runs[-1])
         return None
 
@@ -103,9 +108,10 @@ class Matcher:
         if client and not own_runs:
             runs = self._runs_by(_client_keys_without_ids).get(client.key_without_ids, [])
             # Without its ids, a request that names a stored answer does not say which conversation it belongs to.
-            yield [run for run in runs if sent.gist in _gists(run)] or runs
+            yield [run for run in runs if run.is_like(sent, client)] or runs
         # If both have a client's request, it has changed, and the test must hear of that.
-        alike = [run for run in self._runs_by(_gists).get(sent.gist or "", []) if not (client and run.client)]
+        alike = self._runs_by(_words).get(sent.gist.words, []) if sent.gist else []
+        alike = [run for run in alike if not (client and run.client) and run.is_like(sent, client)]
         distances = [min(request.distance_to(sent) for request in run.sends.values()) for run in alike]
         least = min(distances, default=None)
         yield [run for run, distance in zip(alike, distances, strict=True) if distance == least]
@@ -120,7 +126,7 @@ class Matcher:
     def _serve(self, progress: _Progress, sent: Request) -> tuple[int, bool]:
         """Serve the nearest request that is left in the run. One that is sent once too often is answered again."""
         run, served = progress.run, progress.served
-        candidates = run.sends_like(sent)
+        candidates = run.sends_to_same_model(sent)
         equal = [index for index in candidates if run.sends[index].key_without_ids == sent.key_without_ids]
         if left := [index for index in equal or candidates if index not in served]:
             index = left[0] if equal else min(left, key=lambda index: run.sends[index].distance_to(sent))
@@ -158,5 +164,5 @@ def _upstream_keys(run: _Run) -> set[str]:
     return {request.key_without_ids for request in run.sends.values()}
 
 
-def _gists(run: _Run) -> set[str]:
-    return {request.gist for request in run.sends.values() if request.gist}
+def _words(run: _Run) -> set[str]:
+    return {request.gist.words for request in run.sends.values() if request.gist}

@@ -17,7 +17,14 @@ from streamsig.errors import StreamsigError, UsageError
 from streamsig.formats.eventstream import is_event_stream
 from streamsig.formats.jsonio import load_object
 from streamsig.gateway.incoming import Incoming
-from streamsig.gateway.recorder import BINARY_TYPES, ORIGINAL_EXTENSION, SEED_HEADER, OriginalRequest, seed_of
+from streamsig.gateway.recorder import (
+    BINARY_TYPES,
+    NO_GUESSES_HEADER,
+    ORIGINAL_EXTENSION,
+    SEED_HEADER,
+    OriginalRequest,
+    seed_of,
+)
 from streamsig.gateway.replies import EVENT_STREAM, JSON
 from streamsig.http.libraries import as_stream_class, library_of
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
@@ -125,6 +132,8 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             recording = _as_asked(recording, route, request.content, seed)
         given = {name.lower(): value for name, value in answer.headers.items()}
         headers = _usual_headers(recording) | recording.headers | {SEED_HEADER: seed} | given
+        if not (recording.is_success or self._was_sent_again(index)):
+            headers[NO_GUESSES_HEADER] = "true"
         body = as_stream_class(_Body, request)(self, answer, recording, request)
         return library.Response(recording.status, headers=headers, stream=body)
 
@@ -149,6 +158,13 @@ class ReplayTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         elif not (original and original is self._last_original):
             raise AssertionError(f"request {self._served + 1} came after the last of {count} recordings")
         return self._in_order[(self._served - 1) % count]
+
+    def _was_sent_again(self, index: int) -> bool:
+        """True if a gateway went on with this recording's request. Before it guesses, it sends the same one again."""
+        recording, following = self.recordings[index], self.recordings[index + 1 : index + 2]
+        if recording.client:
+            return sum(other.client == recording.client for other in self.recordings) > 1
+        return any(other.request == recording.request for other in following if other.request)
 
     def _count_open(self, change: int) -> None:
         with self._lock:

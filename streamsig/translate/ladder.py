@@ -4,6 +4,7 @@ An accepted request is billed and becomes the answer, so it may lose only what t
 are tried one at a time, and a step is kept only if it changes the complaint. `Turn.mended` drives the search.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 from typing import TypeGuard
@@ -22,6 +23,7 @@ UNCHANGED = Mend("nothing that it named")
 """The same request once more, so that a chance refusal costs and teaches nothing."""
 
 _EVERYWHERE = sys.maxsize
+_UNSUPPORTED = r"(?i)support|unknown|unrecogni|unexpected|deprecated|not (allowed|permitted)|cannot both"
 # Hosts have no common wording for a path or an item that they do not know, so the status decides.
 _NO_COMPACTION_STATUSES = (400, 404, 405, 422, 501)
 # llama.cpp reports a template's objection as a server error, and OpenRouter a missing feature as not found.
@@ -34,10 +36,12 @@ _REFUSING_STATUSES = {
 
 
 class Advice(Struct, frozen=True):
-    """What earlier searches found, as the `refused` of mends. It changes only the order of the steps."""
+    """What earlier searches found, as the `refused` of mends. That changes only the order of the steps."""
 
     cured: tuple[str, ...] = ()
     failed: frozenset[str] = frozenset()
+    may_guess: bool = True
+    """False allows only the mend for a known wording, or for something that the error calls unsupported."""
 
 
 class Climb(Struct, frozen=True, kw_only=True):
@@ -99,6 +103,9 @@ class Climb(Struct, frozen=True, kw_only=True):
         complaint = self.complaints[-1]
         steps = list(steps_for(complaint, self.request))
         named = [step for step in steps if step.is_named(complaint)]
+        if not advice.may_guess:
+            yield from named if re.search(_UNSUPPORTED, complaint.text) else ()
+            return
         blamed = [at for at in complaint.indexes if at < len(draft.history)]
         named += [step for step in steps if step not in named and any(step.is_about(draft, at) for at in blamed)]
         is_named = bool(rows or named or complaint.names_a_place)

@@ -50,9 +50,12 @@ def test_a_bad_request_gets_the_clients_own_4xx(options, status, saying):
 
 def test_only_large_work_leaves_the_event_loop(monkeypatch):
     in_thread, run_sync = [], anyio.to_thread.run_sync
-    monkeypatch.setattr(
-        anyio.to_thread, "run_sync", lambda work, *rest: in_thread.append(work.__name__) or run_sync(work, *rest)
-    )
+
+    def noting(work, *rest, **options):
+        in_thread.append(work.__name__)
+        return run_sync(work, *rest, **options)
+
+    monkeypatch.setattr(anyio.to_thread, "run_sync", noting)
     assert call_proxy(replaying_proxy(), json=HELLO).is_success and in_thread == []
     assert call_proxy(replaying_proxy(), json=HELLO | {"system": "x" * 300_000}).is_success and "next_step" in in_thread
     in_thread.clear()

@@ -332,3 +332,101 @@ def test_the_exact_body_comes_before_a_like_one_and_a_stored_parent_counts():
     )
     with pytest.raises(NotRecordedError, match="previous_response_id"):
         http.post(URLS["responses"], json=bodies[0] | {"previous_response_id": "resp_2"})
+
+
+def tools(*names):
+    return [{"name": name, "input_schema": {"type": "object"}} for name in names]
+
+
+BASH = {"type": "bash_20250124", "name": "bash"}
+OLLAMA = Upstream("chat", CHAT.base_url, "m", provider="ollama")
+F, FG = ({"tools": tools(*names)} for names in (["f"], ["f", "g.h"]))
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "matches"),
+    [
+        (F, {"tools": [*tools("f"), BASH]}, True),
+        (FG, FG | {"tool_choice": {"type": "none"}}, True),
+        (FG, FG | {"tool_choice": {"type": "tool", "name": "f"}}, True),
+        (F, FG, False),
+        (FG, F, False),
+        (FG, F | {"tool_choice": {"type": "none"}}, False),
+        (F, F | {"tool_choice": {"type": "any"}, "system": "Be brief."}, False),
+    ],
+)
+def test_an_older_recording_outlives_a_change_in_which_tools_are_sent(tmp_path, then, now, matches):
+    """The request `then` stands for an earlier translation of `now`."""
+    asker(tmp_path, OLLAMA)("Hi", **then)
+    edit_files(tmp_path, without_the_client)
+    assert asker(tmp_path, OLLAMA)("Hi", **now).is_success == matches
+
+
+@pytest.mark.parametrize("upstream", ["claude", "gemini", "chat", "interactions"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"text": {"format": {"type": "json_object"}}},
+        {"text": {"format": {"type": "json_schema", "name": "n", "schema": {"type": "array"}}}},
+        {"tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "f"}]}},
+    ],
+)
+def test_a_setting_that_is_asked_for_in_words_is_still_a_setting(tmp_path, upstream, fields):
+    def ask(more):
+        host = httpx.MockTransport(lambda _: httpx.Response(200, content=stream(upstream, [Say("{}")])))
+        gateway = Transport(Upstream(upstream, CHAT.base_url, "m"), **record_once(tmp_path, transport=host))
+        body = {"model": "m", "input": "Hi", "tools": [{"type": "function", "name": name} for name in "fg"]}
+        return httpx.Client(transport=gateway).post("http://any/v1/responses", json=body | more)
+
+    ask({})
+    edit_files(tmp_path, without_the_client)
+    assert ask(fields).is_success
+
+
+def test_an_older_recording_outlives_a_change_in_which_media_are_sent(tmp_path):
+    def ask(takes_images, *images):
+        call = {"type": "tool_use", "id": "a", "name": "f", "input": {}}
+        result = {"type": "tool_result", "tool_use_id": "a", "content": list(images)}
+        history = [*HELLO["messages"], {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+        settings = record_once(tmp_path, transport=counting())
+        gateway = Transport(CHAT, traits={"m": {"takes_images": takes_images}}, **settings)
+        return httpx.Client(transport=gateway).post("http://any/v1/messages", json=HELLO | F | {"messages": history})
+
+    ask(True, IMAGE)
+    edit_files(tmp_path, without_the_client)
+    assert [ask(False, *[IMAGE] * count).status_code for count in (0, 1, 2)] == [400, 200, 400]
+
+
+@pytest.mark.parametrize(
+    ("words", "statuses"),
+    [
+        ("Bad request", [400, 200]),
+        ("top_p: must be below 0.4", [400, 200]),
+        ("messages.0.content: must not be empty", [400, 200]),
+        ("Unsupported parameter: 'top_p'", [200]),
+    ],
+)
+def test_a_scripted_refusal_reaches_the_client_unless_it_says_what_to_mend(words, statuses):
+    refusal = Answer(json.dumps({"error": {"message": words}}).encode(), status=400)
+    replay = ReplayTransport(refusal, stream("chat", [Say("Fine")]))
+    http = httpx.Client(transport=Transport(CHAT, transport=replay))
+    assert [http.post("http://any/v1/messages", json=HELLO | {"top_p": 0.5}).status_code for _ in statuses] == statuses
+    assert len(replay.requests) == 2
+
+
+@pytest.mark.parametrize("match", [True, False])
+@pytest.mark.parametrize("edits", [[], [without_the_client]])
+@pytest.mark.parametrize("mend", [True, False])
+def test_a_replay_guesses_at_a_mend_only_if_the_recorded_run_did(tmp_path, match, edits, mend):
+    def host(request):
+        return httpx.Response(400, text="No.") if b"top_p" in request.content else healthy.handler(request)
+
+    def run(**settings):
+        http = httpx.Client(transport=Transport(CHAT, **settings))
+        return [http.post("http://any/v1/messages", json=HELLO | more).status_code for more in ({"top_p": 0.5}, {})]
+
+    healthy = counting()
+    live = run(transport=httpx.MockTransport(host), record=tmp_path, mend=mend)
+    for edit in edits:
+        edit_files(tmp_path, edit)
+    assert run(transport=ReplayTransport(tmp_path, match=match)) == live == [200 if mend else 400, 200]
