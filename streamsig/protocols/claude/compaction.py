@@ -29,13 +29,7 @@ def ask_for_summary(body: JSONObject, notes: Notes) -> bool:
 
 def open_summaries(body: JSONObject, notes: Notes) -> bool:
     """Replace each compaction block that streamsig made with a user message. Return True if there was one."""
-    holders = {
-        at: message
-        for at, message in objects(body, "messages")
-        if isinstance(content := message.get("content"), list)
-        for block in content
-        if isinstance(block, dict) and block.get("type") == "compaction" and _is_summary(block)
-    }
+    holders = {at: message for at, message in objects(body, "messages") if holds_summary(message)}
     replacements: dict[int, list[JSONObject]] = {}
     for at, message in holders.items():
         messages = replacements[at] = []
@@ -49,6 +43,11 @@ def open_summaries(body: JSONObject, notes: Notes) -> bool:
     if holders:
         body["messages"] = [new for at, old in enumerate(body["messages"]) for new in replacements.get(at, [old])]
     return bool(holders)
+
+
+def holds_summary(message: object) -> bool:
+    content = message.get("content") if isinstance(message, dict) else None
+    return isinstance(content, list) and any(map(_is_summary, content))
 
 
 def _is_summary(block: object) -> bool:

@@ -10,6 +10,7 @@ from streamsig.protocols.claude.compaction import ask_for_summary, open_summarie
 from streamsig.protocols.claude.search import drop_unpaired_searches
 from streamsig.protocols.content_blocks import id_slots
 from streamsig.protocols.draft import fit_ids
+from streamsig.provenance.call_ids import MARK_START
 from streamsig.provenance.call_ids import IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
 from streamsig.provenance.hosted import hosted_blocks
@@ -36,8 +37,19 @@ def review(body: JSONObject, review: Review) -> None:
     emptied, lost_thinking, last_step_is_foreign = set(), False, False
     notes_before = len(review.notes)
     review.is_summary = review.replaces_compaction and ask_for_summary(body, review.notes)
-    review.is_changed |= open_summaries(body, review.notes) or review.is_summary
-    in_ids = review.shorten_ids(id_slots_of(body))
+    # One quick look at all blocks spares most histories two walks, which is a quarter of the work.
+    blocks = [
+        block
+        for _, message in objects(body, "messages")
+        if isinstance(content := message.get("content"), list)
+        for block in content
+        if isinstance(block, dict)
+    ]
+    review.is_changed |= review.is_summary
+    if "compaction" in [block.get("type") for block in blocks]:
+        review.is_changed |= open_summaries(body, review.notes)
+    has_long_id = MARK_START in str([block.get("id") or block.get("tool_use_id") for block in blocks])
+    in_ids = review.shorten_ids(id_slots_of(body)) if has_long_id else {}
     for at, message in objects(body, "messages"):
         if message.get("role") == "assistant":
             last_step_is_foreign = _review_blocks(message, f"messages[{at}]", review)

@@ -10,7 +10,7 @@ from streamsig.errors import RequestError
 from streamsig.formats.access import objects, objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
-from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
+from streamsig.protocols.claude.compaction import ask_for_summary, holds_summary, open_summaries
 from streamsig.protocols.claude.tools import CHANGE_TYPES, read_change, read_tool
 from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, UsualBlock, text_parts
 from streamsig.requests.fields import ContentShape, Inert, Shape
@@ -150,7 +150,8 @@ def _history(messages: list[Any], job: TranslationJob) -> list[UsualMessage | Me
             usual.append(msgspec.convert(fields, UsualMessage))
         except (msgspec.ValidationError, UnicodeError):
             usual.append(None)
-    if not all(usual) and open_summaries(opened := {"messages": messages}, job.notes):
+    if any(holds_summary(messages[at]) for at, message in enumerate(usual) if not message):
+        open_summaries(opened := {"messages": messages}, job.notes)
         return _history(opened["messages"], job)
     return [message or job.fields.read(messages[at], Message, f"messages[{at}]") for at, message in enumerate(usual)]
 

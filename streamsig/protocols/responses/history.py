@@ -32,6 +32,8 @@ class Part(File):
     image_url: str | None = None
     audio_url: str | None = None
     encrypted_content: str | None = None  # Codex puts an agent's words here, in plain text
+    annotations: Any = None  # every answer has these two, and an undeclared field makes reading a message slow
+    logprobs: Any = None
 
 
 class Item(ContentShape, kw_only=True):
@@ -202,6 +204,10 @@ class ItemReader:
             return [neutral.Text(parts)]
         contents: list[neutral.Content] = []
         for index, part in enumerate(parts):
+            if part.annotations or part.logprobs:
+                unread = {"annotations": part.annotations, "logprobs": part.logprobs}
+                self._job.fields.known_part(unread, File, f"{place}[{index}]")  # this notes them
+            part.annotations = part.logprobs = None
             if part.text and part == Part(type=part.type, text=part.text):  # most parts are only text
                 contents.append(neutral.Text(part.text))
                 continue
