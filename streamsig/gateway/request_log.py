@@ -40,6 +40,10 @@ class RequestLog:
     def __call__(self, report: Report) -> None:
         if log.isEnabledFor(logging.INFO):
             log.info("%s", _summary(report), extra={FIELDS: _fields(report)})
+        if report.notes:
+            self._log_notes(report)
+
+    def _log_notes(self, report: Report) -> None:
         losses: defaultdict[str, list[str]] = defaultdict(list)
         for note in islice(filter(lambda note: self._is_new_loss(report, note), report.notes), _MOST_LOSSES):
             losses[LOSSES[note.code]].append(_printable(f"{note.place}: {note.message}"))

@@ -17,7 +17,7 @@ from streamsig.gateway.routing import Routes
 from streamsig.gateway.upstreams import may_use_proxy
 from streamsig.http.aiohttp_client import AiohttpDelivery, has_aiohttp, new_session
 from streamsig.http.libraries import achunks_of
-from streamsig.http.timers import asyncio_loop
+from streamsig.http.timers import asyncio_loop, running_loop
 
 if TYPE_CHECKING:
     import aiohttp
@@ -105,7 +105,7 @@ class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
     async def delivery(self, step: Send, timeout: Timeout) -> AsyncDelivery:
         if self._given:
             return _HttpxDelivery(self._given, step, timeout)
-        if (loop := _running_loop()) not in self._loops:
+        if (loop := running_loop()) not in self._loops:
             lifetime = self._lifetime(loop)
             self._loops[loop] = await anext(lifetime), lifetime
         transports, session = self._loops[loop][0]
@@ -116,7 +116,7 @@ class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
     async def aclose(self) -> None:
         if self._given:
             await self._given.aclose()
-        elif (loop := _running_loop()) in self._loops:
+        elif (loop := running_loop()) in self._loops:
             await self._loops[loop][1].aclose()
 
     async def _lifetime(self, loop: object) -> AsyncGenerator[_LoopPools, None]:
@@ -130,10 +130,6 @@ class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
                 await transport.aclose()
             if pools.session:
                 await pools.session.close()
-
-
-def _running_loop() -> object:
-    return asyncio_loop() or anyio.lowlevel.current_token().native_token
 
 
 class Delivery:

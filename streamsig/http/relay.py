@@ -16,7 +16,8 @@ from streamsig.http.libraries import HTTPResponse, read_errors, socket_of
 from streamsig.http.timers import spawn
 
 KEEPALIVE_SECONDS = 10.0
-LARGE_BYTES = 256 * 1024  # translating less takes a few milliseconds
+# Translating less takes about 5 ms at most. A thread would not help, since Python lets one run for that long at a time.
+LARGE_BYTES = 1024 * 1024
 # How long to read on after the last event. A connection can be reused only if its body was read to the end.
 _LINGER_SECONDS = 0.25
 

@@ -9,11 +9,13 @@ import sys
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import copy_context
+from functools import lru_cache
 from typing import Any, Protocol
 
 import anyio
 
 TIMER_ERROR_SECONDS = 0.001  # uvloop rounds to milliseconds, and may call that much early
+_LATEST_SECONDS = 0.5
 
 
 class Cancellable(Protocol):
@@ -26,6 +28,11 @@ def asyncio_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+def running_loop() -> object:
+    """Return an object that stands for the running loop, also under trio."""
+    return asyncio_loop() or anyio.lowlevel.current_token().native_token
 
 
 def spawn(work: Callable[..., Coroutine[Any, Any, None]], *arguments: object) -> Cancellable:
@@ -53,7 +60,7 @@ async def _sleep_and_call(seconds: float, action: Callable[[], object]) -> None:
     action()
 
 
-def _do_nothing() -> None:
+def do_nothing() -> None:
     pass
 
 
@@ -65,17 +72,46 @@ class Alarm:
     """
 
     def __init__(self, seconds: float, action: Callable[[], object]) -> None:
-        self.last_activity = time.monotonic()
-        self._seconds, self._action = seconds, action
-        self._timer = _call_later(seconds, self._check)
+        self.last_activity = self.last_ring = time.monotonic()
+        self.context, self._action = copy_context(), action
+        self._clock = _clock_for(running_loop(), seconds)
+        self._clock.add(self)
 
     def cancel(self) -> None:
-        self._timer.cancel()
-        self._action = _do_nothing  # the action's object holds this alarm, and a cycle would outlive the request
+        self._clock.alarms.discard(self)
+        self._action = do_nothing  # the action's object holds this alarm, and a cycle would outlive the request
+
+    def ring(self) -> None:
+        self._action()
+
+
+class _Clock:
+    """One timer for all of a loop's alarms of one length. Timers of their own were a twentieth of a small request."""
+
+    def __init__(self, seconds: float) -> None:
+        self.alarms: set[Alarm] = set()
+        self._seconds, self._is_running = seconds, False
+
+    def add(self, alarm: Alarm) -> None:
+        self.alarms.add(alarm)
+        if not self._is_running:
+            self._is_running = True
+            _call_later(self._seconds, self._check)
 
     def _check(self) -> None:
-        seconds_left = self.last_activity + self._seconds - time.monotonic()
-        is_due = seconds_left < TIMER_ERROR_SECONDS
-        self._timer = _call_later(self._seconds if is_due else seconds_left, self._check)
-        if is_due:
-            self._action()
+        now = earliest = time.monotonic()
+        for alarm in self.alarms:
+            start = max(alarm.last_activity, alarm.last_ring)
+            if start + self._seconds - now < TIMER_ERROR_SECONDS:
+                alarm.last_ring = now
+                alarm.context.run(_call_later, 0, alarm.ring)  # so that it sees only its own request's variables
+            else:
+                earliest = min(earliest, start)
+        self._is_running = bool(self.alarms)
+        if self._is_running:  # an alarm may ring a little late, so that thousands are not checked for each one
+            _call_later(max(earliest + self._seconds - now, min(self._seconds / 20, _LATEST_SECONDS)), self._check)
+
+
+@lru_cache(maxsize=32)
+def _clock_for(_loop: object, seconds: float) -> _Clock:
+    return _Clock(seconds)

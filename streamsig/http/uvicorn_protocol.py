@@ -1,12 +1,15 @@
 """uvicorn's protocols, with a limit on headers, support for upgrade offers, and a gentle end for websockets."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+from streamsig.http.proxy import ON_DISCONNECT
+from streamsig.http.timers import do_nothing
 from streamsig.http.websocket import DRAIN
 
 _LONGEST_HEAD = 64 * 1024  # as in h11
@@ -21,6 +24,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     _is_between_requests = True
     _pending_bytes = 0  # how many have come since the parser last finished a head or a piece of a body
+    _on_disconnect: Callable[[], object] = staticmethod(do_nothing)
 
     def data_received(self, data: bytes) -> None:
         is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)
@@ -33,8 +37,26 @@ class HttpProtocol(HttpToolsProtocol):
         if self._pending_bytes > _LONGEST_HEAD and not self.transport.is_closing():
             self.send_400_response("The request's headers are too large.")
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._on_disconnect()
+
+    def call_on_disconnect(self, action: Callable[[], object]) -> None:
+        """Spare the app a task that only waits for the client to leave, which is a twentieth of a small request."""
+        self._on_disconnect = action
+        if self.transport.is_closing():
+            action()
+        else:
+            self.flow.resume_reading()  # a large body pauses it, and only a read shows that the client has left
+
+    def on_response_complete(self) -> None:
+        self._on_disconnect = do_nothing
+        super().on_response_complete()
+
     def on_headers_complete(self) -> None:
         self._pending_bytes = 0
+        extensions: Any = {ON_DISCONNECT: self.call_on_disconnect}
+        self.scope["extensions"] = extensions
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

@@ -57,10 +57,11 @@ def test_only_large_work_leaves_the_event_loop(monkeypatch):
 
     monkeypatch.setattr(anyio.to_thread, "run_sync", noting)
     assert call_proxy(replaying_proxy(), json=HELLO).is_success and in_thread == []
-    assert call_proxy(replaying_proxy(), json=HELLO | {"system": "x" * 300_000}).is_success and "next_step" in in_thread
+    large = HELLO | {"system": "x" * 1_100_000}
+    assert call_proxy(replaying_proxy(), json=large).is_success and "next_step" in in_thread
     in_thread.clear()
-    proxy = Proxy(Upstream("chat"), transport=ReplayTransport(stream("chat", [Say("x" * 300_000)], size=300_000)))
-    assert len(call_proxy(proxy, json=HELLO | {"stream": False}).json()["content"][0]["text"]) == 300_000
+    proxy = Proxy(Upstream("chat"), transport=ReplayTransport(stream("chat", [Say("x" * 1_100_000)], size=1_100_000)))
+    assert len(call_proxy(proxy, json=HELLO | {"stream": False}).json()["content"][0]["text"]) == 1_100_000
     assert "next_step" in in_thread
 
 
