@@ -71,7 +71,8 @@ class User:
         path = [MODULES / "@anthropic-ai/claude-code-linux-x64", MODULES / ".bin", os.environ["PATH"]]
         environment = {"PATH": os.pathsep.join(map(str, path)), "HOME": self.home, "PYTHONPATH": ROOT} | SWITCHES
         log = self.folder / "log"
-        options = "--upstream", upstream, "--base-url", server.url, "--model", MODELS[upstream], "--log", log, *options
+        one = ("--upstream", upstream, "--base-url", server.url, "--model", MODELS[upstream]) if upstream else ()
+        options = *one, "--log", log, *options
         done = subprocess.run(
             [sys.executable, "-m", "streamsig", "run", agent, *options, "--", *ARGUMENTS[agent], *more],
             cwd=self.work,
@@ -101,6 +102,26 @@ def test_a_tool_loop(agent, upstream, user):
     fake.assert_every_signature_came_back()
     assert len(fake.requests) == 3 and len(fake.returned[-1][0]) == 2
     assert all(f"{NOTE} {name}" in json.dumps(fake.requests[-1]) for name in names)
+
+
+def test_codex_edits_a_file_with_a_model_that_it_does_not_know(user):
+    (user.work / "a.txt").write_text("old\n")
+    patch = "*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch\n"
+    with Server(FakeUpstream("claude", [[("apply_patch", {"input": patch})]])) as server:
+        status, output = user.run("codex", "claude", server, more=["-s", "workspace-write"])
+    assert (status, (user.work / "a.txt").read_text()) == (0, "new\n"), output
+
+
+@pytest.mark.parametrize("agent", READ)
+def test_with_a_routing_file_it_starts_on_a_routed_model(agent, user):
+    fake = FakeUpstream("chat")
+    with Server(fake) as server:
+        table = f'[[upstream]]\nprotocol = "chat"\nbase_url = "{server.url}"\n'
+        user.save(
+            "routes.toml", "".join(f'{table}match = "{name}"\nmodel = "{name}-2"\n' for name in ("smart", "fast"))
+        )
+        status, output = user.run(agent, None, server, "--config", user.home / "routes.toml")
+    assert status == 0 and {request["model"] for request in fake.requests} == {"smart-2"}, output
 
 
 class SmallWindow:

@@ -157,9 +157,10 @@ def _converse(row: _Row, model: ServedModel, http: httpx.Client, folder: Path) -
     answer = last_exchange(2)
     row.returned = sum(fate.verdict == "unchanged" for fate in fates(call, [call, answer]))
     if row.returned < len(row.issued):
-        was_refused = row.reports[-1].failures
+        report = row.reports[-1]
+        reason = next((f": {note.message}" for note in report.notes if note.code == "signature_dropped"), "")
         raise StreamsigError(
-            "the upstream answered only without its signatures" if was_refused else "a signature was lost"
+            "the upstream answered only without its signatures" if report.failures else f"a signature was lost{reason}"
         )
     if not answer.block_count:
         raise StreamsigError("the answer to the tool's result is empty")

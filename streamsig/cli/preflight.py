@@ -24,24 +24,20 @@ class Preflight:
         self.config, self._agent = config, agent
         self.warnings: list[str] = []
         catalog = Catalog.of(config.upstreams)
-        names = dict.fromkeys(filter(None, (selection.first, selection.subagent, *catalog.named())))
-        chains = {name: served for name in names if (served := catalog.serving(name))}
-        unnamed = [model for model in catalog.first_choices() if not model.name]
-        self._models = [*(model for served in chains.values() for model in served), *catalog.first_choices()]
-        main = chains.get(selection.first) or catalog.serving(agent.usual_models[0]) or catalog.first_choices()
-        if not selection.first and any(model.upstream == main[0].upstream for model in unnamed):
-            main = [replace(main[0], name=""), *main[1:]]  # the agent's usual name is only a guess
+        main = _main_models(catalog, agent, selection)
+        names = filter(None, (selection.subagent, *catalog.named()))
+        self._models = [*main, *(model for name in names for model in catalog.serving(name)), *catalog.first_choices()]
         self._health = self._ask(main)
 
         self._require(main, selection.first)
         if selection.subagent:
-            self._require(chains[selection.subagent], selection.subagent)
+            self._require(catalog.serving(selection.subagent), selection.subagent)
         self.warnings += dict.fromkeys(health.problem for health in self._health.values() if health.problem)
         self._take_windows(self._working(main))
 
     def _ask(self, main: Sequence[ServedModel]) -> dict[Upstream, Health]:
         wanted: dict[Upstream, list[str]] = {upstream: [] for upstream in self.config.upstreams}
-        for model in (*main, *self._models):
+        for model in self._models:
             wanted[model.upstream].append(model.name)
         health = probe(wanted, to_load=(main[0].upstream, main[0].name))
         spare = next((model for model in main if not health[model.upstream].problem), main[0])
@@ -68,8 +64,8 @@ class Preflight:
     def _take_windows(self, main: ServedModel) -> None:
         """A window that the user gave outranks the host's, which outranks the table's."""
         found: defaultdict[str, list[int]] = defaultdict(list)
-        only_the_users = {**self.config.traits, "**": Traits()}
-        for upstream, name in dict.fromkeys((model.upstream, model.name) for model in (main, *self._models)):
+        only_the_users = {**self.config.traits, "**": Traits()}  # blank traits take the place of the table
+        for upstream, name in dict.fromkeys((model.upstream, model.name) for model in self._models):
             health, is_main = self._health[upstream], (upstream, name) == (main.upstream, main.name)
             if not (window := health.windows.get(name)):
                 continue
@@ -88,6 +84,15 @@ class Preflight:
         if window < ROOMY_WINDOW:
             return f"and {prompt}"
         return f"not the {given:,} that you gave" if given and given > window else ""
+
+
+def _main_models(catalog: Catalog, agent: Agent, selection: Selection) -> list[ServedModel]:
+    """Return the models that may answer the agent's first request. One has no name if the agent chooses that."""
+    if selection.first and (served := catalog.serving(selection.first)):
+        return served
+    guess = agent.usual_models[0]
+    served = [replace(model, name="") if model.name == guess else model for model in catalog.serving(guess)]
+    return served or catalog.first_choices()
 
 
 def with_windows(config: Config, windows: Mapping[str, int]) -> Config:

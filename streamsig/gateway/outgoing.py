@@ -84,13 +84,21 @@ def check_turn(upstream: Upstream, turn: Turn) -> None:
         raise UsageError(f'translate the request with provider="{owner.name}" for this upstream')
 
 
-def url_of(upstream: Upstream, model: str, operation: Operation) -> str:
-    """Return the URL to call. A user and password in the base URL are left out, and sent by `key_headers`."""
-    base, api = base_of(upstream), api_of(upstream)
+def root_of(upstream: Upstream) -> str:
+    """Return the URL that paths are added to. A user and password are left out, and sent by `key_headers`."""
+    base = base_of(upstream)
     base_url = f"{base.scheme}://{base.netloc.rpartition('@')[2]}{base.path.rstrip('/')}"
-    root = api.root(base_url, upstream.region, upstream.project)
-    url = api.url(protocols.get(upstream.protocol).endpoint, root, model, operation)
-    return f"{url}{'&' if '?' in url else '?'}{base.query}" if base.query else url  # Azure's base URL has a query
+    return api_of(upstream).root(base_url, upstream.region, upstream.project)
+
+
+def url_of(upstream: Upstream, model: str, operation: Operation) -> str:
+    endpoint = protocols.get(upstream.protocol).endpoint
+    return with_base_query(upstream, api_of(upstream).url(endpoint, root_of(upstream), model, operation))
+
+
+def with_base_query(upstream: Upstream, url: str) -> str:
+    query = base_of(upstream).query  # Azure's base URL has one
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
 def key_headers(upstream: Upstream) -> dict[str, str]:

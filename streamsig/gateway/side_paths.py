@@ -11,7 +11,7 @@ from streamsig.formats.jsonio import JSONObject, dumps
 from streamsig.gateway.catalog import Catalog
 from streamsig.gateway.exchange import Exchange, Steps
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
-from streamsig.gateway.outgoing import url_of
+from streamsig.gateway.outgoing import root_of, url_of
 from streamsig.gateway.replies import EVENT_STREAM, JSON, Authorize, Output, Reply, Send, kept_headers
 from streamsig.gateway.routing import Route
 from streamsig.gateway.secrets import BodyHider, Secrets
@@ -20,7 +20,7 @@ from streamsig.gateway.stored.expansion import Expansion
 from streamsig.gateway.stored.lanes import SocketTurn
 from streamsig.gateway.stored.shelf import Calls, Shelf, StoreError
 from streamsig.gateway.stored.turns import Turns, is_ours
-from streamsig.gateway.upstreams import api_of, base_of, has_changing_credentials, name_in_error
+from streamsig.gateway.upstreams import base_of, has_changing_credentials, name_in_error
 from streamsig.limits import Limits
 from streamsig.protocols.endpoint import safe_headers
 from streamsig.protocols.storage import Storage
@@ -196,9 +196,7 @@ def _read_stored(
 
 def _relayed_url(route: Route, path: str) -> str:
     """The client's path keeps its version only if the upstream's own paths add one to its base URL."""
-    upstream, base = route.upstream, base_of(route.upstream)
-    base_url = f"{base.scheme}://{base.netloc.rpartition('@')[2]}{base.path.rstrip('/')}"
-    root = api_of(upstream).root(base_url, upstream.region, upstream.project)
+    upstream, base, root = route.upstream, base_of(route.upstream), root_of(route.upstream)
     adds_version = _VERSION.match(url_of(upstream, "model", "generate").removeprefix(root))
     if not adds_version and (version := _VERSION.match(path)):
         path = path[version.end() :]

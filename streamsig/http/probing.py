@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing, suppress
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, urljoin, urlsplit
 
 import httpx
 from msgspec import Struct
@@ -14,10 +14,10 @@ from msgspec import Struct
 from streamsig import protocols
 from streamsig.errors import StreamsigError
 from streamsig.formats.jsonio import JSONObject, dumps, load_object
-from streamsig.gateway.outgoing import counting_of
+from streamsig.gateway.outgoing import counting_of, root_of, with_base_query
 from streamsig.gateway.replies import Authorize, Send
 from streamsig.gateway.routing import Route
-from streamsig.gateway.upstreams import Upstream, api_of, base_of, has_changing_credentials, key_owner, with_key
+from streamsig.gateway.upstreams import Upstream, api_of, has_changing_credentials, key_owner, with_key
 from streamsig.http.connections import Connections
 from streamsig.http.credentials import fresh_headers
 from streamsig.http.libraries import as_failure, chunks_of, read_errors
@@ -106,15 +106,13 @@ class _Host:
     def __init__(self, given: Upstream, connections: Connections[httpx.BaseTransport]) -> None:
         upstream = self._upstream = with_key(given, needs_key=True, warn=lambda _: None)  # the gateway will warn
         self._route, self._connections = Route(given, upstream), connections
-        endpoint, base = protocols.get(upstream.protocol).endpoint, base_of(upstream)
-        self._address, self._query = base.netloc.rpartition("@")[2], base.query
-        base_url = f"{base.scheme}://{self._address}{base.path.rstrip('/')}"
-        self._root = endpoint.root(api_of(upstream).root(base_url, upstream.region, upstream.project))
+        endpoint = protocols.get(upstream.protocol).endpoint
+        self._root = endpoint.root(root_of(upstream))
         self._headers = {"user-agent": "streamsig", **endpoint.headers, **self._route.requests.own_headers}
         self._pages: dict[str, _Page] = {}
         connections.transport_for(Send(self._root, {}, b""))  # this raises if a proxy's variable is faulty
 
-        self.identity = self._root, self._query, key_owner(upstream).name, *self._headers.items()
+        self.identity = self._url(MODEL_LIST), key_owner(upstream).name, *self._headers.items()
         self.models: list[str] = []
         self.model_to_load = ""
         self.health = Health()
@@ -133,7 +131,8 @@ class _Host:
         except read_errors() as error:
             words = self._route.secrets.hide_text(as_failure(error).message)
             if isinstance(error, _UNREACHABLE):
-                place = self._address if self._address.startswith(name) else f"{name} at {self._address}"
+                address = urlsplit(self._root).netloc
+                place = address if address.startswith(name) else f"{name} at {address}"
                 self.health.problem = f"{place} cannot be reached: {words}"
 
     def _rejection(self, probe: Probe) -> str:
@@ -197,8 +196,7 @@ class _Host:
         return self._pages[path]
 
     def _url(self, path: str) -> str:
-        url = urljoin(f"{self._root}/", path)
-        return f"{url}{'&' if '?' in url else '?'}{self._query}" if self._query else url
+        return with_base_query(self._upstream, urljoin(f"{self._root}/", path))
 
     def _send(self, url: str, headers: dict[str, str], body: bytes = b"", seconds: float = _PAGE_SECONDS) -> _Page:
         try:

@@ -67,6 +67,7 @@ def test_every_client_brings_the_signature_home(protocol, check):
     }, out
     assert status == 0 and [len(fake.requests) for fake in fakes] == [2] * 5
     for fake in fakes:
+        assert protocol == "chat" or re.search("thinking|effort", json.dumps(fake.requests[0]))  # Grok takes no effort
         fake.assert_every_signature_came_back()
     spent = sum(int(row[3].replace(",", "")) for row in rows.values())
     assert spent and f"They spent {spent:,} tokens in" in out

@@ -47,7 +47,6 @@ def test_run_reads_the_window_and_tries_the_key(options, command):
     assert status == 1 and "rejects the key in MINE" in output, output
 
 
-@pytest.mark.parametrize("protocol", ["chat", "responses", "claude"])
-def test_check_passes(protocol, command):
-    status, output = command("check", "--provider", "llama.cpp", "--upstream", protocol, "--max-output-tokens", "40")
+def test_check_passes(command):
+    status, output = command("check", "--provider", "llama.cpp", "--max-output-tokens", "40")
     assert status == 0 and "All 5 passed" in output, output
