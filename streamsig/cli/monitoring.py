@@ -3,14 +3,20 @@
 import json
 import logging
 import os
+import threading
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from streamsig.errors import UsageError
 from streamsig.gateway.request_log import FIELDS
 from streamsig.gateway.telemetry import check_otel
+
+log = logging.getLogger("streamsig")
+
+_FLUSH_SECONDS = 3.0  # after the usual 25 seconds of draining, this still ends within the 30 that Kubernetes allows
 
 
 def start_logging(as_json: bool, is_verbose: bool) -> None:
@@ -25,8 +31,8 @@ def start_logging(as_json: bool, is_verbose: bool) -> None:
 
 class _JSONFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
+        created = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": created, "level": record.levelname.lower(), "message": record.getMessage()}
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
         return json.dumps(line | getattr(record, FIELDS, {}))
@@ -60,18 +66,33 @@ def exporting() -> Iterator[None]:
     given_id = given.get("service.instance.id")
     instance = f"{given_id!s}-{os.getpid()}" if given_id else str(uuid.uuid4())
     resource = Resource.create({"service.name": "streamsig", **given, "service.instance.id": instance})
-    with ExitStack() as stack:
-        if _variable("OTEL_METRICS_EXPORTER") != "none":
-            meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())], resource)
-            metrics.set_meter_provider(meters)
-            stack.callback(meters.shutdown)
-        if _variable("OTEL_TRACES_EXPORTER") != "none":
-            os.environ.setdefault("OTEL_BSP_MAX_QUEUE_SIZE", "16384")  # thousands of streams can end in one second
-            tracers = TracerProvider(resource=resource)
-            tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-            trace.set_tracer_provider(tracers)
-            stack.callback(tracers.shutdown)
+    shutdowns: list[Callable[[], object]] = []
+    if _variable("OTEL_METRICS_EXPORTER") != "none":
+        meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())], resource, shutdown_on_exit=False)
+        metrics.set_meter_provider(meters)
+        shutdowns.append(meters.shutdown)
+    if _variable("OTEL_TRACES_EXPORTER") != "none":
+        os.environ.setdefault("OTEL_BSP_MAX_QUEUE_SIZE", "16384")  # thousands of streams can end in one second
+        tracers = TracerProvider(resource=resource, shutdown_on_exit=False)
+        tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        trace.set_tracer_provider(tracers)
+        shutdowns.append(tracers.shutdown)
+    try:
         yield
+    finally:
+        _flush(shutdowns)
+
+
+def _flush(shutdowns: list[Callable[[], object]]) -> None:
+    """An exporter retries for longer than a platform waits, so each runs in a thread that may be left behind."""
+    threads = [threading.Thread(target=shutdown, daemon=True) for shutdown in shutdowns]
+    deadline = time.monotonic() + _FLUSH_SECONDS
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+    if any(thread.is_alive() for thread in threads):
+        log.warning("the last telemetry is lost, because the collector did not take it in %g seconds", _FLUSH_SECONDS)
 
 
 def _variable(name: str) -> str:

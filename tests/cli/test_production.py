@@ -15,7 +15,7 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from streamsig import UsageError, cli
-from streamsig.cli import serve
+from streamsig.cli import monitoring, serve
 from streamsig.http import Proxy, Upstream
 from tests.support.gateways import fine
 from tests.support.http import HELLO, call_proxy
@@ -86,6 +86,14 @@ def test_workers_reload_drain_and_flush(tmp_path):
     resources = [str(export.resource_metrics[0].resource) for export in measured]
     assert resources and all('"streamsig"' in resource for resource in resources)
     assert len({re.search(r'"pod-\d+"', resource)[0] for resource in resources}) == len(resources)
+
+
+def test_a_collector_that_is_down_delays_neither_the_exit_nor_the_other_export(monkeypatch, caplog):
+    monkeypatch.setattr(monitoring, "_FLUSH_SECONDS", 0.05)
+    is_up, flushed = threading.Event(), threading.Event()
+    monitoring._flush([lambda: is_up.wait(20), flushed.set])
+    assert "the last telemetry is lost" in caplog.text and flushed.wait(20)
+    is_up.set()
 
 
 def test_a_reload_changes_upstreams_and_traits_or_nothing():
