@@ -8,16 +8,7 @@ from streamsig import traits_of
 from streamsig.models import facts
 from streamsig.models.names import key_of
 
-OTHER_HOSTS = (
-    "baseten",
-    "fireworks",
-    "github-copilot",
-    "huggingface",
-    "nvidia",
-    "opencode",
-    "together",
-    "vercel-ai-gateway",
-)
+UNSEEN_HOSTS = ("cloudflare-workers-ai", "fireworks", "github-copilot", "opencode", "vercel-ai-gateway")
 """The table is not made from these, so their names show how it fares on what it has not seen."""
 
 
@@ -45,14 +36,15 @@ def measure(path):
         ours = [
             (host, model)
             for host, names in HOSTS.items()
+            if host != facts.ANY_HOST
             for file in names.pi_ai.split()
             for model in chat_models(archive, file)
         ]
-        others = [(None, model) for file in OTHER_HOSTS for model in chat_models(archive, file)]
+        others = [(None, model) for file in UNSEEN_HOSTS for model in chat_models(archive, file)]
     listed = {row.partition("\t")[0] for row in facts.rows_beside(facts.__file__, "facts.tsv")}
     report("Built-in providers, exactly", ours)
     report("The same names without a provider, within 10%", [(None, model) for _, model in ours], 0.1)
-    report("Other hosts, within 10%", others, 0.1)
+    report("Unseen hosts, within 10%", others, 0.1)
     report(
         "Those of their names that the table lacks",
         [pair for pair in others if key_of(pair[1]["id"]) not in listed],

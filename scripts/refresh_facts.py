@@ -49,6 +49,8 @@ HOSTS = {
     "bedrock": Host("amazon-bedrock", "bedrock_converse bedrock bedrock_mantle"),
     "groq": Host("groq", "groq"),
     "cerebras": Host("cerebras", "cerebras"),
+    # These are no providers of ours, so they give a general row only to a model that ours lack.
+    ANY_HOST: Host("meta xiaomi baseten huggingface nvidia together", ""),
 }
 CLOUDS = {"azure": "azure_ai", "bedrock": "bedrock", "bedrock-mantle": "bedrock_mantle", "vertex": "vertex_ai"}
 COLUMNS = ("window", "output_cap", "input", "efforts")
@@ -177,19 +179,21 @@ def model_rows(pi_ai, others):
     """Return the rows of pi-ai's models, and of the models that only the other catalogues know."""
     others, table = by_key(others), {}
     for key, entries in sorted(by_key(pi_ai).items()):
-        entries = [corrected(entry, others[key]) for entry in entries]
+        ours = [entry for entry in entries if entry.host != ANY_HOST]
+        entries = [corrected(entry, others[key]) for entry in ours or entries]
         plain_key = key.partition(":")[0]
         general = general_row(entries, others[key])
         if entries[0].series or re.search(r"\d", key):  # OpenRouter's `auto` would match anybody's alias
             general = table.setdefault((plain_key, ANY_HOST), general._replace(key=plain_key))
-        for row in (host_row(entry, general) for entry in entries):
+        for row in (host_row(entry, general) for entry in entries if ours):
             inherited = table.get((plain_key, row.host)) or table.get((plain_key, ANY_HOST))
             if not inherited or cells(row) != cells(inherited):
                 table.setdefault((key, row.host), row)
 
     windows = {parse_name(key): entry.window for (key, host), entry in table.items() if host == ANY_HOST}
     for key, entries in sorted(others.items()):
-        if not entries or (key, ANY_HOST) in table or not entries[0].series or IS_NO_CHAT.search(key):
+        is_listed = (key, ANY_HOST) in table or (f"{key}-latest", ANY_HOST) in table
+        if not entries or is_listed or not entries[0].series or IS_NO_CHAT.search(key):
             continue
         entry, name = entries[0], parse_name(key)
         known = windows.get(name) if name.version != NEWEST else None
@@ -233,7 +237,8 @@ def refresh(folder):
 
 
 def fetch_pi_ai(folder):
-    command = ["npm", "pack", "--silent", "--ignore-scripts", "@earendil-works/pi-ai"]
+    """Without the tag, npm picks the newest version that runs on this Node, which may be far older."""
+    command = ["npm", "pack", "--silent", "--ignore-scripts", "@earendil-works/pi-ai@latest"]
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     return next(Path(folder).glob("*.tgz"))
 

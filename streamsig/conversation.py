@@ -52,7 +52,7 @@ class Media(Record):
     url: str = ""
     filename: str = ""
     missing_at: str = ""
-    """If it has neither data nor a URL, the field that should have held them, or that holds a vendor's file id."""
+    """The field that keeps it from other upstreams: a vendor's file id, a range of pages or time, or empty data."""
 
     @property
     def is_image(self) -> bool:
@@ -264,6 +264,8 @@ class Conversation(Struct, kw_only=True):
     stop: list[str] = []
     """The writer takes out those that it sends. The others are enforced on the answer."""
     modalities: Setting[Modalities] = field(default_factory=Setting)
+    image_config: Setting[JSONObject] = field(default_factory=Setting)
+    """The `aspect_ratio` and `image_size` of the images that are asked for."""
     response_format: Setting[OutputFormat] = field(default_factory=Setting)
     is_summary: bool = False
     """True if the client asked for a compaction, and the last message now asks for a summary."""

@@ -164,6 +164,11 @@ def test_a_rule_of_the_vendors_endpoint_holds_only_there(model, trait, keepers):
     assert all(getattr(traits_of(model, provider=provider), trait) for provider in others)
 
 
+@pytest.mark.parametrize("model", ["deepseek", "deepseek-v9", "deepseek-v9-32b"])
+def test_a_name_without_a_variant_is_like_the_newest_generation(model):
+    assert traits_of(model).context_window > 2 * traits_of("deepseek-v3.2").context_window
+
+
 def test_image_models_are_known_by_name():
     names = ("gemini-3-pro-image-preview", "google/gemini-nano-banana-3", "openai/gpt-5-image-mini", "gemini-3-pro")
     assert [traits_of(name).makes_images for name in names] == [True, True, True, False]

@@ -31,6 +31,16 @@ def test_a_closed_model_has_its_vendors_window_though_only_a_router_still_lists_
     assert rows == [("claude-8", "*", 200, 20, "", ""), ("claude-8", "openrouter", 1000, 20, "", "")]
 
 
+def test_another_hosts_entry_counts_only_for_a_model_that_no_provider_lists():
+    listed = [Entry("groq", "llama-9", 100), Entry("*", "llama-9", 900), Entry("*", "muse-9", 500)]
+    assert model_rows(listed, []) == [("llama-9", "*", 100, "", "", ""), ("muse-9", "*", 500, "", "", "")]
+
+
+def test_an_old_entry_does_not_hide_the_newest_model_of_its_name():
+    rows = model_rows([Entry("mistral", "mistral-small-latest", 900)], [Entry("azure", "mistral-small", 32)])
+    assert [row[0] for row in rows] == ["mistral-small-latest"]
+
+
 def test_efforts_are_the_levels_that_are_sent_as_themselves():
     levels = {"off": None, "minimal": "low", "medium": None, "high": "HIGH", "max": "max"}
     assert efforts_in({"reasoning": True, "thinkingLevelMap": levels}, "google") == "low,high,max"

@@ -60,7 +60,7 @@ def _listed(key: str, host: str | None) -> Facts | None:
 
 
 def _guess(name: ModelName, relatives: dict[str, ModelName]) -> Facts:
-    """Return the limits of the most alike model of the last two generations that is no newer than this one."""
+    """Return the limits of the most alike recent model that is no newer than this one."""
     older = [
         (parsed, facts)
         for key, parsed in relatives.items()
@@ -72,8 +72,11 @@ def _guess(name: ModelName, relatives: dict[str, ModelName]) -> Facts:
 
     def likeness(relative: tuple[ModelName, Facts]) -> tuple[object, ...]:
         _, version, variant = relative[0]
-        is_no_special_case = _without_sizes(variant) <= name.variant
-        return version[0] >= generation - 1, is_no_special_case, len(variant & name.variant), version, -len(variant)
+        words = _without_sizes(variant)
+        is_no_special_case = words <= name.variant
+        is_same_kind = bool(words) and is_no_special_case and version[0] >= generation - 1  # such as the last Haiku
+        is_recent = is_same_kind or version[0] == generation
+        return is_same_kind, is_recent, is_no_special_case, len(variant & name.variant), version, -len(variant)
 
     _, nearest = max(older, key=likeness)
     # A model that is wrongly taken for text-only is refused its images. So all of its version must be text-only,

@@ -51,6 +51,7 @@ class ToolResult(ContentShape, tag="tool_result"):
     tool_use_id: str
     content: str | _BLOCKS | None = None
     is_error: bool | None = None
+    status: str | None = None
 
 
 UsualBlock: TypeAlias = Text | Thinking | ToolUse | ToolResult
@@ -135,7 +136,9 @@ class BlockReader:
                     content: list[neutral.Content] = [neutral.Text(block.content)]
                 else:
                     content = self.contents(at, f"messages[{at}].content[{index}].content", block.content)
-                parts.append(neutral.Result(at, block.tool_use_id, content, bool(block.is_error)))
+                if block.status == "running":
+                    content.append(neutral.Text("(The call is still running.)"))
+                parts.append(neutral.Result(at, block.tool_use_id, content, block.is_error or block.status == "failed"))
             elif type(block) is Thinking:
                 value = block.signature
                 carried = Carried.parse(value) or Carried(CLAUDE, value) if value else UNSIGNED

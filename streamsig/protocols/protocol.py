@@ -53,6 +53,8 @@ class Protocol(Struct, frozen=True, kw_only=True):
     check_history: Callable[[JSONObject], Iterable[Finding]] | None = None
     """Checks the protocol's own rules for a history. Without it, the request is read and its pairing checked."""
     recognises_request: Callable[[JSONObject], bool]
+    needs_vendor: Callable[[JSONObject], bool] = lambda _: False
+    """Returns True if a request has something that a host which imitates the protocol would silently ignore."""
     add_compaction_trigger: Callable[[JSONObject], list[JSONObject]] | None = None
     """Makes a request to its path for compaction an ordinary one, and returns the items that the answer repeats."""
 

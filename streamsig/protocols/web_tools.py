@@ -61,7 +61,7 @@ def read_hosted_tool(name: str, fields: object, place: str, job: TranslationJob)
     """Read a tool that is no function. Only a search or a fetch can go to another upstream."""
     kind = web_kind(name)
     if kind is None:
-        return VendorTool(name, place, hosted_name(name, fields), _is_run_by_client(name, fields))
+        return VendorTool(name, place, hosted_name(name, fields), is_run_by_client(name, fields))
     if isinstance(fields, dict) and isinstance(nested := fields.get("parameters"), dict):  # OpenRouter's form
         fields = {key: value for key, value in fields.items() if key != "parameters"} | nested
     other_limit = next((key for key in _OTHER_LIMITS if object_at(fields).get(key)), None)
@@ -86,7 +86,7 @@ def read_hosted_tool(name: str, fields: object, place: str, job: TranslationJob)
     )
 
 
-def _is_run_by_client(kind: str, fields: object) -> bool:
+def is_run_by_client(kind: str, fields: object) -> bool:
     is_local_shell = kind == "shell" and text_at(fields, "environment", "type") in ("", "local")
     return is_local_shell or text_at(fields, "execution") == "client" or bool(_RUN_BY_CLIENT.match(kind))
 

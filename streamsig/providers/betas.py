@@ -27,13 +27,13 @@ def rejected_at(cloud: str) -> tuple[str, ...]:
 
 
 def needs_rejected_beta(
-    request: JSONObject, client_headers: Mapping[str, str], betas: Betas | None, provider: Service | None
+    request: JSONObject, client_headers: Mapping[str, str], betas: Betas | None, provider: Service
 ) -> bool:
     """True if the request has content that cannot just be left out, and the provider rejects the beta for it.
 
     Such a request is translated as for another protocol, which says the same without the beta or refuses by name.
     """
-    if not (betas and provider and provider.betas is not None):
+    if not (betas and provider.betas is not None):
         return False
     return any(
         _holds(request, place)

@@ -78,6 +78,8 @@ class Service(Provider, frozen=True):
     """Its name in the table of facts, if that is not its own."""
     keeps_rules_of: tuple[str, ...] = ()
     """The families for which it has the rules of their vendor's own endpoint."""
+    is_imitator: bool = False
+    """True if it speaks a vendor's protocol for other models, and ignores the parts that it does not know."""
     rejected_betas: tuple[str, ...] = ()
     """Patterns of the exceptions to `betas`."""
     renamed_betas: Mapping[str, str] = {}

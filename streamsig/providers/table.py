@@ -74,6 +74,7 @@ _HOSTS = (
         "deepseek",
         {"chat": "https://api.deepseek.com/v1", "claude": "https://api.deepseek.com/anthropic"},
         ("DEEPSEEK_API_KEY",),
+        is_imitator=True,
         dialect={"*": _NO_SERVICES | _OLDER_CHAT | {"thinking_switch": "thinking", "takes_files": False}},
         keeps_rules_of=("deepseek",),
     ),
@@ -81,6 +82,7 @@ _HOSTS = (
         "moonshot",
         {"chat": "https://api.moonshot.ai/v1", "claude": "https://api.moonshot.ai/anthropic"},
         ("MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"),
+        is_imitator=True,
         dialect={
             "*": _NO_SERVICES
             | {
@@ -97,6 +99,7 @@ _HOSTS = (
         "zai",
         {"chat": "https://api.z.ai/api/paas/v4", "claude": "https://api.z.ai/api/anthropic"},
         ("ZAI_API_KEY",),
+        is_imitator=True,
         dialect={"*": _NO_SERVICES | _OLDER_CHAT | {"thinking_switch": "thinking"}},
         other_origins=(r"https://open\.bigmodel\.cn",),
         apis={"claude": _BEARER},
@@ -105,6 +108,7 @@ _HOSTS = (
         "minimax",
         {"claude": "https://api.minimax.io/anthropic", "chat": "https://api.minimax.io/v1"},
         ("MINIMAX_API_KEY",),
+        is_imitator=True,
         dialect={"*": _NO_SERVICES | {"takes_developer_role": False}},
         other_origins=(r"https://api\.minimaxi\.com",),
     ),
@@ -115,6 +119,7 @@ _HOSTS = (
             "claude": "https://dashscope-intl.aliyuncs.com/apps/anthropic",
         },
         ("DASHSCOPE_API_KEY", "ALIBABA_API_KEY"),
+        is_imitator=True,
         dialect={"*": _NO_SERVICES | {"takes_developer_role": False, "thinking_switch": "enable_thinking"}},
         protocol_dialects={"chat": {"qwen3-[0-9]*b": {"takes_thinking_without_stream": False}}},  # OpenBMB/UltraRAG#287
         other_origins=(r"https://dashscope(-us)?\.aliyuncs\.com", r"https://coding(-intl)?\.dashscope\.aliyuncs\.com"),
@@ -162,6 +167,7 @@ def _local_server(name: str, port: int, key_variable: str, dialect: dict[str, ob
         name,
         {"chat": f"{root}/v1", "responses": f"{root}/v1", "claude": root},
         (key_variable,),
+        is_imitator=True,
         # Whoever starts it chooses the window, and whether a model's vision is loaded.
         dialect={"*": _NO_SERVICES | {"context_window": None, "known_media": ()} | dialect},
         apis={"claude": _BEARER},
@@ -203,6 +209,7 @@ _LOCAL_SERVERS = (
     # A gateway, whose models keep their vendors' windows and services.
     replace(
         _local_server("litellm", 4000, "LITELLM_PROXY_API_KEY", {}, Probe()),
+        is_imitator=False,
         dialect={"*": {"needs_litellm_fields": True}},
         keeps_rules_of=("deepseek", "kimi"),  # it sends GPT's tools and effort over Responses
     ),
@@ -211,7 +218,7 @@ _LOCAL_SERVERS = (
 # GPT-5.6 and later read no cache on Bedrock without marks: BerriAI/litellm#41424.
 _GPT_MARKS: dict[str, object] = {"needs_cache_breakpoints": True, "cache_marks": "prompt_cache_breakpoint"}
 _BEDROCK_GPT: Dialect = {"*gpt-5.[6-9]*": _GPT_MARKS, "*gpt-[6-9]*": _GPT_MARKS}
-_INLINE_MEDIA: Dialect = {"*": {"takes_media_urls": False}}
+_INLINE_MEDIA: Dialect = {"*": {"takes_media_urls": False}}  # for Vertex: anthropics/anthropic-sdk-typescript#1038
 
 _RUNTIME, _MANTLE = "https://bedrock-runtime.{region}.amazonaws.com", "https://bedrock-mantle.{region}.api.aws"
 _AWS = Cloud(
@@ -233,7 +240,8 @@ _BEDROCK = Service(
     dialect={"*": _NO_SERVICES},
     protocol_dialects={"claude": _INLINE_MEDIA, "responses": _BEDROCK_GPT, "chat": _BEDROCK_GPT},
     keeps_rules_of=("gpt",),
-    betas=(*accepted_at("bedrock"), "interleaved-thinking-*", "output-128k-*", "tool-examples-*"),  # AWS lists these
+    # LiteLLM now leaves out these three, which AWS lists: BerriAI/litellm#19877.
+    betas=(*accepted_at("bedrock"), "interleaved-thinking-*", "output-128k-*", "tool-examples-*"),
     rejected_betas=("context-management-*", "compact-*"),  # Invoke has rejected their field for some models
     renamed_betas=RENAMED,
     listed_as="bedrock",

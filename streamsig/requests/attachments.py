@@ -59,6 +59,10 @@ def move_generated_media(conversation: Conversation, job: TranslationJob) -> Non
     conversation.messages = messages
 
 
+def from_result(call: str) -> Text:
+    return Text(f"{FROM_RESULT} {call}:")
+
+
 def after_results(
     answered: Sequence[tuple[Call, Result]], stays: Callable[[Media], bool], job: TranslationJob
 ) -> list[Content]:
@@ -69,7 +73,7 @@ def after_results(
             message = "a result's media follows in a user message"
             job.fields.note_once("content_moved", job.place(result.at), message, is_routine=True)
             hides_id = call.id.startswith(MADE_UP_CALL) and job.rules is GEMINI_RULES  # Gemini never sees such an id
-            following += (Text(f"{FROM_RESULT} {call.name if hides_id else call.id}:"), *media)
+            following += (from_result(call.name if hides_id else call.id), *media)
             result.content = [part for part in result.content if type(part) is Text or stays(part)]
             if not (result.text or result.media):
                 result.content = [Text("(the result follows)")]
@@ -79,7 +83,7 @@ def after_results(
 def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable[[Media], bool]) -> None:
     """Replace the media that the protocol cannot hold with a sentence, or refuse it if the user has just sent it.
 
-    Call this before any media is moved into a user message. The fitter does the same for what the model cannot take.
+    Call this before `move_generated_media`. The fitter does the same for what the model cannot take.
     """
 
     def shown(part: Media, is_result: bool, is_fresh: bool = False) -> Content:
@@ -98,7 +102,9 @@ def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable
             if type(part) is Media:
                 if first_fresh is None:
                     first_fresh = fresh_from([each.role == "assistant" and not each.answered for each in messages])
-                message.parts[position] = shown(part, False, index >= first_fresh and message.role != "assistant")
+                is_result = type(opening := message.parts[0]) is Text and opening.text.startswith(FROM_RESULT)
+                is_fresh = index >= first_fresh and message.role != "assistant" and not is_result
+                message.parts[position] = shown(part, is_result, is_fresh)
         for _, result in message.answered:
             for part in result.content:
                 if type(part) is Media:
@@ -107,6 +113,8 @@ def fit_media(conversation: Conversation, job: TranslationJob, accepts: Callable
 
 
 def _source_in_words(media: Media) -> str:
+    if media.missing_at and (media.data or media.url):
+        return " of which only a range is wanted"
     if media.missing_at:
         return " that another vendor stores" if media.missing_at.endswith("file_id") else " that has no data"
     return " by URL" if media.url else ""

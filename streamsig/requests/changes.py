@@ -18,6 +18,9 @@ def apply_changes(conversation: Conversation, job: TranslationJob) -> None:
             thinking.effort, thinking.budget = change.effort, None
         if change.response_format and not conversation.is_summary:
             conversation.response_format = change.response_format
+    choice = conversation.tool_choice.value
+    if conversation.defers_tools and choice and choice.mode == "required":  # to force a deferred tool is to load it
+        conversation.changes[0].added += choice.among
     offered = list(_offered(conversation, job))
     conversation.tools = _distinct([tool for tool in offered if type(tool) is Tool], job)
     conversation.web_tools = [tool for tool in offered if type(tool) is WebTool]

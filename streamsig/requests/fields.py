@@ -50,6 +50,11 @@ class ContentShape(Shape):
     """An object in the history, where an unknown field may hold a user's words."""
 
 
+class MediaShape(ContentShape, kw_only=True):
+    range_at: str = ""
+    """`Fields.read` sets it to the place of a field that selects only some of the media's pages, cells or seconds."""
+
+
 class Fields:
     def __init__(self, upstream: str, notes: Notes) -> None:
         self._reason = f"has no counterpart in {upstream}"
@@ -79,6 +84,8 @@ class Fields:
                 known[key] = self.known_part(member, inner, _join(place, key)) if inner else member
             elif member not in (None, "", [], {}):
                 self._leave_out(place, key, member, issubclass(shape, ContentShape))
+                if "range_at" in declared and requirements.is_range(member):
+                    known["range_at"] = _join(place, key)
         return known
 
     def first_of(self, choices: dict[str, T | None]) -> T | None:

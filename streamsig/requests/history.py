@@ -14,6 +14,7 @@ from streamsig.formats.jsonio import JSONObject
 from streamsig.provenance.carried import CHAT, CLAUDE, CLAUDE_REDACTED, GEMINI, UNSIGNED, Carried
 from streamsig.provenance.packing import entry_of
 from streamsig.provenance.policy import decide
+from streamsig.requests.attachments import from_result
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.names import PLACEHOLDER_NAME, CallIds
 from streamsig.requests.pairing import Pairing
@@ -52,7 +53,7 @@ def arrange(conversation: Conversation, job: TranslationJob) -> set[str]:
         for reply in step.replies:
             for part in reply.parts:
                 if id(part) not in paired:
-                    _add_reply(conversation, Message(reply.role, _without_results(reply, paired, job)))
+                    _add_reply(conversation, reply, paired, job)
                     break
     return known_ids | ids.taken
 
@@ -82,8 +83,11 @@ def _with_other_roles(message: Message, job: TranslationJob) -> list[Message]:
     return [Message("user", message.parts)]
 
 
-def _without_results(reply: Message, paired: set[int], job: TranslationJob) -> list[Part]:
-    """Return the parts other than results. A result that has no call stays, as text."""
+def _add_reply(conversation: Conversation, reply: Message, paired: set[int], job: TranslationJob) -> None:
+    """Add the parts other than results. A result that has no call stays, as text.
+
+    Its media gets a message of its own, so that it is not taken for the user's.
+    """
     rest: list[Part] = []
     for part in reply.parts:
         if type(part) is not Result:
@@ -91,15 +95,15 @@ def _without_results(reply: Message, paired: set[int], job: TranslationJob) -> l
         elif id(part) not in paired:
             job.note("content_moved", job.place(part.at), "a result with no call became text")
             label = "Error from" if part.is_error else "Result of"
-            rest += (Text(f"{label} tool call {part.name or part.call_id}:"), *part.content)
-    return rest
-
-
-def _add_reply(conversation: Conversation, reply: Message) -> None:
+            name = part.name or part.call_id
+            rest += (Text(f"{label} tool call {name}:"), *(each for each in part.content if type(each) is Text))
+            if part.media:
+                conversation.messages += Message("user", rest), Message("user", [from_result(name), *part.media])
+                rest = []
     if reply.role == "system" and not conversation.messages:
-        conversation.system += (part.text for part in reply.parts if type(part) is Text)
-    else:
-        conversation.messages.append(reply)
+        conversation.system += (part.text for part in rest if type(part) is Text)
+    elif rest:
+        conversation.messages.append(Message(reply.role, rest))
 
 
 def _settle_reasoning(message: Message, job: TranslationJob) -> None:
@@ -202,10 +206,11 @@ def drop_empty_text(conversation: Conversation, job: TranslationJob, is_empty: C
     conversation.messages = messages
 
 
-def check_open_turn(conversation: Conversation, job: TranslationJob, consequence: str) -> None:
+def check_open_turn(conversation: Conversation, job: TranslationJob, consequence: str, may_skip: bool = False) -> None:
     """Add a note if a tool turn is under way, and no step of the history came back with reasoning.
 
     A client that returned the reasoning of an earlier turn would return this turn's too, so the model had none.
+    `may_skip` says that the model sometimes calls a tool without reasoning, so that a single step proves no loss.
     """
     first_step = None
     for message in reversed(conversation.messages):
@@ -217,7 +222,8 @@ def check_open_turn(conversation: Conversation, job: TranslationJob, consequence
             return
         first_step = message
     if first_step and not any(map(has_reasoning, conversation.messages)):
-        note_step(first_step, job, consequence)
+        is_routine = may_skip and sum(message.role == "assistant" for message in conversation.messages) == 1
+        note_missing(job.place(first_step.answered[0][0].at), consequence, job.notes, is_routine)
 
 
 def note_step(step: Message, job: TranslationJob, consequence: str) -> None:

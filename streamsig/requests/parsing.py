@@ -120,6 +120,11 @@ def sampling_of(source: Struct) -> dict[str, float] | None:
     return {name: value for name in SAMPLING if (value := getattr(source, name, None)) is not None} or None
 
 
+def image_config_of(options: Struct | None) -> Setting[JSONObject]:
+    given = {name: value for name in ("aspect_ratio", "image_size") if (value := getattr(options, name, None))}
+    return Setting(given or None)
+
+
 def modalities_of(given: Mapping[str, Iterable[str] | None]) -> Setting[Modalities]:
     """Join the kinds of output that several fields ask for, given by place. Text alone asks for nothing."""
     asked = {place: [kind.lower() for kind in kinds or ()] for place, kinds in given.items()}

@@ -4,11 +4,13 @@ A preference is left out with a note. A requirement refuses the request, because
 answer. A field that is not listed counts as a preference. The tests check that the vendors' SDKs have no such field.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from streamsig.errors import UnsupportedContentError
 from streamsig.formats.access import object_at, text_at
+from streamsig.formats.jsonio import JSONObject
 
 Kind: TypeAlias = Literal["routine", "preference", "destination", "output", "history", "state", "limit"]
 
@@ -27,10 +29,12 @@ _TABLE: dict[Kind, str] = {
         fallback_credit_token server_timeout_minutes safetySettings safety_settings retrievalConfig candidateCount
         responseLogprobs mediaResolution audioTimestamp routingConfig modelSelectionConfig enableAffectiveDialog
         enableEnhancedCivicAnswers proactivity_config audio_config provider thread resumption moderation""",
-    "destination": "inference_geo storage_routing provider generationOutputConfig webhook_config",
+    "destination": """inference_geo storage_routing provider generationOutputConfig webhook_config
+        response_format.gcs_uri""",
     "output": """audio prompt_cache_options input_mode generationConfig.speechConfig
         generationConfig.translationConfig generationConfig.audioTranscriptionConfig generation_config.speech_config
-        generation_config.transcription_config generation_config.video_config""",
+        generation_config.transcription_config generation_config.video_config
+        structured_outputs guided_json guided_choice guided_regex guided_grammar grammar""",
     "history": """thread resumption previous_interaction_id continuation_token continuationToken cachedContent
         cached_content""",
     "state": "container background agent agent_config environment",
@@ -45,6 +49,7 @@ _REASONS: dict[Kind, str] = {
 }
 _REQUIREMENTS = {name: kind for kind in _REASONS for name in _TABLE[kind].split()}
 _PREFERENCES = {name: kind for kind in _TABLE if kind not in _REASONS for name in _TABLE[kind].split()}
+_BOUND = re.compile("(start|end)_?(offset|page)|sheet_?index|visible_?cells", re.I)
 _ROUTER_LIMITS = ("only", "ignore", "zdr", "max_price", "quantizations", "enforce_distillable_text")
 
 # These fields are requirements with some values, and preferences with the others.
@@ -71,6 +76,17 @@ def kind_of(path: str, value: object) -> Kind | None:
     if key == "citations":  # a list repeats those of an earlier answer, and an object asks for new ones
         return "routine" if isinstance(value, list) else "preference"
     return _PREFERENCES.get(path) or _PREFERENCES.get(key)
+
+
+def has_requirement(request: JSONObject) -> bool:
+    """True if a field at the top of the request is a requirement."""
+    return any(kind_of(key, request[key]) in _REASONS for key in request.keys() & _REQUIREMENTS.keys())
+
+
+def is_range(value: object) -> bool:
+    """True for the options of a file that select a part of it. To send the whole file would show the model more."""
+    members = object_at(value).items()
+    return any(member is not None and (_BOUND.fullmatch(key) or is_range(member)) for key, member in members)
 
 
 def is_routine(name: str) -> bool:

@@ -73,6 +73,8 @@ class Review:
     """True if the upstream has no compaction of its own, so that a request for one must ask for a summary."""
     is_summary: bool = False
     """True once such a request was found and changed."""
+    echo: JSONObject = field(default_factory=dict)
+    """The members of that request which the summary repeats."""
     notes: Notes = field(default_factory=Notes)
     is_changed: bool = False
     has_carriers: bool = False
@@ -155,8 +157,8 @@ def note_decision(decision: Decision, carried: Carried, place: str, notes: Notes
         notes.add("signature_dropped", place, decision.reason)
 
 
-def note_missing(place: str, consequence: str, notes: Notes) -> None:
-    notes.add("signature_missing", place, _MISSING + consequence)
+def note_missing(place: str, consequence: str, notes: Notes, is_routine: bool = False) -> None:
+    notes.add("signature_missing", place, _MISSING + consequence, is_routine)
 
 
 def first_call_signature(late_signature: str, place: str, notes: Notes, is_routine: bool = False) -> str:

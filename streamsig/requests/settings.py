@@ -127,6 +127,10 @@ def take_modalities(conversation: Conversation, job: TranslationJob) -> list[str
     return wanted.kinds
 
 
+def take_image_config(conversation: Conversation, job: TranslationJob) -> JSONObject | None:
+    return conversation.image_config.take() if job.traits.makes_images else None
+
+
 def tool_choice_for(
     conversation: Conversation, job: TranslationJob, covers_web_tools: bool = False
 ) -> tuple[str | None, list[str]]:

@@ -223,14 +223,14 @@ def translate_parsed(
     # Antigravity's own clients send its envelope and follow its rules for Claude. For other clients, we do both.
     needs_envelope = not api.is_wrapped(request if is_same_protocol else {})
     is_native = is_same_protocol and not (needs_envelope and target.is_antigravity_claude)
-    is_native = is_native and not needs_rejected_beta(
-        request, origin.headers, protocol.endpoint.betas, destination.provider
-    )
+    if is_native and (provider := destination.provider):
+        is_ignored = provider.is_imitator and protocol.needs_vendor(request)
+        is_native = not (is_ignored or needs_rejected_beta(request, origin.headers, protocol.endpoint.betas, provider))
     if is_native:
         review = edit_in_place(request, job, is_model_given=destination.model is not None)
         is_changed, dialect = review.is_changed, _dialect_of(destination, job)
         must_reencode = review.is_summary or (needs_envelope and api.wraps_events)
-        facts = RequestFacts(reencode=must_reencode, is_summary=review.is_summary)
+        facts = RequestFacts(reencode=must_reencode, is_summary=review.is_summary, echo=review.echo)
         if PLAIN_CONVERSATION in mends:
             is_changed, facts = True, rewrite_conversation(request, origin.protocol, job, facts)
     else:

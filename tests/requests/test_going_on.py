@@ -140,3 +140,26 @@ def test_a_faithful_tool_loop_has_only_routine_notes(upstream, client):
 def test_only_claude_stops_thinking_in_a_tool_turn_without_signed_thoughts(model, thinks):
     body = {"messages": [user("U"), *chat_step(("c", "f"), reasoning_content="Hm")], "reasoning_effort": "low"}
     assert ("thinking" in translate(body, "chat", "claude", model)[0]) == thinks
+
+
+@pytest.mark.parametrize("upstream", ["chat", "responses", "gemini", "interactions"])
+@pytest.mark.parametrize("source", [{"type": "base64", "data": "AAAA"}, {"type": "file", "file_id": "f"}])
+def test_media_in_a_result_without_a_call_is_not_the_users(upstream, source):
+    image, blind = {"type": "image", "source": source}, {"*": {"takes_images": False}}
+    orphan = {"type": "tool_result", "tool_use_id": "c", "content": [image]}
+    turn = translate({"messages": [user(orphan)]}, "claude", upstream, traits=blind)[1]
+    assert b"The tool returned an image" in turn.body
+    with pytest.raises(UnsupportedContentError):
+        translate({"messages": [user(orphan, image)]}, "claude", upstream, traits=blind)
+
+
+@pytest.mark.parametrize(("upstream", "model"), [("responses", "gpt-5.5"), ("chat", "deepseek-v4-pro")])
+def test_one_step_without_reasoning_is_no_warning_and_two_are(upstream, model):
+    step = [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f"}]},
+        user({"type": "tool_result", "tool_use_id": "c"}),
+    ]
+    for count in 1, 2:
+        body = {"messages": [user("U"), *step * count], "output_config": {"effort": "high"}}
+        notes = translate(body, "claude", upstream, model)[1].notes
+        assert [note.is_routine for note in notes if note.code == "signature_missing"] == [count == 1]

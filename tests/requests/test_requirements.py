@@ -102,6 +102,8 @@ def test_every_field_of_the_sdks_requests_is_read_or_sorted():
         ("chat", {"provider": {"zdr": True}}, "provider"),
         ("chat", {"provider": {"order": ["a"], "allow_fallbacks": False}}, "provider"),
         ("chat", {"moderation": BLOCKING}, "moderation"),
+        ("chat", {"guided_choice": ["a", "b"]}, "guided_choice"),
+        ("interactions", {"response_format": {"type": "image", "gcs_uri": "gs://b"}}, "response_format.gcs_uri"),
         ("responses", {"background": True}, "background"),
         ("responses", {"storage_routing": {"routing_key": "eu"}}, "storage_routing"),
         ("responses", {"prompt_cache_options": {"prewarm": True}}, "prompt_cache_options"),
@@ -255,3 +257,82 @@ def test_a_choice_among_tools_that_are_left_out_allows_no_other():
     choice = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "file_search"}]}
     body, _ = sent("responses", {"tools": [FUNCTION, {"type": "file_search"}], "tool_choice": choice})
     assert body["tool_choice"] == "none"
+
+
+@pytest.mark.parametrize(
+    ("client", "fields", "upstream", "path"),
+    [
+        ("chat", {"modalities": ["image"], "image_config": {"aspect_ratio": "16:9"}}, "gemini", "imageConfig"),
+        ("gemini", config(imageConfig={"aspectRatio": "16:9"}), "interactions", "image_config"),
+        ("interactions", {"response_format": {"type": "image", "aspect_ratio": "16:9"}}, "chat", "image_config"),
+    ],
+)
+def test_an_image_keeps_its_aspect_ratio(client, fields, upstream, path):
+    body, turn = sent(client, fields, upstream, traits=PAINTER)
+    holder = body.get("generationConfig") or body.get("generation_config") or body
+    assert (list(holder[path].values()), turn.notes) == (["16:9"], [])
+
+
+def pdf_request(client, options, *later):
+    if client == "gemini":
+        part = {"inlineData": {"mimeType": "application/pdf", "data": "JVBERi0x"}, "document_metadata": options}
+        roles = zip(("model", "user"), later, strict=False)
+        return {"contents": [{"parts": [part]}, *({"role": role, "parts": [{"text": text}]} for role, text in roles)]}
+    part = {"type": "document", "data": "JVBERi0x", "processing": {"type": "static", "page_options": options}}
+    kinds = zip(("model_output", "user_input"), later, strict=False)
+    return {"input": [part, *({"type": kind, "content": text} for kind, text in kinds)]}
+
+
+@pytest.mark.parametrize("client", ["gemini", "interactions"])
+def test_a_whole_file_is_not_sent_for_a_range_of_it(client):
+    with pytest.raises(UnsupportedContentError, match=r"(documentMetadata|processing): .* only a range"):
+        sent(client, pdf_request(client, {"start_page": 2}), "claude")
+    earlier = sent(client, pdf_request(client, {"start_page": 2}, "A", "U"), "claude")[1].body
+    assert b"JVBERi0x" not in earlier and b"cannot be shown" in earlier
+    assert b"JVBERi0x" in sent(client, pdf_request(client, {"content_layers": ["TEXT"]}), "claude")[1].body
+
+
+@pytest.mark.parametrize(
+    ("status", "text"), [("completed", "R"), ("failed", "Error: R"), ("running", "R\n(The call is still running.)")]
+)
+def test_a_results_status_reaches_the_model(status, text):
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f"}]}
+    result = {"type": "tool_result", "tool_use_id": "c", "content": "R", "status": status}
+    body, turn = sent("claude", {"messages": [user("U"), call, user(result)]})
+    assert (body["messages"][-1]["content"], turn.notes) == (text, [])
+
+
+def test_a_stop_sequence_in_a_responses_request_holds():
+    assert sent("responses", {"stop": "END"}, model="m")[0]["stop"] == ["END"]
+
+
+def test_a_forced_tool_is_declared_although_it_is_deferred():
+    fields = {"tools": [FUNCTION | {"defer_loading": True}], "tool_choice": {"type": "tool", "name": "f"}}
+    assert sent("claude", fields)[0]["tool_choice"]["function"] == FUNCTION
+
+
+@pytest.mark.parametrize("provider", ["deepseek", "ollama"])
+def test_a_host_that_imitates_a_protocol_is_not_left_to_ignore_a_requirement(provider):
+    def native(fields, provider=provider):
+        return sent("claude", fields, "claude", model="qwen3", provider=provider)[0]
+
+    for fields in {"inference_geo": "us"}, {"thread": {"type": "continue"}}:
+        assert fields.items() <= native(fields, "anthropic").items()
+        with pytest.raises(UnsupportedContentError, match=next(iter(fields))):
+            native(fields)
+    (bash,) = native({"tools": [{"type": "bash_20250124", "name": "bash"}]})["tools"]
+    assert "command" in bash["input_schema"]["properties"]
+    addition = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": FUNCTION}}
+    assert native({"messages": [user("U"), {"role": "system", "content": [addition]}]})["tools"][0]["name"] == "f"
+    changed = native({"messages": [user("U"), {"role": "system", "output_config": {"effort": "low"}}]})
+    assert changed["thinking"]["budget_tokens"] == 2048
+    harmless = {"inference_geo": "global", "tools": [FUNCTION | {"type": "custom"}], "unheard_of": 1}
+    repeated = {"output_config": {"effort": "low"}}
+    harmless |= repeated | {"messages": [user("U"), {"role": "system", "content": "S", **repeated}]}
+    assert harmless.items() <= native(harmless).items()
+
+
+def test_a_host_that_imitates_responses_gets_the_updated_effort():
+    update = {"type": "configuration_update", "reasoning": {"effort": "high"}}
+    body, _ = sent("responses", {"input": [update, user("U")]}, "responses", model="qwen3", provider="ollama")
+    assert body["reasoning"]["effort"] == "high" and len(body["input"]) == 1

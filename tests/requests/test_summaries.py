@@ -87,3 +87,33 @@ def test_openais_own_compaction_does_not_cross():
 def test_automatic_compaction_is_a_real_loss(client, body):
     notes = translate(body, client, "gemini")[1].notes
     assert [note.place for note in notes if not note.is_routine] == ["context_management"]
+
+
+@pytest.mark.parametrize("upstream", ["claude", "chat"])
+def test_a_summary_keeps_the_changes_of_tools_that_it_replaces(upstream):
+    changes = [
+        {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "f"}},
+        {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {"name": "g"}}},
+    ]
+    answers = {
+        "claude": {"type": "message", "content": [{"type": "text", "text": "S"}], "stop_reason": "end_turn"},
+        "chat": {"choices": [{"message": {"content": "S"}, "finish_reason": "stop"}]},
+    }
+    messages = [user("Q"), {"role": "system", "content": changes}]
+    for _ in range(2):  # the second summary replaces the first
+        body = COMPACTIONS["claude"] | {"messages": messages}
+        turn = translate(body, "claude", upstream, traits={"*": {"compacts": False}})[1]
+        blocks = json.loads(turn.translate_response(json.dumps(answers[upstream]).encode()))["content"]
+        messages = [{"role": "assistant", "content": blocks}, user("Q")]
+
+    later = {"messages": messages, "tools": [{"name": "f"}]}
+    assert [tool["function"]["name"] for tool in translate(later, "claude", "chat")[0]["tools"]] == ["g"]
+    assert translate(later, "claude", "claude")[0]["messages"][2:] == [{"role": "system", "content": changes}]
+
+
+def test_the_compact_path_repeats_a_configuration_update():
+    update = {"type": "configuration_update", "reasoning": {"effort": "high"}}
+    parsed = ParsedRequest(json.dumps({"model": "local", "input": [update, user("Q")]}).encode(), Limits())
+    turn = translate_parsed(parsed, Origin("responses", compact=True), Destination("chat"))
+    answer = turn.translate_response(b'{"choices": [{"message": {"content": "S"}, "finish_reason": "stop"}]}')
+    assert json.loads(answer)["output"][0] == update

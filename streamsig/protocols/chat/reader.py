@@ -14,7 +14,7 @@ from streamsig.protocols.openai import CustomTool, FunctionTool, Schema, read_fo
 from streamsig.protocols.web_tools import choice_name, read_hosted_tool
 from streamsig.requests.fields import Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import modalities_of, sampling_of, typed
+from streamsig.requests.parsing import image_config_of, modalities_of, sampling_of, typed
 
 _MODES: dict[str, Literal["auto", "none", "required"]] = {"auto": "auto", "none": "none", "any": "required"}
 
@@ -73,6 +73,13 @@ class Format(Shape):
     json_schema: Schema | None = None
 
 
+class ImageConfig(Shape):
+    """OpenRouter's options for Gemini's images."""
+
+    aspect_ratio: str | None = None
+    image_size: str | None = None
+
+
 class StreamOptions(Shape):
     include_usage: Inert = None  # the answer always reports usage
 
@@ -103,6 +110,7 @@ class Request(Shape):
     frequency_penalty: float | None = None
     stop: str | list[str] | None = None
     modalities: list[str] | None = None
+    image_config: ImageConfig | None = None
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
@@ -122,6 +130,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         sampling=Setting(sampling_of(request)),
         stop=[request.stop] if isinstance(request.stop, str) else request.stop or [],
         modalities=modalities_of({"modalities": request.modalities}),
+        image_config=image_config_of(request.image_config),
         response_format=Setting(
             read_format(output.type, output.json_schema, "response_format", job) if output else None
         ),

@@ -59,6 +59,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
         **settings.sampling_for(conversation, job, _SAMPLING),
         stop=settings.take_stops(conversation, _MOST_STOP_SEQUENCES),
         modalities=settings.take_modalities(conversation, job),
+        image_config=settings.take_image_config(conversation, job),
         stream=job.stream,
         stream_options={"include_usage": True} if job.stream else None,
         messages=_messages(conversation, job),
@@ -69,7 +70,7 @@ def _thinking_fields(conversation: Conversation, job: TranslationJob) -> JSONObj
     """Return the fields that switch thinking on or off, or set its effort."""
     traits, thinking = job.traits, settings.wanted_thinking(conversation, job)
     if traits.needs_reasoning_content and not (thinking and settings.is_off(thinking)):
-        check_open_turn(conversation, job, "the model must reason again from the start")
+        check_open_turn(conversation, job, "the model must reason again from the start", may_skip=True)
     if thinking is None:
         return {}
     effort = settings.effort_for(thinking, job)

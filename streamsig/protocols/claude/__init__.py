@@ -80,6 +80,7 @@ PROTOCOL = Protocol(
     joiner=ClaudeJoiner,
     history_field="messages",
     read=reader.read,
+    needs_vendor=reader.needs_vendor,
     write=writer.write,
     signatures=SignatureSupport(
         prefixes=(CLAUDE, CLAUDE_REDACTED), bare_prefix=CLAUDE, vendor_family="claude", accepts_unsigned_reasoning=True

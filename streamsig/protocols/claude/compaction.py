@@ -1,11 +1,13 @@
 """Turn the compaction of a Messages request into plain messages, in place."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
 from streamsig.errors import RequestError
-from streamsig.formats.access import objects, text_at
+from streamsig.formats.access import objects, objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.notes import Notes
+from streamsig.protocols.claude.tools import CHANGE_TYPES
 from streamsig.provenance.carried import SUMMARY
 from streamsig.requests import summaries
 
@@ -27,22 +29,45 @@ def ask_for_summary(body: JSONObject, notes: Notes) -> bool:
     return True
 
 
+def summary_fields(body: JSONObject) -> JSONObject:
+    """Return the fields of a compaction block that keep the changes of tools in the history that it replaces."""
+    changes: list[JSONObject] = []
+    for block in objects_at(body, ("messages", "content")):
+        changes += [block] if block.get("type") in CHANGE_TYPES else objects_at(block, ("tool_changes",))
+    return {"tool_changes": changes} if changes else {}
+
+
 def open_summaries(body: JSONObject, notes: Notes) -> bool:
-    """Replace each compaction block that streamsig made with a user message. Return True if there was one."""
-    holders = {at: message for at, message in objects(body, "messages") if holds_summary(message)}
-    replacements: dict[int, list[JSONObject]] = {}
-    for at, message in holders.items():
-        messages = replacements[at] = []
-        for is_summary, run in groupby(message["content"], _is_summary):
-            if is_summary:
-                texts = [summaries.summary_text(block["signature"], f"messages[{at}]") for block in run]
-                messages.append({"role": "user", "content": [{"type": "text", "text": text} for text in texts]})
-            else:
-                messages.append(message | {"content": list(run)})
-        notes.add("content_moved", f"messages[{at}]", summaries.OPENED, is_routine=True)
-    if holders:
-        body["messages"] = [new for at, old in enumerate(body["messages"]) for new in replacements.get(at, [old])]
-    return bool(holders)
+    """Replace each compaction block that streamsig made with a user message. Return True if there was one.
+
+    Its changes of tools go into a system message, which Anthropic wants after the user's messages.
+    """
+    holders = {at for at, message in objects(body, "messages") if holds_summary(message)}
+    if not holders:
+        return False
+    messages: list[JSONObject] = []
+    waiting: list[JSONObject] = []  # changes of tools
+    for at, old in enumerate(body["messages"]):
+        for message, changes in _opened(old, f"messages[{at}]", notes) if at in holders else [(old, [])]:
+            if waiting and text_at(message, "role") != "user":
+                messages.append({"role": "system", "content": waiting})
+                waiting = []
+            messages.append(message)
+            waiting += changes
+    body["messages"] = [*messages, {"role": "system", "content": waiting}] if waiting else messages
+    return True
+
+
+def _opened(message: JSONObject, place: str, notes: Notes) -> Iterator[tuple[JSONObject, list[JSONObject]]]:
+    """Yield the messages that take the place of one with a summary, each with the changes of tools that it kept."""
+    notes.add("content_moved", place, summaries.OPENED, is_routine=True)
+    for is_summary, run in groupby(message["content"], _is_summary):
+        blocks = list(run)
+        if is_summary:
+            texts = [{"type": "text", "text": summaries.summary_text(block["signature"], place)} for block in blocks]
+            yield {"role": "user", "content": texts}, list(objects_at(blocks, ("tool_changes",)))
+        else:
+            yield message | {"content": blocks}, []
 
 
 def holds_summary(message: object) -> bool:

@@ -122,7 +122,8 @@ class ClaudeEncoder(WireEncoder):
 
     def summary(self, text: str, usage: ev.Usage | None) -> bytes:
         """The signature is in the block's start, because the SDK takes only the content from its delta."""
-        opening = self._open(dumps({"type": "compaction", "content": "", "signature": carry_summary(text)}))
+        kept = self.context.request_facts.echo if self.context.request_facts else {}
+        opening = self._open(dumps({"type": "compaction", "content": "", "signature": carry_summary(text)} | kept))
         return opening + _COMPACTION % (self._index, dumps(text)) + _STOP % self._index + _ending("compaction", usage)
 
     def finish(self, event: ev.Finish) -> bytes:

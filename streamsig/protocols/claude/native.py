@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from streamsig.conversation import MADE_UP_MARK
 from streamsig.formats.access import insert, objects, objects_at, remove, text_at
 from streamsig.formats.jsonio import JSONObject
-from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries
+from streamsig.protocols.claude.compaction import ask_for_summary, open_summaries, summary_fields
 from streamsig.protocols.claude.search import drop_unpaired_searches
 from streamsig.protocols.content_blocks import id_slots
 from streamsig.protocols.draft import fit_ids
-from streamsig.provenance.call_ids import MARK_START
-from streamsig.provenance.call_ids import IdBlock
+from streamsig.provenance.call_ids import MARK_START, IdBlock
 from streamsig.provenance.carried import CLAUDE, CLAUDE_REDACTED, HOSTED, QUOTED_PREFIXES, Carried
 from streamsig.provenance.hosted import hosted_blocks
 from streamsig.requests.long_ids import Member
@@ -37,6 +36,8 @@ def review(body: JSONObject, review: Review) -> None:
     emptied, lost_thinking, last_step_is_foreign = set(), False, False
     notes_before = len(review.notes)
     review.is_summary = review.replaces_compaction and ask_for_summary(body, review.notes)
+    if review.is_summary:
+        review.echo = summary_fields(body)
     # One quick look at all blocks spares most histories two walks, which is a quarter of the work.
     blocks = [
         block

@@ -7,15 +7,17 @@ import msgspec
 from streamsig import conversation as neutral
 from streamsig.conversation import Change, Setting
 from streamsig.errors import RequestError
-from streamsig.formats.access import objects, objects_at, text_at
+from streamsig.formats.access import object_at, objects, objects_at, text_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
-from streamsig.protocols.claude.compaction import ask_for_summary, holds_summary, open_summaries
+from streamsig.protocols.claude.compaction import ask_for_summary, holds_summary, open_summaries, summary_fields
 from streamsig.protocols.claude.tools import CHANGE_TYPES, read_change, read_tool
 from streamsig.protocols.content_blocks import OWN_TYPES, BlockReader, UsualBlock, text_parts
+from streamsig.protocols.web_tools import is_run_by_client
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import sampling_of
+from streamsig.requests.requirements import has_requirement
 from streamsig.requests.summaries import note_automatic_compaction
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # it changes with every request, which defeats prompt caches
@@ -83,6 +85,7 @@ class Request(Shape):
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
     is_summary = ask_for_summary(body, job.notes)
+    echo = summary_fields(body) if is_summary else {}
     if "context_management" in body:
         note_automatic_compaction(objects_at(body, ("context_management", "edits")), job.notes)
     request = job.fields.read(body, Request, "")
@@ -114,9 +117,22 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         stop=request.stop_sequences or [],
         response_format=Setting(neutral.OutputFormat(output.schema, strict=Setting(True)) if output else None),
         is_summary=is_summary,
+        echo=echo,
         expects_text_first=is_disabled or request.thinking is None,
         hides_reasoning=is_disabled,
     )
+
+
+def needs_vendor(body: JSONObject) -> bool:
+    """True if the request has a requirement, a tool that only Claude knows, or a change inside its history."""
+    if has_requirement(body) or body.get("mcp_servers") or "task_budget" in object_at(body, "output_config"):
+        return True
+    if any(is_run_by_client(text_at(tool, "type"), tool) for _, tool in objects(body, "tools") if "type" in tool):
+        return True
+    system = [message for _, message in objects(body, "messages") if message.get("role") == "system"]
+    efforts = [text_at(holder, "output_config", "effort") for holder in (body, *system)]
+    has_other_effort = next(filter(None, reversed(efforts)), "") != efforts[0]  # Claude Code repeats the request's own
+    return has_other_effort or any(block.get("type") in CHANGE_TYPES for block in objects_at(system, ("content",)))
 
 
 def recognises_request(body: JSONObject) -> bool:

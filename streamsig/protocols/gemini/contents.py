@@ -11,7 +11,7 @@ from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.provenance.carried import GEMINI, GEMINI_NEXT, Carried
 from streamsig.provenance.gemini_shape import is_sentinel
 from streamsig.provenance.packing import is_pack, standard_alphabet, unpack
-from streamsig.requests.fields import ContentShape
+from streamsig.requests.fields import ContentShape, MediaShape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at
 
@@ -40,7 +40,7 @@ class FunctionCall(Camel):
     thought_signature: str | None = None
 
 
-class PlainPart(Camel):
+class PlainPart(MediaShape, rename="camel"):
     text: str | None = None
     inline_data: Blob | None = None
     file_data: FileData | None = None
@@ -49,10 +49,11 @@ class PlainPart(Camel):
         found = []
         if blob := self.inline_data:
             found.append(neutral.Media(at, blob.mime_type.lower(), standard_alphabet(blob.data)))
-            found[-1].missing_at = "" if blob.data else f"contents[{at}]"
+            found[-1].missing_at = self.range_at if blob.data else f"contents[{at}]"
         if file := self.file_data:
             found.append(media_at(at, file.file_uri, "application/octet-stream"))
             found[-1].media_type = file.mime_type or found[-1].media_type
+            found[-1].missing_at = found[-1].missing_at or self.range_at
         return found
 
     def contents(self, at: int) -> list[neutral.Content]:

@@ -11,7 +11,7 @@ from streamsig.protocols.gemini.spelling import camel_cased, unwrapped
 from streamsig.protocols.web_tools import read_hosted_tool
 from streamsig.requests.fields import ContentShape, Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import modalities_of, sampling_of
+from streamsig.requests.parsing import image_config_of, modalities_of, sampling_of
 from streamsig.requests.schemas import from_openapi
 from streamsig.requests.settings import gemini_format
 
@@ -63,6 +63,11 @@ class ResponseFormat(Camel):
     video: JSONObject | None = None
 
 
+class ImageConfig(Camel):
+    aspect_ratio: str | None = None
+    image_size: str | None = None
+
+
 class GenerationConfig(Camel):
     max_output_tokens: int | None = None
     temperature: float | None = None
@@ -77,7 +82,7 @@ class GenerationConfig(Camel):
     response_json_schema: JSONObject | None = None
     response_format: list[ResponseFormat] | None = None
     response_modalities: list[str] | None = None
-    image_config: JSONObject | None = None
+    image_config: ImageConfig | None = None
     thinking_config: ThinkingConfig | None = None
 
 
@@ -109,6 +114,7 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         sampling=Setting(sampling_of(config)),
         stop=config.stop_sequences or [],
         modalities=_modalities(config, job),
+        image_config=image_config_of(config.image_config),
         response_format=Setting(_output(config, job)),
     )
 
@@ -188,14 +194,13 @@ def _modalities(config: GenerationConfig, job: TranslationJob) -> Setting[neutra
     kinds = [
         kind for each in formats for kind in ("text", "image", "audio", "video") if getattr(each, kind) is not None
     ]
-    if config.image_config or any(each.image for each in formats):
-        job.fields.drop("generationConfig.imageConfig" if config.image_config else "generationConfig.responseFormat")
+    if any(each.image for each in formats):
+        job.fields.drop("generationConfig.responseFormat")
+    implies_image = config.image_config not in (None, ImageConfig()) and not config.response_modalities
     return modalities_of(
         {
             "generationConfig.responseModalities": config.response_modalities,
             "generationConfig.responseFormat": kinds,
-            "generationConfig.imageConfig": ["text", "image"]
-            if config.image_config and not config.response_modalities
-            else None,
+            "generationConfig.imageConfig": ["text", "image"] if implies_image else None,
         }
     )

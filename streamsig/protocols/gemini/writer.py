@@ -197,6 +197,7 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
             max_tokens += thinking["thinkingBudget"]
     sampling = settings.sampling_for(conversation, job, taken)
     answer = enforced_format(conversation, job, lambda _: True)
+    image = settings.take_image_config(conversation, job) or {}
     return present(
         maxOutputTokens=max_tokens,
         **{schemas.camel_case(name): value for name, value in sampling.items()},
@@ -204,6 +205,7 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
         responseMimeType="application/json" if answer else None,
         responseJsonSchema=answer.schema if answer else None,
         responseModalities=[kind.upper() for kind in settings.take_modalities(conversation, job) or ()] or None,
+        imageConfig={schemas.camel_case(name): value for name, value in image.items()} or None,
         thinkingConfig=thinking,
     )
 

@@ -11,7 +11,7 @@ from streamsig.protocols.interactions.steps import CONTENT_TYPES, StepReader
 from streamsig.protocols.web_tools import hosted_name, read_hosted_tool
 from streamsig.requests.fields import Inert, Shape
 from streamsig.requests.job import TranslationJob
-from streamsig.requests.parsing import modalities_of, sampling_of, typed
+from streamsig.requests.parsing import image_config_of, modalities_of, sampling_of, typed
 from streamsig.requests.schemas import from_openapi
 from streamsig.requests.settings import gemini_format
 
@@ -36,6 +36,12 @@ class ToolChoice(Shape):
     allowed_tools: AllowedTools | None = None
 
 
+class ImageConfig(Shape):
+    aspect_ratio: str | None = None
+    image_size: str | None = None
+    type: Inert = None
+
+
 class GenerationConfig(Shape):
     max_output_tokens: int | None = None
     temperature: float | None = None
@@ -44,7 +50,7 @@ class GenerationConfig(Shape):
     stop_sequences: list[str] | None = None
     thinking_level: str | None = None
     thinking_summaries: str | None = None
-    image_config: JSONObject | None = None
+    image_config: ImageConfig | None = None
     tool_choice: ToolChoice | str | None = None
     stream_function_call_arguments: Inert = None  # they always stream
 
@@ -90,7 +96,8 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         max_tokens=Setting(config.max_output_tokens),
         sampling=Setting(sampling_of(config)),
         stop=config.stop_sequences or [],
-        modalities=_modalities(request, config, job),
+        modalities=_modalities(request, config),
+        image_config=image_config_of(_image_config(request, config, job)),
         response_format=Setting(_output(request, job)),
     )
 
@@ -151,17 +158,20 @@ def _output(request: Request, job: TranslationJob) -> neutral.OutputFormat | Non
     return output
 
 
-def _modalities(request: Request, config: GenerationConfig, job: TranslationJob) -> Setting[neutral.Modalities]:
-    formats = list(objects_at(request.response_format, ()))
+def _image_config(request: Request, config: GenerationConfig, job: TranslationJob) -> ImageConfig | None:
+    given = next((fields for fields in objects_at(request.response_format, ()) if fields.get("type") == "image"), {})
+    newer = job.fields.read(given, ImageConfig, "response_format") if len(given) > 1 else None
+    return job.fields.first_of({"response_format": newer, "generation_config.image_config": config.image_config})
+
+
+def _modalities(request: Request, config: GenerationConfig) -> Setting[neutral.Modalities]:
+    formats = objects_at(request.response_format, ())
     kinds = [kind for fields in formats if (kind := text_at(fields, "type")) in ("text", *_MEDIA_KINDS)]
-    if config.image_config or any(fields.get("type") == "image" and len(fields) > 1 for fields in formats):
-        job.fields.drop("generation_config.image_config" if config.image_config else "response_format")
+    implies_image = config.image_config not in (None, ImageConfig()) and not request.response_modalities
     return modalities_of(
         {
             "response_modalities": request.response_modalities,
             "response_format": kinds,
-            "generation_config.image_config": ["text", "image"]
-            if config.image_config and not request.response_modalities
-            else None,
+            "generation_config.image_config": ["text", "image"] if implies_image else None,
         }
     )

@@ -12,7 +12,7 @@ from streamsig.formats.jsonio import JSONObject, dump_text
 from streamsig.protocols.interactions import wire
 from streamsig.provenance.carried import INTERACTIONS, INTERACTIONS_NEXT, UNSIGNED, Carried
 from streamsig.provenance.packing import standard_alphabet
-from streamsig.requests.fields import ContentShape
+from streamsig.requests.fields import ContentShape, MediaShape
 from streamsig.requests.job import TranslationJob
 from streamsig.requests.parsing import media_at
 
@@ -21,7 +21,7 @@ CONTENT_TYPES = ("text", *_USUAL_TYPES)
 _CONTENT_FIELDS = ("type", "text", "data", "uri", "mime_type", "resolution", "annotations")
 
 
-class Content(ContentShape):
+class Content(MediaShape):
     type: str
     text: str | None = None
     data: str | None = None
@@ -169,10 +169,11 @@ def _content(at: int, place: str, content: Content) -> list[neutral.Content]:
     media_type = (content.mime_type or _USUAL_TYPES.get(content.type, "application/octet-stream")).lower()
     parts: list[neutral.Content] = [neutral.Text(content.text)] if content.text else []
     if content.data:
-        parts.append(neutral.Media(at, media_type, standard_alphabet(content.data)))
+        parts.append(neutral.Media(at, media_type, standard_alphabet(content.data), missing_at=content.range_at))
     if content.uri:
         parts.append(link := media_at(at, content.uri, media_type))
         link.media_type = media_type if content.mime_type else link.media_type
+        link.missing_at = link.missing_at or content.range_at
     if not parts and content.type in _USUAL_TYPES:
         return [neutral.Media(at, media_type, missing_at=place)]
     if not parts and content.type != "text":

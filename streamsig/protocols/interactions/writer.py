@@ -144,6 +144,7 @@ def _generation_config(conversation: Conversation, job: TranslationJob) -> JSONO
         stop_sequences=settings.take_stops(conversation, _MOST_STOP_SEQUENCES),
         **_thinking(conversation, job),
         tool_choice=_tool_choice(conversation, job),
+        image_config=settings.take_image_config(conversation, job),
     )
 
 

@@ -67,6 +67,7 @@ PROTOCOL = Protocol(
     joiner=ResponsesJoiner,
     history_field="input",
     read=reader.read,
+    needs_vendor=reader.needs_vendor,
     write=writer.write,
     rules=lambda _: writer.RULES,
     signatures=SignatureSupport(prefixes=(RESPONSES,), bare_prefix=RESPONSES, vendor_family="gpt"),

@@ -10,7 +10,7 @@ from streamsig.requests import summaries
 
 
 def add_trigger(body: JSONObject) -> list[JSONObject]:
-    """Make a request to `/responses/compact` an ordinary one. Return the user's messages, which its answer repeats."""
+    """Make a request to `/responses/compact` an ordinary one. Return the items that its answer repeats."""
     if isinstance(body.get("input"), str):
         body["input"] = [_user_message(body["input"])]
     if not isinstance(body.get("input"), list):
@@ -20,6 +20,8 @@ def add_trigger(body: JSONObject) -> list[JSONObject]:
         if item.get("role") == "user":
             message = _user_message(item["content"]) if isinstance(item.get("content"), str) else item
             retained.append(message | {"type": "message", "id": f"msg{MADE_UP_MARK}{at}", "status": "completed"})
+        elif item.get("type") == "configuration_update":  # it still holds after the summary
+            retained.append(item)
     body["input"].append({"type": "compaction_trigger"})
     body |= {"stream": False, "store": False}
     return retained

@@ -5,7 +5,7 @@ from typing import Literal
 from streamsig import conversation as neutral
 from streamsig.conversation import Setting, ToolName
 from streamsig.errors import excerpt
-from streamsig.formats.access import objects_at
+from streamsig.formats.access import objects, objects_at
 from streamsig.formats.jsonio import JSONObject
 from streamsig.models import Effort
 from streamsig.protocols.openai import read_format
@@ -52,6 +52,7 @@ class Request(Shape):
     max_tool_calls: int | None = None
     temperature: float | None = None
     top_p: float | None = None
+    stop: str | list[str] | None = None  # OpenAI has no such field, but a program may add Chat's
 
 
 def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
@@ -80,11 +81,18 @@ def read(body: JSONObject, job: TranslationJob) -> neutral.Conversation:
         reasoning=Setting(_thinking(request.reasoning or Reasoning(), job)),
         max_tokens=Setting(request.max_output_tokens),
         sampling=Setting(sampling_of(request)),
+        stop=[request.stop] if isinstance(request.stop, str) else request.stop or [],
         response_format=Setting(read_format(output.type, output, "text.format", job) if output else None),
         may_lose_reasoning=not (isinstance(included, list) and "reasoning.encrypted_content" in included),
         is_summary=is_summary,
         echo=echo,
     )
+
+
+def needs_vendor(body: JSONObject) -> bool:
+    """True if the request changes a setting inside a history that is all there."""
+    has_update = any(item.get("type") == "configuration_update" for _, item in objects(body, "input"))
+    return has_update and not body.get("previous_response_id")
 
 
 def _reject_stored_state(body: JSONObject) -> None:

@@ -53,7 +53,7 @@ def write(conversation: Conversation, job: TranslationJob) -> JSONObject:
     thinking = settings.wanted_thinking(conversation, job)
     is_thinking = not settings.is_off(thinking) if thinking else "none" not in job.traits.efforts
     if is_thinking and job.traits.thinking == "effort":
-        check_open_turn(conversation, job, "the model must reason again from the start")
+        check_open_turn(conversation, job, "the model must reason again from the start", may_skip=True)
     included = [] if job.traits.thinking == "none" else ["reasoning.encrypted_content"]
     included += ["web_search_call.action.sources"] if searches else []
     request = present(
