@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -15,12 +15,9 @@ from streamsig.gateway.recorder import ORIGINAL_EXTENSION
 from streamsig.gateway.replies import Send
 from streamsig.gateway.routing import Routes
 from streamsig.gateway.upstreams import may_use_proxy
-from streamsig.http.aiohttp_client import AiohttpDelivery, has_aiohttp, new_session
+from streamsig.http.aiohttp_client import AiohttpDelivery, AiohttpPool, has_aiohttp
 from streamsig.http.libraries import achunks_of
 from streamsig.http.timers import asyncio_loop, running_loop
-
-if TYPE_CHECKING:
-    import aiohttp
 
 Timeout: TypeAlias = dict[str, float | None]
 _Transport = TypeVar("_Transport", bound=httpx.BaseTransport | httpx.AsyncBaseTransport)
@@ -91,7 +88,7 @@ class AsyncDelivery(Protocol):
 
 class _LoopPools(NamedTuple):
     transports: _Pools[httpx.AsyncBaseTransport]
-    session: "aiohttp.ClientSession | None"
+    direct: AiohttpPool | None
 
 
 class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
@@ -108,9 +105,9 @@ class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
         if (loop := running_loop()) not in self._loops:
             lifetime = self._lifetime(loop)
             self._loops[loop] = await anext(lifetime), lifetime
-        transports, session = self._loops[loop][0]
-        if session and not (step.needs_new_connection or self._proxy_for(step.url)[1]):
-            return AiohttpDelivery(session, step, timeout)
+        transports, direct = self._loops[loop][0]
+        if direct and not (step.needs_new_connection or self._proxy_for(step.url)[1]):
+            return AiohttpDelivery(direct, step, timeout)
         return _HttpxDelivery(self._transport_in(transports, step), step, timeout)
 
     async def aclose(self) -> None:
@@ -121,15 +118,15 @@ class AsyncConnections(Connections[httpx.AsyncBaseTransport]):
 
     async def _lifetime(self, loop: object) -> AsyncGenerator[_LoopPools, None]:
         """A loop closes its generators when it ends, so the pools are closed even if nobody calls `aclose`."""
-        pools = _LoopPools({}, new_session(self._certificates) if self._uses_aiohttp and asyncio_loop() else None)
+        pools = _LoopPools({}, AiohttpPool(self._certificates) if self._uses_aiohttp and asyncio_loop() else None)
         try:
             yield pools
         finally:
             del self._loops[loop]
             for transport in pools.transports.values():
                 await transport.aclose()
-            if pools.session:
-                await pools.session.close()
+            if pools.direct:
+                await pools.direct.connector.close()
 
 
 class Delivery:

@@ -34,6 +34,9 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _DAY_SECONDS = 24 * 3600
 # With Python's usual 700, the objects of open streams are scanned again and again, though few of them are garbage.
 _ALLOCATIONS_PER_COLLECTION = 50_000
+# glibc keeps free memory up to twice the largest block that it has freed. Without one this large, it returns the memory
+# of each large request to the system, and the next request's page faults are a tenth of its cost.
+_KEPT_FREE_BYTES = 4 * 1024 * 1024
 # These are Codex's websocket attempt, a client that was dropped because it stopped reading, and a shutdown.
 _EXPECTED = re.compile(r"upgrade|websocket|without completing response|graceful shutdown", re.I)
 
@@ -89,6 +92,7 @@ def server_for(app: Callable[..., Awaitable[None]], timeout: float, grace_second
     config.load()
     server = uvicorn.Server(config)
     config.callback_notify = _StallCheck(server.server_state.connections)
+    bytes(_KEPT_FREE_BYTES)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.freeze()  # otherwise each full collection scans the imported modules again, and stalls every stream
     return server
