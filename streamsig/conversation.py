@@ -1,9 +1,11 @@
 """A request in neutral terms. Readers build a `Conversation`, and writers turn it into the upstream's request."""
 
 from collections.abc import Iterator
-from typing import Generic, Literal, TypeAlias, TypeVar, final
+from functools import cache
+from typing import Generic, Literal, TypeAlias, TypeVar, final, get_origin
 
 from msgspec import Struct, field
+from msgspec.structs import fields
 
 from streamsig.formats.jsonio import JSONObject, Record
 from streamsig.models import Effort
@@ -96,8 +98,6 @@ class Result(Record):
 
     @property
     def media(self) -> list[Media]:
-        if len(self.content) == 1 and type(self.content[0]) is Text:
-            return []
         return [part for part in self.content if type(part) is Media]
 
 
@@ -286,17 +286,22 @@ class Conversation(Struct, kw_only=True):
         """Yield the place of each setting, its own or a tool's, that has a value and that no writer took."""
         yield from _untaken(self, "")
         for index, tool in enumerate(self.tools):
-            yield from _untaken(tool, f"tools[{index}].")
+            if tool.strict.value is not None and not tool.strict.is_taken:
+                yield f"tools[{index}].strict"
         for web_tool in self.web_tools:
             yield from _untaken(web_tool, f"{web_tool.place}.")
 
 
 def _untaken(holder: Struct, prefix: str) -> Iterator[str]:
-    for name in holder.__struct_fields__:
-        setting = getattr(holder, name)
-        if type(setting) is not Setting or setting.value is None:
+    for name in _settings_of(type(holder)):
+        if (setting := getattr(holder, name)).value is None:
             continue
         if not setting.is_taken:
             yield prefix + name
         elif isinstance(setting.value, Struct):
             yield from _untaken(setting.value, f"{prefix}{name}.")
+
+
+@cache
+def _settings_of(holder: type[Struct]) -> list[str]:
+    return [each.name for each in fields(holder) if get_origin(each.type) is Setting]

@@ -130,8 +130,10 @@ class Candidates:
     @property
     def has_more(self) -> bool:
         """True if another upstream could take the place of the current one."""
-        others = [route.upstream for route in self._unasked]
-        return bool(self._refusals) or any(one.fallback or one.pool or not one.search for one in others)
+        for route in self._unasked:
+            if route.upstream.fallback or route.upstream.pool or not route.upstream.search:
+                return True
+        return bool(self._refusals)
 
     def puts_off_mending(self, failed: Failed) -> bool:
         """True if a member refused a signature, which another member may have issued."""

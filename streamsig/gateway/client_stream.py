@@ -33,10 +33,14 @@ class ClientStream:
         self._array = _ArrayWriter() if wants_array else None
         self._protocol = protocols.get(client)
         self._joiner = self._protocol.joiner()
-        self.restart()
+        self._reset()
 
     def restart(self) -> None:
         """Drop what is held, and expect another attempt's stream."""
+        if self._held or self._prelude_bytes or self.has_head:
+            self._reset()
+
+    def _reset(self) -> None:
         self._held: list[bytes] = []
         self._held_prelude: list[JSONObject] = []
         self._prelude_bytes = 0

@@ -16,7 +16,7 @@ from streamsig.gateway.client_stream import ClientStream
 from streamsig.gateway.hooks import FailedAttempt, Report, RunHook
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.recorder import OriginalRequest, Recorder
-from streamsig.gateway.replies import Authorize, End, Output, Reply, Send, UpstreamResponse, error_reply
+from streamsig.gateway.replies import Authorize, End, Output, Progress, Reply, Send, UpstreamResponse, error_reply
 from streamsig.gateway.routing import Route, Routes, listed
 from streamsig.gateway.secrets import Secrets
 from streamsig.gateway.settings import Setup
@@ -31,17 +31,18 @@ Steps: TypeAlias = Generator[Send | Authorize | RunHook, Any, _Result]
 
 _CLIENT_WENT_AWAY = 499
 _LONGEST_MODEL_NAME = 256
+_NO_PROGRESS = Progress()
 
 
 class Exchange:
     """Set `body`, and call `next_step` with the outcome of the last step until it returns `End`. Then call `close`.
 
     After each `Send`, pass the response's status and headers to `begin_answer`. Then pass its body to `feed`, until
-    the body ends or `is_done`. Write all that these methods return to the client.
+    the body ends or `progress.is_done`. Write all that these methods return to the client.
     """
 
     def __init__(self, setup: Setup, incoming: Incoming, socket_turn: SocketTurn | None = None) -> None:
-        self.body, self.needs_thread = b"", setup.needs_thread
+        self.body, self.needs_thread, self.progress = b"", setup.needs_thread, _NO_PROGRESS
         self._setup, self._incoming = setup, incoming
         self._stream = ClientStream(incoming.client, incoming.wants_array)
         self._keeper = keeper_for(setup, incoming, socket_turn)
@@ -193,7 +194,7 @@ class Exchange:
 
     def begin_answer(self, status: int, headers: Mapping[str, str]) -> list[Output]:
         assert self._attempt
-        answer = self._answer = self._attempt.begin_answer(status, headers)
+        answer = self._answer = self.progress = self._attempt.begin_answer(status, headers)
         if self._recorder:
             self._recorder.begin(status, headers)
         may_be_replaced = self._has_fallback and not self._stream.content_time
@@ -229,30 +230,16 @@ class Exchange:
         return self._kept(stream.early_keepalive(self._model, may_open=not needs_real_id))
 
     @property
-    def is_done(self) -> bool:
-        """True if the rest of this answer need not be read."""
-        return self._answer is None or self._answer.is_done
-
-    @property
     def has_ended(self) -> bool:
         return self._answer is not None and self._answer.has_ended
 
     @property
-    def is_relayed(self) -> bool:
-        return self._answer is not None and self._answer.is_relayed
-
-    @property
     def backlog(self) -> int:
-        """How many bytes of the answer the next call may have to work through."""
-        return self._answer.backlog if self._answer else 0
-
-    @property
-    def request_backlog(self) -> int:
-        """How many bytes of the request and its history `next_step` may have to translate or save."""
-        keeper = self._keeper
+        """How many bytes of the answer, the request and its history `next_step` may have to translate or save."""
+        keeper, size = self._keeper, self.progress.backlog
         if self._stream.content_time and not (keeper and keeper.is_following):
-            return 0
-        return len(self.body) + (keeper.backlog if keeper else 0)
+            return size
+        return size + len(self.body) + (keeper.backlog if keeper else 0)
 
     def close(self) -> Iterable[RunHook]:
         """Return the last calls, once. A request that has not ended is saved and reported as abandoned."""

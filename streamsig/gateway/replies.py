@@ -105,7 +105,20 @@ def error_reply(error: StreamsigError, client: ProtocolName) -> Reply:
     return Reply(error.status, protocols.error_body(error, client), headers)
 
 
-class UpstreamResponse:
+class Progress:
+    """How far an upstream's response has been read. Drivers look at it after each chunk."""
+
+    backlog = 0
+    """How many bytes have come since the last output. The next call may have to translate them all."""
+    is_done = False
+    """True if the rest of the body cannot matter, so that it need not be read."""
+    has_ended = False
+    """True once the client has its last event. The rest of the body is worth only a short wait."""
+    is_relayed = False
+    """True if what follows the last event is passed on too, such as `[DONE]` after a Responses stream."""
+
+
+class UpstreamResponse(Progress):
     """One response from an upstream. A stream is transcoded at once, and any other body is collected up to a limit.
 
     Keys are hidden in all that it returns but a model's own output, which must arrive unchanged. `translate` returns
@@ -128,12 +141,7 @@ class UpstreamResponse:
         self.is_stream = self.is_success and wants_stream
         self.body = bytearray()
         self.error: StreamsigError | None = None
-        self.backlog = 0
-        """How many bytes have come since the last output. The next call may have to translate them all."""
-        self.is_done = False
-        """True if the rest of the body cannot matter, so that it need not be read."""
-        self.has_ended = False
-        """True once the client has its last event. The rest of the body is worth only a short wait."""
+        self.backlog, self.is_done, self.has_ended, self.is_relayed = 0, False, False, transcoder.is_native
         self._is_flowing = False
         self._max_bytes = transcoder.limits.max_event_bytes if self.is_success else _MAX_ERROR_BYTES
         self._secrets, self._translate = secrets, translate or WholeAnswer(transcoder).translate
@@ -142,11 +150,6 @@ class UpstreamResponse:
     @property
     def is_paused(self) -> bool:
         return self.transcoder.is_paused and not self.error
-
-    @property
-    def is_relayed(self) -> bool:
-        """True if what follows the last event is passed on too, such as `[DONE]` after a Responses stream."""
-        return self.transcoder.is_native
 
     @property
     def client_status(self) -> int:
@@ -162,7 +165,7 @@ class UpstreamResponse:
         output = self.transcoder.feed(chunk)
         if output and self._is_flowing and not self.transcoder.has_ended:  # this saves 0.7 of an event's 3 microseconds
             self.backlog = 0
-            return self._hide_in_comments(output) if self.transcoder.is_native else [output]
+            return self._hide_in_comments(output) if self.is_relayed else [output]
         self.backlog += len(chunk)
         return self._pieces(output)
 

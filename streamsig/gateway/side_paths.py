@@ -12,7 +12,7 @@ from streamsig.gateway.catalog import Catalog
 from streamsig.gateway.exchange import Exchange, Steps
 from streamsig.gateway.incoming import ENDPOINTS, Incoming
 from streamsig.gateway.outgoing import root_of, url_of
-from streamsig.gateway.replies import EVENT_STREAM, JSON, Authorize, Output, Reply, Send, kept_headers
+from streamsig.gateway.replies import EVENT_STREAM, JSON, Authorize, Output, Progress, Reply, Send, kept_headers
 from streamsig.gateway.routing import Route
 from streamsig.gateway.secrets import BodyHider, Secrets
 from streamsig.gateway.settings import Setup
@@ -98,7 +98,7 @@ class SideExchange(Exchange):
             if isinstance(credentials, StreamsigError):
                 raise credentials
             headers, secrets = headers | credentials, route.secrets_with(credentials)
-        response = self._relayed = _RelayedResponse(secrets, self._setup.limits)
+        response = self._relayed = self.progress = _RelayedResponse(secrets, self._setup.limits)
         failure = None
         for needs_new_connection in (False, True):
             self._sends += 1
@@ -130,12 +130,8 @@ class SideExchange(Exchange):
             self._recorder.write(chunk)
         return self._relayed.feed(chunk)
 
-    @property
-    def is_done(self) -> bool:
-        return self._relayed is None or self._relayed.fault() is not None
 
-
-class _RelayedResponse:
+class _RelayedResponse(Progress):
     """A stream of events passes at once. Any other body is collected, so that a cut one cannot look complete."""
 
     def __init__(self, secrets: Secrets, limits: Limits) -> None:
@@ -158,6 +154,7 @@ class _RelayedResponse:
         if self._hider:
             return [piece] if (piece := self._hider.feed(chunk)) else []
         self._body += chunk
+        self.is_done = self.fault() is not None
         return []
 
     def fault(self) -> StreamsigError | None:

@@ -2,8 +2,8 @@
 
 It serves only the usual case: a pooled connection on asyncio, with no HTTP proxy between. httpx serves the rest.
 
-It uses aiohttp's connections, writer and parser without a `ClientSession`. A session's redirects, cookies and logins are
-not wanted here, and passing them by saves an eighth of a small request.
+It uses aiohttp's connections, writer and parser without a `ClientSession`. A session's redirects, cookies and logins
+are not wanted here, and passing them by saves an eighth of a small request.
 """
 
 import asyncio

@@ -48,7 +48,7 @@ class Forward:
                     response = self._response = self._connections.transport_for(step).handle_request(request)
                     with closing(response):
                         yield from exchange.begin_answer(response.status_code, response.headers)
-                        yield from pump(chunks_of(response), exchange, response)
+                        yield from pump(chunks_of(response), exchange.feed, exchange.progress, response)
             except read_errors() as error:
                 outcome = _failure(error, delivery, exchange, start_time)
             except Exception as error:
@@ -67,12 +67,12 @@ class AsyncForward:
     def __init__(self, exchange: Exchange, connections: AsyncConnections, timeout: Timeout) -> None:
         self._exchange, self._connections, self._timeout = exchange, connections, timeout
         self._delivery: AsyncDelivery | None = None
-        self.pump = AsyncPump(exchange, exchange.needs_thread)
+        self.pump = AsyncPump(exchange.feed, exchange.keepalive, exchange.needs_thread)
 
-    async def outputs(self) -> AsyncGenerator[Output, None]:
+    async def outputs(self, write_now: Callable[[Output], bool] | None = None) -> AsyncGenerator[Output, None]:
         exchange, outcome = self._exchange, None
         while True:
-            step = await self.pump.call(exchange.next_step, outcome, size=exchange.request_backlog)
+            step = await self.pump.call(exchange.backlog, exchange.next_step, outcome)
             if isinstance(step, End):
                 break
             outcome, delivery, start_time = None, None, time.monotonic()
@@ -85,7 +85,8 @@ class AsyncForward:
                     delivery = self._delivery = await self._connections.delivery(step, _timeout_of(step, self._timeout))
                     for output in exchange.begin_answer(*await delivery.start()):
                         yield output
-                    async with aclosing(self.pump.run(delivery.chunks(), delivery.has_arrived)) as outputs:
+                    outputs = self.pump.run(delivery.chunks(), exchange.progress, delivery.has_arrived, write_now)
+                    async with aclosing(outputs):
                         async for output in outputs:
                             yield output
             except read_errors() as error:

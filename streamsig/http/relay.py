@@ -5,13 +5,14 @@ import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, suppress
-from typing import Generic, Protocol, Self, TypeVar, TypeVarTuple
+from typing import Generic, Self, TypeAlias, TypeVar, TypeVarTuple
 
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
 from streamsig.errors import UsageError
+from streamsig.gateway.replies import Progress
 from streamsig.http.libraries import HTTPResponse, read_errors, socket_of
 from streamsig.http.timers import spawn
 
@@ -23,36 +24,24 @@ _LINGER_SECONDS = 0.25
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
-_Output = TypeVar("_Output", covariant=True)
+_Output = TypeVar("_Output")
+_Feed: TypeAlias = Callable[[bytes], Sequence[_Output]]
 
 
-class Receiver(Protocol[_Output]):
-    """An `UpstreamResponse` or an `Exchange`."""
-
-    @property
-    def is_done(self) -> bool: ...
-    @property
-    def has_ended(self) -> bool: ...
-    @property
-    def is_relayed(self) -> bool: ...
-    @property
-    def backlog(self) -> int: ...
-    def feed(self, chunk: bytes) -> Sequence[_Output]: ...
-    def keepalive(self) -> Sequence[_Output]: ...
-
-
-def pump(chunks: Iterable[bytes], receiver: Receiver[_Output], response: HTTPResponse | None) -> Iterator[_Output]:
+def pump(
+    chunks: Iterable[bytes], feed: _Feed[_Output], progress: Progress, response: HTTPResponse | None
+) -> Iterator[_Output]:
     timer = None
     try:
         for chunk in chunks:
-            yield from receiver.feed(chunk)
-            if receiver.is_done:
+            yield from feed(chunk)
+            if progress.is_done:
                 break
-            if receiver.has_ended and timer is None:
+            if progress.has_ended and timer is None:
                 if connection := socket_of(response):
                     timer = threading.Timer(_LINGER_SECONDS, _shut_down, [connection])
                     timer.start()
-                elif not receiver.is_relayed:  # nothing could interrupt a further read
+                elif not progress.is_relayed:  # nothing could interrupt a further read
                     break
     finally:
         if timer:
@@ -68,20 +57,22 @@ def _shut_down(connection: socket.socket) -> None:
 class AsyncPump(Generic[_Output]):
     """Like `pump`. Large work runs in a thread, so that other streams keep moving."""
 
-    def __init__(self, receiver: Receiver[_Output], needs_thread: bool = False) -> None:
-        self._receiver = receiver
+    def __init__(
+        self, feed: _Feed[_Output], keepalive: Callable[[], Sequence[_Output]], needs_thread: bool = False
+    ) -> None:
+        self._feed, self._keepalive = feed, keepalive
         self._most_inline_bytes = -1 if needs_thread else LARGE_BYTES
         # An async hook keeps its stream's thread waiting, so that thread must not be one of those that the app shares.
         self._limiter = anyio.CapacityLimiter(1) if needs_thread else None
         self._is_in_thread = False
 
     def keepalive(self) -> Sequence[_Output]:
-        """Return a keep-alive, unless another thread is using the receiver."""
-        return [] if self._is_in_thread else self._receiver.keepalive()
+        """Return a keep-alive, unless another thread is at work on this stream."""
+        return [] if self._is_in_thread else self._keepalive()
 
-    async def call(self, method: Callable[[*_Arguments], _Result], *arguments: *_Arguments, size: int = 0) -> _Result:
-        """Call a method of the receiver. It runs in a thread if the receiver's backlog plus `size` is large."""
-        if self._receiver.backlog + size <= self._most_inline_bytes:
+    async def call(self, size: int, method: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """Call a method that may have to work through `size` bytes."""
+        if size <= self._most_inline_bytes:
             return method(*arguments)
         self._is_in_thread = True
         try:
@@ -90,30 +81,40 @@ class AsyncPump(Generic[_Output]):
             self._is_in_thread = False
 
     async def run(
-        self, chunks: AsyncGenerator[bytes, None], has_arrived: Callable[[], bool] = lambda: False
+        self,
+        chunks: AsyncGenerator[bytes, None],
+        progress: Progress,
+        has_arrived: Callable[[], bool] = lambda: False,
+        write_now: Callable[[_Output], bool] | None = None,
     ) -> AsyncGenerator[_Output, None]:
-        """`has_arrived` returns True if it knows that no chunk is left, which saves setting a timer for the rest."""
-        receiver = self._receiver
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                for output in await self.call(receiver.feed, chunk, size=len(chunk)):
-                    yield output
-                if receiver.is_done or receiver.has_ended:
-                    break
-            if not has_arrived():
-                for output in await self._linger(chunks):
-                    yield output
+        """Yield each output, unless `write_now` has given it to the client and returns True.
 
-    async def _linger(self, chunks: AsyncGenerator[bytes, None]) -> list[_Output]:
+        `has_arrived` returns True if it knows that no chunk is left, which saves setting a timer for the rest.
+        """
+        feed, most = self._feed, self._most_inline_bytes
+        try:
+            async for chunk in chunks:
+                size = progress.backlog + len(chunk)
+                for output in feed(chunk) if size <= most else await self.call(size, feed, chunk):
+                    if not (write_now and write_now(output)):
+                        yield output
+                if progress.is_done or progress.has_ended:
+                    break
+            if progress.has_ended and not (progress.is_done or has_arrived()):
+                for output in await self._linger(chunks, progress):
+                    yield output
+        finally:
+            await chunks.aclose()
+
+    async def _linger(self, chunks: AsyncGenerator[bytes, None], progress: Progress) -> list[_Output]:
         """Return the client's outputs for what soon follows the last event."""
         outputs: list[_Output] = []
-        if self._receiver.has_ended and not self._receiver.is_done:
-            with anyio.move_on_after(_LINGER_SECONDS), suppress(*read_errors()):
-                async for chunk in chunks:
-                    outputs += await self.call(self._receiver.feed, chunk, size=len(chunk))
-                    if self._receiver.is_done:
-                        break
-                    await anyio.lowlevel.checkpoint()  # the time is up even if the source never waits
+        with anyio.move_on_after(_LINGER_SECONDS), suppress(*read_errors()):
+            async for chunk in chunks:
+                outputs += await self.call(progress.backlog + len(chunk), self._feed, chunk)
+                if progress.is_done:
+                    break
+                await anyio.lowlevel.checkpoint()  # the time is up even if the source never waits
         return outputs
 
 

@@ -8,7 +8,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
-from streamsig.http.proxy import ON_DISCONNECT
+from streamsig.http.proxy import SHORTCUTS
 from streamsig.http.timers import do_nothing
 from streamsig.http.websocket import DRAIN
 
@@ -49,13 +49,21 @@ class HttpProtocol(HttpToolsProtocol):
         else:
             self.flow.resume_reading()  # a large body pauses it, and only a read shows that the client has left
 
+    def write_chunk(self, data: bytes) -> bool:
+        """Spare each event four coroutines, which are a twentieth of its cost."""
+        # If the client has pipelined a further request, the cycle is that one's, and has no encoding yet.
+        if not (data and self.cycle.chunked_encoding) or self.flow.write_paused or self.transport.is_closing():
+            return False
+        self.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
+
     def on_response_complete(self) -> None:
         self._on_disconnect = do_nothing
         super().on_response_complete()
 
     def on_headers_complete(self) -> None:
         self._pending_bytes = 0
-        extensions: Any = {ON_DISCONNECT: self.call_on_disconnect}
+        extensions: Any = {SHORTCUTS: self}
         self.scope["extensions"] = extensions
         super().on_headers_complete()
 

@@ -54,7 +54,7 @@ class Stream(_Wrapped, AbstractContextManager["Stream"]):
             return
         failure = None
         try:
-            yield from pump(self._source.chunks(), self._answer, self._source.given)
+            yield from pump(self._source.chunks(), self._answer.feed, self._answer, self._source.given)
         except UsageError:
             raise
         except StreamsigError as error:
@@ -84,7 +84,7 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
         wants_stream: bool = True,
     ) -> None:
         super().__init__(source, transcoder, wants_stream)
-        self._pump, self._keepalive = AsyncPump(self._answer), checked_interval(keepalive)
+        self._pump, self._keepalive = AsyncPump(self._answer.feed, self._answer.keepalive), checked_interval(keepalive)
         self._pieces: Paced[bytes] | AsyncGenerator[bytes, None] | None = None
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -108,7 +108,7 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
     async def _translate(self) -> AsyncGenerator[bytes, None]:
         failure = None
         try:
-            async with aclosing(self._pump.run(self._source.achunks())) as pieces:
+            async with aclosing(self._pump.run(self._source.achunks(), self._answer)) as pieces:
                 async for piece in pieces:
                     yield piece
         except UsageError:
@@ -117,7 +117,7 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
             failure = error
         finally:
             await self._source.aclose()
-        for piece in await self._pump.call(self._last_pieces, failure):
+        for piece in await self._pump.call(self._answer.backlog, self._last_pieces, failure):
             yield piece
 
     async def aclose(self) -> None:

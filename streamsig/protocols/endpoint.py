@@ -88,4 +88,5 @@ def versioned(base_url: str, version: str) -> str:
 
 def safe_headers(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
     """Return the named headers whose values are printable ASCII, and so safe to pass on."""
-    return {name: value for name in names if (value := headers.get(name)) and value.isascii() and value.isprintable()}
+    given = filter(headers.get, names)
+    return {name: value for name in given if (value := headers[name]).isascii() and value.isprintable()}

@@ -69,7 +69,7 @@ def after_results(
     """Take out the media that a result cannot hold, and return it as the content of a user message."""
     following: list[Content] = []
     for call, result in answered:
-        if media := [part for part in result.media if not stays(part)]:
+        if Media in map(type, result.content) and (media := [part for part in result.media if not stays(part)]):
             message = "a result's media follows in a user message"
             job.fields.note_once("content_moved", job.place(result.at), message, is_routine=True)
             hides_id = call.id.startswith(MADE_UP_CALL) and job.rules is GEMINI_RULES  # Gemini never sees such an id

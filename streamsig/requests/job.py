@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from streamsig.conversation import Call, Media, Tool
 from streamsig.errors import RequestError, excerpt
-from streamsig.formats.jsonio import JSONObject, complete_arguments, dump_text
+from streamsig.formats.jsonio import JSONObject, complete_arguments, dumps
 from streamsig.limits import DEFAULT_LIMITS, Limits
 from streamsig.models import Effort, Traits
 from streamsig.notes import Notes
@@ -77,9 +77,9 @@ class TranslationJob:
 
     def arguments_text(self, call: Call) -> str:
         """Parsing every call would be slow, so text that ends as an object does is taken to be one."""
-        if isinstance(call.arguments, str) and call.arguments.rstrip().endswith("}"):
-            return call.arguments
-        return dump_text(self.arguments_object(call))
+        if not isinstance(call.arguments, str):
+            return dumps(call.arguments).decode()
+        return call.arguments if call.arguments.rstrip().endswith("}") else dumps(self.arguments_object(call)).decode()
 
 
 def wrapped_arguments(text: str) -> JSONObject:

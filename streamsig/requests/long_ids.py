@@ -134,12 +134,18 @@ def _original_places(step: list[Member], traits: Traits) -> Iterator[Placement]:
 
 def restore(messages: list[Message], history_field: str, traits: Traits, notes: Notes, allowance: Allowance) -> None:
     """Shorten the ids of a conversation in place, and put their blocks among the parts of each step."""
-    named = [part for message in messages for part in message.parts if type(part) is Call or type(part) is Result]
-    ids = [part.id if type(part) is Call else part.call_id for part in named]
+    ids = []
+    for message in messages:
+        for part in message.parts:
+            if type(part) is Call:
+                ids.append(part.id)
+            elif type(part) is Result:
+                ids.append(part.call_id)
     if not ids:
         _shorten_quoted_ids(messages, history_field, notes)
     if MARK_START not in " ".join(ids):
         return
+    named = [part for message in messages for part in message.parts if type(part) is Call or type(part) is Result]
     pairs = zip(named, ids, strict=True)
     uses = [IdUse(f"{history_field}[{part.at}]", given, type(part) is Call) for part, given in pairs]
     shorten_ids(uses, notes, allowance)

@@ -126,7 +126,12 @@ def _messages(conversation: Conversation, job: TranslationJob) -> list[JSONObjec
     for message in conversation.messages:
         if message.role == "assistant":
             messages.append(_assistant(message, job))
-            messages += _results(message, job)
+            # A tool message holds only text, so media follows the last of them in a user message.
+            following = attachments.after_results(message.answered, lambda _: False, job)
+            for call, result in message.answered:
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": result.flagged_text})
+            if following:
+                messages.append({"role": "user", "content": _content(following, job)})
         else:
             messages.append({"role": message.role, "content": _content(message.content, job)})
     if field := caching.mark_field(job.traits):
@@ -249,17 +254,6 @@ def _extra_content_keys(job: TranslationJob) -> tuple[str, ...]:
     if details.is_googles_own_name(job.model or "") or job.traits.search_dialect == "vertex":
         return ("google",)
     return () if job.traits.search_dialect == "openrouter" else ("google", "vertex")
-
-
-def _results(message: Message, job: TranslationJob) -> list[JSONObject]:
-    """A tool message holds only text, so media follows the last of them in a user message."""
-    following = attachments.after_results(message.answered, lambda _: False, job)
-    messages: list[JSONObject] = [
-        {"role": "tool", "tool_call_id": call.id, "content": result.flagged_text} for call, result in message.answered
-    ]
-    if following:
-        messages.append({"role": "user", "content": _content(following, job)})
-    return messages
 
 
 def _content(parts: list[Content], job: TranslationJob) -> str | list[JSONObject]:

@@ -160,16 +160,16 @@ def _system(contents: list[neutral.Content], job: TranslationJob) -> list[str]:
 
 def _history(messages: list[Any], job: TranslationJob) -> list[UsualMessage | Message]:
     """Convert the messages. Only those that are not usual are walked, and only they can hold a summary."""
-    usual: list[UsualMessage | None] = []
+    history: list[UsualMessage | Message] = []
     for fields in messages:
         try:
-            usual.append(msgspec.convert(fields, UsualMessage))
+            history.append(msgspec.convert(fields, UsualMessage))
         except (msgspec.ValidationError, UnicodeError):
-            usual.append(None)
-    if any(holds_summary(messages[at]) for at, message in enumerate(usual) if not message):
-        open_summaries(opened := {"messages": messages}, job.notes)
-        return _history(opened["messages"], job)
-    return [message or job.fields.read(messages[at], Message, f"messages[{at}]") for at, message in enumerate(usual)]
+            if holds_summary(fields):
+                open_summaries(opened := {"messages": messages}, job.notes)
+                return _history(opened["messages"], job)
+            history.append(job.fields.read(fields, Message, f"messages[{len(history)}]"))
+    return history
 
 
 def _messages(

@@ -61,7 +61,7 @@ class ToolChange(Shape):
 
 
 def read_tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.AnyTool:
-    kind = text_at(fields, "type")
+    kind = text_at(fields, "type") if "type" in fields else ""
     known = _known_tool(kind) if kind else None
     if not known and kind not in ("", "custom"):
         return read_hosted_tool(kind, fields, place, job)
@@ -70,9 +70,9 @@ def read_tool(fields: JSONObject, place: str, job: TranslationJob) -> neutral.An
         raise RequestError(f"{place}.name", "is required")
     check_callers(tool.allowed_callers, place, job)
     description, schema = known or ("", {})
-    strict, is_deferred = Setting[bool](tool.strict or None), bool(tool.defer_loading)
+    description, schema = tool.description or description, tool.input_schema or schema
     return neutral.Tool(
-        ToolName(tool.name), tool.description or description, tool.input_schema or schema, strict, is_deferred
+        ToolName(tool.name), description, schema, Setting(tool.strict or None), bool(tool.defer_loading)
     )
 
 
