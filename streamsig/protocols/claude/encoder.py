@@ -39,8 +39,12 @@ _MESSAGE_STOP = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 class ClaudeEncoder(WireEncoder):
     frame = staticmethod(named_frame)
     keepalive_frame = b'event: ping\ndata: {"type":"ping"}\n\n'
-    _index = -1  # of the latest block
-    _thinking_is_open = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._index = -1  # of the latest block
+        self._delta = b""  # the template of its deltas, with the index filled in
+        self._thinking_is_open = False
 
     def start(self, event: ev.Start) -> bytes:
         message: JSONObject = {
@@ -56,10 +60,10 @@ class ClaudeEncoder(WireEncoder):
         return _event("message_start", message=message)
 
     def text_start(self, event: ev.TextStart) -> bytes:
-        return self._open(b'{"type":"text","text":""}')
+        return self._open(b'{"type":"text","text":""}', _TEXT)
 
     def text(self, text: str) -> bytes:
-        return _TEXT % (self._index, quote_ascii(text).encode())
+        return self._delta % quote_ascii(text).encode()
 
     def citation(self, event: ev.Citation) -> bytes:
         citation = {
@@ -75,13 +79,14 @@ class ClaudeEncoder(WireEncoder):
         return _STOP % self._index
 
     def reasoning(self, text: str) -> bytes:
-        return self._open_thinking() + _THINKING % (self._index, quote_ascii(text).encode())
+        opening = b"" if self._thinking_is_open else self._open_thinking()
+        return opening + self._delta % quote_ascii(text).encode()
 
     def reasoning_end(self, event: ev.ReasoningEnd) -> bytes:
         carried = event.carried
         if carried.prefix == CLAUDE_REDACTED and not self._thinking_is_open:
             return self._open(dumps({"type": "redacted_thinking", "data": carried.signature})) + _STOP % self._index
-        opening = self._open_thinking()
+        opening = b"" if self._thinking_is_open else self._open_thinking()
         self._thinking_is_open = False
         value = carried.signature if carried.prefix == CLAUDE else carried.value
         return opening + _SIGNATURE % (self._index, dumps(value)) + _STOP % self._index
@@ -98,7 +103,7 @@ class ClaudeEncoder(WireEncoder):
         return self._open(dumps({"type": "tool_use", "id": event.id, "name": name, "input": {}}))
 
     def arguments(self, text: str) -> bytes:
-        return _ARGUMENTS % (self._index, quote_ascii(text).encode())
+        return self._delta % quote_ascii(text).encode()
 
     def call_end(self, event: ev.CallEnd) -> bytes:
         if not event.complete:
@@ -134,16 +139,15 @@ class ClaudeEncoder(WireEncoder):
     def failure(self, event: ev.Failure) -> bytes:
         return _event("error", **error_body(event.error))
 
-    def _open(self, block: bytes) -> bytes:
+    def _open(self, block: bytes, delta: bytes = _ARGUMENTS) -> bytes:
         self._index += 1
+        self._delta = delta % (self._index, b"%b")
         return _START % (self._index, block)
 
     def _open_thinking(self) -> bytes:
         """Open the thinking block on first use. At `reasoning_start` it could still turn out to be a redacted block."""
-        if self._thinking_is_open:
-            return b""
         self._thinking_is_open = True
-        return self._open(b'{"type":"thinking","thinking":"","signature":""}')
+        return self._open(b'{"type":"thinking","thinking":"","signature":""}', _THINKING)
 
 
 class _PlainEncoder(ClaudeEncoder):

@@ -14,6 +14,8 @@ from streamsig.streams.blocks import Blocks
 from streamsig.streams.calls import StreamedCall
 from streamsig.streams.context import RECORD_BYTES, Budget
 
+_TEXT_DELTAS = (wire.TextDelta, wire.RefusalDelta)
+
 
 class _Announced:
     """The texts that `added` events gave for one list of parts.
@@ -95,13 +97,12 @@ class Message(OpenItem):
             self.delta(wire.TextDelta(text, content_index=index))
 
     def delta(self, event: wire.Delta) -> None:
-        if not isinstance(event, (wire.TextDelta, wire.RefusalDelta)):
+        if not isinstance(event, _TEXT_DELTAS):
             raise _misplaced(event)
-        index, text = event.content_index, event.delta
-        if not text:
+        if not (text := event.delta):
             return
-        if index != self._part:
-            self._send(self._announced.take(index, text))
+        if event.content_index != self._part:
+            self._send(self._announced.take(index := event.content_index, text))
             if index != self._part:  # unless the announced text has begun it
                 self._part, self._first_character, self._size = index, self.blocks.characters, 0
         self._last_delta = text

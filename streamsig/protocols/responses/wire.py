@@ -123,14 +123,14 @@ class Failed(Ending, tag="response.failed"): ...
 class ItemEvent(Envelope, kw_only=True):
     """An event about one output item. Its index outranks its id, which one host changes in every event."""
 
-    output_index: int = -1  # some hosts omit it
-    item_id: str | None = None
+    # The parser is fastest in OpenAI's own order. The fields of type Any hold no output.
     content_index: int = 0
-    summary_index: int = 0
-    # These hold no output.
-    sequence_number: Any = None
+    item_id: str | None = None
     logprobs: Any = None
     obfuscation: Any = None
+    output_index: int = -1  # some hosts omit it
+    sequence_number: Any = None
+    summary_index: int = 0
 
 
 class ItemAdded(ItemEvent, tag="response.output_item.added"):
