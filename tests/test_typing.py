@@ -30,9 +30,7 @@ Upstream("google")  # arg-type
 wrap(httpx.Response(200), upstream="gemini", client="claude")
 wrap(httpx2.Response(200), upstream="gemini", client="claude")
 wrap(httpx.Response(200), upstream="gemeni", client="claude")  # arg-type
-wrap(42, upstream="gemini", client="claude")  # arg-type
 awrap(httpx2.Response(200), upstream="gemini", client="claude")
-awrap(42, upstream="gemini", client="claude")  # arg-type
 
 assert_type(sdk_client(Upstream("gemini")), httpx2.Client)
 assert_type(async_sdk_client(Upstream("gemini")), httpx2.AsyncClient)

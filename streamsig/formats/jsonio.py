@@ -75,12 +75,20 @@ def load_object(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> JSONObjec
     return value
 
 
+def dump_body(value: Any) -> bytes:
+    """Return compact JSON. Unlike `dumps`, it does not search it for line breaks, which can take as long again."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
 def dumps(value: Any) -> bytes:
     """Return one line of compact JSON that is safe inside any frame."""
     try:
         data = _encode(value)
     except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":")).encode()
+        return dump_body(value)
     if not data.isascii():
         for last_byte, raw, escaped in _LINE_BREAKS:
             if last_byte in data:  # one byte is found many times faster than three

@@ -90,7 +90,8 @@ class ClientStream:
 
     def _begins_content(self, piece: bytes) -> bool:
         self._prelude_bytes += len(piece)
-        if self._prelude_bytes > _LONGEST_PRELUDE:
+        line = self._joiner.content_line
+        if self._prelude_bytes > _LONGEST_PRELUDE or (line and line in piece):
             return True
         for data, _ in self._prelude_framer.feed(piece):
             if event := _parse(data):

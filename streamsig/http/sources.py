@@ -35,6 +35,8 @@ _DONE = b"data: [DONE]\n\n"
 
 def open_source(given: Any, is_async: bool) -> "Source":
     """Return the adapter for what `wrap` or `awrap` was given, or raise UsageError."""
+    if isinstance(given, Source):
+        return given
     for response in (given, *(getattr(given, member, None) for member in _RESPONSE_MEMBERS)):
         for member, adapter in (("iter_raw", _Httpx), ("iter_content", _Requests), ("get_encoding", _Aiohttp)):
             if hasattr(response, member):

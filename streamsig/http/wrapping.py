@@ -43,8 +43,8 @@ class _Wrapped:
 class Stream(_Wrapped, AbstractContextManager["Stream"]):
     """What `wrap` returns. Iterate it once. Finishing, `close` and leaving a `with` block all close the source."""
 
-    def __init__(self, source: Source, transcoder: Transcoder, wants_stream: bool = True) -> None:
-        super().__init__(source, transcoder, wants_stream)
+    def __init__(self, source: object, transcoder: Transcoder, wants_stream: bool = True) -> None:
+        super().__init__(open_source(source, is_async=False), transcoder, wants_stream)
         if not self._answer.is_stream:
             list(self)  # reading the body settles the status
 
@@ -78,12 +78,12 @@ class AsyncStream(_Wrapped, AbstractAsyncContextManager["AsyncStream"]):
 
     def __init__(
         self,
-        source: Source,
+        source: object,
         transcoder: Transcoder,
         keepalive: float | None = KEEPALIVE_SECONDS,
         wants_stream: bool = True,
     ) -> None:
-        super().__init__(source, transcoder, wants_stream)
+        super().__init__(open_source(source, is_async=True), transcoder, wants_stream)
         self._pump, self._keepalive = AsyncPump(self._answer.feed, self._answer.keepalive), checked_interval(keepalive)
         self._pieces: Paced[bytes] | AsyncGenerator[bytes, None] | None = None
 

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from streamsig.formats.jsonio import JSONObject
 
@@ -15,6 +16,9 @@ def may_be_stored(request: bytes) -> bool:
 
 class Joiner(ABC):
     """Makes a later stream continue the prelude that a client has been sent: one opening, one id, one numbering."""
+
+    content_line: ClassVar[bytes | None] = None
+    """A line that only an event with content has. Looking for it spares the parsing, which is 3% of a small request."""
 
     def __init__(self) -> None:
         self.opening: JSONObject = {}

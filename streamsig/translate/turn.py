@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streamsig import protocols, providers
 from streamsig.errors import NoSearchError, RequestError, StreamsigError, UpstreamError, UsageError
 from streamsig.events import Usage
-from streamsig.formats.jsonio import dumps, load_object
+from streamsig.formats.jsonio import dump_body, dumps, load_object
 from streamsig.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from streamsig.models import Effort, TraitOverrides, Traits, with_changes
 from streamsig.notes import Note
@@ -253,7 +253,7 @@ def translate_parsed(
     if needs_envelope:
         request, is_changed = api.wrap(request, Envelope(model, destination.project, headers)), True
 
-    body = dumps(request) if is_changed else parsed.body
+    body = dump_body(request) if is_changed else parsed.body
     return Turn(
         body=body,
         headers=headers,

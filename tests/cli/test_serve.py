@@ -56,11 +56,9 @@ def test_a_tool_loop_alternates_between_two_processes(replicas, upstream, client
     assert eventually(lambda: [log.read_text().count(line) for log in logs] == [2, 2])
 
 
-def test_the_websocket_attempt_and_an_unknown_model(replicas):
+def test_a_get_without_a_websocket_and_an_unknown_model(replicas):
     url = replicas[0][0]
-    assert (
-        httpx.get(f"{url}/v1/responses", headers={"connection": "upgrade", "upgrade": "websocket"}).status_code == 426
-    )
+    assert httpx.get(f"{url}/v1/responses").status_code == 426
     assert httpx.post(f"{url}/v1/messages", json=HELLO).json()["error"]["type"] == "not_found_error"
 
 

@@ -193,6 +193,46 @@ async def test_a_damaged_body_ends_the_stream_with_an_error(fault):
     assert seen.text == "so far" and "connection to the upstream failed" in seen.error["message"]
 
 
+async def test_an_informational_head_is_passed_over():
+    def behave(handler):
+        handler.wfile.write(b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n")
+        answer(handler)
+
+    with Server(behave=behave) as upstream:
+        assert read("claude", (await post(upstream.url)).content).text == "All."
+
+
+async def test_a_connection_is_reused_only_after_a_whole_answer():
+    ports = []
+
+    def behave(handler):
+        ports.append(handler.client_address[1])
+        handler.close_connection = False
+        if len(ports) != 2:  # the second request times out, and its answer must not reach the third
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(ANSWER), ANSWER))
+
+    with Server(behave=behave) as upstream:
+        assert read("claude", (await post(upstream.url, times=3, timeout=0.3)).content).text == "All."
+    assert ports[0] == ports[1] != ports[2]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_refusal_before_the_upload_ends_is_read_and_its_connection_is_not_reused(anyio_backend):
+    writers = []
+
+    async def refuse(reader, writer):
+        writers.append(writer)
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\n{}")
+
+    async with await asyncio.start_server(refuse, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        response = await post(url, times=2, body=HELLO | {"system": "x" * 12_000_000}, timeout=5, mend=False)
+        for writer in writers:
+            writer.close()
+    assert (response.status_code, len(writers)) == (413, 2)
+
+
 async def test_a_new_connection_that_closes_is_not_retried():
     with Server(behave=lambda handler: handler.reset()) as upstream:
         assert ((await post(upstream.url)).status_code, len(upstream.seen)) == (502, 1)

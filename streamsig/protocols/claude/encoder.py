@@ -259,6 +259,8 @@ def _usage(usage: ev.Usage | None) -> JSONObject:
 
 
 class ClaudeJoiner(Joiner):
+    content_line = b"event: content_block_start\n"
+
     def __init__(self) -> None:
         super().__init__()
         self._opening_usage: JSONObject = {}  # of the later stream

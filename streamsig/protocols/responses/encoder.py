@@ -316,6 +316,8 @@ def assemble(events: list[JSONObject]) -> JSONObject:
 
 
 class ResponsesJoiner(Joiner):
+    content_line = b"event: response.output_item.added\n"
+
     def is_prelude(self, event: JSONObject) -> bool:
         return self.is_opening(event) or event.get("type") in _SIGNS_OF_LIFE
 

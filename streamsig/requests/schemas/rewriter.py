@@ -3,7 +3,7 @@
 import re
 
 from streamsig.formats.access import object_at
-from streamsig.formats.jsonio import JSONObject, dump_text
+from streamsig.formats.jsonio import JSONObject, dump_body
 from streamsig.limits import Limits
 from streamsig.notes import Notes
 from streamsig.requests.schemas.openapi import to_openapi
@@ -30,8 +30,8 @@ _OPENAI_MOST_PROPERTIES = 5000
 _OPENAI_MOST_CHOICES = 1000
 _OPENAI_DEEPEST = 10
 # Searching a schema's text is much faster than walking it, and most schemas need no repair.
-_REQUIRED_IS_NO_LIST = re.compile(r'"required":[tfn]')
-_MAY_LACK_ITEMS = re.compile(r'"array"(?!(?:,"\w+":(?:\d++|"[^"\\]*+")){0,3},"items":\{)')
+_REQUIRED_IS_NO_LIST = re.compile(rb'"required":[tfn]')
+_MAY_LACK_ITEMS = re.compile(rb'"array"(?!(?:,"\w+":(?:\d++|"[^"\\]*+")){0,3},"items":\{)')
 _UNICODE_CLASS = re.compile(r"\\[pP]\{")
 
 
@@ -55,7 +55,7 @@ class SchemaRewriter:
         return schema | {"type": "object", "properties": object_at(schema, "properties")}
 
     def for_openai_tool(self, schema: JSONObject, place: str) -> JSONObject:
-        text = dump_text(schema)  # printing it once instead of twice saves 3% of an agent's request
+        text = dump_body(schema)  # printing it once instead of twice saves 3% of an agent's request
         return _for_openai(self._with_object_root(_repaired(schema, text), place), text)
 
     def for_openapi_tool(self, schema: JSONObject, place: str) -> JSONObject:
@@ -70,7 +70,7 @@ class SchemaRewriter:
         return narrowed
 
     def for_openai_output(self, schema: JSONObject, place: str) -> JSONObject:
-        return _for_openai(_repaired(schema), dump_text(schema))
+        return _for_openai(_repaired(schema), dump_body(schema))
 
     def for_claude_output(self, schema: JSONObject, place: str) -> JSONObject:
         """Return a schema for Claude's structured output, or for a strict tool."""
@@ -162,9 +162,9 @@ def _is_object(schema: JSONObject) -> bool:
     return has_type(schema, "object") or "properties" in schema
 
 
-def _repaired(schema: JSONObject, text: str = "") -> JSONObject:
+def _repaired(schema: JSONObject, text: bytes = b"") -> JSONObject:
     """`text` is the schema's JSON, if the caller has it."""
-    return _with_required_lists(schema) if _REQUIRED_IS_NO_LIST.search(text or dump_text(schema)) else schema
+    return _with_required_lists(schema) if _REQUIRED_IS_NO_LIST.search(text or dump_body(schema)) else schema
 
 
 def _with_required_lists(schema: JSONObject) -> JSONObject:
@@ -178,9 +178,9 @@ def _with_required_lists(schema: JSONObject) -> JSONObject:
     return with_subschemas(schema, _with_required_lists)
 
 
-def _for_openai(schema: JSONObject, text: str) -> JSONObject:
+def _for_openai(schema: JSONObject, text: bytes) -> JSONObject:
     """`text` is the JSON of the schema as the client gave it."""
-    may_be_rejected = _MAY_LACK_ITEMS.search(text) or _UNICODE_CLASS.search(text)
+    may_be_rejected = (b'"array"' in text and _MAY_LACK_ITEMS.search(text)) or b"\\p{" in text or b"\\P{" in text
     return _with_items_and_plain_patterns(schema) if may_be_rejected else schema
 
 
