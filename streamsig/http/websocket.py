@@ -81,7 +81,7 @@ class Connection:
             await self._write({"type": "error", "status": 400, "error": _TOO_OLD})
         code = _CLOSE_FOR_RESTART if self._is_draining else _CLOSE_NORMALLY
         with anyio.fail_after(self._timeout):
-            await self._send({"type": "websocket.close", "code": code})
+            await self._transmit({"type": "websocket.close", "code": code})
 
     async def _read(self) -> None:
         """Read on during a turn, to notice a disconnect. Pause while a whole request's worth of bytes is waiting."""
@@ -146,7 +146,13 @@ class Connection:
             self._gone.set()
 
     async def _send_frame(self, data: bytes) -> None:
-        await self._send({"type": "websocket.send", "text": data.decode(errors="replace")})
+        await self._transmit({"type": "websocket.send", "text": data.decode(errors="replace")})
+
+    async def _transmit(self, message: Message) -> None:
+        try:
+            await self._send(message)
+        except RuntimeError:  # some versions of uvicorn raise this if the client has just closed
+            raise ConnectionAbortedError from None
 
     def _notify(self) -> None:
         changed, self._changed = self._changed, anyio.Event()
