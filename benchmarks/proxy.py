@@ -13,6 +13,7 @@ from aiohttp import web
 
 from benchmarks import servers
 from benchmarks.measure import process_cpu_seconds, table
+from benchmarks.requests import step
 from tests.support.streams import chat_chunk, frame
 
 ROUNDS, LEAST_CPU_SECONDS = 5, 0.3
@@ -26,26 +27,42 @@ class Work(NamedTuple):
     clients: int
     events: int
     """In each answer."""
-    steps: int
-    """In each request's history. One is a call and its result, of 2.2 kB together."""
+    body: bytes
     is_per_event: bool
 
 
-WORKS = {
-    "Event, 20 streams": Work(20, 300, 0, is_per_event=True),
-    "Event, 400 streams": Work(400, 100, 0, is_per_event=True),
-    "Small request": Work(20, 2, 0, is_per_event=False),
-    "200 kB request": Work(20, 2, 90, is_per_event=False),
-}
+def request_body(history=(), **fields):
+    messages = [{"role": "user", "content": "#TICKET#"}, *history]
+    request = {"model": "m", "max_tokens": 999, "stream": True, "tools": [TOOL], "messages": messages}
+    return json.dumps(request | fields).encode()
 
 
-def request_body(steps):
-    messages = [{"role": "user", "content": "#TICKET#"}]
-    for step in range(steps):
-        call = {"type": "tool_use", "id": f"toolu_{step}", "name": "grep", "input": {"pattern": "total"}}
+def plain_history(steps):
+    for number in range(steps):
+        call = {"type": "tool_use", "id": f"toolu_{number}", "name": "grep", "input": {"pattern": "total"}}
         result = {"type": "tool_result", "tool_use_id": call["id"], "content": "cart.py: total += price\n" * 80}
-        messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
-    return json.dumps({"model": "m", "max_tokens": 999, "stream": True, "tools": [TOOL], "messages": messages}).encode()
+        yield from ({"role": "assistant", "content": [call]}, {"role": "user", "content": [result]})
+
+
+def agent_body(steps=100, tools=45):
+    """Return a request in the shape of Claude Code's: long instructions, many tools, reasoning, and cache marks."""
+    mark, words = {"cache_control": {"type": "ephemeral"}}, "Say what to do — and where, in “plain” words. "
+    properties = {f"argument_{number}": {"type": "string", "description": words * 4} for number in range(5)}
+    schema = {"type": "object", "properties": properties, "required": ["argument_0"], "additionalProperties": False}
+    names = ["read", *(f"mcp__server__tool_{number}" for number in range(1, tools))]
+    history = [message for number in range(steps) for message in step("claude", "chat", number)]
+    history[-1]["content"][-1] |= mark
+    declared = [{"name": name, "description": words * 25, "input_schema": schema} for name in names]
+    return request_body(history, system=[{"type": "text", "text": words * 200} | mark], tools=declared)
+
+
+WORKS = {
+    "Event, 20 streams": Work(20, 300, request_body(), is_per_event=True),
+    "Event, 400 streams": Work(400, 100, request_body(), is_per_event=True),
+    "Small request": Work(20, 2, request_body(), is_per_event=False),
+    "200 kB request": Work(20, 2, request_body(plain_history(90)), is_per_event=False),
+    "An agent's request": Work(4, 2, agent_body(), is_per_event=False),
+}
 
 
 class Traffic:
@@ -85,7 +102,7 @@ class Traffic:
 
         Otherwise a slow proxy would spread the cost of connecting over far fewer requests than the relay does.
         """
-        body, requests, enough = request_body(work.steps), 0, asyncio.Event()
+        body, requests, enough = work.body, 0, asyncio.Event()
         await asyncio.gather(*(self.ask(port, body, 2) for _ in range(work.clients)))
         start = process_cpu_seconds(pid)
 
@@ -121,7 +138,7 @@ async def measure(commands, rounds):
             for name, command in commands.items()
         }
         for port, _ in proxies.values():  # the first requests load code and fill caches
-            await asyncio.gather(*(traffic.ask(port, request_body(1), 20) for _ in range(20)))
+            await asyncio.gather(*(traffic.ask(port, request_body(plain_history(1)), 20) for _ in range(20)))
         for _ in range(rounds):
             for title, work in WORKS.items():
                 for name, (port, pid) in proxies.items():
