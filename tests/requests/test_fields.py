@@ -111,6 +111,16 @@ def test_words_anywhere_in_the_history_are_kept_or_refused(upstream, client):
                 assert outcome(body, client, upstream, "marker", set()) in ("kept", "refused"), (path, key)
 
 
+def test_an_answers_annotations_are_noted_only_if_it_has_some():
+    for annotations, places in (
+        ([], []),
+        ([{"type": "url_citation", "start_index": 1}], ["input[1].content[0].annotations"]),
+    ):
+        part = {"type": "output_text", "text": "A", "annotations": annotations, "logprobs": []}
+        body, turn = translate({"input": [user("U"), {"role": "assistant", "content": [part]}]}, "responses", "chat")
+        assert (body["messages"][1]["content"], [note.place for note in turn.notes]) == ("A", places)
+
+
 def test_notes_are_few_and_routine_ones_are_marked():
     part = {"type": "input_text", "text": "U", "novel": 1, "annotations": [], "cache_control": {"type": "ephemeral"}}
     body = {"input": [user(part) | {"status": "completed"}] * 50, "store": False}

@@ -184,6 +184,12 @@ def test_geminis_response_format_keeps_its_schema_as_written(wrap):
     assert body["response_format"]["json_schema"]["schema"] == schema
 
 
+def test_the_older_name_of_geminis_json_schema_keeps_the_schema():
+    schema = {"type": "object", "properties": {"first_name": {"type": "string"}}}
+    body, _ = sent("gemini", config(responseMimeType="application/json", _responseJsonSchema=schema))
+    assert body["response_format"]["json_schema"]["schema"] == schema
+
+
 def test_an_enum_is_asked_for_as_bare_text():
     body, _ = sent(
         "gemini", config(responseMimeType="text/x.enum", responseSchema={"type": "STRING", "enum": ["a", "b"]})

@@ -15,7 +15,7 @@ from streamsig.requests.review import IdSlot
 from streamsig.requests.schemas import camel_case
 
 _CALLING = ("toolConfig", "functionCallingConfig")
-_SCHEMAS = "generationConfig.responseJsonSchema generationConfig.responseSchema"
+_SCHEMAS = "generationConfig.responseJsonSchema generationConfig._responseJsonSchema generationConfig.responseSchema"
 _THINKING = "generationConfig.thinkingConfig"
 _OPTIONAL_FIELDS = {
     **{name: f"generationConfig.{camel_case(name)}" for name in SAMPLING},

@@ -1,5 +1,7 @@
 """Read a Gemini request into a `Conversation`."""
 
+from msgspec import field
+
 from streamsig import conversation as neutral
 from streamsig.conversation import Change, Setting
 from streamsig.errors import RequestError
@@ -80,6 +82,7 @@ class GenerationConfig(Camel):
     response_mime_type: str | None = None
     response_schema: JSONObject | None = None
     response_json_schema: JSONObject | None = None
+    older_json_schema: JSONObject | None = field(default=None, name="_responseJsonSchema")
     response_format: list[ResponseFormat] | None = None
     response_modalities: list[str] | None = None
     image_config: ImageConfig | None = None
@@ -184,6 +187,7 @@ def _output(config: GenerationConfig, job: TranslationJob) -> neutral.OutputForm
     schemas = {
         "generationConfig.responseFormat": text.schema or None,
         "generationConfig.responseJsonSchema": config.response_json_schema or None,
+        "generationConfig._responseJsonSchema": config.older_json_schema or None,
         "generationConfig.responseSchema": config.response_schema,
     }
     return gemini_format(job.fields.first_of(media_types), job.fields.first_of(schemas))

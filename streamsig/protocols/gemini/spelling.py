@@ -7,21 +7,11 @@ from streamsig.requests.schemas import camel_case
 
 # These fields hold the user's own JSON, whose keys must not be renamed.
 _FREE_FORM = {
-    "args",
-    "response",
-    "parameters",
-    "parametersJsonSchema",
-    "responseSchema",
-    "responseJsonSchema",
-    "schema",
+    *("args", "response", "parameters", "parametersJsonSchema"),
+    *("responseSchema", "responseJsonSchema", "_responseJsonSchema", "schema"),
 }
-_LISTS = {
-    "contents",
-    "parts",
-    "tools",
-    "functionDeclarations",
-    "responseFormat",
-}  # Google accepts a lone object in place of each
+# Google accepts a lone object in place of each of these.
+_LISTS = {"contents", "parts", "tools", "functionDeclarations", "responseFormat"}
 _SIGNATURE_KEYS = ("thoughtSignature", "thought_signature")
 _HOLDERS = ("functionCall", "function_call", "functionResponse", "function_response")
 _SIGNATURE_PLACES = (

@@ -102,7 +102,7 @@ def _reject_stored_state(body: JSONObject) -> None:
     if body.get("conversation"):
         raise not_stored("conversation", "Conversation not found.")
     if body.get("prompt"):
-        raise not_portable("prompt", "a stored prompt")
+        raise not_portable("prompt", "a prompt's template")
 
 
 def _limit_web_tools(most_calls: int, changes: list[neutral.Change], job: TranslationJob) -> None:
