@@ -21,7 +21,7 @@ def seeds(target):
         frames = [exception("throttlingException", "Slow down."), chunk(b'{"type": "ping"}')]
         halves = [frame[12:-4].replace(b"{", b"\xff{", 1) for frame in frames]
         return [(FOLDER / "bedrock-thinking-tools.bin").read_bytes(), *frames, *halves]
-    if kind == "request":
+    if kind in ("request", "mend"):
         signed = (FOLDER / "claude-request.json").read_bytes()
         bodies = [("claude", signed), *((name, json.dumps(RICH[name]).encode()) for name in NAMES)]
         return [

@@ -35,6 +35,8 @@ MODELS = [
     None,
 ]
 PROVIDERS = [("gemini", "antigravity"), ("claude", "bedrock"), ("chat", "mistral")]
+COMPLAINTS = """it messages.1 input[0] tools.0 schema image file reasoning role content tool_choice response_format
+    effort cache_control max_tokens stop thinking""".split()  # noqa: SIM905
 
 
 def framed(chunks):
@@ -96,6 +98,22 @@ def request(client, data):
             review(data, client)
 
 
+def mend(client, data):
+    """Each refusal has other words, so that every step is kept and the next is taken on top of it."""
+    for upstream in {client, NAMES[len(data) % len(NAMES)]}:
+        try:
+            turn = translate_request(data, client=client, upstream=upstream, model=MODELS[len(data) % len(MODELS)])
+        except StreamsigError:
+            continue
+        sends = 0
+        while turn:
+            json.loads(turn.body.decode("utf-8-sig", "surrogatepass"))
+            sends += 1
+            assert sends <= 13, "the search goes on too long"
+            words = f"{COMPLAINTS[(len(data) + sends) % len(COMPLAINTS)]} is bad, {'very ' * sends}bad"
+            turn = turn.mended(400, json.dumps({"error": {"message": words}}).encode())
+
+
 def envelope(data):
     with suppress(SignatureError):
         protobuf.fields(data)
@@ -112,5 +130,6 @@ TARGETS = {
     "eventstream": event_stream,
     **{f"stream-{name}": partial(stream, name) for name in NAMES},
     **{f"request-{name}": partial(request, name) for name in NAMES},
+    **{f"mend-{name}": partial(mend, name) for name in NAMES},
     "envelope": envelope,
 }
