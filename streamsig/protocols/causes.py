@@ -54,7 +54,8 @@ _ECHO = either(r""", \\?['"]input\\?['"]: .*""", r"\binput_value=.*")
 """A validator quotes the value that it refused, and a user's own text may hold any of the words below."""
 
 _RATE_LIMIT = either(
-    r"rate.?limit|too many requests|throttl",
+    r"(?<!\w_)rate.?limit(?!\w*['\"`\]])|rate_limit_(exceeded|error|reached)",  # but not a tool's name
+    r"too many (concurrent |parallel )?requests|throttl",
     r"tokens (per|/) ?(second|min|hour|day)|\b[IO]?TP[MD]\b",  # OpenAI, Groq
     r"too many tokens, please wait",  # Bedrock
 )
@@ -87,12 +88,14 @@ _OVERFLOW_WORDS = either(
     r"total message (size|token length).{0,40}exceed|tokens.{0,40}exceed max message tokens",  # Kimi, Volcengine
     r"(上下文|输入|prompt).{0,12}(超长|过长|超[过出].{0,16}(长度|token))|超[过出].{0,12}上下文|上下文.{0,4}超",
 )
+_SMALLER_WINDOW = either(r"supports only \d+[km] context")
+"""Kimi says this of an overflow, with status 401 (MoonshotAI/kimi-code#2655)."""
 _OUTPUT_LIMIT = either(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|(completion|output) token|budget")
 _SIZE_OF_PROMPT = either(
     r"(\b(prompt|inputs?|conversation|messages)(?! (should|request|validation))|\btotal).{0,25}(token|length|\d{3})",
     r"(token|\d{3}|length).{0,25}\b(prompt|inputs?|messages|in (the )?request)\b(?!_)|(input|prompt)_tokens|输入",
 )
-_ALLOWANCE = r"\b(hourly|daily|weekly|monthly|usage|spend(ing)?) (token )?(limit|cap)"
+_ALLOWANCE = r"\b(hourly|daily|weekly|monthly|usage|spend(ing)?) (token |request )?(limit|cap)"
 _NO_OVERFLOW = either(
     r"\b(unknown|unsupported|unrecogni[sz]ed|unexpected) (request )?(param|field|argument|key|name)|extra inputs",
     _ALLOWANCE,
@@ -103,9 +106,11 @@ _NUMBER = r"(?<![\w.,/-])(\d{1,3}(?:,\d{3}){1,2}|\d{4,8}|\d{1,4}k)(?!(?!token)[\
 """A number that is no part of a name, a date or a decimal."""
 _LIMIT_WORD = r"(?:\b(?:max|limit|up to|at most|allow|only|exceed|than|cap|window|support|accept)|>)"
 _STATED_LIMIT = either(rf"{_LIMIT_WORD}[^\d,;.]{{0,40}}{_NUMBER}")
+_TOKEN_ABROAD = "jetons|токен|トークン|토큰|词元"
 _TOKEN_COUNT = either(
-    rf"{_NUMBER}\W{{0,3}}(?:[a-z]+ )?tokens?\b",
-    rf"(?:(?:\b|input_|prompt_)tokens|token (?:count|length|limit|total))\D{{0,16}}{_NUMBER}",
+    rf"{_NUMBER}\W{{0,3}}(?:[a-z]+ )?(?:tokens?\b|{_TOKEN_ABROAD})",
+    rf"(?:(?:\b|input_|prompt_|n_|num_)tokens|token (?:count|length|limit|total)|{_TOKEN_ABROAD}"
+    rf"|seq(?:uence)?.len(?:gth)?)\D{{0,16}}{_NUMBER}",
 )
 _OTHER_COUNTS = either(r"\b(at least|minimum|credits?|afford|quota|balance|daily|monthly|image|description|schema)\b")
 
@@ -122,25 +127,32 @@ _FINAL_WORDS = either(
     # A policy.
     rf"\b(polic(y|ies)|moderation|safety(?! (setting|identifier))|abuse|nsfw|flagged|jailbreak){_AS_WORD}",
     r"\bviolat\w+.{0,40}\b(guideline|terms|standards|law)|terms of (use|service)|guardrail|prompt injection",
-    r"content.?(filter|policy|exists risk)|\bhigh risk|risk control|\bcensor",
-    r"\b(inappropriate|unsafe|sensitive|harmful|prohibited|illegal|offensive)[ _](content(?! type)|word|information)",
+    r"content.?(filter|policy|exists risk)|\bhigh risk|risk control|\bcensor|acceptable use",
+    r"\b(inappropriate|unsafe|sensitive|harmful|prohibited|illegal|offensive|disallowed|forbidden|banned|restricted)"
+    r"[ _](content(?! (type|block|part))|word|information|topic|subject|material)",
+    rf"\b(pii|dlp|classifier){_AS_WORD}|personal(ly identifiable)? (data|information)",
+    r"\b(can.?t|cannot|unable to) (help|assist) with",
     r"\b(prompt|request|content|input|message) (was|is|has been) (blocked|filtered)|\bblocked (by|due to|for)\b",
     r"\b(input|output|is) (new_)?sensitive|敏感|违规|不安全|内容(审核|安全)",
     # A country.
     r"\b(user location|countr(y|ies)|territory|your (region|location))\b(?!['\"`.\]]).{0,60}(support|avail|allow)",
     r"(not (supported|available|allowed)|unavailable|unsupported).{0,30}\b(country|countries|your (region|location))\b",
+    r"\bjurisdiction",
     # A budget, a quota or a key.
     r"\bbudget (has been |is |was )?(exceeded|exhausted)|exceeded.?budget|\b(over|out of) (budget|credits?)\b",
     rf"\b(quota|billing|payment|subscription){_AS_WORD}|{_ALLOWANCE}|in good standing|余额|额度|欠费",
     r"(invalid|incorrect|missing|expired).{0,12}api.?key|api.?key.{0,20}(not valid|invalid|incorrect|expired|missing)",
+    r"\btrial (has )?(ended|expired)|not enough (credits?|balance|funds)|insufficient permissions?",
+    r"invalid (access|auth\w*|bearer) token|(^|\b(access|auth\w*|bearer) )token (has |is )?expired",
     r"(account|organi[sz]ation) (has been|is|was) (disabled|suspended|deactivated|banned)",
     # An unknown model.
     rf"{_MODEL} (is |was |has been )?(not found|(does )?not exist|decommissioned|retired|no longer available)",
+    rf"{_MODEL} (has been deprecated|is not available (on|in|for|to) your)",
     r"\b(unknown|invalid|no such|not a valid) model\b(?! (turn|message|role|content))|model identifier is invalid",
     r"supported (api )?model names|on-demand throughput isn.t supported|模型不存在",  # DeepSeek, Bedrock
     # A call or an answer that the model itself got wrong.
     r"failed to call a function|tool call validation failed|failed_generation|failed to (generate|validate) json",
-    r"model (did not call|called) a tool|error parsing tool call|model produced invalid sequence",
+    r"model (did not call|called) a tool|error parsing tool call|model (produced|generated) (an? )?(invalid|malformed)",
 )
 
 # An English token has about four bytes, so a text with six for each token of the window is half as large again.
@@ -160,6 +172,8 @@ def kind_of(codes: Sequence[str], wording: str, status: int | None) -> ErrorKind
     wording = re.sub(_ECHO, "", wording)
     if "quota" in kinds or re.search(_SPENT_QUOTA, wording):
         return "quota"
+    if re.search(_SMALLER_WINDOW, wording):
+        return "context_overflow"
     if kind in (None, "invalid_request", "too_large", "server"):
         if re.search(_RATE_LIMIT, wording):
             return kind or "rate_limit"

@@ -13,6 +13,9 @@ Token limit exceeded for this model
 You sent 210,000 tokens, and this deployment reads at most 200,000.
 The limit is 8192 tokens. Got 9001.
 140k tokens > 128k
+n_tokens = 5000 > n_ctx = 4096
+sequence length 9000 is greater than max_seq_len 8192
+Le prompt est trop long : 50000 jetons pour un maximum de 32768
 Die Anfrage hat 210000 Tokens, erlaubt sind 200000.
 请求共140000tokens 模型上限131072
 输入内容超过模型最大长度
@@ -43,6 +46,10 @@ The model does not support images.
 messages[2].name: length 80 exceeds 64
 Output token limit exceeded
 Illegal content type
+Forbidden content block in a system message
+Tool 'get_rate_limit' has an invalid schema
+Invalid schema for function 'rate_limit_status': 'pii' is not a valid format
+For this model temperature is deprecated.
 tools.0.custom.input_schema.properties.policy.type: Field required
 Prompt caching is not supported in this region.
 Requests ending with a model turn are not supported.
@@ -63,6 +70,17 @@ Access denied, please make sure your account is in good standing.
 API key not valid. Please pass a valid API key.
 This organization has been disabled.
 Model Not Exist
+This request violates our acceptable use rules
+Request denied: prohibited topic detected
+PII detected in the prompt
+Sorry, we cannot help with that.
+Access to this model is restricted in your jurisdiction
+Model 'big-2' is not available on your plan
+Your free trial has ended.
+Invalid authentication token
+Too many concurrent requests
+{"type":"rate_limit_error"}
+The model generated malformed JSON
 Daily token limit exceeded
 Your administrator's policy does not permit this.
 messages[2]'s content[1] image is sensitive, please check your input
@@ -80,6 +98,11 @@ def test_an_overflow_is_known_by_its_words_or_its_counts(wording):
 @pytest.mark.parametrize("code", ["ContextWindowExceededError", "prompt_too_long", "InputTokensExceeded", "1261"])
 def test_an_overflow_is_known_by_its_code(code):
     assert kind_of([code], "No.", 400) == "context_overflow"
+
+
+def test_a_wrong_keys_status_is_an_overflow_only_if_it_names_a_smaller_window():
+    assert kind_of([], "On your plan, k3 supports only 256K context.", 401) == "context_overflow"
+    assert kind_of([], "This key may not use the long context window.", 401) == "authentication"
 
 
 @pytest.mark.parametrize("wording", OTHER_FORMS.splitlines())
