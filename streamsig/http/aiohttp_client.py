@@ -118,8 +118,8 @@ class AiohttpDelivery:
         """The connection is used again only if both the request and its answer have passed whole."""
         self._silence.cancel()
         if connection := self._connection:
-            if connection.transport and connection.transport.get_write_buffer_size():
-                connection.transport.abort()  # closing would wait for the upstream to read the rest
+            if (transport := connection.transport) and not transport.is_closing() and transport.get_write_buffer_size():
+                transport.abort()  # closing would wait for the upstream to read the rest
             elif self._content is not None and self._content.at_eof():
                 connection.release()
             connection.close()

@@ -24,6 +24,7 @@ Spelling: TypeAlias = Literal[
     "item_keys",
     "labels",
     "empty_content",
+    "result_names",
     "schema_subset",
 ]
 

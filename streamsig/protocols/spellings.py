@@ -22,8 +22,8 @@ from streamsig.streams.context import RequestFacts
 # After a refusal they are not, so a name must then be one that any host takes.
 _KNOWN_TOOL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _KNOWN_ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-_PLAINEST_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
-_LONGEST_STEM = 55  # it leaves room for a digest
+_PLAINEST_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
+_LONGEST_STEM = 54  # it leaves room for a digest
 _EMPTY = "(empty)"
 
 
@@ -95,7 +95,10 @@ class Speller:
         growth, oldest_key = Growth(self._limits), self._draft.schema_keys[0]
         is_changed = self._rewrite_schemas(lambda root: plain.in_common_subset(root, References(root, "tools", growth)))
         for function, key in self._schemas():
-            if key != oldest_key:
+            if not (self._draft.needs_schema or function[key].get("properties")):
+                del function[key]
+                is_changed = True
+            elif key != oldest_key:
                 function[oldest_key], is_changed = function.pop(key), True
         return is_changed
 
@@ -136,6 +139,18 @@ class Speller:
         for message in lacking:
             message["content"] = ""
         return bool(lacking)
+
+    def result_names(self) -> bool:
+        """A host that passes Chat on to Gemini may need the name that older clients gave each tool's message."""
+        names: dict[str, str] = {}
+        is_changed = False
+        for message in self._draft.objects("messages"):
+            calls = objects_at(message, ("tool_calls",))
+            names |= {text_at(call, "id"): text_at(call, "function", "name") for call in calls}
+            name = names.get(text_at(message, "tool_call_id"))
+            if name and message.get("role") == "tool" and not message.get("name"):
+                message["name"], is_changed = name, True
+        return is_changed
 
     def text_parts(self) -> bool:
         return self._draft.has_string_contents and sum(join_text(holder, key) for holder, key in self._contents()) > 0
@@ -217,6 +232,7 @@ SPELLINGS: dict[Spelling, tuple[Callable[[Speller], bool], str, str]] = {
     "blank_text": (Speller.blank_text, "history", "blank text was left out"),
     "null_content": (Speller.null_content, "history", "null content was left out"),
     "empty_content": (Speller.empty_content, "history", "absent content became an empty string"),
+    "result_names": (Speller.result_names, "history", "each tool's result was given the tool's name"),
     "text_parts": (Speller.text_parts, "history", "text parts became one string"),
     "marked_text_parts": (Speller.marked_text_parts, "history", "cache marks moved from text parts to their messages"),
 }

@@ -42,6 +42,7 @@ _LIMIT = r"max(imum)?[_ -]?(completion|output|new)?[_ -]?tokens"
 _THINKING = r"\b(enable_)?thinking(_?config)?\b(?!.(level|budget|display))|\breasoning\b(?!.(effort|summary|encrypted))"
 _EFFORT = r"effort|thinking.?(level|budget)"
 _FORMAT = r"response_?(format|mime|(json_?)?schema)|\b(text|output(_config)?)[._]format|json.(schema|object|mode)"
+_RESULTS_NAME = r"(response|result|messages\W{1,3}\d{1,9})\W{1,4}name\b"
 _REASONING_KEY = rb'"(reasoning\w*|thinking|\w*[sS]ignature|encrypted_content)":'
 _SWITCHES = ("thinking", "reasoning_switches")
 _RANGES = {  # no host takes a value outside these, so it is the client's mistake
@@ -241,7 +242,7 @@ def _has_format(draft: Draft) -> bool:
     return draft.output_schema() is not None
 
 
-_OWN_STEPS = ("empty_content", "schema_subset", "marked_text_parts")
+_OWN_STEPS = ("empty_content", "result_names", "schema_subset", "marked_text_parts")
 RESPELLING = Mend("a spelling", {"needs_plain": tuple(name for name in get_args(Spelling) if name not in _OWN_STEPS)})
 """Everything that loses nothing, all at once."""
 IMAGES = _media("image", "takes_images", r"image|vision|multi-?modal|picture|(inline|file)_?data|图片|图像")
@@ -302,13 +303,15 @@ _STEPS: tuple[Step, ...] = (  # the least harmful first
     _without("include", words=rf"{_word('include')}|reasoning\.encrypted_content", may_guess=_always),
     _without("phase", may_guess=_always, is_setting=False),
     Step(Mend("text in parts", {"needs_plain": ("marked_text_parts",)}), r"content.{0,60}\bstr", is_about=_has_parts),
+    _change("a result without a name", {"needs_plain": ("result_names",)}, _RESULTS_NAME),
+    _without("strict", may_guess=_always),
     # The rest are taken only when named.
     _without("cache_scope", words=r"cache_control\S{0,12}scope", is_setting=False),
     _without("cache_ttl", words=r"\bttl\b", is_setting=False),
     *(_without(name, is_setting=False) for name in ("cache_control", "prompt_cache_breakpoint")),
     *map(_without, ("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "context_management")),
     *map(_without, ("verbosity", "logit_bias", "chat_template_kwargs", "block_binding", "safety_settings")),
-    *map(_without, ("top_logprobs", "defer_loading", "strict", "safety_identifier")),
+    *map(_without, ("top_logprobs", "defer_loading", "safety_identifier")),
     _without("logprobs", "top_logprobs"),
     _without("parallel_tool_calls", words="parallel.?tool"),
     _without("search_hints", words=r"user_location|search_conte[nx]t_"),

@@ -302,3 +302,26 @@ def test_strict_refuses_a_loss_and_allows_a_respelling():
     history = {"messages": [user("U"), *chat_step(("a.b", "f"))], "seed": 1}
     assert climb(history, holds("a.b"), strict=True)[1]
     assert climb(history, holds("seed"), "Unsupported parameter: 'seed'", strict=True)[1] is None
+
+
+@pytest.mark.parametrize(("words", "sends"), [(MUTE, 6), ("function_response.name: Name cannot be empty.", 3)])
+def test_each_result_gets_its_tools_name_for_a_host_that_needs_it(words, sends):
+    def lacks_name(body):
+        return any(message["role"] == "tool" and "name" not in message for message in body["messages"])
+
+    sent, turn = climb({"messages": [user("U"), *chat_step(("a", "f"), ("b", "g"))]}, lacks_name, words)
+    assert [message["name"] for message in sent[-1]["messages"][2:]] == ["f", "g"]
+    assert len(sent) <= sends and all(note.is_routine for note in turn.notes)
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_only_a_strictness_that_is_off_goes_on_a_guess(is_strict):
+    request = {"input": "U", "tools": [{"type": "function", "name": "f", "parameters": SCHEMA, "strict": is_strict}]}
+    turn = climb(request, holds("strict"), client="responses", upstream="responses")[1]
+    assert (turn is None) == is_strict
+
+
+def test_a_function_without_arguments_loses_its_empty_schema_for_an_older_gemini():
+    fields = {"tools": [{"type": "function", "function": {"name": "f"}}]}
+    sent, _ = climb(fields, holds('"properties": {}'), "properties: should be non-empty", upstream="gemini")
+    assert sent[-1]["tools"] == [{"functionDeclarations": [{"name": "f", "description": "f"}]}]
