@@ -233,6 +233,25 @@ async def test_a_refusal_before_the_upload_ends_is_read_and_its_connection_is_no
     assert (response.status_code, len(writers)) == (413, 2)
 
 
+@pytest.mark.parametrize(("method", "length"), [("GET", None), ("POST", "0")])
+async def test_a_request_without_a_body_is_sent(method, length):
+    upstream = Server(behave=lambda handler: handler.reply(200, b"{}"))
+
+    class Bodiless(upstream.RequestHandlerClass):
+        def do_GET(self):
+            self.server.seen.append((self.command, self.headers["content-length"]))
+            self.server.behave(self)
+
+        do_POST = do_GET
+
+    upstream.RequestHandlerClass = Bodiless
+    with upstream:
+        proxy = Proxy(Upstream("chat", upstream.url), relay=["/v1/files"], timeout=5)
+        response = await client_of(proxy).request(method, "/v1/files")
+        await proxy.aclose()
+    assert (response.content, upstream.seen) == (b"{}", [(method, length)])
+
+
 async def test_a_new_connection_that_closes_is_not_retried():
     with Server(behave=lambda handler: handler.reset()) as upstream:
         assert ((await post(upstream.url)).status_code, len(upstream.seen)) == (502, 1)
