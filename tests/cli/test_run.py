@@ -53,6 +53,12 @@ print(json.dumps({"url": url, "token": token, "arguments": sys.argv[1:], "enviro
 """
 
 
+def obey_signals():
+    """A child inherits ignored signals, and pytest ignores these two when it runs in the background or under nohup."""
+    for number in signal.SIGINT, signal.SIGHUP:
+        signal.signal(number, signal.SIG_DFL)
+
+
 @pytest.fixture
 def start(tmp_path):
     """Starts the command in a process group of its own, as a terminal would. The agent ends by running `then`."""
@@ -72,7 +78,7 @@ def start(tmp_path):
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=obey_signals,
         )
 
     return start
