@@ -15,6 +15,7 @@ import trustme
 
 from streamsig import Limits, UsageError
 from streamsig.http import AsyncTransport, Proxy, Upstream
+from tests.support.hosts import Host
 from tests.support.http import HELLO
 from tests.support.reading import read
 from tests.support.streams import Say, chat_chunk, frame, stream
@@ -235,21 +236,17 @@ async def test_a_refusal_before_the_upload_ends_is_read_and_its_connection_is_no
 
 @pytest.mark.parametrize(("method", "length"), [("GET", None), ("POST", "0")])
 async def test_a_request_without_a_body_is_sent(method, length):
-    upstream = Server(behave=lambda handler: handler.reply(200, b"{}"))
+    seen = []
 
-    class Bodiless(upstream.RequestHandlerClass):
-        def do_GET(self):
-            self.server.seen.append((self.command, self.headers["content-length"]))
-            self.server.behave(self)
+    def page(handler):
+        seen.append((handler.command, handler.headers["content-length"]))
+        return {}
 
-        do_POST = do_GET
-
-    upstream.RequestHandlerClass = Bodiless
-    with upstream:
+    with Host(other=page) as upstream:
         proxy = Proxy(Upstream("chat", upstream.url), relay=["/v1/files"], timeout=5)
         response = await client_of(proxy).request(method, "/v1/files")
         await proxy.aclose()
-    assert (response.content, upstream.seen) == (b"{}", [(method, length)])
+    assert (response.content, seen) == (b"{}", [(method, length)])
 
 
 async def test_a_new_connection_that_closes_is_not_retried():

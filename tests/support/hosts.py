@@ -26,8 +26,7 @@ class Host(Server):
 
 class _Handler(Handler):
     def do_GET(self):
-        self.headers["content-length"] = "0"
-        self.do_POST()
+        self.respond_to(b"")
 
 
 def error(status, message, **more):

@@ -100,7 +100,10 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        self.body = self.rfile.read(int(self.headers["content-length"]))
+        self.respond_to(self.rfile.read(int(self.headers["content-length"])))
+
+    def respond_to(self, body):
+        self.body = body
         self.close_connection = True
         self.server.seen.append((self.path, self.headers))
         self.server.connections.add(self)
